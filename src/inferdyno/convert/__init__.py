@@ -1,0 +1,1 @@
+"""Conversion and quantization routes, each launched as a process of its own."""

@@ -1,0 +1,1 @@
+"""This machine: processes, environments, and what goes into a run's provenance."""

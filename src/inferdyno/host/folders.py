@@ -1,0 +1,20 @@
+"""Where inferdyno keeps what outlasts a run."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    """For what can be made again, such as converted models. It may not exist yet."""
+    chosen = os.environ.get("INFERDYNO_CACHE")
+    return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("inferdyno")
+
+
+def environments_folder() -> Path:
+    """For managed environments. It may not exist yet."""
+    chosen = os.environ.get("INFERDYNO_ENVS")
+    return Path(chosen).absolute() if chosen else platformdirs.user_data_path("inferdyno") / "envs"

@@ -1,0 +1,105 @@
+"""Child processes that run our modules in any Python, and never outlive the controller."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from inferdyno.host.folders import cache_folder
+from inferdyno.spec.telemetry import TELEMETRY_OFF
+
+_BOOT = Path(__file__).resolve().parent.parent / "boot.py"
+
+
+class Child:
+    """`module.main(arguments)` in a process group of its own. Use it as a context manager.
+
+    Start it from a thread that outlives it: Linux ties the parent-death signal to that thread.
+    """
+
+    def __init__(
+        self,
+        python: str,
+        module: str,
+        arguments: Sequence[str] = (),
+        *,
+        log: IO[bytes],
+        piped: bool = False,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        environment = {
+            **os.environ,
+            **TELEMETRY_OFF,
+            "INFERDYNO_CACHE": str(cache_folder()),
+            **(variables or {}),
+        }
+        self.process = subprocess.Popen(
+            [python, "-I", "-X", "utf8", str(_BOOT), str(os.getpid()), module, *arguments],
+            stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
+            stdout=subprocess.PIPE if piped else log,
+            stderr=log,
+            env=environment,
+            process_group=None if sys.platform == "win32" else 0,
+        )
+        if sys.platform == "win32":
+            from inferdyno.host.windows_job import end_with_this_process
+
+            end_with_this_process(self.process.pid)
+
+    def __enter__(self) -> Child:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def suspend(self) -> None:
+        """Stop every thread, so that an engine's spinning takes nothing from the next in turn."""
+        self._signal("SIGSTOP", "suspend")
+
+    def resume(self) -> None:
+        """Undo `suspend`."""
+        self._signal("SIGCONT", "resume")
+
+    def kill(self) -> None:
+        """End the process and whatever it started. Safe from any thread, and to repeat."""
+        self._signal("SIGKILL", "kill")
+
+    def close(self) -> None:
+        """Kill the process, wait for it, and close its pipes."""
+        self.kill()
+        self.process.wait()
+        for pipe in (self.process.stdin, self.process.stdout):
+            if pipe is not None:
+                with contextlib.suppress(OSError):
+                    pipe.close()
+
+    def _signal(self, posix_signal: str, windows_method: str) -> None:
+        if self.process.returncode is not None:
+            return
+        with contextlib.suppress(ProcessLookupError, PermissionError, psutil.NoSuchProcess):
+            if sys.platform == "win32":
+                # A virtual environment's python.exe is a launcher; the interpreter is its child.
+                launcher = psutil.Process(self.process.pid)
+                for member in (*launcher.children(recursive=True), launcher):
+                    getattr(member, windows_method)()
+            else:
+                os.killpg(self.process.pid, getattr(signal, posix_signal))
+
+
+def describe_exit(status: int) -> str:
+    """How a process ended, as the end of a sentence."""
+    if status >= 0:
+        return f"exited with status {status}"
+    with contextlib.suppress(ValueError):
+        name = signal.Signals(-status).name
+        hint = ", most often for lack of memory" if name == "SIGKILL" else ""
+        return f"was ended by {name}{hint}"
+    return f"was ended by signal {-status}"

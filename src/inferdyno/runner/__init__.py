@@ -1,0 +1,1 @@
+"""Carries out a plan and writes what happens to the run folder."""

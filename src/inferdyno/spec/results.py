@@ -1,0 +1,213 @@
+"""What commands return, and what `--json` prints. An unmeasured value is None, never zero."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from inferdyno.spec.machine import Machine
+from inferdyno.spec.target import Notice
+
+JSON_FORMAT = 1
+
+Status = Literal["ok", "mismatch", "unsupported", "unavailable", "skipped", "failed", "timeout"]
+Verdict = Literal["equivalent", "slower", "faster", "undecided"]
+
+# Every document has every key of the JSON format, whichever command wrote it.
+_UNFILLED_RESULT_KEYS = (
+    "library", "scenario", "energy_j", "accuracy", "throughput", "fps", "stages_ms", "detections",
+    "error_rate",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Requested:
+    """The target as it was asked for."""
+
+    device: str
+    precision: str | None = None
+    threads: int | None = None
+
+
+@dataclass(frozen=True)
+class Actual:
+    """The target as the engine reported it."""
+
+    device: str | None = None
+    precision: str | None = None
+    threads: int | None = None
+    precision_share: float | None = None
+    """The share of the multiply-accumulates that ran at `precision`."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """The shape and type of one input."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Milliseconds a call. `low` and `high` bound `typical`; the rest cover every timed call."""
+
+    typical: float | None = None
+    low: float | None = None
+    high: float | None = None
+    mean: float | None = None
+    std: float | None = None
+    min: float | None = None
+    max: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Timed calls by duration. There is one more edge than there are counts."""
+
+    edges_ms: tuple[float, ...]
+    counts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Relative:
+    """Latency over that of the fastest result for the same model."""
+
+    ratio: float
+    low: float | None
+    high: float | None
+    verdict: Literal["fastest", "tied", "slower"]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Resident MiB of a fresh process: with the engine imported, once loaded, and at its peak."""
+
+    idle: float | None = None
+    loaded: float | None = None
+    peak: float | None = None
+    device_peak: float | None = None
+
+
+@dataclass(frozen=True)
+class Copies:
+    """Milliseconds to hand inputs to the engine and to fetch outputs. Latency leaves both out."""
+
+    inputs: float
+    outputs: float
+
+
+@dataclass(frozen=True)
+class Result:
+    """One model on one target."""
+
+    system: str
+    model: str
+    engine: str
+    requested: Requested
+    status: Status = "ok"
+    reason: str | None = None
+    timestamp: str | None = None
+    """When the run started, in ISO 8601."""
+    group: int | None = None
+    """Results of one run with the same group were measured in turns, and can be ranked."""
+    model_sha256: str | None = None
+    converter: str | None = None
+    engine_version: str | None = None
+    env: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    operator: str | None = None
+    config: dict[str, Any] | None = None
+    actual: Actual = Actual()
+    inputs: dict[str, Tensor] = field(default_factory=dict)
+    flops: int | None = None
+    gflops: float | None = None
+    bytes_moved: int | None = None
+    roofline_share: float | None = None
+    cache_resident: bool | None = None
+    latency_ms: Latency = Latency()
+    processes: int | None = None
+    calls: int | None = None
+    relative: Relative | None = None
+    output_error: float | None = None
+    load_ms: float | None = None
+    first_call_ms: float | None = None
+    copy_ms: Copies | None = None
+    memory_mib: Memory = Memory()
+    concurrency: int = 1
+    warnings: tuple[Notice, ...] = ()
+    histogram: Histogram | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Candidate over base. `base` and `candidate` are indices into the results."""
+
+    base: int
+    candidate: int
+    ratio: float | None
+    low: float | None
+    high: float | None
+    verdict: Verdict
+    margin: float
+    """In percent."""
+    detectable: float | None = None
+    """The smallest change, in percent, that an interval this wide tells from none."""
+
+
+@dataclass(frozen=True)
+class Gate:
+    """One limit checked on one result. `passed` is None where the evidence cannot tell."""
+
+    name: Literal["max-latency", "max-memory", "same-outputs"]
+    result: int
+    passed: bool | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """The best that any engine reached on one device: the roof and the slope of a roofline."""
+
+    device: str
+    precision: str
+    threads: int | None
+    gflops: float | None
+    bandwidth_gb_s: float | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """Everything that one run folder, or one imported file, holds."""
+
+    results: tuple[Result, ...]
+    run_dir: str | None = None
+    command: str | None = None
+    """The command's name, such as `run`; None for an imported file."""
+    repeat: tuple[str, ...] = ()
+    """The command line that repeats the run, word by word."""
+    started: str | None = None
+    seed: int | None = None
+    machine: Machine | None = None
+    finished: bool = True
+    """False for a run that was interrupted, and for a dry run."""
+    estimate_s: float | None = None
+    """For a dry run: about how long measuring would take."""
+    comparisons: tuple[Comparison, ...] = ()
+    gates: tuple[Gate, ...] = ()
+    ceilings: tuple[Ceiling, ...] = ()
+    warnings: tuple[Notice, ...] = ()
+    exit_status: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        """The `--json` document."""
+        document = {"format": JSON_FORMAT, **asdict(self)}
+        document.update(best=None, profiles=[], selector=None)
+        for row in document["results"]:
+            del row["histogram"]
+            row.update(dict.fromkeys(_UNFILLED_RESULT_KEYS))
+        return document

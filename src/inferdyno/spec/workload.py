@@ -1,0 +1,73 @@
+"""What is run: a model file, its tensors, and the inputs that every engine is given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from inferdyno.spec.target import Notice
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output, as one artifact names and stores it.
+
+    An input's shape is always concrete. An output's shape and dtype may be unknown.
+    """
+
+    name: str
+    shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+    """A NumPy dtype name, `bfloat16` or `string`."""
+    scale: float | None = None
+    """Set on a quantized tensor, whose real value is `scale * (stored - zero_point)`."""
+    zero_point: int = 0
+    axes: tuple[int, ...] | None = None
+    """Set where a converter changed the layout: `source_array.transpose(axes)` is this tensor."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A file that an engine can load.
+
+    Ports are in the source model's order in every artifact made from it, whatever their names.
+    """
+
+    path: str
+    format: str
+    """`onnx`, `tflite`, `ir`, `pt2`, `torchscript`, `mlpackage`, or a plugin's own."""
+    precision: str
+    """The precision in which the file asks for most of its arithmetic."""
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...] = ()
+    """Empty where the file does not say; the engine's own order then holds."""
+    converter: str | None = None
+    """The routes and versions that made it; None for the user's own file."""
+    notices: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A source model and one set of inputs."""
+
+    model: str
+    """The name shown on results."""
+    sha256: str
+    """Covers the model file and any weights stored beside it."""
+    size_bytes: int
+    source: Artifact
+    input_files: tuple[str, ...]
+    """One `.npy` file for each of the source's inputs, absolute or relative to the run folder.
+
+    A file may hold more values than its port's shape needs; the first ones are then used, so a
+    sweep's many shapes can share a few files.
+    """
+    made_up_inputs: bool = True
+    selects: bool = False
+    """The outputs come from a selection (top-k, NMS, arg-max) that near ties can reorder."""
+    flops: int | None = None
+    bytes_moved: int | None = None
+    """For an operator: its inputs, weights and outputs at fp32, each counted once."""
+    operator: str | None = None
+    config: dict[str, Any] | None = None
+    notices: tuple[Notice, ...] = ()

@@ -1,0 +1,1 @@
+"""The process that runs inside an engine's environment and holds the stopwatch."""
