@@ -1,0 +1,142 @@
+"""LiteRT: the interpreter with XNNPACK on the CPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from inferdyno.engines import settings
+from inferdyno.engines.interface import Arrays, Loaded
+from inferdyno.engines.reasons import one_line
+from inferdyno.engines.tensors import filter_macs, match_ports, product_macs
+from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
+from inferdyno.spec.workload import Artifact
+
+_PRECISIONS = {"float32": "fp32", "float16": "fp16", "int8": "int8", "uint8": "int8"}
+_NO_ARITHMETIC = ("CAST", "DEQUANTIZE", "EXPAND_DIMS", "QUANTIZE", "RESHAPE", "SHAPE", "SQUEEZE")
+_WEIGHTED = ("CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL")
+
+
+class LiteRt:
+    traits = Traits(
+        name="litert",
+        module="ai_edge_litert",
+        formats=("tflite",),
+        install="inferdyno env add litert",
+        reference_for=("tflite",),
+    )
+
+    def describe(self) -> EngineInfo:
+        import ai_edge_litert.interpreter
+
+        return EngineInfo(ai_edge_litert.__version__, (Device("cpu", "XNNPACK"),))
+
+    def load(self, artifact: Artifact, target: Target) -> Loaded:
+        settings.split_device(target, ("cpu",))
+        settings.check_options(target, ("xnnpack", "xnnpack_latest"))
+        # The CPU widens fp16 weights on loading, so such a file runs in true fp32.
+        if (artifact.precision, target.precision) != ("fp16", "fp32"):
+            settings.check_precision(artifact, target)
+        try:
+            return _Interpreter(artifact, target)
+        except (RuntimeError, ValueError) as error:
+            cause = one_line(str(error).partition(" See instructions")[0])
+            raise UnsupportedError(f"LiteRT refused the model: {cause}") from error
+
+
+class _Interpreter:
+    def __init__(self, artifact: Artifact, target: Target) -> None:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+        delegated = settings.flag(target, "xnnpack", True)
+        interpreter = Interpreter(
+            model_path=artifact.path,
+            num_threads=target.threads,
+            experimental_op_resolver_type=(
+                OpResolverType.AUTO
+                if delegated
+                else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+            ),
+            experimental_default_delegate_latest_features=settings.flag(target, "xnnpack_latest"),
+        )
+        self._inputs = _in_port_order(artifact.inputs, interpreter.get_input_details())
+        self._outputs = _in_port_order(artifact.outputs, interpreter.get_output_details())
+        for port, tensor in zip(artifact.inputs, self._inputs):
+            if tuple(tensor["shape"]) != port.shape:
+                interpreter.resize_tensor_input(tensor["index"], port.shape)
+        interpreter.allocate_tensors()
+        self._interpreter = interpreter
+        self.actual = Placement("cpu", target.precision, target.threads)
+
+    def put(self, arrays: Arrays) -> Any:
+        for tensor, array in zip(self._inputs, arrays.values()):
+            if array.dtype.kind == "U":
+                self._interpreter.set_tensor(tensor["index"], np.char.encode(array, "utf-8"))
+            elif array.size:
+                self._interpreter.set_tensor(
+                    tensor["index"], array.astype(tensor["dtype"], copy=False)
+                )
+
+    def run(self, inputs: Any) -> Any:
+        # `invoke` first checks that no view of a tensor is held, and this class holds none.
+        self._interpreter._interpreter.Invoke()
+
+    def get(self, outputs: Any) -> list[Any]:
+        return [self._copy(tensor["index"]) for tensor in self._outputs]
+
+    def kernels(self, inputs: Any) -> list[Kernel] | None:
+        self.run(inputs)  # Some shapes are settled only by a call.
+        native = self._interpreter._interpreter
+        varying = {tensor["index"] for tensor in self._inputs}
+        kernels = []
+        # The file's operators keep their places; XNNPACK's nodes, which run most, are appended.
+        for node in range(native.NumNodes()):
+            op = native.NodeName(node)
+            reads = [int(index) for index in native.NodeInputs(node) if index >= 0]
+            writes = [int(index) for index in native.NodeOutputs(node)]
+            if op == "DELEGATE" or not writes or varying.isdisjoint(reads):
+                continue
+            varying.update(writes)
+            dtypes = [np.dtype(native.TensorType(index, 0)).name for index in reads]
+            shapes = [native.TensorSize(index, 0).tolist() for index in (writes[0], *reads)]
+            name = native.TensorName(writes[0], 0)
+            kernels.append(Kernel(name, op, "cpu", _precision(op, dtypes), _macs(op, *shapes)))
+        return kernels
+
+    def close(self) -> None:
+        self._interpreter = None
+
+    def _copy(self, index: int) -> Any:
+        native = self._interpreter._interpreter
+        shape = native.TensorSize(index, 0)
+        if not shape.all():  # An empty tensor has no buffer, which `get_tensor` takes for a fault.
+            return np.empty(shape, native.TensorType(index, 0))
+        array = np.asarray(self._interpreter.get_tensor(index))
+        if array.dtype.kind in "OS":
+            return np.char.decode(array.astype(bytes), "utf-8", "replace")
+        return array
+
+
+def _in_port_order(ports: Any, tensors: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [tensors[index] for index in match_ports(ports, [(t["name"],) for t in tensors])]
+
+
+def _precision(op: str, dtypes: list[str]) -> str | None:
+    if op in _NO_ARITHMETIC:
+        return None
+    # With int8 weights, a float input is quantized inside the operator.
+    deciding = dtypes[1:2] if op in _WEIGHTED else dtypes
+    return next((_PRECISIONS[dtype] for dtype in deciding if dtype in _PRECISIONS), None)
+
+
+def _macs(op: str, output: list[int], *inputs: list[int]) -> int:
+    if op == "BATCH_MATMUL":
+        first = inputs[0]
+        return product_macs(output, first[-1] if first[-2] == output[-2] else first[-2])
+    if op in _WEIGHTED:
+        return filter_macs(output, inputs[1], output[-1])
+    if op == "TRANSPOSE_CONV":
+        return filter_macs(inputs[2], inputs[1], inputs[2][-1])
+    return 0

@@ -1,0 +1,98 @@
+"""Reads the kernels of one call from an ONNX Runtime profile."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+from inferdyno.engines import settings
+from inferdyno.engines.onnxruntime_session import CPU, CUDA, ROUTES
+from inferdyno.engines.tensors import attention_macs, filter_macs, product_macs
+from inferdyno.spec.target import Kernel, Target
+
+_SUFFIX = "_kernel_time"
+_PRECISIONS = {
+    "float": "fp32",
+    "double": "fp64",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "int8": "int8",
+    "uint8": "int8",
+}
+_NO_ARITHMETIC = frozenset((
+    "Cast", "DequantizeLinear", "DynamicQuantizeLinear", "Flatten", "Identity", "If", "Loop",
+    "MemcpyFromHost", "MemcpyToHost", "QuantizeLinear", "ReorderInput", "ReorderOutput", "Reshape",
+    "Scan", "Shape", "Squeeze", "Unsqueeze",
+))  # fmt: skip
+# These take floats, and quantize them inside.
+_DYNAMIC_INT8 = ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
+_CONVOLUTIONS = ("Conv", "FusedConv", "NhwcConv", "NhwcFusedConv", "ConvInteger", "QLinearConv")
+_PRODUCTS = (
+    "MatMul", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QLinearMatMul",
+    "MatMulNBits",
+)  # fmt: skip
+_TRANSPOSING_PRODUCTS = ("Gemm", "FusedGemm", "QGemm", "FusedMatMul")
+
+
+def read_kernels(path: str, target: Target) -> list[Kernel]:
+    """The kernels in a profile of one call, in the order in which they started."""
+    with open(path, encoding="utf-8", errors="replace") as file:
+        events = json.load(file, strict=False)
+    nodes = [e for e in events if e.get("cat") == "Node" and e["name"].endswith(_SUFFIX)]
+    return [_kernel(event, target) for event in sorted(nodes, key=lambda event: event["ts"])]
+
+
+def _kernel(event: dict[str, Any], target: Target) -> Kernel:
+    details = event["args"]
+    op = details["op_name"]
+    # Each tensor is one {type: shape} pair.
+    inputs = [pair for tensor in details.get("input_type_shape", ()) for pair in tensor.items()]
+    outputs = [pair for tensor in details.get("output_type_shape", ()) for pair in tensor.items()]
+    kind, index = settings.split_device(target, ROUTES)
+    provider = details["provider"]
+    device = {CPU: "cpu", CUDA: settings.device_name("cuda", index)}.get(provider, target.device)
+    if provider == ROUTES[kind].provider:
+        device = target.device
+    compiled = provider not in (CPU, CUDA) and (kind != "dml" or op.startswith("DmlFusedNode"))
+    return Kernel(
+        name=event["name"][: -len(_SUFFIX)],
+        op=op,
+        device=device,
+        # A provider that compiles a subgraph shows only the types at its edges.
+        precision=None if compiled else _precision(op, [dtype for dtype, _ in inputs]),
+        macs=_macs(op, [shape for _, shape in inputs], outputs[0][1]) if outputs else 0,
+        duration_ns=int(event["dur"]) * 1000,
+    )
+
+
+def _precision(op: str, dtypes: list[str]) -> str | None:
+    if op in _NO_ARITHMETIC:
+        return None
+    if op in _DYNAMIC_INT8:
+        return "int8"
+    return next((_PRECISIONS[dtype] for dtype in dtypes if dtype in _PRECISIONS), None)
+
+
+def _macs(op: str, inputs: list[list[int]], output: list[int]) -> int:
+    if not inputs or not inputs[0]:
+        return 0
+    first = inputs[0]
+    if op in _PRODUCTS:
+        return product_macs(output, first[-1])
+    if op in _TRANSPOSING_PRODUCTS and len(first) > 1 and len(output) > 1:
+        # The profile omits attributes; the depth is the side that the output's rows are not.
+        return product_macs(output, first[-1] if first[-2] == output[-2] else first[-2])
+    # Scales, zero points and biases lie between the operands, and have lower ranks.
+    weights = next((shape for shape in inputs[1:] if len(shape) == len(first)), None)
+    if op in _CONVOLUTIONS and weights:
+        return filter_macs(output, weights, weights[0])
+    if op == "ConvTranspose" and weights:
+        return filter_macs(first, weights, weights[0])
+    if op in ("Attention", "QAttention", "MultiHeadAttention") and len(inputs) > 2:
+        if len(inputs[1]) == 2:
+            projections = filter_macs(first, inputs[1], first[-1])
+            return projections + 2 * math.prod(output) * first[-2]
+        if len(inputs[1]) == len(inputs[2]) == len(first):
+            return attention_macs(first, inputs[1], inputs[2])
+    return 0

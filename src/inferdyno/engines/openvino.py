@@ -1,0 +1,229 @@
+"""OpenVINO, through one synchronous request whose tensors stay bound."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+from inferdyno.engines import settings
+from inferdyno.engines.interface import Arrays
+from inferdyno.engines.openvino_graph import PRECISIONS, read_kernels
+from inferdyno.engines.reasons import one_line
+from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
+from inferdyno.spec.errors import UnavailableError, UnsupportedError
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
+from inferdyno.spec.workload import Artifact
+
+_KINDS = ("cpu", "gpu", "npu")
+_HINT = "INFERENCE_PRECISION_HINT"
+_THREADS = "INFERENCE_NUM_THREADS"
+_SET_BY_FLAGS = {_HINT: "--precision", _THREADS: "--threads", "DEVICE_ID": "--device"}
+
+
+class OpenVino:
+    traits = Traits(
+        name="openvino",
+        module="openvino",
+        formats=("ir", "onnx", "tflite"),
+        install="inferdyno env add openvino",
+        reference_for=("ir",),
+    )
+
+    def describe(self) -> EngineInfo:
+        import openvino
+
+        devices = [
+            Device(_our_name(name), _core().get_property(name, "FULL_DEVICE_NAME"), _casts(name))
+            for name in _core().available_devices
+            if name.partition(".")[0].lower() in _KINDS
+        ]
+        return EngineInfo(openvino.__version__.partition("-")[0], tuple(devices))
+
+    def load(self, artifact: Artifact, target: Target) -> _Request:
+        device = _find_device(target)
+        properties = _properties(artifact, target, device)
+        try:
+            model = _core().read_model(artifact.path)
+            inputs = match_ports(artifact.inputs, [port.get_names() for port in model.inputs])
+            outputs = match_ports(artifact.outputs, [port.get_names() for port in model.outputs])
+            shapes = {index: list(port.shape or ()) for index, port in zip(inputs, artifact.inputs)}
+            _reshape(model, shapes)
+            compiled = _compile(model, device, properties)
+        except RuntimeError as error:
+            raise UnsupportedError(_refusal(error, target)) from error
+        return _Request(compiled, inputs, outputs, _placement(compiled, artifact, target))
+
+
+class _Request:
+    def __init__(
+        self, compiled: Any, inputs: list[int], outputs: list[int], actual: Placement
+    ) -> None:
+        from openvino import _pyopenvino
+
+        self.actual = actual
+        self._compiled, self._inputs, self._outputs = compiled, inputs, outputs
+        self._request = compiled.create_infer_request()
+        self._tensors: list[Any] = []
+        # The Python wrapper inspects the inputs and wraps the outputs on every call.
+        self._infer: Any = _pyopenvino.InferRequest.infer.__get__(self._request)
+
+    def put(self, arrays: Arrays) -> Any:
+        import openvino
+
+        tensors = []
+        for index, array in zip(self._inputs, arrays.values()):
+            port = self._compiled.input(index)
+            kind = port.get_element_type()
+            if kind == openvino.Type.string:
+                tensor = openvino.Tensor(array)
+            else:
+                if kind == openvino.Type.bf16:
+                    array = to_bfloat16_bits(array).view(np.float16)
+                else:
+                    array = array.astype(kind.to_dtype(), copy=False)
+                tensor = self._tensor(array, kind, index)
+            self._request.set_input_tensor(index, tensor)
+            tensors.append((tensor, array))
+        self._tensors = tensors
+        return {}
+
+    def run(self, inputs: Any) -> Any:
+        # No new inputs; outputs shared rather than copied; strings left undecoded.
+        self._infer(inputs, True, False)
+
+    def get(self, outputs: Any) -> list[Any]:
+        return [_host_copy(self._request.get_output_tensor(index)) for index in self._outputs]
+
+    def kernels(self, inputs: Any) -> list[Kernel] | None:
+        try:
+            graph = self._compiled.get_runtime_model()
+        except RuntimeError:  # The NPU's compiled graph is opaque.
+            return None
+        return read_kernels(graph, self.actual.device)
+
+    def close(self) -> None:
+        self._infer = self._request = self._compiled = None
+        self._tensors = []
+
+    def _tensor(self, array: np.ndarray[Any, Any], kind: Any, index: int) -> Any:
+        import openvino
+
+        shape = openvino.Shape(list(array.shape))
+        if not array.size:
+            return openvino.Tensor(kind, shape)
+        if self.actual.device == "cpu" and array.ndim and array.flags.writeable:
+            return openvino.Tensor(array, shape, kind)
+        # An accelerator's own tensor is in memory that it reads without a copy on each call.
+        tensor = self._request.get_input_tensor(index)
+        tensor.data[...] = array
+        return tensor
+
+
+@functools.lru_cache(maxsize=None)
+def _core() -> Any:
+    """Shared by all loads, since each new one loads the plugins and starts their threads again."""
+    import openvino
+
+    return openvino.Core()
+
+
+def _our_name(device: str) -> str:
+    kind, _, index = device.lower().partition(".")
+    return settings.device_name(kind, int(index) if kind == "gpu" and index else 0)
+
+
+def _find_device(target: Target) -> str:
+    name = settings.device_name(*settings.split_device(target, _KINDS))
+    if name == "cpu":
+        return "CPU"  # Listing the devices would load every plugin.
+    found = {_our_name(device): device for device in _core().available_devices}
+    if name not in found:
+        raise UnavailableError(
+            f"OpenVINO finds no '{name}' here, only {', '.join(found)}. "
+            "It needs Intel hardware and its driver."
+        )
+    return str(found[name])
+
+
+def _casts(device: str) -> tuple[str, ...]:
+    offered = _core().get_property(device, "OPTIMIZATION_CAPABILITIES")
+    return tuple(precision for precision in ("bf16", "fp16") if precision.upper() in offered)
+
+
+def _properties(artifact: Artifact, target: Target, device: str) -> dict[str, str]:
+    for key, flag in _SET_BY_FLAGS.items():
+        if key in target.options:
+            raise UnsupportedError(f"Option '{key}' is set by {flag}.")
+    if target.options:
+        supported = _core().get_property(device, "SUPPORTED_PROPERTIES")
+        writable = [key for key, access in supported.items() if "W" in access]
+        settings.check_options(target, [*writable, "CACHE_DIR", "ENABLE_MMAP"])
+    casts = _casts(device)
+    # Half-precision weights are widened on loading, so such a file also runs in true fp32.
+    if (artifact.precision, target.precision) not in (("fp16", "fp32"), ("bf16", "fp32")):
+        settings.check_precision(artifact, target, casts)
+    properties = {"PERFORMANCE_HINT": "LATENCY"}
+    if device.startswith("NPU"):
+        if target.precision not in ("fp16", "int8"):
+            raise UnsupportedError(f"The NPU has no {target.precision}. Ask for fp16 or int8.")
+    else:
+        # Unless told f32, a CPU that has bf16 uses it: by default, and in place of a missing f16.
+        halved = target.precision in casts
+        properties[_HINT] = target.precision.replace("fp", "f") if halved else "f32"
+    if device == "CPU":
+        properties[_THREADS] = str(target.threads)
+    return {**properties, **target.options}
+
+
+def _reshape(model: Any, shapes: dict[int, list[int]]) -> None:
+    import openvino
+
+    wanted = {index: openvino.PartialShape(shape) for index, shape in shapes.items()}
+    if any(model.input(index).get_partial_shape() != shape for index, shape in wanted.items()):
+        model.reshape(wanted)
+
+
+def _compile(model: Any, device: str, properties: dict[str, str]) -> Any:
+    compiled = _core().compile_model(model, device, properties)
+    if device != "CPU" or "ENABLE_HYPER_THREADING" in properties:
+        return compiled
+    threads = compiled.get_property(_THREADS)
+    if threads < min(int(properties[_THREADS]), os.cpu_count() or 1):
+        # The latency hint stops at one thread a core.
+        del compiled
+        return _core().compile_model(model, device, {**properties, "ENABLE_HYPER_THREADING": "YES"})
+    return compiled
+
+
+def _placement(compiled: Any, artifact: Artifact, target: Target) -> Placement:
+    devices = compiled.get_property("EXECUTION_DEVICES")
+    device = _our_name(devices if isinstance(devices, str) else devices[0])
+    if device == settings.device_name(*settings.split_device(target, _KINDS)):
+        device = target.device
+    precision: str | None = "int8"
+    if artifact.precision != "int8":  # The hint covers only the layers that are not quantized.
+        hint = "f16" if device == "npu" else compiled.get_property(_HINT).get_type_name()
+        precision = PRECISIONS.get(hint)
+    threads = int(compiled.get_property(_THREADS)) if device == "cpu" else None
+    return Placement(device, precision, threads)
+
+
+def _host_copy(tensor: Any) -> Any:
+    kind = tensor.element_type.get_type_name()
+    if kind == "string":
+        return np.array(tensor.str_data)
+    return from_bfloat16_bits(tensor.data) if kind == "bf16" else np.array(tensor.data)
+
+
+def _refusal(error: RuntimeError, target: Target) -> str:
+    missing = re.findall(
+        r"No (?:conversion rule|translator) found for (?:operations: )?(.+)", str(error)
+    )
+    if missing:
+        return f"OpenVINO has no operator {one_line(missing[-1])}."
+    with_options = f" with {', '.join(target.options)}" if target.options else ""
+    return f"OpenVINO refused the model{with_options}: {one_line(error)}"

@@ -1,0 +1,61 @@
+"""Finds an engine by name, importing no adapter but the one asked for."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+from inferdyno.spec.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from inferdyno.engines.interface import Engine
+
+PLUGIN_GROUP = "inferdyno.engines"
+
+# Each is the class of that name in the module named after the engine.
+_BUILT_IN = {
+    "onnxruntime": "OnnxRuntime",
+    "openvino": "OpenVino",
+    "litert": "LiteRt",
+    "torch": "Torch",
+}
+
+
+def names() -> list[str]:
+    """The built-in engines, installed or not, then this environment's plugins. Loads none."""
+    return [*_BUILT_IN, *sorted(set(_plugins()) - set(_BUILT_IN))]
+
+
+def find(name: str) -> Engine:
+    """The adapter called `name`. Raises UnavailableError for an unknown name or a broken plugin."""
+    engine: Engine
+    if name in _BUILT_IN:
+        engine = getattr(importlib.import_module(f"inferdyno.engines.{name}"), _BUILT_IN[name])()
+        return engine
+    plugin = _plugins().get(name)
+    if plugin is None:
+        raise UnavailableError(f"There is no engine '{name}'. Choose from: {', '.join(names())}.")
+    try:
+        engine = plugin.load()()
+        declared = engine.traits.name
+    except (Exception, SystemExit) as error:
+        raise UnavailableError(
+            f"The plugin '{name}' ({plugin.value}) did not load: {type(error).__name__}: {error}"
+        ) from error
+    if declared != name:
+        raise UnavailableError(
+            f"The plugin '{name}' calls itself '{declared}'. Give its entry point the same name."
+        )
+    return engine
+
+
+def _plugins() -> dict[str, Any]:
+    # Deferred: importing and scanning cost tens of milliseconds in every worker.
+    from importlib import metadata
+
+    if sys.version_info >= (3, 10):
+        found = metadata.entry_points(group=PLUGIN_GROUP)
+    else:
+        found = metadata.entry_points().get(PLUGIN_GROUP, ())
+    return {entry.name: entry for entry in found}

@@ -1,0 +1,81 @@
+"""Reads a target's device and options. Whatever is not understood is refused by name."""
+
+from __future__ import annotations
+
+from typing import Collection
+
+from inferdyno.spec.errors import UnavailableError, UnsupportedError
+from inferdyno.spec.target import Target
+from inferdyno.spec.workload import Artifact
+
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+
+
+def check_options(target: Target, known: Collection[str]) -> None:
+    """Refuse any option whose key is not in `known`."""
+    for key in target.options:
+        if key not in known:
+            import difflib
+
+            close = difflib.get_close_matches(key, list(known), n=1)
+            if close:
+                advice = f"Did you mean '{close[0]}'?"
+            elif known:
+                advice = f"It has: {', '.join(known)}."
+            else:
+                advice = "It has none."
+            raise UnsupportedError(
+                f"{target.engine} has no option '{key}' on {target.device}. {advice}"
+            )
+
+
+def choice(target: Target, key: str, allowed: Collection[str], default: str) -> str:
+    """The option's value, which must be one of `allowed`."""
+    value = target.options.get(key, default)
+    if value not in allowed:
+        raise UnsupportedError(f"Option '{key}' takes one of {', '.join(allowed)}, not '{value}'.")
+    return value
+
+
+def flag(target: Target, key: str, default: bool = False) -> bool:
+    """The option as true or false."""
+    value = target.options.get(key, str(default))
+    if value.lower() not in _FLAGS:
+        raise UnsupportedError(f"Option '{key}' takes true or false, not '{value}'.")
+    return _FLAGS[value.lower()]
+
+
+def count(target: Target, key: str) -> int | None:
+    """The option as a whole number, or None if it was not given."""
+    value = target.options.get(key)
+    if value is None:
+        return None
+    if not (value.isascii() and value.isdigit() and len(value) < 10):
+        raise UnsupportedError(f"Option '{key}' takes a whole number, not '{value}'.")
+    return int(value)
+
+
+def split_device(target: Target, kinds: Collection[str]) -> tuple[str, int]:
+    """`cuda:1` as `("cuda", 1)`, and `cuda` as `("cuda", 0)`. The kind must be in `kinds`."""
+    kind, numbered, index = target.device.partition(":")
+    if kind not in kinds or (numbered and (kind == "cpu" or not index.isdecimal())):
+        raise UnavailableError(
+            f"{target.engine} has no device '{target.device}'. It knows: {', '.join(kinds)}."
+        )
+    return kind, int(index or 0)
+
+
+def device_name(kind: str, index: int) -> str:
+    """The inverse of `split_device`."""
+    return f"{kind}:{index}" if index else kind
+
+
+def check_precision(artifact: Artifact, target: Target, casts: Collection[str] = ()) -> None:
+    """Refuse a precision that is neither the file's own nor one of `casts` from an fp32 file."""
+    if target.precision == artifact.precision:
+        return
+    if artifact.precision != "fp32" or target.precision not in casts:
+        raise UnsupportedError(
+            f"{target.engine} cannot run a file stored in {artifact.precision} "
+            f"at {target.precision} on this {target.device}."
+        )

@@ -1,0 +1,225 @@
+"""PyTorch, on exported programs and TorchScript, eagerly or through `torch.compile`."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from typing import Any, Callable
+
+from inferdyno.engines import settings
+from inferdyno.engines.interface import Arrays
+from inferdyno.engines.reasons import one_line
+from inferdyno.engines.torch_program import Program, load_exported, load_script
+from inferdyno.spec.errors import UnavailableError, UnsupportedError
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
+from inferdyno.spec.workload import Artifact
+
+_CASTS = {"bf16": "bfloat16", "fp16": "float16"}
+_COMPILE = (
+    "false", "true", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs",
+)  # fmt: skip
+
+
+class Torch:
+    traits = Traits(
+        name="torch",
+        module="torch",
+        formats=("pt2", "torchscript"),
+        install="inferdyno env add torch",
+        reference_for=("pt2", "torchscript"),
+    )
+
+    def describe(self) -> EngineInfo:
+        import torch
+
+        devices = [Device("cpu", torch.backends.cpu.get_cpu_capability(), tuple(_CASTS))]
+        for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+            name = settings.device_name("cuda", index)
+            devices.append(Device(name, torch.cuda.get_device_name(index), _casts("cuda", index)))
+        if torch.backends.mps.is_available():
+            devices.append(Device("mps", "Metal", _casts("mps", 0)))
+        return EngineInfo(str(torch.__version__), tuple(devices))
+
+    def load(self, artifact: Artifact, target: Target) -> _Module:
+        kind, index = settings.split_device(target, ("cpu", "cuda", "mps"))
+        exported = artifact.format == "pt2"
+        known = ["compile" if exported else "freeze", "channels_last", "flush_denormal"]
+        settings.check_options(
+            target, [*known, "tf32", "cudnn_benchmark"] if kind == "cuda" else known
+        )
+        if "torch" not in sys.modules:
+            # With this set, an operator that Metal lacks would run on the CPU unannounced.
+            os.environ["PYTORCH_ENABLE_MPS_FALLBACK"] = "0"
+        import torch
+
+        device = _find_device(kind, index)
+        settings.check_precision(artifact, target, _casts(kind, index))
+        if artifact.precision == "int8" and kind != "cpu":
+            raise UnsupportedError("PyTorch has quantized kernels only for the CPU.")
+        _configure(target, kind)
+        cast = target.precision != artifact.precision
+        dtype = getattr(torch, _CASTS[target.precision]) if cast else None
+        try:
+            program = (load_exported if exported else load_script)(artifact, target, device, dtype)
+        except (RuntimeError, ValueError, KeyError, AssertionError) as error:
+            raise UnsupportedError(f"PyTorch refused the model: {one_line(error)}") from error
+        return _Module(program, target, device)
+
+
+class _Module:
+    def __init__(self, program: Program, target: Target, device: Any) -> None:
+        import torch
+
+        self._program, self._device = program, device
+        self._channels_last = settings.flag(target, "channels_last")
+        self._forward = program.forward
+        mode = settings.choice(target, "compile", _COMPILE, "false")
+        self._compiled = mode != "false"
+        if self._compiled:
+            self._forward = torch.compile(
+                program.forward, mode=None if mode == "true" else mode, dynamic=False
+            )
+        self._wait: Callable[[], None] | None = None
+        if device.type == "cuda":
+            self._wait = functools.partial(torch.cuda.synchronize, device)
+        elif device.type == "mps":
+            self._wait = torch.mps.synchronize
+        threads = torch.get_num_threads() if device.type == "cpu" else None
+        self.actual = Placement(target.device, program.precision or target.precision, threads)
+        self._arguments: list[Any] = []
+        _INFERENCE_MODE.acquire(self)
+
+    def put(self, arrays: Arrays) -> Any:
+        import torch
+
+        self._arguments[:] = self._program.arguments
+        for (place, dtype), array in zip(self._program.inputs, arrays.values()):
+            if array.dtype.kind == "U":
+                raise UnsupportedError("PyTorch has no string tensors.")
+            # A model that writes to its input must not change the caller's array.
+            tensor = torch.from_numpy(array.copy() if self._program.mutates else array)
+            tensor = tensor.to(self._device, dtype)
+            if self._channels_last and tensor.dim() == 4:
+                tensor = tensor.contiguous(memory_format=torch.channels_last)
+            self._arguments[place] = tensor
+        if self._wait:
+            self._wait()
+        return self._arguments
+
+    def run(self, inputs: Any) -> Any:
+        outputs = self._forward(*inputs)
+        if self._wait:
+            self._wait()
+        return outputs
+
+    def get(self, outputs: Any) -> list[Any]:
+        if self._program.outputs is not None:
+            outputs = [outputs[place] for place in self._program.outputs]
+        return _flatten(outputs)
+
+    def kernels(self, inputs: Any) -> list[Kernel] | None:
+        from inferdyno.engines.torch_trace import trace_kernels
+
+        return trace_kernels(self._program.forward, inputs, self.actual.device)
+
+    def close(self) -> None:
+        import torch
+
+        if self._compiled:
+            # Its cache holds the model, and stops compiling after a few shapes of one function.
+            torch.compiler.reset()
+        self._arguments.clear()
+        self.__dict__.pop("_program", None)
+        self.__dict__.pop("_forward", None)
+        _INFERENCE_MODE.release(self)
+        if self._device.type == "cuda":
+            torch.cuda.empty_cache()
+
+
+class _InferenceMode:
+    """Keeps inference mode on while any model is loaded: entering it costs microseconds a call."""
+
+    def __init__(self) -> None:
+        self._users: set[int] = set()
+        self._mode: Any = None
+
+    def acquire(self, user: object) -> None:
+        import torch
+
+        if not self._users:
+            self._mode = torch.inference_mode()
+            self._mode.__enter__()
+        self._users.add(id(user))
+
+    def release(self, user: object) -> None:
+        if self._users == {id(user)}:
+            self._mode.__exit__(None, None, None)
+        self._users.discard(id(user))
+
+
+_INFERENCE_MODE = _InferenceMode()
+
+
+def _find_device(kind: str, index: int) -> Any:
+    import torch
+
+    if kind == "cuda":
+        if not (torch.version.cuda or torch.version.hip):
+            raise UnavailableError(f"PyTorch {torch.__version__} was built without CUDA or ROCm.")
+        found = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if index >= found:
+            raise UnavailableError(f"PyTorch finds {found} GPUs here, so no 'cuda:{index}'.")
+        torch.cuda.set_device(index)
+        return torch.device("cuda", index)
+    if kind == "mps" and (index or not torch.backends.mps.is_available()):
+        raise UnavailableError("PyTorch finds no such Metal device. A Mac has one, named 'mps'.")
+    return torch.device(kind)
+
+
+def _casts(kind: str, index: int) -> tuple[str, ...]:
+    import torch
+
+    if kind == "cuda" and not torch.version.hip and torch.cuda.get_device_capability(index)[0] < 8:
+        return ("fp16",)  # Before Ampere, bf16 is emulated.
+    if kind == "mps" and not torch.backends.mps.is_macos_or_newer(14, 0):
+        return ("fp16",)
+    return tuple(_CASTS)
+
+
+def _configure(target: Target, kind: str) -> None:
+    """Sets every process-wide switch, so that none is left over from the model before."""
+    import torch
+
+    torch.set_num_threads(target.threads)
+    flush = settings.flag(target, "flush_denormal")
+    if not torch.set_flush_denormal(flush) and flush:
+        raise UnsupportedError("Option 'flush_denormal' is not available on this CPU.")
+    if kind != "cuda":
+        return
+    torch.backends.cudnn.benchmark = settings.flag(target, "cudnn_benchmark")
+    tf32 = settings.flag(target, "tf32")
+    # cuDNN uses TF32 for fp32 by default. PyTorch raises if its two ways to say so are mixed.
+    if hasattr(torch.backends.cudnn, "conv"):
+        cudnn = torch.backends.cudnn
+        for backend in (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul):
+            backend.fp32_precision = "tf32" if tf32 else "ieee"
+    else:
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+
+
+def _flatten(value: Any) -> list[Any]:
+    import numpy as np
+    import torch
+
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return [array for item in value for array in _flatten(item)]
+    if not isinstance(value, torch.Tensor):
+        return [] if value is None else [np.asarray(value)]
+    if value.is_quantized:
+        value = value.dequantize()
+    elif value.dtype == torch.bfloat16:
+        value = value.float()
+    return [np.array(value.detach().cpu().numpy(), order="C")]

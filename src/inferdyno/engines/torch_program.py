@@ -1,0 +1,174 @@
+"""Loads a PyTorch file as a function of a flat list of tensors, on a device and at a precision."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Callable, Iterable
+
+from inferdyno.engines import settings
+from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.target import Target
+from inferdyno.spec.workload import Artifact
+
+PRECISIONS = {
+    "torch.float32": "fp32",
+    "torch.float64": "fp64",
+    "torch.bfloat16": "bf16",
+    "torch.float16": "fp16",
+    "torch.int8": "int8",
+    "torch.uint8": "int8",
+    "torch.qint8": "int8",
+    "torch.quint8": "int8",
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    """`forward(*arguments)` runs the model once the inputs are in their places."""
+
+    forward: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    inputs: tuple[tuple[int, Any], ...]
+    """For each port, its place among the arguments and the dtype that it must have."""
+    outputs: tuple[int, ...] | None
+    """The places of the model's own outputs among the results; None for all."""
+    precision: str | None
+    """That of most of the weights, unless the file is quantized."""
+    mutates: bool
+    """It may write to its inputs."""
+
+
+def load_exported(artifact: Artifact, target: Target, device: Any, dtype: Any) -> Program:
+    """The bare graph of a `.pt2` file, which checks, flattens and looks up nothing on a call."""
+    import torch
+
+    if artifact.precision == "int8":
+        import torch.ao.quantization.fx._decomposed  # Registers the quantize operators.
+    with open(artifact.path, "rb") as file:  # Given a path, it insists on the suffix.
+        exported = torch.export.load(file)
+    module, signature = exported.graph_module, exported.graph_signature
+    stored = {**exported.state_dict, **exported.constants}
+    channels_last = settings.flag(target, "channels_last")
+    placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
+    arguments, inputs = [], []
+    for place, (spec, node) in enumerate(zip(signature.input_specs, placeholders)):
+        if spec.kind.name != "USER_INPUT":
+            arguments.append(_moved(stored[spec.target], device, dtype, channels_last))
+        elif isinstance(node.meta.get("val"), torch.Tensor):
+            wanted = node.meta["val"].dtype
+            inputs.append((place, dtype if dtype and wanted == torch.float32 else wanted))
+            arguments.append(None)
+        else:
+            arguments.append(getattr(spec.arg, "value", None))
+    _check_count(artifact, len(inputs), len(inputs))
+    mutates = any(_writes(node) for node in module.graph.nodes)
+    for part in module.modules():
+        if isinstance(part, torch.fx.GraphModule):
+            _retarget(part, device, dtype)
+    outputs = [
+        i for i, spec in enumerate(signature.output_specs) if spec.kind.name == "USER_OUTPUT"
+    ]
+    precision = _main_precision(artifact, arguments)
+    return Program(
+        module.forward, tuple(arguments), tuple(inputs), tuple(outputs), precision, mutates
+    )
+
+
+def load_script(artifact: Artifact, target: Target, device: Any, dtype: Any) -> Program:
+    """A TorchScript file's `forward`. The file has no input types, so the ports' are used."""
+    import torch
+
+    module = torch.jit.load(artifact.path, map_location=device)
+    if hasattr(module, "training"):  # A frozen module has no such attribute.
+        module.eval()
+    if not hasattr(module, "forward"):
+        raise UnsupportedError("The TorchScript module has no forward method.")
+    parameters = module.forward.schema.arguments[1:]
+    required = sum(not parameter.has_default_value() for parameter in parameters)
+    _check_count(artifact, required, len(parameters))
+    if dtype is not None:
+        if not hasattr(module, "training"):
+            raise UnsupportedError(f"A frozen module cannot be cast to {target.precision}.")
+        module.to(dtype)
+    if settings.flag(target, "channels_last"):
+        module.to(memory_format=torch.channels_last)
+    precision = _main_precision(artifact, module.parameters())
+    if settings.flag(target, "freeze"):
+        module = torch.jit.optimize_for_inference(module)
+    floats = dtype or {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision or "")
+    inputs = [
+        (
+            place,
+            floats
+            if floats and port.dtype == "float32"
+            else getattr(torch, port.dtype or "", None),
+        )
+        for place, port in enumerate(artifact.inputs)
+    ]
+    return Program(module.forward, (None,) * len(inputs), tuple(inputs), None, precision, True)
+
+
+def _check_count(artifact: Artifact, fewest: int, most: int) -> None:
+    if not fewest <= len(artifact.inputs) <= most:
+        raise UnsupportedError(
+            f"The model takes {fewest} input tensors, and {len(artifact.inputs)} were described."
+        )
+
+
+def _writes(node: Any) -> bool:
+    return bool(getattr(getattr(node.target, "_schema", None), "is_mutable", False))
+
+
+def _moved(value: Any, device: Any, dtype: Any, channels_last: bool) -> Any:
+    import torch
+
+    if not isinstance(value, torch.Tensor):
+        return value
+    value = value.detach()
+    if dtype is not None and value.dtype == torch.float32:
+        # Attention masks hold float32's lowest value; as infinity, times zero, it would be NaN.
+        limit = torch.finfo(dtype).max
+        value = torch.where(value.isinf(), value, value.clamp(-limit, limit)).to(dtype)
+    if channels_last and value.dim() == 4:
+        value = value.contiguous(memory_format=torch.channels_last)
+    return value.to(device)
+
+
+def _retarget(module: Any, device: Any, dtype: Any) -> None:
+    """Rewrites the devices and float32 types that export baked in, and drops checks of them."""
+    import torch
+
+    def change(value: Any) -> Any:
+        if isinstance(value, torch.device):
+            return device
+        if dtype is not None and value is torch.float32:
+            return dtype
+        if dtype is not None and isinstance(value, float) and math.isfinite(value):
+            limit = torch.finfo(dtype).max
+            # Only mask values are clamped. A scale beyond fp16's range is applied in float32.
+            return math.copysign(limit, value) if abs(value) > 1e30 else value
+        return value
+
+    for node in list(module.graph.nodes):
+        if node.op != "call_function":
+            continue
+        if "_assert_tensor_metadata" in str(node.target):
+            module.graph.erase_node(node)
+        else:
+            node.args = torch.fx.node.map_aggregate(node.args, change)
+            node.kwargs = torch.fx.node.map_aggregate(node.kwargs, change)
+    module.recompile()
+
+
+def _main_precision(artifact: Artifact, weights: Iterable[Any]) -> str | None:
+    import torch
+
+    if artifact.precision == "int8":
+        return None
+    sizes: Counter[str] = Counter()
+    for weight in weights:
+        if isinstance(weight, torch.Tensor) and weight.is_floating_point():
+            sizes[str(weight.dtype)] += weight.numel()
+    return PRECISIONS.get(sizes.most_common(1)[0][0]) if sizes else None
