@@ -1,0 +1,86 @@
+"""Follows the inputs' values through a graph of any format, to see what they decide."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from inferdyno.models.roles import role_of
+
+Kind: TypeAlias = Literal[
+    "shape",  # reads its input's shape, never its values
+    "view",  # hands on its inputs' values, plus `amount`
+    "lookup",  # its first input indexes a table of `amount` rows
+    "divide",  # its first input is a divisor
+    "rank",  # top-k, arg-max
+    "filter",  # a selection whose size, and so whose cost, depends on the values
+    "control",  # its inputs choose a branch or end a loop
+    "other",
+]
+
+_DIVISORS = range(1, 10)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One operator, with the names of its tensors."""
+
+    op: str
+    kind: Kind
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    amount: int | None = None
+
+
+@dataclass(frozen=True)
+class Flow:
+    """What the inputs' values decide."""
+
+    valid: Mapping[str, range] = field(default_factory=dict)
+    """The values that an integer input may take, where the graph limits them."""
+    selects: bool = False
+    data_dependent: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """The operators whose time depends on values, each with the inputs that reach it."""
+
+
+def follow(steps: Sequence[Step], inputs: Sequence[str], outputs: Iterable[str]) -> Flow:
+    """`steps` must be in an order in which they can run."""
+    reached = {name: frozenset([name]) for name in inputs if role_of(name) != "cache-flag"}
+    selected: set[str] = set()
+    dependent: dict[str, frozenset[str]] = {}
+    for step in steps:
+        sources = frozenset[str]().union(*(reached.get(name, ()) for name in step.inputs))
+        if step.kind == "shape" or not sources:
+            continue
+        reached.update(dict.fromkeys(step.outputs, sources))
+        if step.kind in ("rank", "filter") or not selected.isdisjoint(step.inputs):
+            selected.update(step.outputs)
+        if step.kind in ("filter", "control"):
+            dependent[step.op] = dependent.get(step.op, frozenset()) | sources
+    return Flow(_valid_values(steps, inputs), not selected.isdisjoint(outputs), dependent)
+
+
+def overlap(first: range, second: range) -> range:
+    """The values in both, or `first` if there are none."""
+    return range(max(first.start, second.start), min(first.stop, second.stop)) or first
+
+
+def _valid_values(steps: Iterable[Step], inputs: Sequence[str]) -> dict[str, range]:
+    # For each tensor: the inputs whose values it holds, and what has been added to them.
+    copies = {name: {name: 0} for name in inputs}
+    valid: dict[str, range] = {}
+    for step in steps:
+        if step.kind == "view":
+            held = {
+                source: offset + (step.amount or 0)
+                for name in step.inputs
+                for source, offset in copies.get(name, {}).items()
+            }
+            copies.update(dict.fromkeys(step.outputs, held))
+        elif step.kind == "divide" or (step.kind == "lookup" and step.amount):
+            limit = range(step.amount) if step.amount else _DIVISORS
+            for source, offset in copies.get(step.inputs[0], {}).items():
+                if allowed := range(max(0, limit.start - offset), limit.stop - offset):
+                    valid[source] = overlap(valid.get(source, allowed), allowed)
+    return valid

@@ -1,0 +1,170 @@
+"""Reads an ONNX file. External weights are sampled, never loaded."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper
+
+from inferdyno.models.denormals import file_has_denormals, has_denormals
+from inferdyno.models.flow import follow
+from inferdyno.models.formats.onnx_nodes import declared_shape, subgraphs
+from inferdyno.models.formats.onnx_precision import precision_of
+from inferdyno.models.formats.onnx_steps import steps_of
+from inferdyno.models.formats.onnx_trace import trace
+from inferdyno.models.graph import SMALL, Dim, Graph, Input, MalformedError
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.workload import Port
+
+_DTYPES = {
+    TensorProto.FLOAT: "float32",
+    TensorProto.DOUBLE: "float64",
+    **{
+        TensorProto.DataType.Value(name.upper()): name
+        for name in (
+            "float16", "bfloat16", "bool", "string", "complex64", "complex128", "int8", "int16",
+            "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+        )
+    },
+}  # fmt: skip
+_DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
+
+
+def read(path: Path) -> Graph:
+    model = _parse(path)
+    side_files: dict[Path, int] = {}
+    denormal = []
+    for tensor in _tensors(model):
+        if _inspect_weight(tensor, path, side_files):
+            denormal.append(tensor.name)
+    # Parsing again frees the weights: protobuf keeps a cleared field until its message goes.
+    model = _inline(onnx.ModelProto.FromString(model.SerializeToString()))
+    graph = model.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    weights.update(sparse.values.name for sparse in graph.sparse_initializer)
+    inputs = tuple(
+        _input(value, path)
+        for value in graph.input
+        if value.name not in weights and not value.type.HasField("optional_type")
+    )
+    outputs = tuple(
+        Port(value.name, declared_shape(value.type), _DTYPES.get(value.type.tensor_type.elem_type))
+        for value in graph.output
+    )
+    return Graph(
+        inputs,
+        outputs,
+        precision_of(model, inputs),
+        follow(steps_of(graph), [port.name for port in inputs], [port.name for port in outputs]),
+        partial(trace, model),
+        side_files,
+        tuple(denormal),
+    )
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    if path.stat().st_size > 2**31:
+        raise MalformedError("no ONNX file is over 2 GB, as larger weights are stored beside it")
+    try:
+        model = onnx.ModelProto.FromString(path.read_bytes())
+    except DecodeError as error:
+        raise MalformedError("it does not parse") from error
+    # A file cut between two fields still parses. The operator sets come after the graph.
+    if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
+        raise MalformedError("it lacks a graph with outputs, or an operator set")
+    return model
+
+
+def _inline(model: onnx.ModelProto) -> onnx.ModelProto:
+    if not model.functions:
+        return model
+    try:
+        return onnx.inliner.inline_local_functions(model)
+    except (RuntimeError, onnx.checker.ValidationError):
+        return model  # Its functions then count as unknown operators.
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
+    pending = [model.graph.node, *(function.node for function in model.functions)]
+    yield from model.graph.initializer
+    while pending:
+        for node in pending.pop():
+            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+            for graph in subgraphs(node):
+                yield from graph.initializer
+                pending.append(graph.node)
+
+
+def _inspect_weight(tensor: TensorProto, path: Path, side_files: dict[Path, int]) -> bool:
+    """Note its side file and drop its data, unless it is small. True if it holds denormals."""
+    count = math.prod(tensor.dims)
+    is_float = tensor.data_type == TensorProto.FLOAT
+    if tensor.data_location == TensorProto.EXTERNAL:
+        file, offset, length = _external_span(tensor, path)
+        side_files[file] = max(side_files.get(file, 0), offset + length)
+        # Tracing needs the small ones, which may be shapes.
+        if count <= SMALL and 0 < length <= 8 * SMALL and file.is_file():
+            with file.open("rb") as stream:
+                stream.seek(offset)
+                tensor.raw_data = stream.read(length)
+            tensor.data_location = TensorProto.DEFAULT
+        return is_float and file_has_denormals(file, offset, count)
+    denormal = False
+    if is_float:
+        raw = tensor.raw_data
+        denormal = has_denormals(
+            np.frombuffer(raw, "<f4", len(raw) // 4)
+            if raw
+            else np.array(tensor.float_data[:: count // SMALL | 1], np.float32)
+        )
+    if count > SMALL:
+        for name in _DATA_FIELDS:
+            tensor.ClearField(name)  # type: ignore[arg-type]
+    return denormal
+
+
+def _external_span(tensor: TensorProto, path: Path) -> tuple[Path, int, int]:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    # Windows' rules know both separators, and drives.
+    strictest = PureWindowsPath(location)
+    if not strictest.parts or strictest.anchor or ".." in strictest.parts or "\0" in location:
+        raise UsageError(
+            f"{path} looks for its weights at {location!r}, outside its own folder. "
+            "Save it again with the weights beside it."
+        )
+    offset, length = entries.get("offset", "0"), entries.get("length", "0")
+    if not (offset.isdecimal() and length.isdecimal() and len(offset) < 19):
+        raise MalformedError(f"the weight {tensor.name!r} has no valid offset and length")
+    if "length" not in entries and tensor.data_type in _DTYPES:
+        itemsize = helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        return path.parent / location, int(offset), math.prod(tensor.dims) * itemsize
+    return path.parent / location, int(offset), int(length)
+
+
+def _input(value: onnx.ValueInfoProto, path: Path) -> Input:
+    tensor = value.type.tensor_type
+    if tensor.elem_type not in _DTYPES:
+        kind = str(value.type.WhichOneof("value")).removesuffix("_type")
+        if kind == "tensor" and tensor.elem_type in TensorProto.DataType.values():
+            kind = TensorProto.DataType.Name(tensor.elem_type).lower()
+        raise UsageError(
+            f"The input {value.name!r} of {path.name} has the type {kind}, which inferdyno cannot "
+            "feed. Export the model with plain tensors as inputs."
+        )
+    dims = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Input(value.name, dims, _DTYPES[tensor.elem_type])
+
+
+def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return int(dim.dim_value)
+    # Some exporters give every free dimension the same placeholder, which ties none of them.
+    return None if dim.dim_param in ("", "?", "None", "-1") else str(dim.dim_param)

@@ -1,0 +1,91 @@
+"""What a model file says about itself, in the same terms for every format."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from inferdyno.models.flow import Flow
+from inferdyno.spec.workload import Port
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Shape: TypeAlias = tuple[int, ...]
+Dim: TypeAlias = int | str | None
+"""A fixed size, the name of a free one, or None for a free one with no name."""
+Array: TypeAlias = "np.ndarray[Any, Any]"
+
+
+class MalformedError(Exception):
+    """A reader found that a file is not a whole model of its format."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """An input as the file declares it. `dims` is None where not even the rank is given."""
+
+    name: str
+    dims: tuple[Dim, ...] | None
+    dtype: str
+    scale: float | None = None
+    zero_point: int = 0
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether it holds whole numbers, rather than quantized real ones."""
+        return self.dtype.startswith(("int", "uint")) and self.scale is None
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What follows from concrete inputs."""
+
+    macs: int | None = None
+    """In convolutions and matrix products; None if any of them could not be counted."""
+    fits: bool = True
+    """False if the inputs are known to break the graph, as when they overrun a table."""
+    output_shapes: Mapping[str, Shape] = field(default_factory=dict)
+
+
+Tracer: TypeAlias = Callable[[Mapping[str, Shape], Mapping[str, Array]], Trace]
+"""Takes every input's shape, and the values of those small enough to decide other shapes."""
+
+SMALL = 4096
+"""The most values in a tensor that tracing reads or computes."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A model without its weights."""
+
+    inputs: tuple[Input, ...]
+    outputs: tuple[Port, ...]
+    precision: str
+    flow: Flow = Flow()
+    trace: Tracer | None = None
+    side_files: Mapping[Path, int] = field(default_factory=dict)
+    """Files of weights, each with the fewest bytes that it must have."""
+    denormal_weights: tuple[str, ...] = ()
+    typed: bool = True
+    """False where the file does not give its inputs' dtypes, so that those here are guesses."""
+
+
+def commonest_precision(work: Iterable[tuple[str, int]]) -> str:
+    """The precision with the most work, from (precision, amount) pairs."""
+    totals: Counter[str] = Counter()
+    for precision, amount in work:
+        totals[precision] += amount
+    return totals.most_common(1)[0][0] if totals else "fp32"
+
+
+def format_shape(dims: Iterable[Dim]) -> str:
+    """A shape as `--shape` spells it."""
+    return "x".join(_format_dim(dim) for dim in dims) or "a scalar"
+
+
+def _format_dim(dim: Dim) -> str:
+    return str(dim) if isinstance(dim, int) else f"<{dim or '?'}>"

@@ -1,0 +1,175 @@
+"""Opens what the user names as a model: a file, a file on the Hugging Face Hub, or nothing."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from inferdyno.models.graph import Graph, MalformedError
+from inferdyno.models.hub import parse_hub_file
+from inferdyno.spec.errors import UsageError
+
+_FORMATS = {
+    ".onnx": "onnx",
+    ".tflite": "tflite",
+    ".xml": "ir",
+    ".pt2": "pt2",
+    ".pt": "torchscript",
+    ".ts": "torchscript",
+    ".mlpackage": "mlpackage",
+}
+MODEL_SUFFIXES = tuple(_FORMATS)
+
+_TITLES = {
+    "onnx": "ONNX",
+    "tflite": "TFLite",
+    "ir": "OpenVINO IR",
+    "pt2": "torch.export",
+    "torchscript": "TorchScript",
+    "mlpackage": "Core ML",
+}
+_GENERIC_STEMS = ("model", "openvino_model", "decoder_model", "encoder_model", "saved_model")
+_GENERIC_FOLDERS = {"onnx", "openvino", "tflite", "coreml", "model", "models"}
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model file that has been checked, hashed and read. It holds none of the weights."""
+
+    name: str
+    path: Path
+    """Absolute."""
+    format: str
+    sha256: str
+    """Of the file's bytes followed by those of each file of weights."""
+    size_bytes: int
+    precision: str
+    graph: Graph = field(repr=False, compare=False)
+
+
+def open_model(source: str | Path | None) -> Model:
+    """Open a path, `hf:OWNER/REPO/FILE`, or for None the built-in ResNet-18."""
+    if source is None:
+        from inferdyno.models.builtin import builtin_model
+
+        return replace(open_model(builtin_model()), name="resnet18")
+    if isinstance(source, str) and source.startswith("hf:"):
+        return _open_from_hub(source)
+    # Links stay unresolved: a download cache's targets have no suffix and no weights beside them.
+    path = Path(source).expanduser().absolute()
+    model_format = _format_of(path)
+    graph = _read(path, model_format)
+    sha256, size_bytes = _digest(path, graph)
+    return Model(_name(path), path, model_format, sha256, size_bytes, graph.precision, graph)
+
+
+def fingerprint(path: str | Path, format: str) -> str:
+    """The `sha256` that `open_model` would now give. Raises UsageError as that does."""
+    return _digest(Path(path), _read(Path(path), format))[0]
+
+
+def _open_from_hub(source: str) -> Model:
+    remote = parse_hub_file(source)
+    model_format = _format_by_suffix(Path(remote.file), source)
+    if model_format == "mlpackage":
+        return open_model(remote.download_folder())
+    path = remote.download()
+    for side_file in _read(path, model_format).side_files:
+        remote.beside(side_file.relative_to(path.parent)).download()
+    return open_model(path)
+
+
+def _format_of(path: Path) -> str:
+    if not path.exists():
+        raise UsageError(f"The model {path} does not exist. Check the path.")
+    if path.is_dir() and path.suffix.lower() != ".mlpackage":
+        inside = sorted(file for file in path.glob("*") if file.suffix.lower() in _FORMATS)
+        example = f", such as {inside[0]}" if inside else ""
+        raise UsageError(f"{path} is a folder. Name a model file{example}.")
+    return _format_by_suffix(path, str(path))
+
+
+def _format_by_suffix(path: Path, shown: str) -> str:
+    if path.suffix.lower() not in _FORMATS:
+        raise UsageError(
+            f"{shown} is not a type of model that inferdyno reads. "
+            f"Name a file that ends in one of {', '.join(MODEL_SUFFIXES)}."
+        )
+    return _FORMATS[path.suffix.lower()]
+
+
+def _read(path: Path, model_format: str) -> Graph:
+    try:
+        if model_format != "mlpackage":
+            _check_content(path, f"The model {path}")
+        reader = importlib.import_module(f"inferdyno.models.formats.{model_format}_file")
+        graph: Graph = reader.read(path)
+    except MalformedError as error:
+        raise UsageError(
+            f"{path} is not a whole {_TITLES[model_format]} model: {error}. It may be truncated, "
+            "or a file of another type. Download or export it again."
+        ) from error
+    except OSError as error:
+        raise _unreadable(path, error) from error
+    return graph
+
+
+def _check_content(path: Path, title: str) -> None:
+    if not path.is_file():
+        raise UsageError(f"{title} is missing, or is not an ordinary file. Put it back there.")
+    with path.open("rb") as file:
+        start = file.read(len(_LFS_POINTER))
+    if not start:
+        raise UsageError(f"{title} is empty. Download or export it again.")
+    if start == _LFS_POINTER:
+        raise UsageError(f"{title} is a Git LFS pointer. Fetch the real file with `git lfs pull`.")
+
+
+def _digest(path: Path, graph: Graph) -> tuple[str, int]:
+    digest = hashlib.sha256()
+    size_bytes = 0
+    try:
+        for side_file, needed in graph.side_files.items():
+            _check_side_file(side_file, needed, path)
+        for member in [*([path] if path.is_file() else []), *sorted(graph.side_files)]:
+            with member.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+            size_bytes += member.stat().st_size
+    except OSError as error:
+        raise _unreadable(path, error) from error
+    return digest.hexdigest(), size_bytes
+
+
+def _check_side_file(side_file: Path, needed: int, model: Path) -> None:
+    if not needed and side_file.is_file():
+        return
+    title = f"{side_file}, which holds weights of {model.name},"
+    _check_content(side_file, title)
+    if (found := side_file.stat().st_size) < needed:
+        raise UsageError(
+            f"{title} is truncated: it has {found:,} bytes of at least {needed:,}. "
+            "Download or export it again."
+        )
+
+
+def _unreadable(path: Path, error: OSError) -> UsageError:
+    return UsageError(f"Cannot read {error.filename or path}: {error.strerror or error}.")
+
+
+def _name(path: Path) -> str:
+    stem = path.stem
+    if not any(stem.lower() == word or stem.startswith(f"{word}_") for word in _GENERIC_STEMS):
+        return stem
+    for folder in path.parents:
+        if folder.name and folder.name.lower() not in {*_GENERIC_FOLDERS, ".."}:
+            if (
+                folder.parent.name == "snapshots"
+            ):  # The Hub's cache: models--OWNER--REPO/snapshots/ID
+                owner = folder.parent.parent.name.rpartition("--")[2]
+            else:
+                owner = folder.name
+            return owner if stem.lower() == "model" else f"{owner}-{stem}"
+    return stem
