@@ -1,0 +1,116 @@
+"""A timm or torchvision architecture to an exported PyTorch program."""
+
+from __future__ import annotations
+
+import difflib
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+from inferdyno.convert.serving import root_cause, serve
+from inferdyno.spec.errors import UsageError
+
+
+def main(arguments: list[str]) -> None:
+    """Serve exports."""
+    serve(export)
+
+
+def export(request: dict[str, Any]) -> dict[str, Any]:
+    """Write `model.pt2`, whose one input is named `input`, into the request's folder."""
+    import torch
+
+    from inferdyno.convert.architecture_weights import fitted, liven, read_weights
+    from inferdyno.convert.torch_files import save_program
+
+    _import_torchvision()
+    source, weights, random = request["source"], request["weights"], request["random_weights"]
+    library, _, name = source.partition(":")
+    create = _timm if library == "timm" else _torchvision
+    torch.manual_seed(request["seed"])
+    model, default_shape = create(name, pretrained=not (weights or random))
+    if weights:
+        model = fitted(model, read_weights(weights), lambda n: create(name, num_classes=n)[0])
+    example = torch.zeros(request["shape"] or (request["batch"], *default_shape[1:]))
+    with torch.no_grad():
+        try:
+            if random:
+                liven(model, example.shape)
+            model.eval()(example)
+        except (RuntimeError, AssertionError, ValueError) as error:
+            shape, usual = ("x".join(map(str, s)) for s in (example.shape, default_shape))
+            raise UsageError(
+                f"{source} cannot take an input of {shape}; its own is {usual}. {root_cause(error)}"
+            ) from error
+
+    class Named(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, input: Any) -> Any:
+            return self.model(input)
+
+    program = torch.export.export(Named().eval(), (example,), strict=False)
+    save_program(program, Path(request["folder"], "model.pt2"))
+    return {"file": "model.pt2"}
+
+
+def _import_torchvision() -> None:
+    """Import it even if its native code was built for another PyTorch, as beside a CPU build.
+
+    Only detection operators are native, but the import fails unless they are declared.
+    """
+    import torch
+
+    package = importlib.util.find_spec("torchvision")
+    assert package is not None
+    try:
+        for native in Path(package.origin or "").parent.glob("_C*.*"):
+            torch.ops.load_library(str(native))
+    except OSError:
+        for name in ("nms", "qnms"):
+            schema = "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor"
+            torch.library.define(f"torchvision::{name}", schema)
+    importlib.import_module("torchvision")
+
+
+def _timm(name: str, pretrained: bool = False, **options: Any) -> tuple[Any, tuple[int, ...]]:
+    import timm
+
+    if not timm.is_model(name):
+        raise _unknown("timm", name, timm.list_models())
+    try:
+        model = timm.create_model(name, pretrained=pretrained, **options)
+    except (OSError, RuntimeError) as error:
+        raise _no_weights(f"timm:{name}", error) from error
+    return model, (1, *model.pretrained_cfg["input_size"])
+
+
+def _torchvision(
+    name: str, pretrained: bool = False, **options: Any
+) -> tuple[Any, tuple[int, ...]]:
+    from torchvision import models
+
+    classifiers = models.list_models(module=models)
+    if name not in classifiers:
+        raise _unknown("torchvision", name, classifiers)
+    default = models.get_model_weights(name).DEFAULT
+    try:
+        model = models.get_model(name, weights=default if pretrained else None, **options)
+    except OSError as error:
+        raise _no_weights(f"torchvision:{name}", error) from error
+    size = default.transforms().crop_size[0]
+    return model, (1, 3, size, size)
+
+
+def _unknown(library: str, name: str, known: list[str]) -> UsageError:
+    close = difflib.get_close_matches(name, known) or known[:3]
+    return UsageError(f"{library} has no classifier called '{name}'. Try: {', '.join(close)}.")
+
+
+def _no_weights(source: str, error: Exception) -> UsageError:
+    return UsageError(
+        f"Cannot get the weights of {source} ({root_cause(error)}). Give a weights file, or add "
+        "--random-weights to measure time alone."
+    )

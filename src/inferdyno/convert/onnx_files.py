@@ -1,0 +1,47 @@
+"""Reading and writing ONNX files, for the routes that start or end with one."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from inferdyno.convert.serving import Job
+
+# Protocol buffers stop at 2 GiB; the rest is room for the graph.
+LARGEST_SINGLE_FILE = 1800 * 2**20
+
+
+def load_static(job: Job) -> Any:
+    """A copy of the job's model in memory, with the job's shapes and no weights among its inputs."""
+    import onnx
+
+    model = onnx.load(job.path)
+    shapes = {port.name: port.shape or () for port in job.inputs}
+    fed = [value for value in model.graph.input if value.name in shapes]
+    for value in fed:
+        value.type.tensor_type.shape.ClearField("dim")
+        for size in shapes[value.name]:
+            value.type.tensor_type.shape.dim.add().dim_value = size
+    model.graph.ClearField("input")
+    model.graph.input.extend(fed)
+    model.graph.ClearField("value_info")
+    # Before version 4, weights had to be listed as inputs.
+    model.ir_version = max(model.ir_version, 4)
+    return model
+
+
+def is_large(model: Any) -> bool:
+    """Whether the weights need a file of their own."""
+    return sum(int(tensor.ByteSize()) for tensor in model.graph.initializer) > LARGEST_SINGLE_FILE
+
+
+def save(model: Any, path: Path) -> None:
+    """Write one file, or two where one cannot hold it."""
+    import onnx
+
+    onnx.save(model, str(path), save_as_external_data=is_large(model), location=path.name + ".data")
+
+
+def opset_of(model: Any) -> int:
+    """The version of the standard operators that the model uses."""
+    return next((int(o.version) for o in model.opset_import if o.domain in ("", "ai.onnx")), 1)

@@ -1,0 +1,109 @@
+"""The request loop that every route runs, so that one import serves many conversions.
+
+A request and its reply are one JSON line each. A reply has one of the keys `done`, `unsupported`
+(which asking again would not change), `usage` (the user's mistake) and `error`.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import traceback
+import warnings
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Callable
+
+import numpy as np
+
+from inferdyno.spec.errors import UnsupportedError, UsageError
+from inferdyno.spec.workload import Port
+
+
+@dataclass(frozen=True)
+class Job:
+    """One conversion. A route only reads `path`; it may write in `folder` and `scratch`."""
+
+    path: str
+    format: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    precision: str
+    """The precision to convert to."""
+    folder: Path
+    scratch: Path
+    sample_files: tuple[str, ...]
+    """For each input, samples along a leading axis, in the layout of the user's own model."""
+
+    def samples(self) -> list[list[Any]]:
+        """Each sample's arrays, as this job's inputs store them."""
+        stacks = [np.load(file, mmap_mode="r") for file in self.sample_files]
+        return [
+            [_stored(stack[index], port) for stack, port in zip(stacks, self.inputs)]
+            for index in range(len(stacks[0]))
+        ]
+
+
+@dataclass(frozen=True)
+class Converted:
+    """What a route made. `file` is a name inside the job's folder."""
+
+    file: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+
+def serve_jobs(convert: Callable[[Job], Converted]) -> None:
+    """Answer conversion requests until standard input closes."""
+
+    def answer(request: dict[str, Any]) -> Any:
+        for key in ("inputs", "outputs"):
+            request[key] = tuple(_port(fields) for fields in request[key])
+        for key in ("folder", "scratch"):
+            request[key] = Path(request[key])
+        return asdict(convert(Job(**request)))
+
+    serve(answer)
+
+
+def serve(answer: Callable[[dict[str, Any]], Any]) -> None:
+    """Answer requests until standard input closes. Routes import their vendor only in `answer`."""
+    # Converters print, and some start programs that read; the real pipes are kept from them.
+    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    warnings.simplefilter("ignore")
+    for line in requests:
+        try:
+            reply = {"done": answer(json.loads(line))}
+        except UnsupportedError as error:
+            reply = {"unsupported": str(error)}
+        except UsageError as error:
+            reply = {"usage": str(error)}
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            reply = {"error": root_cause(error)}
+        sys.stdout.flush()
+        replies.write(json.dumps(reply) + "\n")
+        replies.flush()
+
+
+def root_cause(error: BaseException) -> str:
+    """The first line of the innermost cause: converters wrap the useful message in advice."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def _port(fields: dict[str, Any]) -> Port:
+    frozen: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+    return Port(**frozen)
+
+
+def _stored(array: Any, port: Port) -> Any:
+    array = np.asarray(array)
+    if port.axes is not None:
+        array = array.transpose(port.axes)
+    return np.array(array, dtype=None if port.dtype == "bfloat16" else port.dtype, order="C")

@@ -1,0 +1,1 @@
+"""ONNX operators as PyTorch calls, by subject. Importing these modules imports PyTorch."""

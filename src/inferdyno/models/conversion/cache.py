@@ -1,0 +1,164 @@
+"""The cache folder: entries that appear whole, are checked on use, and are evicted by age."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+import shutil
+import time
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from inferdyno.host.folders import cache_folder
+from inferdyno.spec.errors import UsageError
+
+_FORMAT = 1
+_RECORD = "entry.json"
+_DEFAULT_LIMIT_GB = 10.0
+_PROTECTED_S = 24 * 3600
+# INFERDYNO_CACHE may name a folder that holds other things, so only these are ever touched.
+SECTIONS = ("converted", "exported", "engines", "builtin")
+
+
+@dataclass(frozen=True)
+class Item:
+    """A file or a folder that is kept or evicted as a whole."""
+
+    path: Path
+    size_bytes: int
+    used: float
+    """Seconds since the epoch."""
+
+
+def key_of(*parts: object) -> str:
+    """A name for whatever these JSON values determine."""
+    return hashlib.sha256(json.dumps([_FORMAT, *parts], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file."""
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_entry(entry: Path) -> dict[str, Any] | None:
+    """What was recorded with an entry, which now counts as used. None if absent or damaged."""
+    try:
+        record = json.loads((entry / _RECORD).read_bytes())
+        if record["format"] != _FORMAT or record["digest"] != _digest(entry, record["facts"]):
+            return None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(entry / _RECORD)
+    return dict(record["facts"])
+
+
+def ensure_entry(entry: Path, make: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
+    """Read an entry, first having `make` fill an empty folder if there is no sound one.
+
+    Blocks while another process makes the same entry. If `make` raises, nothing is kept.
+    """
+    partial = entry.with_name(entry.name + ".partial")
+    try:
+        with _lock(entry):
+            facts = read_entry(entry)
+            if facts is None:
+                _delete(partial)
+                partial.mkdir(parents=True)
+                try:
+                    facts = json.loads(json.dumps(make(partial)))
+                    record = {"format": _FORMAT, "digest": _digest(partial, facts), "facts": facts}
+                    (partial / _RECORD).write_text(json.dumps(record), encoding="utf-8")
+                    _delete(entry)
+                    partial.rename(entry)
+                finally:
+                    _delete(partial)
+            return dict(facts)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write to the cache in {cache_folder()}: {error}. Free some space, or set "
+            "INFERDYNO_CACHE to another folder."
+        ) from error
+
+
+def limit_bytes() -> int:
+    """The size above which old entries are evicted."""
+    text = os.environ.get("INFERDYNO_CACHE_GB") or str(_DEFAULT_LIMIT_GB)
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return int(float(text) * 1e9)
+    raise UsageError(
+        f"INFERDYNO_CACHE_GB is '{text}'. Set it to a number of gigabytes, such as 10."
+    )
+
+
+def items() -> list[Item]:
+    """Everything that is kept, least recently used first."""
+    found = []
+    for section in SECTIONS:
+        for path in (cache_folder() / section).glob("*"):
+            with contextlib.suppress(OSError):  # Another process has just removed it.
+                found.append(_measure(path))
+    return sorted(found, key=lambda item: item.used)
+
+
+def evict(keep: Collection[Path] = ()) -> None:
+    """Come down to the limit, sparing `keep` and whatever another run may still be using."""
+    kept = items()
+    excess = sum(item.size_bytes for item in kept) - limit_bytes()
+    for item in kept:
+        if excess <= 0 or item.used > time.time() - _PROTECTED_S:
+            return
+        if item.path not in keep and remove(item, unless_used=True):
+            excess -= item.size_bytes
+
+
+def remove(item: Item, *, unless_used: bool = False) -> bool:
+    """Delete an item unless it is being made, or optionally was used since it was listed."""
+    with contextlib.suppress(Timeout, OSError), _lock(item.path, timeout=0):
+        if not (unless_used and _measure(item.path).used > item.used):
+            _delete(item.path)
+    return not item.path.exists()
+
+
+def _lock(entry: Path, timeout: float = -1) -> FileLock:
+    folder = cache_folder() / "locks"
+    folder.mkdir(parents=True, exist_ok=True)
+    name = f"{entry.parent.name}-{entry.name.removesuffix('.partial')}.lock"
+    return FileLock(folder / name, timeout=timeout)
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if path.is_symlink() or not path.is_dir():
+        yield path
+    else:
+        yield from sorted(file for file in path.rglob("*") if not file.is_dir())
+
+
+def _measure(path: Path) -> Item:
+    stats = [file.lstat() for file in _files(path)]
+    # Entries of ours are touched on use. For the rest, the last read is the best evidence.
+    times = [max(stat.st_mtime, stat.st_atime) for stat in stats]
+    return Item(path, sum(stat.st_size for stat in stats), max(times, default=0.0))
+
+
+def _digest(entry: Path, facts: object) -> str:
+    files = [file for file in _files(entry) if file != entry / _RECORD]
+    return key_of(
+        facts, [(file.relative_to(entry).as_posix(), file_digest(file)) for file in files]
+    )
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

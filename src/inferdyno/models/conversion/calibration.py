@@ -1,0 +1,84 @@
+"""The samples from which int8 routes learn each tensor's range."""
+
+from __future__ import annotations
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.workload import Port, Workload
+
+Stack = np.ndarray[Any, Any]
+
+
+def check_calibration(path: Path, workloads: Iterable[Workload]) -> None:
+    """Raise UsageError unless the file has samples for every input of every workload."""
+    for workload in workloads:
+        calibration_samples(path, workload)
+
+
+def calibration_samples(path: Path, workload: Workload) -> list[Stack]:
+    """For each input, an array of shape `(calls, *port.shape)`."""
+    ports = workload.source.inputs
+    arrays = _read(path)
+    missing = [port.name for port in ports if port.name not in arrays]
+    if missing:
+        raise UsageError(
+            f"{path} has no samples for input '{missing[0]}' of {workload.model}. It holds "
+            f"{', '.join(arrays) or 'nothing'}; name each array after its input."
+        )
+    stacks = [_as_calls(arrays[port.name], port, path) for port in ports]
+    if len({len(stack) for stack in stacks}) > 1:
+        counts = ", ".join(
+            f"{port.name}: {len(stack)}" for port, stack in zip(ports, stacks, strict=True)
+        )
+        raise UsageError(f"{path} needs as many samples for each input, and has {counts}.")
+    return stacks
+
+
+def own_samples(workload: Workload) -> list[Stack]:
+    """The workload's inputs, as a single sample."""
+    stacks = []
+    for port, file in zip(workload.source.inputs, workload.input_files, strict=True):
+        shape = port.shape or ()
+        values = np.load(file, mmap_mode="r").reshape(-1)[: math.prod(shape)]
+        stacks.append(values.reshape(1, *shape))
+    return stacks
+
+
+def _read(path: Path) -> dict[str, Stack]:
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return {name: np.asarray(archive[name]) for name in archive.files}
+    except OSError as error:
+        raise UsageError(f"Cannot read the calibration file {path}: {error.strerror}.") from error
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UsageError(
+            f"{path} is not an .npz file of plain arrays. Write it with `numpy.savez`."
+        ) from error
+
+
+def _as_calls(array: Stack, port: Port, path: Path) -> Stack:
+    """Samples come whole, or along the batch axis, where a last partial batch is left out."""
+    shape = port.shape or ()
+    where = f"'{port.name}' in {path}"
+    if array.ndim == len(shape) and shape and shape[0] and array.shape[1:] == shape[1:]:
+        calls = len(array) // shape[0]
+        array = array[: calls * shape[0]].reshape(calls, *shape)
+    elif array.ndim == 0 or array.shape[1:] != shape:
+        found, wanted = ("x".join(map(str, s)) for s in (array.shape, ("N", *shape)))
+        raise UsageError(f"{where} is {found or 'a scalar'}. Give N samples, as {wanted}.")
+    if len(array) == 0:
+        raise UsageError(f"{where} has too few samples for one call.")
+    floats = "float" in (port.dtype or "float32")
+    if array.dtype.kind not in ("fiub" if floats else "iub"):
+        raise UsageError(f"{where} holds {array.dtype}, and the input takes {port.dtype}.")
+    if not np.isfinite(array).all():
+        raise UsageError(f"{where} holds NaN or infinity, which have no int8 range. Remove them.")
+    return array

@@ -1,0 +1,223 @@
+"""Runs a chain of routes, through the cache."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+import inferdyno
+from inferdyno.host.folders import cache_folder
+from inferdyno.models.conversion import cache
+from inferdyno.models.conversion.calibration import Stack, calibration_samples, own_samples
+from inferdyno.models.conversion.places import Places
+from inferdyno.models.conversion.route_process import RouteProcess
+from inferdyno.models.conversion.routes import Chain, Route, chains
+from inferdyno.spec.errors import UnavailableError, UnsupportedError
+from inferdyno.spec.target import Environment, Notice
+from inferdyno.spec.workload import Artifact, Port, Workload
+
+ROUTES_REVISION = 1
+"""Raise it with any change to what a route writes or refuses, so that old entries are not used."""
+
+_TORCH_FORMATS = ("pt2", "torchscript")
+_UNCALIBRATED = Notice(
+    "uncalibrated",
+    "Quantized on the very inputs that it is checked on, so only the timing means anything. "
+    "Give real samples with --calibration FILE.npz.",
+)
+
+
+@dataclass(frozen=True)
+class _Request:
+    workload: Workload
+    environment: Environment
+    calibration: Path | None
+    timeout_s: float | None
+    log_folder: Path
+    announce: Callable[[str], None]
+
+    @functools.cached_property
+    def calibration_set(self) -> list[Stack]:
+        if self.calibration is None:
+            return own_samples(self.workload)
+        return calibration_samples(self.calibration, self.workload)
+
+
+@dataclass(frozen=True)
+class _Step:
+    route: Route
+    environment: Environment
+    entry: Path
+    label: str
+    """This route and those before it, with their versions."""
+
+
+class Converter:
+    """Holds the routes' processes. Leave its `with` block before anything is timed."""
+
+    def __init__(self) -> None:
+        cache.limit_bytes()  # A bad setting is reported before the slow work, not after it.
+        self._places = Places()
+        self._processes: dict[tuple[str, str], RouteProcess] = {}
+        self._used: set[Path] = set()
+        self._failures: dict[Path, str] = {}
+
+    def __enter__(self) -> Converter:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the routes' processes, and bring the cache down to its limit."""
+        while self._processes:
+            self._processes.popitem()[1].close()
+        cache.evict(keep=self._used)
+
+    def provide(
+        self,
+        workload: Workload,
+        *,
+        formats: Sequence[str],
+        precision: str,
+        casts: Sequence[str],
+        environment: Environment,
+        calibration: Path | None,
+        timeout_s: float | None,
+        log_folder: Path,
+        announce: Callable[[str], None],
+    ) -> Artifact:
+        """The workload's source if the engine can use it at `precision`, or else a conversion.
+
+        The engine runs in `environment`, reads `formats` (best first) and reaches `casts` from
+        fp32 by itself. `timeout_s` bounds each route; `announce` is called before each that
+        really runs. Raises UnsupportedError, or UnavailableError if a converter is not installed.
+        """
+        request = _Request(workload, environment, calibration, timeout_s, log_folder, announce)
+        errors: list[Exception] = []
+        for chain in chains(workload.source, formats, precision, casts):
+            try:
+                return self._follow(chain, request) if chain else workload.source
+            except (UnsupportedError, UnavailableError) as error:
+                errors.append(error)
+        first, last = errors[0], errors[-1]
+        if str(first) == str(last) or all(isinstance(e, UnavailableError) for e in errors):
+            raise first
+        raise type(first)(f"{first} Fallback: {last}") from first
+
+    def _follow(self, chain: Chain, request: _Request) -> Artifact:
+        steps = self._steps(chain, request)
+        artifact, pending = request.workload.source, steps
+        # From the end, since an entry outlives the eviction of those that it was made from.
+        for index in reversed(range(len(steps))):
+            facts = cache.read_entry(steps[index].entry)
+            if facts is not None:
+                artifact, pending = self._artifact(steps[index], facts), steps[index + 1 :]
+                break
+        for step in pending:
+            if step.entry in self._failures:
+                raise UnsupportedError(self._failures[step.entry])
+            make = functools.partial(self._run, step, artifact, request)
+            artifact = self._artifact(step, cache.ensure_entry(step.entry, make))
+        return replace(artifact, notices=self._notices(steps[-1], request))
+
+    def _steps(self, chain: Chain, request: _Request) -> list[_Step]:
+        places = [request.environment]
+        for route in reversed(chain):
+            reader = places[0] if route.writes.format in _TORCH_FORMATS else None
+            place = self._places.choose(route.needs, route.recipe, request.environment, reader)
+            places.insert(0, place)
+        source = request.workload.source
+        key = cache.key_of(
+            inferdyno.__version__,
+            ROUTES_REVISION,
+            request.workload.sha256,
+            msgspec.to_builtins((source.inputs, source.outputs)),
+        )
+        steps, labels = [], []
+        for route, place in zip(chain, places, strict=False):
+            versions = [self._places.versions(place)[package] for package in route.needs]
+            samples = _digest(request.calibration_set) if route.calibrates else None
+            key = cache.key_of(key, route.name, route.writes, versions, samples)
+            tool = "" if route.needs[0] == route.name else f"{route.needs[0]} "
+            labels.append(f"{route.name} ({tool}{versions[0]})")
+            steps.append(_Step(route, place, cache_folder() / "converted" / key, ", ".join(labels)))
+        return steps
+
+    def _run(
+        self, step: _Step, source: Artifact, request: _Request, folder: Path
+    ) -> dict[str, Any]:
+        route = step.route
+        request.announce(f"Converting {request.workload.model}: {route.name}")
+        log = request.log_folder / f"convert-{route.name}.log"
+        python = step.environment.python
+        process = self._processes.setdefault(
+            (route.module, python), RouteProcess(python, route.module, log)
+        )
+        # Beside the entry, where there is room for models and where eviction finds what is left.
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            job = {
+                "path": source.path,
+                "format": source.format,
+                "inputs": msgspec.to_builtins(source.inputs),
+                "outputs": msgspec.to_builtins(source.outputs),
+                "precision": route.writes.precision,
+                "folder": str(folder),
+                "scratch": scratch,
+                "sample_files": _write_samples(route, request, Path(scratch)),
+            }
+            reply = process.ask(job, request.timeout_s)
+        if "done" in reply or "unsupported" in reply:
+            return reply
+        # A crash or a timeout may not happen again, so only this run remembers it.
+        (reason,) = reply.values()
+        message = f"{route.name} failed: {reason.rstrip('.')} (see {process.log.name})."
+        self._failures[step.entry] = message
+        raise UnsupportedError(message)
+
+    def _artifact(self, step: _Step, facts: dict[str, Any]) -> Artifact:
+        self._used.add(step.entry)
+        if "unsupported" in facts:
+            raise UnsupportedError(f"{step.route.name}: {facts['unsupported'].rstrip('.')}.")
+        done = facts["done"]
+        inputs, outputs = (
+            msgspec.convert(done[k], tuple[Port, ...]) for k in ("inputs", "outputs")
+        )
+        path = str(step.entry / done["file"])
+        return Artifact(path, *step.route.writes, inputs, outputs, converter=step.label)
+
+    def _notices(self, last: _Step, request: _Request) -> tuple[Notice, ...]:
+        notices = list(request.workload.source.notices)
+        if last.route.calibrates and request.calibration is None:
+            notices.append(_UNCALIBRATED)
+        if last.route.writes.format in _TORCH_FORMATS:
+            wrote, reads = map(self._places.torch_release, (last.environment, request.environment))
+            if reads not in (None, wrote):
+                message = (
+                    f"PyTorch {wrote} wrote this file and {reads} runs it, which may not work. "
+                    f"Install onnx in environment '{request.environment.name}' to convert there."
+                )
+                notices.append(Notice("torch-version", message))
+        return tuple(notices)
+
+
+def _digest(stacks: list[Stack]) -> list[Any]:
+    return [(s.shape, s.dtype.str, hashlib.sha256(s.tobytes()).hexdigest()) for s in stacks]
+
+
+def _write_samples(route: Route, request: _Request, scratch: Path) -> list[str]:
+    if not route.runs_model:
+        return []
+    stacks = request.calibration_set if route.calibrates else own_samples(request.workload)
+    files = [str(scratch / f"samples-{index}.npy") for index in range(len(stacks))]
+    for file, stack in zip(files, stacks, strict=True):
+        np.save(file, stack)
+    return files

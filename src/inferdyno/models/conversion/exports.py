@@ -1,0 +1,153 @@
+"""Turning named architectures and live modules into `.pt2` files in the cache."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import re
+import tempfile
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import inferdyno
+from inferdyno.host.environments import own_environment
+from inferdyno.host.folders import cache_folder
+from inferdyno.models.conversion import cache
+from inferdyno.models.conversion.converter import ROUTES_REVISION
+from inferdyno.models.conversion.places import Places
+from inferdyno.models.conversion.route_process import RouteProcess
+from inferdyno.spec.errors import UnavailableError, UsageError
+
+_INPUT = "input"
+_FILE = "model.pt2"
+_NEEDS = {"timm": ("timm", "torchvision", "torch"), "torchvision": ("torchvision", "torch")}
+
+
+def is_architecture(source: str) -> bool:
+    """Whether a model is given as `timm:NAME` or `torchvision:NAME`."""
+    return source.startswith(tuple(f"{library}:" for library in _NEEDS))
+
+
+def export_architecture(
+    source: str,
+    *,
+    weights: Path | None,
+    random_weights: bool,
+    seed: int,
+    shapes: Mapping[str, Sequence[int]],
+    batch: int | None = None,
+    announce: Callable[[str], None] | None = None,
+) -> Path:
+    """A cached `.pt2` file with one input, `input`, at `shapes["input"]` or its own size.
+
+    `batch` replaces the 1 in the architecture's own shape. With neither `weights` nor
+    `random_weights`, the library downloads its pretrained weights. Raises UsageError.
+    """
+    library, _, name = source.partition(":")
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise UsageError(f"'{source}' names no architecture. Write it as in {library}:resnet18.")
+    if weights is not None and random_weights:
+        raise UsageError(f"{source} has both a weights file and --random-weights. Drop one.")
+    places, own = Places(), own_environment()
+    try:
+        environment = places.choose(_NEEDS[library], library, own, reader=own)
+        weights_digest = weights and cache.file_digest(weights)
+    except UnavailableError as error:
+        raise UsageError(f"Cannot build {source}. {error}") from error
+    except OSError as error:
+        raise UsageError(f"Cannot read the weights file {weights}: {error.strerror}.") from error
+    request = {
+        "source": source,
+        "random_weights": random_weights,
+        "seed": seed % 2**63 if random_weights else 0,
+        "shape": list(shapes.get(_INPUT, ())),
+        "batch": batch or 1,
+    }
+
+    def make(folder: Path) -> dict[str, Any]:
+        if announce:
+            announce(f"Exporting {source}")
+        files = {"folder": str(folder), "weights": weights and str(weights.absolute())}
+        return _export(environment.python, {**request, **files})
+
+    versions = [places.versions(environment)[package] for package in _NEEDS[library]]
+    key = cache.key_of(inferdyno.__version__, ROUTES_REVISION, request, weights_digest, versions)
+    return _stored(key, make)
+
+
+def export_module(module: Any, example_inputs: Any) -> Path:
+    """A `.pt2` file of a `torch.nn.Module` in evaluation mode, exported in this process.
+
+    `example_inputs` is a tensor or an array, a sequence of them, or a mapping by argument name.
+    The module is left in the mode that it was in. Raises UsageError.
+    """
+    import torch
+
+    if example_inputs is None:
+        raise UsageError("A torch.nn.Module needs example inputs, to give its shapes and types.")
+    args, kwargs = example_inputs, {}
+    if isinstance(example_inputs, Mapping):
+        args, kwargs = (), dict(example_inputs)
+    elif not isinstance(example_inputs, list | tuple):
+        args = (example_inputs,)
+
+    def tensor(value: Any) -> Any:
+        return torch.tensor(value) if isinstance(value, np.ndarray) else value
+
+    modes = {part: part.training for part in module.modules()}
+    file = io.BytesIO()
+    try:
+        for part in modes:
+            part.training = False
+        kwargs = {name: tensor(value) for name, value in kwargs.items()}
+        program = torch.export.export(module, tuple(map(tensor, args)), kwargs, strict=False)
+        # Neither is needed to run it, and both would make the same module a different file.
+        program.example_inputs = None
+        for node in program.graph.nodes:
+            for note in ("stack_trace", "from_node"):
+                node.meta.pop(note, None)
+        torch.export.save(program, file)
+    except Exception as error:  # The module's own code runs here, and may raise anything.
+        detail = next(iter(str(error).strip().splitlines()), "")
+        raise UsageError(
+            f"torch.export cannot export {type(module).__name__} with these example inputs: "
+            f"{type(error).__name__}: {detail}"
+        ) from error
+    finally:
+        for part, training in modes.items():
+            part.training = training
+
+    def make(folder: Path) -> dict[str, Any]:
+        (folder / _FILE).write_bytes(file.getbuffer())
+        return {}
+
+    return _stored(_content_key(file), make)
+
+
+def _content_key(file: io.BytesIO) -> str:
+    with zipfile.ZipFile(file) as archive:
+        names = sorted(name for name in archive.namelist() if "serialization_id" not in name)
+        return cache.key_of([(n, hashlib.sha256(archive.read(n)).hexdigest()) for n in names])
+
+
+def _stored(key: str, make: Callable[[Path], dict[str, Any]]) -> Path:
+    entry = cache_folder() / "exported" / key
+    cache.ensure_entry(entry, make)
+    return entry / _FILE
+
+
+def _export(python: str, request: dict[str, Any]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as logs:
+        process = RouteProcess(python, "architecture", Path(logs, "export.log"))
+        try:
+            reply = process.ask(request, None)
+        finally:
+            process.close()
+    if "done" in reply:
+        return reply
+    (reason,) = reply.values()
+    raise UsageError(reason if "usage" in reply else f"Cannot export {request['source']}: {reason}")

@@ -1,0 +1,79 @@
+"""A route's process, which stays up between requests so that its imports are paid for once."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import subprocess
+import threading
+from pathlib import Path
+from typing import Any
+
+from inferdyno.host.processes import Child, describe_exit
+
+_EXIT_GRACE_S = 5
+
+
+class RouteProcess:
+    """Started by the first request, and again after a crash. Use it from one thread."""
+
+    def __init__(self, python: str, module: str, log: Path) -> None:
+        self._python, self._module, self.log = python, module, log
+        self._child: Child | None = None
+
+    def ask(self, request: dict[str, Any], timeout_s: float | None) -> dict[str, Any]:
+        """The reply, as `convert.serving` defines it. A crash or a timeout is an `error`."""
+        child = self._child or self._start()
+        requests, replies = child.process.stdin, child.process.stdout
+        assert requests is not None
+        assert replies is not None
+        expired = threading.Event()
+
+        def expire() -> None:
+            expired.set()
+            child.kill()
+
+        timer = threading.Timer(timeout_s or threading.TIMEOUT_MAX, expire)
+        timer.start()
+        try:
+            with contextlib.suppress(OSError):  # It has died, which the read below finds out.
+                requests.write(json.dumps(request).encode() + b"\n")
+                requests.flush()
+            # Anything else was printed at start-up, before the route took the pipe for itself.
+            line = next((x for x in replies if x.startswith(b'{"') and x.endswith(b"}\n")), None)
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            timer.cancel()
+            timer.join()
+        if line is None and expired.is_set():
+            reply = {"error": f"it did not finish in {timeout_s:g} s"}
+        elif line is None:
+            reply = {"error": f"its process {_ending(child)}"}
+        else:
+            reply = json.loads(line)
+        # A converter that failed halfway may have left its global state changed.
+        if "error" in reply or expired.is_set():
+            self.close()
+        return reply
+
+    def close(self) -> None:
+        """End the process, if it is running."""
+        if self._child is not None:
+            self._child.close()
+            self._child = None
+
+    def _start(self) -> Child:
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with open(self.log, "ab") as log:
+            module = f"inferdyno.convert.{self._module}"
+            self._child = Child(self._python, module, log=log, piped=True)
+        return self._child
+
+
+def _ending(child: Child) -> str:
+    try:
+        return describe_exit(child.process.wait(_EXIT_GRACE_S))
+    except subprocess.TimeoutExpired:
+        return "stopped answering"
