@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+ASSUMED_CACHE_MIB = 32.0
+"""Sizes the bandwidth measurement where the system does not give its cache size."""
+
 
 @dataclass(frozen=True)
 class Machine:

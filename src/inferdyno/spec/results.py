@@ -3,12 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
+from enum import IntEnum
 from typing import Any, Literal
 
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.target import Notice
 
 JSON_FORMAT = 1
+
+
+class ExitStatus(IntEnum):
+    """How a command ends."""
+
+    FINE = 0
+    SLOWER = 1
+    """Or over a budget."""
+    BAD_INPUT = 2
+    UNDECIDED = 3
+    NO_RESULT = 4
+    """Nothing was measured, or a target that was asked for by name gave no valid result."""
+    INTERRUPTED = 130
+
 
 Status = Literal["ok", "mismatch", "unsupported", "unavailable", "skipped", "failed", "timeout"]
 Verdict = Literal["equivalent", "slower", "faster", "undecided"]
@@ -80,7 +95,8 @@ class Relative:
     ratio: float
     low: float | None
     high: float | None
-    verdict: Literal["fastest", "tied", "slower"]
+    verdict: Literal["fastest", "tied", "slower"] | None
+    """None where too few processes were measured to say."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +152,7 @@ class Result:
     output_error: float | None = None
     load_ms: float | None = None
     first_call_ms: float | None = None
+    device_ms: float | None = None
     copy_ms: Copies | None = None
     memory_mib: Memory = Memory()
     concurrency: int = 1
@@ -201,7 +218,7 @@ class Run:
     gates: tuple[Gate, ...] = ()
     ceilings: tuple[Ceiling, ...] = ()
     warnings: tuple[Notice, ...] = ()
-    exit_status: int = 0
+    exit_status: ExitStatus = ExitStatus.FINE
 
     def to_dict(self) -> dict[str, Any]:
         """The `--json` document."""

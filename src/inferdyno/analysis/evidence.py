@@ -1,0 +1,139 @@
+"""From slices to one value for each process, which is the unit of evidence."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferdyno.analysis.intervals import MIN_PROCESSES
+from inferdyno.spec.events import ProcessTimes, Timed, is_quiet
+from inferdyno.store.journal import Journal
+
+_Rounds = dict[int, float]
+"""The logarithm of a slice's median call, in milliseconds, by round."""
+
+
+@dataclass(frozen=True)
+class Replicate:
+    """The slices of each case's process, and the rounds in which each was undisturbed."""
+
+    slices: dict[int, _Rounds]
+    quiet: dict[int, set[int]]
+    interleaved: bool = True
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One logarithm for each process that counts."""
+
+    logs: tuple[float, ...]
+    disturbed: bool
+    """Too few processes found quiet, so every slice of every process is in it."""
+
+
+def _quiet_rounds(replicate: Replicate, cases: Sequence[int], rounds: set[int]) -> set[int] | None:
+    """Rounds that were quiet for the whole group, or failing that for these cases; None if few."""
+    needed = max(min(4, math.ceil(len(rounds) / 2)), 0.1 * len(rounds))
+    witnesses = (list(replicate.quiet), cases) if replicate.interleaved else (cases,)
+    for group in witnesses:
+        quiet = rounds.intersection(*(replicate.quiet[case] for case in group))
+        if len(quiet) >= needed:
+            return quiet
+    return None
+
+
+def _rounds(replicate: Replicate, cases: Sequence[int], quiet_only: bool) -> list[int] | None:
+    rounds = set.intersection(*(set(replicate.slices[case]) for case in cases))
+    chosen = _quiet_rounds(replicate, cases, rounds) if quiet_only else rounds
+    return sorted(chosen) if chosen else None
+
+
+def _sample(
+    replicates: Sequence[Replicate],
+    cases: Sequence[int],
+    summarise: Callable[[Replicate, bool], float | None],
+) -> Sample:
+    """Processes are chosen by the evidence of disturbance alone, never by their timings."""
+    present = [item for item in replicates if all(case in item.slices for case in cases)]
+
+    def values(quiet_only: bool) -> tuple[float, ...]:
+        summaries = (summarise(replicate, quiet_only) for replicate in present)
+        return tuple(value for value in summaries if value is not None)
+
+    quiet = values(True)
+    if len(quiet) >= max(min(MIN_PROCESSES, len(present)), len(present) / 3):
+        return Sample(quiet, disturbed=False)
+    return Sample(values(False), disturbed=True)
+
+
+def _level(replicate: Replicate, case: int, quiet_only: bool) -> float | None:
+    rounds = _rounds(replicate, [case], quiet_only)
+    return statistics.median(replicate.slices[case][n] for n in rounds) if rounds else None
+
+
+def latencies(replicates: Sequence[Replicate], case: int) -> Sample:
+    """Each process's median undisturbed slice."""
+    return _sample(replicates, [case], lambda item, quiet_only: _level(item, case, quiet_only))
+
+
+def ratios(replicates: Sequence[Replicate], base: int, candidate: int) -> Sample:
+    """Each pair of processes' median ratio within a round, in which both met the same machine."""
+
+    def summarise(replicate: Replicate, quiet_only: bool) -> float | None:
+        if not replicate.interleaved:
+            below, above = (_level(replicate, case, quiet_only) for case in (base, candidate))
+            return None if below is None or above is None else above - below
+        rounds = _rounds(replicate, [base, candidate], quiet_only)
+        bases, candidates = replicate.slices[base], replicate.slices[candidate]
+        return statistics.median(candidates[n] - bases[n] for n in rounds) if rounds else None
+
+    return _sample(replicates, [base, candidate], summarise)
+
+
+def drifts(replicates: Sequence[Replicate], case: int) -> Sample:
+    """Each process's last third of slices over its first third."""
+
+    def summarise(replicate: Replicate, quiet_only: bool) -> float | None:
+        values = [replicate.slices[case][n] for n in _rounds(replicate, [case], quiet_only) or ()]
+        third = len(values) // 3
+        return statistics.median(values[-third:]) - statistics.median(values[:third]) if third else None
+
+    return _sample(replicates, [case], summarise)
+
+
+class Evidence:
+    """A journal's replicates, each read once although the journal grows."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self._replicates: dict[int, list[Replicate]] = {}
+
+    def replicates(self, group: int) -> list[Replicate]:
+        """All that the group has so far."""
+        known = self._replicates.setdefault(group, [])
+        known += map(self._read, self.journal.timed[group][len(known) :])
+        return known
+
+    def processes(self, group: int, case: int) -> list[ProcessTimes]:
+        """The raw records of one case."""
+        every = (times for timed in self.journal.timed[group] for times in timed.processes)
+        return [times for times in every if times.case == case]
+
+    def timed_calls_ms(self, times: ProcessTimes) -> list[NDArray[np.float64]]:
+        """One array for each slice, with warm-ups left out."""
+        # A clock's tick may be longer than a call, and a zero has no logarithm.
+        calls = np.maximum(self.journal.durations_ns(times.array), 1) / 1e6
+        return [calls[piece.start : piece.start + piece.calls] for piece in times.slices]
+
+    def _read(self, timed: Timed) -> Replicate:
+        slices, quiet = {}, {}
+        for times in timed.processes:
+            pairs = zip(times.slices, self.timed_calls_ms(times), strict=True)
+            slices[times.case] = {piece.round: math.log(np.median(calls)) for piece, calls in pairs}
+            quiet[times.case] = {piece.round for piece in times.slices if is_quiet(piece.lost_share)}
+        return Replicate(slices, quiet, timed.interleaved)

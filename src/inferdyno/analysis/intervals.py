@@ -1,0 +1,48 @@
+"""Intervals from one value for each process, valid although measuring stops when they suffice."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scipy.special import stdtrit
+
+MIN_PROCESSES = 3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A geometric mean and its interval, which is None below `MIN_PROCESSES`."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def half_width(self) -> float:
+        """As a fraction of the value; infinite with no interval."""
+        return math.inf if self.high is None else self.high / self.value - 1
+
+    def excludes(self, value: float) -> bool:
+        """Whether the interval rules this value out."""
+        return self.low is not None and self.high is not None and not self.low <= value <= self.high
+
+    def within(self, low: float, high: float) -> bool:
+        """Whether the whole interval lies between these bounds."""
+        return self.low is not None and self.high is not None and low < self.low <= self.high < high
+
+
+def log_half_width(deviation: float, count: int, alpha: float) -> float:
+    """Half of Student's two-sided interval for a mean of `count` values."""
+    return float(stdtrit(count - 1, 1 - alpha / 2)) * deviation / math.sqrt(count)
+
+
+def estimate(logs: Sequence[float], alpha: float) -> Estimate:
+    """From one logarithm for each process."""
+    mean = statistics.fmean(logs)
+    if len(logs) < MIN_PROCESSES:
+        return Estimate(math.exp(mean))
+    half = min(log_half_width(statistics.stdev(logs), len(logs), alpha), 50)
+    return Estimate(math.exp(mean), math.exp(mean - half), math.exp(mean + half))

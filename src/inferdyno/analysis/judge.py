@@ -1,0 +1,138 @@
+"""The decisions that the runner is handed: right or wrong, refused or timed, enough or not."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferdyno.analysis import verdicts
+from inferdyno.analysis.evidence import Evidence, latencies, ratios
+from inferdyno.analysis.gates import within_latency
+from inferdyno.analysis.intervals import MIN_PROCESSES, estimate
+from inferdyno.analysis.outputs import LIMITS, Standard, check_alone, check_outputs, worst
+from inferdyno.analysis.placement import substitution
+from inferdyno.analysis.ranking import fastest, valid_cases
+from inferdyno.spec.events import Inspected, OutputCheck
+from inferdyno.spec.plan import Failure
+from inferdyno.store.journal import Journal
+
+_CALLS_IN_A_CASE = 2 * MIN_PROCESSES
+
+
+def _load(path: Path) -> dict[str, NDArray[Any]]:
+    with np.load(path) as archive:
+        return dict(archive)
+
+
+class Judge:
+    """Implements `runner.judge.Judge` on a journal that is being written."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.evidence = Evidence(journal)
+        self._journal, self._plan = journal, journal.plan
+
+    def _standard(self, *indices: int) -> Standard:
+        """By the coarsest precision on either side."""
+        cases = [self._plan.cases[index] for index in indices]
+        workload = self._plan.workloads[cases[0].workload]
+        precisions = {case.target.precision for case in cases}
+        precisions |= {self._plan.workloads[case.workload].source.precision for case in cases}
+        tolerance = self._plan.method.tolerance
+        limit = max(LIMITS.get(precision, LIMITS["fp32"]) for precision in precisions)
+        return Standard(
+            limit if tolerance is None else tolerance,
+            workload.made_up_inputs,
+            workload.selects,
+            coarse=tolerance is None and "int8" in precisions,
+        )
+
+    def check(
+        self, case: int, outputs: tuple[Path, Path], other: int | None, theirs: tuple[Path, Path] | None
+    ) -> OutputCheck:
+        """Both the first call and the last are checked: an engine may go wrong only once warm."""
+        load = functools.cache(_load)
+        if other is None:
+            why = "The outputs were not checked: the model's own engine is not installed."
+            return check_alone(load(outputs[0]), why)
+        if theirs is None:
+            failure = self._journal.failures.get(other)
+            why = f"The outputs were not checked: the reference did not run. {failure.reason if failure else ''}"
+            return check_alone(load(outputs[0]), why.strip())
+
+        standard, right = self._standard(case, other), load(theirs[0])
+        checks = [check_outputs(load(path), right, standard) for path in dict.fromkeys(outputs)]
+        repeatable = theirs[0] == theirs[1] or check_outputs(load(theirs[1]), right, standard).passed is not False
+        if repeatable:
+            return worst(checks)
+        if checks[0].passed and case != other:
+            return checks[0]
+        why = "The outputs were not checked: the model gives different ones on every call."
+        return check_alone(load(outputs[1]), why)
+
+    def refuse(self, inspected: Inspected) -> Failure | None:
+        """A substitute, an operator that was folded away, or a sweep's case that is too slow."""
+        case, method = self._plan.cases[inspected.case], self._plan.method
+        if case.role == "reference":
+            return None
+        if self._plan.workloads[case.workload].operator:
+            call_s = inspected.warm_up.call_ns / 1e9
+            if inspected.kernels == ():
+                return Failure("unsupported", f"{case.target.engine} folded the operator away.")
+            if call_s * _CALLS_IN_A_CASE > method.case_timeout_s:
+                reason = f"At {call_s:.3g} s a call it would pass its limit of {method.case_timeout_s:g} s."
+                return Failure("skipped", f"{reason} Raise --case-timeout to measure it.")
+        return substitution(case, inspected)
+
+    def processes_wanted(self, group: int) -> int:
+        """Zero once the goal is met at a planned look, or once trying longer is not worth it."""
+        goal, method = self._plan.goal, self._plan.method
+        timed, cases = self._journal.timed[group], valid_cases(self.evidence, group)
+        if method.timed_calls is not None:
+            return min(goal.min_processes, method.timed_calls) - len(timed)
+        if len(timed) < MIN_PROCESSES or not cases:
+            return max(0, goal.min_processes - len(timed))
+        spent_s = sum(replicate.elapsed_s for replicate in timed)
+        if method.time_s is None and spent_s > goal.give_up_s * len(cases):
+            return 0
+        if goal.margin is None:
+            return self._for_ranking(group, cases)
+        return self._for_comparison(group, goal.margin) if len(cases) == 2 else 0
+
+    def _for_ranking(self, group: int, cases: list[int]) -> int:
+        goal, replicates = self._plan.goal, self.evidence.replicates(group)
+        leader = fastest(replicates, cases)
+        samples = [ratios(replicates, leader, case) for case in cases if case != leader]
+        # A sweep's points are read off a chart as they are, not only against one another.
+        if not samples or self._plan.method.shared_workers:
+            samples = [latencies(replicates, case) for case in cases]
+            alpha = verdicts.RANKING_ALPHA
+        else:
+            alpha = verdicts.ranking_alpha(len(cases))
+        looks = [look for look in verdicts.RANKING_LOOKS if look >= goal.min_processes]
+        if len(replicates) >= looks[-1]:
+            return 0
+        # Samples that lost a process to noise reach their looks at different times.
+        wanted = 0
+        for sample in samples:
+            passed = [n for n in looks if n <= len(sample.logs)]
+            if not passed or estimate(sample.logs[: passed[-1]], alpha).half_width > goal.half_width:
+                needed = verdicts.processes_for(sample.logs, goal.half_width, alpha, looks)
+                wanted = max(wanted, needed - len(sample.logs), 1)
+        return wanted
+
+    def _for_comparison(self, group: int, margin: float) -> int:
+        replicates, count = self.evidence.replicates(group), len(self._plan.groups)
+        base, candidate = self._plan.groups[group]
+        logs, alpha = ratios(replicates, base, candidate).logs, verdicts.COMPARISON_ALPHA / count
+        decided = verdicts.comparison_is_decided(logs, margin, count)
+        if decided and (limit := self._plan.goal.max_latency_ms) is not None:
+            latency = estimate(latencies(replicates, candidate).logs, alpha)
+            decided = within_latency(latency, limit) is not None
+        if decided or len(logs) >= verdicts.COMPARISON_LOOKS[-1]:
+            return 0
+        needed = verdicts.processes_for(logs, margin / 100, alpha, verdicts.COMPARISON_LOOKS)
+        return max(1, needed - len(logs))

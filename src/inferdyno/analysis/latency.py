@@ -1,0 +1,86 @@
+"""One case's latency figures, and the warnings that belong with them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferdyno.analysis.evidence import Evidence, drifts, latencies
+from inferdyno.analysis.intervals import MIN_PROCESSES, Estimate, estimate
+from inferdyno.analysis.verdicts import RANKING_ALPHA
+from inferdyno.spec.results import Histogram, Latency
+from inferdyno.spec.target import Notice
+
+_BINS = 32
+
+
+def percentile(calls: NDArray[np.float64], percent: int) -> float | None:
+    """None unless the sample has a 95% chance of holding a call beyond it: 299 calls for p99."""
+    return float(np.percentile(calls, percent)) if (percent / 100) ** len(calls) <= 0.05 else None
+
+
+def latency_figures(typical: Estimate, calls: NDArray[np.float64]) -> Latency:
+    """`calls` holds every timed call, disturbed or not, untrimmed."""
+    return Latency(
+        typical.value,
+        typical.low,
+        typical.high,
+        float(calls.mean()),
+        float(calls.std(ddof=1)) if len(calls) > 1 else None,
+        float(calls.min()),
+        float(calls.max()),
+        *(percentile(calls, percent) for percent in (50, 90, 95, 99)),
+    )
+
+
+def histogram(calls: NDArray[np.float64]) -> Histogram:
+    """On a logarithmic scale, since tails are long."""
+    counts, edges = np.histogram(calls, np.geomspace(calls.min() * 0.999, calls.max() * 1.001, _BINS + 1))
+    return Histogram(tuple(edges.tolist()), tuple(counts.tolist()))
+
+
+def _unsettled(evidence: Evidence, group: int, case: int) -> bool:
+    """Noise can mimic a trend in one process, but not the same trend in every process."""
+    logs = drifts(evidence.replicates(group), case).logs
+    settled_alone = evidence.journal.inspected[case].warm_up.settled
+    if not logs:
+        return not settled_alone
+    drift = estimate(logs, RANKING_ALPHA / 3)
+    size = abs(math.log(drift.value))
+    return (drift.excludes(1) and size > 0.03) or (not settled_alone and size > 0.01)
+
+
+def timing_notices(evidence: Evidence, group: int, case: int) -> list[Notice]:
+    """Each reason to trust this case's timing less."""
+    sample = latencies(evidence.replicates(group), case)
+    slices = [piece for times in evidence.processes(group, case) for piece in times.slices]
+    conditions = {
+        "no-interval": (
+            len(sample.logs) < MIN_PROCESSES,
+            f"Fewer than {MIN_PROCESSES} processes were measured, so there is no interval. "
+            "Allow more --time.",
+        ),
+        "disturbed": (
+            sample.disturbed,
+            "The machine was never quiet, so the figures include other processes' interference.",
+        ),
+        "no-noise-evidence": (
+            all(piece.lost_share is None for piece in slices),
+            "This system does not report scheduling delays, so disturbed slices were kept.",
+        ),
+        "throttled": (
+            any(piece.throttled for piece in slices),
+            "The CPU quota throttled this case. Use fewer --threads, or raise the quota.",
+        ),
+        "not-settled": (
+            _unsettled(evidence, group, case),
+            "The speed did not settle: it was still changing as calls went on.",
+        ),
+        "not-interleaved": (
+            not all(timed.interleaved for timed in evidence.journal.timed[group]),
+            "The cases did not fit in memory together, so whole processes took turns.",
+        ),
+    }
+    return [Notice(code, message) for code, (holds, message) in conditions.items() if holds]

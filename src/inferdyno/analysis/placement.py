@@ -1,0 +1,86 @@
+"""What really ran, from an engine's report and its kernels, against what was asked for."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+from inferdyno.spec.events import Inspected
+from inferdyno.spec.plan import Case, Failure
+from inferdyno.spec.results import Actual
+from inferdyno.spec.target import Kernel, Notice
+
+_NEARLY_ALL = 0.95
+
+
+def _kind(device: str) -> str:
+    return device.partition(":")[0]
+
+
+def precision_shares(kernels: Sequence[Kernel]) -> dict[str, float]:
+    """By multiply-accumulates; by kernels where the model has none."""
+    weighted = any(kernel.macs for kernel in kernels)
+    work: Counter[str] = Counter()
+    for kernel in kernels:
+        if kernel.precision:
+            work[kernel.precision] += kernel.macs if weighted else 1
+    return {precision: amount / work.total() for precision, amount in work.items() if amount}
+
+
+def actual(inspected: Inspected) -> Actual:
+    """Kernels outrank the engine's own word, which may only echo a hint."""
+    placement, shares = inspected.placement, precision_shares(inspected.kernels or ())
+    precision = max(shares, key=shares.__getitem__, default=placement.precision)
+    return Actual(placement.device, precision, placement.threads, shares.get(precision or ""))
+
+
+def substitution(case: Case, inspected: Inspected) -> Failure | None:
+    """Why a time for this case would stand under a false label, if it would."""
+    asked, ran = case.target, actual(inspected)
+    devices = {_kind(kernel.device) for kernel in inspected.kernels or ()}
+    if _kind(inspected.placement.device) != _kind(asked.device):
+        return Failure("unavailable", f"{asked.engine} ran on {ran.device}, not on {asked.device}.")
+    if devices == {"cpu"} and _kind(asked.device) != "cpu":
+        return Failure("unsupported", f"{asked.engine} left every operator on the cpu.")
+    if case.precision_named and ran.precision not in (asked.precision, None):
+        share = precision_shares(inspected.kernels or ()).get(asked.precision, 0)
+        return Failure(
+            "unsupported",
+            f"{asked.engine} runs this in {ran.precision} on {ran.device}: "
+            f"{share:.0%} of the work was in {asked.precision}.",
+        )
+    return None
+
+
+def _split(kernels: Sequence[Kernel], device: str) -> Notice | None:
+    if len({kernel.device for kernel in kernels}) < 2:
+        return None
+    pieces = Counter(name for name, _ in itertools.groupby(kernel.device for kernel in kernels))
+    parts = []
+    for name, count in pieces.items():
+        own = [kernel for kernel in kernels if kernel.device == name]
+        known = [kernel.duration_ns for kernel in own if kernel.duration_ns is not None]
+        time = f", {sum(known) / 1e6:.3g} ms under the profiler" if known else ""
+        parts.append(f"{name} has {len(own)} node(s) in {count} piece(s){time}")
+    operators = sorted({kernel.op for kernel in kernels if _kind(kernel.device) != _kind(device)})
+    message = f"The graph is split: {'; '.join(parts)}. Not on {device}: {', '.join(operators)}."
+    return Notice("split-graph", message)
+
+
+def placement_notices(case: Case, inspected: Inspected) -> list[Notice]:
+    """Each way in which what ran differs from what the row's label suggests."""
+    asked, ran = case.target, actual(inspected)
+    notices = list(inspected.placement.notices)
+    if ran.threads not in (asked.threads, None):
+        message = f"The engine used {ran.threads} thread(s), not {asked.threads}."
+        notices.append(Notice("threads-changed", message))
+    if ran.precision not in (asked.precision, None):
+        message = f"The model is {asked.precision}, but most of it ran in {ran.precision}."
+        notices.append(Notice("precision-changed", message))
+    elif ran.precision_share is not None and ran.precision_share < _NEARLY_ALL:
+        message = f"Only {ran.precision_share:.0%} of the work ran in {ran.precision}."
+        notices.append(Notice("mixed-precision", message))
+    if split := _split(inspected.kernels or (), asked.device):
+        notices.append(split)
+    return notices

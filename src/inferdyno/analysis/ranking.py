@@ -1,0 +1,43 @@
+"""Orders the valid results of a group."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+
+from inferdyno.analysis.evidence import Evidence, Replicate, latencies, ratios
+from inferdyno.analysis.intervals import estimate
+from inferdyno.analysis.verdicts import ranking_alpha, ranking_verdict
+from inferdyno.spec.results import Relative
+
+
+def valid_cases(evidence: Evidence, group: int) -> list[int]:
+    """Those that have been timed, have not failed, and did not give wrong outputs."""
+    journal = evidence.journal
+    timed = {case for replicate in evidence.replicates(group) for case in replicate.slices}
+    return [
+        case
+        for case in journal.remaining(group)
+        if case in timed and journal.inspected[case].check.passed is not False
+    ]
+
+
+def fastest(replicates: Sequence[Replicate], cases: Sequence[int]) -> int:
+    """By paired ratios, which can order a close pair differently from their typical latencies."""
+    leader, *others = sorted(cases, key=lambda c: statistics.fmean(latencies(replicates, c).logs))
+    for case in others:
+        if statistics.fmean(ratios(replicates, leader, case).logs) < 0:
+            leader = case
+    return leader
+
+
+def rank(replicates: Sequence[Replicate], cases: Sequence[int]) -> dict[int, Relative]:
+    """Each case against the fastest of them."""
+    if not cases:
+        return {}
+    leader = fastest(replicates, cases)
+    ranking = {leader: Relative(1.0, 1.0, 1.0, "fastest")}
+    for case in set(cases) - {leader}:
+        ratio = estimate(ratios(replicates, leader, case).logs, ranking_alpha(len(cases)))
+        ranking[case] = Relative(ratio.value, ratio.low, ratio.high, ranking_verdict(ratio))
+    return ranking

@@ -1,0 +1,125 @@
+"""A whole run's results, derived from its folder alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from inferdyno.analysis import verdicts
+from inferdyno.analysis.evidence import Evidence, ratios
+from inferdyno.analysis.gates import gates
+from inferdyno.analysis.intervals import Estimate, estimate
+from inferdyno.analysis.ranking import rank, valid_cases
+from inferdyno.analysis.roofline import find_ceilings, place_under_roof
+from inferdyno.analysis.rows import result_row
+from inferdyno.spec.machine import ASSUMED_CACHE_MIB
+from inferdyno.spec.plan import Plan
+from inferdyno.spec.results import Comparison, ExitStatus, Gate, Result, Run
+from inferdyno.spec.target import Notice
+
+
+def _comparison_alpha(plan: Plan) -> float:
+    return verdicts.COMPARISON_ALPHA / len(plan.groups)
+
+
+def _group_rows(evidence: Evidence, group: int) -> dict[int, Result]:
+    plan = evidence.journal.plan
+    alpha = verdicts.RANKING_ALPHA if plan.goal.margin is None else _comparison_alpha(plan)
+    ranking = rank(evidence.replicates(group), valid_cases(evidence, group))
+    return {
+        index: replace(result_row(evidence, group, index, alpha), relative=ranking.get(index))
+        for index in plan.groups[group]
+    }
+
+
+def _comparison(evidence: Evidence, group: int, numbers: dict[int, int], margin: float) -> Comparison:
+    plan = evidence.journal.plan
+    base, candidate = plan.groups[group]
+    if len(valid_cases(evidence, group)) < 2:
+        return Comparison(numbers[base], numbers[candidate], None, None, None, "undecided", margin)
+    logs = ratios(evidence.replicates(group), base, candidate).logs
+    ratio = estimate(logs, _comparison_alpha(plan))
+    return Comparison(
+        numbers[base],
+        numbers[candidate],
+        ratio.value,
+        ratio.low,
+        ratio.high,
+        verdicts.comparison_verdict(ratio, margin),
+        margin,
+        detectable=None if ratio.high is None else 100 * ratio.half_width,
+    )
+
+
+def _gates(evidence: Evidence, rows: dict[int, Result], numbers: dict[int, int]) -> list[Gate]:
+    journal, found = evidence.journal, []
+    for _, candidate in journal.plan.groups:
+        latency = rows[candidate].latency_ms
+        if latency.typical is not None:
+            typical = Estimate(latency.typical, latency.low, latency.high)
+            found += gates(journal.plan.goal, numbers[candidate], journal.inspected[candidate], typical)
+    return found
+
+
+def _imprecision(rows: Sequence[Result], half_width: float) -> list[Notice]:
+    """A ranking stops short of its goal when its time or its patience runs out."""
+    widths = [row.relative.high / row.relative.ratio - 1 for row in rows if row.relative and row.relative.high]
+    wide = [width for width in widths if width > 1.25 * half_width]
+    if not wide:
+        return []
+    message = (
+        f"{len(wide)} ratio(s) are known less well than the ±{half_width:.0%} aimed for, "
+        f"the worst to ±{max(wide):.0%}. A longer --time or a quieter machine narrows them."
+    )
+    return [Notice("imprecise", message)]
+
+
+def _exit_status(plan: Plan, rows: dict[int, Result], run: Run) -> ExitStatus:
+    valid = {index for index, row in rows.items() if row.status == "ok"}
+    # In a sweep a target has given a result if it ran any of the operators.
+    targets: dict[object, bool] = {}
+    for index in rows:
+        case = plan.cases[index]
+        key = repr((case.environment, case.target)) if plan.method.shared_workers else index
+        targets[key] = targets.get(key, False) or index in valid or not case.named
+    if not valid or not all(targets.values()):
+        return ExitStatus.NO_RESULT
+    outcomes = {comparison.verdict for comparison in run.comparisons}
+    passed = {gate.passed for gate in run.gates}
+    if "slower" in outcomes or False in passed:
+        return ExitStatus.SLOWER
+    if ("undecided" in outcomes or None in passed) and not plan.goal.allow_undecided:
+        return ExitStatus.UNDECIDED
+    return ExitStatus.FINE
+
+
+def summarise(evidence: Evidence) -> Run:
+    """The run as far as it has got."""
+    journal = evidence.journal
+    plan, manifest = journal.plan, journal.manifest
+    groups = range(len(plan.groups))
+    measured = {index: row for group in groups for index, row in _group_rows(evidence, group).items()}
+    rows = {index: row for index, row in measured.items() if plan.cases[index].role == "result"}
+    run = Run(
+        results=tuple(rows.values()),
+        run_dir=str(journal.path),
+        command=manifest.command,
+        repeat=manifest.repeat,
+        started=manifest.started,
+        seed=plan.seed,
+        machine=manifest.machine,
+        finished=journal.finished,
+        warnings=plan.notices,
+    )
+    if (margin := plan.goal.margin) is not None:
+        numbers = {index: number for number, index in enumerate(rows)}
+        comparisons = tuple(_comparison(evidence, group, numbers, margin) for group in groups)
+        run = replace(run, comparisons=comparisons, gates=tuple(_gates(evidence, rows, numbers)))
+    elif len(measured) > len(rows):
+        cache_mib = manifest.machine.cache_mib
+        ceilings = find_ceilings(list(measured.values()), (cache_mib or ASSUMED_CACHE_MIB) * 2**20)
+        placed = (place_under_roof(row, ceilings, cache_mib and cache_mib * 2**20) for row in run.results)
+        run = replace(run, results=tuple(placed), ceilings=ceilings)
+    else:
+        run = replace(run, warnings=(*run.warnings, *_imprecision(run.results, plan.goal.half_width)))
+    return replace(run, exit_status=_exit_status(plan, rows, run))

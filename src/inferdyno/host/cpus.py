@@ -1,0 +1,82 @@
+"""The processors that this process may really use."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from inferdyno.spec.messages import CpuLimits
+
+ROOT = Path("/")
+
+
+@dataclass(frozen=True)
+class Quota:
+    """A control group's limit on CPU time."""
+
+    cpus: float
+    stat_file: Path
+
+
+def read_text(path: Path) -> str | None:
+    """A small system file's content, stripped; None where this system lacks it."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return None
+
+
+def allowed_cpus() -> list[int]:
+    """The logical CPUs in the affinity mask. macOS has no mask."""
+    with contextlib.suppress(AttributeError):
+        return psutil.Process().cpu_affinity()
+    return list(range(os.cpu_count() or 1))
+
+
+def _quota_of(group: Path) -> Quota | None:
+    version_2 = read_text(group / "cpu.max")
+    if version_2:
+        quota, period = version_2.split()
+    else:
+        quota = read_text(group / "cpu.cfs_quota_us") or "-1"
+        period = read_text(group / "cpu.cfs_period_us") or "1"
+    if quota in ("max", "-1"):
+        return None
+    return Quota(int(quota) / int(period), group / "cpu.stat")
+
+
+def cpu_quota(root: Path = ROOT) -> Quota | None:
+    """The tightest quota on this process's control group or on any of its ancestors."""
+    quotas = []
+    for row in (read_text(root / "proc/self/cgroup") or "").splitlines():
+        _, controllers, path = row.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        own = Path(path.lstrip("/"))
+        # In a container the tree is mounted at the group itself, which is the last ancestor here.
+        for group in (own, *own.parents):
+            quotas.append(_quota_of(root / "sys/fs/cgroup" / controllers / group))
+    return min(filter(None, quotas), key=lambda quota: quota.cpus, default=None)
+
+
+def usable_cores(cpus: list[int], root: Path = ROOT) -> int:
+    """Physical cores among `cpus`, within the quota. Rounding a quota up would be throttled."""
+    folder = root / "sys/devices/system/cpu"
+    siblings = [read_text(folder / f"cpu{cpu}/topology/thread_siblings_list") for cpu in cpus]
+    if all(siblings):
+        cores = len(set(siblings))
+    else:
+        cores = min(len(cpus), psutil.cpu_count(logical=False) or len(cpus))
+    quota = cpu_quota(root)
+    return max(1, min(cores, math.floor(quota.cpus))) if quota else cores
+
+
+def cpu_limits() -> CpuLimits:
+    """What a worker started now will be held to."""
+    cpus, quota = len(allowed_cpus()), cpu_quota()
+    return CpuLimits(min(cpus, quota.cpus), str(quota.stat_file)) if quota else CpuLimits(cpus)

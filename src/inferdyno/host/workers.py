@@ -1,0 +1,116 @@
+"""The controller's end of a worker: requests with deadlines, and failures as data."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from inferdyno.host.processes import Child, describe_exit
+from inferdyno.spec.messages import GREETING
+from inferdyno.spec.plan import Failure
+from inferdyno.spec.target import Environment
+
+# NumPy's BLAS would otherwise start a thread for each core, and spin beside the engine's own.
+_VARIABLES = {"OPENBLAS_NUM_THREADS": "1"}
+_WATCH_S = 0.5
+_LOG_TAIL_BYTES = 8192
+
+
+class WorkerError(Exception):
+    """A request failed. The worker is then of no further use."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.reason)
+        self.failure = failure
+
+
+class Worker:
+    """A fresh process in an engine's environment. Whatever it prints is appended to `log`."""
+
+    def __init__(self, environment: Environment, log: Path) -> None:
+        self._log = log
+        try:
+            with log.open("ab") as stream:
+                self._log_start = stream.tell()
+                self._child = Child(
+                    environment.python,
+                    "inferdyno.worker.main",
+                    log=stream,
+                    piped=True,
+                    variables=_VARIABLES,
+                )
+        except OSError as error:
+            reason = f"Could not start {environment.python}: {error.strerror}."
+            raise WorkerError(Failure("unavailable", reason)) from error
+        self.suspend, self.resume = self._child.suspend, self._child.resume
+        self._greeted = self._timed_out = False
+        self._deadline = math.inf
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the process. Safe to repeat."""
+        self._closed.set()
+        self._child.close()
+
+    def send(self, op: str, **arguments: Any) -> None:
+        """Start a request. If the worker is gone, `receive` says so."""
+        pipe = self._child.process.stdin
+        assert pipe is not None
+        with contextlib.suppress(OSError):
+            pipe.write(json.dumps({"op": op, **arguments}).encode() + b"\n")
+            pipe.flush()
+
+    def receive(self, timeout_s: float) -> Any:
+        """Block until the oldest open request is answered, or raise WorkerError."""
+        pipe = self._child.process.stdout
+        assert pipe is not None
+        self._deadline = time.monotonic() + timeout_s
+        while not self._greeted:
+            self._greeted = pipe.readline() in (GREETING, b"")
+        line = pipe.readline()
+        self._deadline = math.inf
+        if not line.endswith(b"\n"):
+            raise WorkerError(self._cause_of_death(timeout_s))
+        reply = json.loads(line)
+        if "failure" in reply:
+            raise WorkerError(Failure(**reply["failure"]))
+        return reply["value"]
+
+    def _watch(self) -> None:
+        # Windows cannot wait on a pipe with a deadline, so a late worker is killed to end the read.
+        while not self._closed.wait(_WATCH_S):
+            if time.monotonic() > self._deadline:
+                self._timed_out = True
+                self._child.kill()
+
+    def _cause_of_death(self, timeout_s: float) -> Failure:
+        self.close()
+        if self._timed_out:
+            return Failure(
+                "timeout",
+                f"The engine gave no answer in {timeout_s:.0f} s. "
+                "If it needs longer, raise --case-timeout.",
+            )
+        ending = describe_exit(self._child.process.returncode)
+        last_words = self._last_words()
+        return Failure("failed", f"The engine's process {ending}{last_words and ': '}{last_words}")
+
+    def _last_words(self) -> str:
+        with self._log.open("rb") as stream:
+            stream.seek(max(self._log_start, self._log.stat().st_size - _LOG_TAIL_BYTES))
+            text = stream.read().decode(errors="replace")
+        # What follows this marker is only the Python stack at the time of a native crash.
+        lines = text.split("Fatal Python error")[0].strip().splitlines()
+        return "".join(filter(str.isprintable, lines[-1]))[:200] if lines else ""

@@ -1,0 +1,60 @@
+"""Figures and labels as every report spells them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from inferdyno.spec.results import Result
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits, never in exponent form; a dash for what was not measured."""
+    if value is None:
+        return "-"
+    decimals = 2 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:.{max(0, decimals)}f}"
+
+
+def duration(ms: float) -> str:
+    """In the unit that suits it."""
+    if ms < 0.1:
+        return f"{figure(ms * 1000)} µs"
+    return f"{figure(ms)} ms" if ms < 1000 else f"{figure(ms / 1000)} s"
+
+
+def change(ratio: float) -> str:
+    """A ratio as a signed percentage."""
+    return f"{(ratio - 1) * 100:+.1f}%"
+
+
+def count(number: int, noun: str) -> str:
+    """`1 thread`, `2 threads`."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _parts(result: Result) -> dict[str, str]:
+    threads = result.actual.threads or result.requested.threads
+    return {
+        "model": result.model,
+        "engine": result.engine,
+        "env": f"in {result.env}",
+        "device": result.actual.device or result.requested.device,
+        "precision": result.actual.precision or result.requested.precision or "",
+        "threads": count(threads, "thread") if threads else "",
+    }
+
+
+def target_label(result: Result) -> str:
+    """Such as `openvino (cpu, fp32, 2 threads)`, by what really ran."""
+    parts = _parts(result)
+    where = "" if result.env in (None, "default") else f" {parts['env']}"
+    details = ", ".join(filter(None, (parts["device"], parts["precision"], parts["threads"])))
+    return f"{result.engine}{where} ({details})"
+
+
+def distinct_label(result: Result, among: Sequence[Result]) -> str:
+    """Only what tells a result from the others; empty if nothing does."""
+    others = [_parts(other) for other in among]
+    differing = (text for key, text in _parts(result).items() if len({o[key] for o in others}) > 1)
+    return " ".join(differing)

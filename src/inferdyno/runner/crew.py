@@ -1,0 +1,113 @@
+"""Workers with cases loaded: fresh ones, or in a sweep one for each target."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, NamedTuple
+
+import msgspec
+
+from inferdyno.host.cpus import cpu_limits
+from inferdyno.host.workers import Worker, WorkerError
+from inferdyno.store.writer import RunWriter
+
+_START_UP_S = 30.0
+
+
+class Turn(NamedTuple):
+    """A worker's account of one slice."""
+
+    start: int
+    calls: int
+    median_ns: int
+    lost_share: float | None
+    throttled: bool
+
+
+class Seat:
+    """One case in one worker. The worker is suspended whenever another may be measuring."""
+
+    def __init__(self, case: int, worker: Worker, timeout_s: float) -> None:
+        self.case = case
+        self.worker = worker
+        self.load_ns = 0
+        self._timeout_s = timeout_s
+
+    def await_load(self) -> None:
+        """Block until the case is loaded. Starting Python does not count against the case."""
+        self.worker.receive(max(self._timeout_s, _START_UP_S))
+        self.load_ns = self.worker.receive(self._timeout_s)
+        self.worker.suspend()
+
+    def ask(self, op: str, *, stay_awake: bool = False, **arguments: Any) -> Any:
+        """Wake the worker for one request. Raises WorkerError."""
+        self.worker.send(op, **arguments)
+        self.worker.resume()
+        reply = self.worker.receive(self._timeout_s)
+        if not stay_awake:
+            self.worker.suspend()
+        return reply
+
+    def turn(self, rewarm_s: float, calls: int, budget_s: float, *, stay_awake: bool) -> Turn:
+        """Re-warm, then time up to `calls` calls within `budget_s`, and at least one."""
+        sizes = {"rewarm_ns": int(rewarm_s * 1e9), "calls": calls, "budget_ns": int(budget_s * 1e9)}
+        return Turn(*self.ask("slice", stay_awake=stay_awake, **sizes))
+
+
+class Crew:
+    """Owns the workers of one pass over the plan. Use it as a context manager."""
+
+    def __init__(self, writer: RunWriter) -> None:
+        self._writer = writer
+        self._plan = writer.journal.plan
+        self._limits = msgspec.to_builtins(cpu_limits())
+        self._workers: list[Worker] = []
+        self._idle: dict[str, Worker] = {}
+
+    def __enter__(self) -> Crew:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._workers:
+            worker.close()
+
+    def seat(self, index: int) -> Seat:
+        """Start loading a case, and return at once so that others can load beside it."""
+        case = self._plan.cases[index]
+        workload = self._plan.workloads[case.workload]
+        assert case.artifact is not None
+        worker = self._idle.pop(self._key(index), None)
+        if worker is None:
+            worker = Worker(case.environment, self._writer.logs / f"case-{index}.log")
+            self._workers.append(worker)
+        artifact = msgspec.to_builtins(case.artifact)
+        worker.resume()
+        worker.send("prepare", engine=case.target.engine)
+        worker.send(
+            "load",
+            target=msgspec.to_builtins(case.target),
+            artifact={**artifact, "path": str(self._writer.path / case.artifact.path)},
+            source_inputs=msgspec.to_builtins(workload.source.inputs),
+            input_files=[str(self._writer.path / name) for name in workload.input_files],
+            limits=self._limits,
+        )
+        return Seat(index, worker, self._plan.method.case_timeout_s)
+
+    def release(self, seat: Seat) -> None:
+        """Finish with a case that ran well."""
+        key = self._key(seat.case)
+        if self._plan.method.shared_workers and key not in self._idle:
+            with contextlib.suppress(WorkerError):
+                seat.ask("close")
+                self._idle[key] = seat.worker
+                return
+        self.dismiss(seat)
+
+    def dismiss(self, seat: Seat) -> None:
+        """End a case's worker, whatever state it is in."""
+        seat.worker.close()
+        self._workers.remove(seat.worker)
+
+    def _key(self, index: int) -> str:
+        case = self._plan.cases[index]
+        return repr((case.environment, case.target))

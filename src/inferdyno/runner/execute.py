@@ -1,0 +1,105 @@
+"""Carries out whatever is left of a plan: first each case alone, then replicate after replicate."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+
+from inferdyno.runner.crew import Crew
+from inferdyno.runner.estimate import inspection_s, replicate_s
+from inferdyno.runner.inspection import discard_outputs, inspect_case
+from inferdyno.runner.judge import Judge
+from inferdyno.runner.replicate import measure_replicate
+from inferdyno.spec.events import Finished
+from inferdyno.spec.plan import Progress
+from inferdyno.store.writer import RunWriter
+
+_PROBE_SHARE = 0.2
+"""The most of a time cap that watching warm-up may take."""
+_CAP_REPLICATES = 5
+"""A time cap shortens replicates so that about this many fit."""
+
+
+class _Execution:
+    def __init__(self, writer: RunWriter, judge: Judge, report: Callable[[Progress], None]) -> None:
+        self._writer, self._judge, self._report = writer, judge, report
+        self._journal, self._plan = writer.journal, writer.journal.plan
+        self._groups = range(len(self._plan.groups))
+        self.started = time.monotonic()
+        spent_s = sum(timed.elapsed_s for group in self._journal.timed.values() for timed in group)
+        self._deadline = self.started - spent_s + (self._plan.method.time_s or math.inf)
+        self._wanted = {group: self._processes_wanted(group) for group in self._groups}
+        self._uninspected = [index for index in self._inspection_order() if self._is_new(index)]
+
+    def _is_new(self, index: int) -> bool:
+        return index not in self._journal.inspected and index not in self._journal.failures
+
+    def _inspection_order(self) -> list[int]:
+        """Each case after those that its outputs are checked against."""
+        order: list[int | None] = []
+        for group in self._plan.groups:
+            order += [self._plan.cases[index].reference for index in group]
+            order += group
+        return [index for index in dict.fromkeys(order) if index is not None]
+
+    def _processes_wanted(self, group: int) -> int:
+        return self._judge.processes_wanted(group) if self._journal.remaining(group) else 0
+
+    def _model(self, case: int) -> str:
+        return self._plan.workloads[self._plan.cases[case].workload].model
+
+    def _announce(self, message: str) -> None:
+        left_s = sum(inspection_s(self._journal, index) for index in self._uninspected)
+        left_s += sum(n * replicate_s(self._journal, g) for g, n in self._wanted.items() if n)
+        left_s = min(left_s, max(0, self._deadline - time.monotonic()))
+        self._report(Progress(message, left_s))
+
+    def inspect(self) -> None:
+        method, cases = self._plan.method, self._plan.cases
+        share_s = (method.time_s or math.inf) * _PROBE_SHARE / max(1, len(self._uninspected))
+        checked_against: set[int] = set()
+        with Crew(self._writer) as crew:
+            while self._uninspected:
+                index = self._uninspected[0]
+                self._announce(f"Checking {self._model(index)} on {cases[index].target.engine}")
+                inspect_case(index, crew, self._writer, self._judge, min(method.probe_s, share_s))
+                self._uninspected.pop(0)
+                checked_against.add(index)
+                needed = {n for i in self._uninspected for n in (cases[i].reference, cases[i].peer)}
+                for done in checked_against - needed:
+                    discard_outputs(self._writer, done)
+                    checked_against.remove(done)
+        self._wanted = {group: self._processes_wanted(group) for group in self._groups}
+
+    def _has_time_for(self, group: int) -> bool:
+        """Every group gets one replicate, however small the cap."""
+        earlier = self._journal.timed[group]
+        return not earlier or time.monotonic() + min(t.elapsed_s for t in earlier) < self._deadline
+
+    def _open_groups(self) -> list[int]:
+        return [g for g in self._groups if self._wanted[g] and self._has_time_for(g)]
+
+    def measure(self) -> None:
+        while groups := self._open_groups():
+            # Each pass has fresh workers, and spreads a group's replicates over the whole run.
+            with Crew(self._writer) as crew:
+                for group in groups:
+                    if not self._has_time_for(group):
+                        continue
+                    done, now = len(self._journal.timed[group]), time.monotonic()
+                    model = self._model(self._plan.groups[group][0])
+                    self._announce(f"Timing {model}, process {done + 1}")
+                    shares = len(groups) * max(1, _CAP_REPLICATES - done)
+                    measure_replicate(group, crew, self._writer, now + (self._deadline - now) / shares)
+                    self._wanted[group] = self._processes_wanted(group)
+
+
+def execute(writer: RunWriter, judge: Judge, report: Callable[[Progress], None]) -> None:
+    """Measure until the judge or the time cap says to stop. No worker outlives this call."""
+    if not writer.journal.finished:
+        execution = _Execution(writer, judge, report)
+        execution.inspect()
+        execution.measure()
+        writer.append(Finished(round(time.monotonic() - execution.started, 3)))
+    writer.discard_scratch()

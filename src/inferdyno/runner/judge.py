@@ -1,0 +1,25 @@
+"""What the runner is handed, since it draws no conclusions of its own."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Protocol
+
+from inferdyno.spec.events import Inspected, OutputCheck
+from inferdyno.spec.plan import Failure
+
+Outputs = tuple[Path, Path]
+"""The files of a case's first and last outputs; the same file twice if they are equal."""
+
+
+class Judge(Protocol):
+    """Decides from the run's journal, which the runner keeps up to date."""
+
+    def check(self, case: int, outputs: Outputs, other: int | None, theirs: Outputs | None) -> OutputCheck:
+        """A case's outputs against those of the case `other`, if that gave any."""
+
+    def refuse(self, inspected: Inspected) -> Failure | None:
+        """Why this case must not be timed under its label, if so."""
+
+    def processes_wanted(self, group: int) -> int:
+        """About how many more replicates a group needs. Zero stops it."""

@@ -1,0 +1,118 @@
+"""Starts a group's processes, has them take turns, and records the outcome."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import psutil
+
+from inferdyno.host.workers import WorkerError
+from inferdyno.runner.crew import Crew
+from inferdyno.runner.turns import Player, play
+from inferdyno.spec.events import Failed, ProcessTimes, Timed, is_quiet
+from inferdyno.spec.plan import Failure, Method
+from inferdyno.store.journal import Journal
+from inferdyno.store.writer import RunWriter
+
+_MEMORY_SHARE = 0.8
+_HOPELESS_AFTER = 2
+
+
+def _fit_together(journal: Journal, group: int) -> bool:
+    if any(not timed.interleaved for timed in journal.timed[group]):
+        return False
+    needed = 0.0
+    for index in journal.remaining(group):
+        workload = journal.plan.workloads[journal.plan.cases[index].workload]
+        peak_mib = journal.inspected[index].memory_mib.peak
+        needed += peak_mib * 2**20 if peak_mib else 2 * (workload.bytes_moved or 0)
+    return len(journal.remaining(group)) == 1 or needed < _MEMORY_SHARE * psutil.virtual_memory().available
+
+
+def _patience_s(journal: Journal, group: int) -> float:
+    """Waiting for quiet is given up while the latest replicates have found next to none."""
+    latest = journal.timed[group][-_HOPELESS_AFTER:]
+    slices = [piece for timed in latest for times in timed.processes for piece in times.slices]
+    quiet = sum(is_quiet(piece.lost_share) for piece in slices)
+    hopeless = len(latest) == _HOPELESS_AFTER and quiet < 0.1 * len(slices)
+    return 0 if hopeless else journal.plan.method.patience_s
+
+
+def _method(journal: Journal, group: int) -> Method:
+    """A fixed number of timed calls is shared among the replicates."""
+    method, processes = journal.plan.method, journal.plan.goal.min_processes
+    if method.timed_calls is None:
+        return method
+    share = range(len(journal.timed[group]), method.timed_calls, processes)
+    return replace(method, timed_calls=len(share))
+
+
+def _play_together(
+    cases: Sequence[int], group: int, crew: Crew, writer: RunWriter, rng: random.Random, deadline: float
+) -> tuple[list[ProcessTimes], dict[int, Failure]]:
+    journal = writer.journal
+    failures: dict[int, Failure] = {}
+    players = []
+    for case in cases:
+        try:
+            players.append(Player(crew.seat(case), journal.inspected[case].warm_up))
+        except WorkerError as error:
+            failures[case] = error.failure
+    for player in players:
+        try:
+            player.seat.await_load()
+        except WorkerError as error:
+            player.failure = error.failure
+            player.seat.worker.suspend()
+    if loaded := [player for player in players if player.failure is None]:
+        method, patience_s = _method(journal, group), _patience_s(journal, group)
+        play(loaded, method, rng, patience_s=patience_s, deadline=deadline)
+
+    measured = []
+    for player in players:
+        seat = player.seat
+        array = f"case-{seat.case}-process-{len(journal.timed[group])}.npy"
+        try:
+            if player.failure is not None:
+                raise WorkerError(player.failure)
+            seat.ask("save", path=str(writer.arrays / array))
+        except WorkerError as error:
+            failures[seat.case] = error.failure
+            crew.dismiss(seat)
+        else:
+            measured.append(ProcessTimes(seat.case, array, seat.load_ns, tuple(player.slices)))
+            crew.release(seat)
+    return measured, failures
+
+
+def _lacked_memory(failure: Failure) -> bool:
+    """Device memory cannot be read ahead, but every vendor's error names it or an allocation."""
+    return any(word in failure.reason.lower() for word in ("memory", "alloc"))
+
+
+def measure_replicate(group: int, crew: Crew, writer: RunWriter, deadline: float) -> None:
+    """Measure one more process of each of a group's cases, stopping short at `deadline`."""
+    journal, started = writer.journal, time.monotonic()
+    rng = random.Random(f"{journal.plan.seed} {group} {len(journal.timed[group])}")
+    cases = journal.remaining(group)
+    rng.shuffle(cases)
+
+    interleaved = _fit_together(journal, group)
+    if interleaved:
+        measured, failures = _play_together(cases, group, crew, writer, rng, deadline)
+        interleaved = len(cases) == 1 or not any(map(_lacked_memory, failures.values()))
+    if not interleaved:
+        measured, failures = [], {}
+        for case in cases:
+            times, failed = _play_together([case], group, crew, writer, rng, deadline)
+            measured += times
+            failures |= failed
+
+    for case, failure in failures.items():
+        writer.append(Failed(case, failure))
+    if measured:
+        elapsed_s = round(time.monotonic() - started, 3)
+        writer.append(Timed(group, interleaved, elapsed_s, tuple(measured)))

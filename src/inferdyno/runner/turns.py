@@ -1,0 +1,109 @@
+"""One replicate of a group: a process for each case, taking turns in short slices."""
+
+from __future__ import annotations
+
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from inferdyno.host.workers import WorkerError
+from inferdyno.runner.crew import Seat
+from inferdyno.spec.events import Slice, WarmUp, is_quiet
+from inferdyno.spec.plan import Failure, Method
+
+_MAX_SLICE_CALLS = 2000
+_SLOW_CALL_S = 0.2
+"""Cold caches and sleeping threads are lost in a call this long, so it gets no re-warming."""
+_WARM_UP_STEP_S = 0.25
+
+
+@dataclass
+class Player:
+    """A loaded case, and what has become of it in this replicate."""
+
+    seat: Seat
+    warm_up: WarmUp
+    slices: list[Slice] = field(default_factory=list)
+    failure: Failure | None = None
+
+    @property
+    def call_s(self) -> float:
+        return self.warm_up.call_ns / 1e9
+
+
+def rounds_wanted(warm_ups: Sequence[WarmUp], method: Method) -> int:
+    """The method's rounds, or as many as the slowest case has time for."""
+    slowest_s = max(warm_up.call_ns for warm_up in warm_ups) / 1e9
+    turn_s = slowest_s * (1 if slowest_s > _SLOW_CALL_S else 2)
+    return max(1, min(method.rounds, round(method.turns_s / max(turn_s, 1e-9))))
+
+
+def _warm(player: Player, method: Method) -> None:
+    """Get past the first call, and past as many more as the case needed when it was watched."""
+    left = method.warmup_calls
+    if left is None:
+        left = max(1, math.ceil(player.warm_up.calls * 1.1))
+    while left > 0:
+        left -= player.seat.turn(0, left, _WARM_UP_STEP_S, stay_awake=False).calls
+
+
+def _take_turn(player: Player, number: int, method: Method, rng: random.Random, alone: bool) -> None:
+    rewarm_s = 0 if alone and number or player.call_s > _SLOW_CALL_S else method.rewarm_s
+    # An uneven length keeps slices from falling into step with anything periodic.
+    calls, budget_s = _MAX_SLICE_CALLS, method.slice_s * rng.uniform(0.8, 1.2)
+    if method.timed_calls is not None:
+        made = sum(piece.calls for piece in player.slices)
+        rewarm_s, budget_s = 0, method.case_timeout_s / 2
+        calls = min(math.ceil(method.timed_calls / method.rounds), method.timed_calls - made)
+        if not calls:
+            return
+    turn = player.seat.turn(rewarm_s, calls, budget_s, stay_awake=alone)
+    player.slices.append(Slice(number, turn.start, turn.calls, turn.lost_share, turn.throttled))
+
+
+def play(
+    players: Sequence[Player],
+    method: Method,
+    rng: random.Random,
+    *,
+    patience_s: float,
+    deadline: float,
+    clock: Callable[[], float] = time.monotonic,
+) -> None:
+    """Warm each player up, then play rounds in random order until enough were undisturbed.
+
+    A disturbed round is measured again until `patience_s` has gone on such rounds. No round but
+    the first starts after `deadline`. A player that fails drops out, and the rest go on.
+    """
+
+    def attempt(player: Player, step: Callable[..., None], *arguments: object) -> None:
+        try:
+            step(player, *arguments)
+        except WorkerError as error:
+            player.failure = error.failure
+            player.seat.worker.suspend()
+
+    for player in players:
+        attempt(player, _warm, method)
+    wanted = rounds_wanted([player.warm_up for player in players], method)
+    number = quiet_rounds = 0
+    while playing := [player for player in players if player.failure is None]:
+        started = clock()
+        for player in rng.sample(playing, len(playing)):
+            attempt(player, _take_turn, number, method, rng, len(players) == 1)
+        number += 1
+        playing = [player for player in playing if player.failure is None]
+        if all(is_quiet(player.slices[-1].lost_share) for player in playing):
+            quiet_rounds += 1
+        else:
+            patience_s -= clock() - started
+
+        if method.timed_calls is not None:
+            made = (sum(piece.calls for piece in player.slices) for player in playing)
+            done = all(calls >= method.timed_calls for calls in made)
+        else:
+            done = quiet_rounds >= wanted or (number >= wanted and patience_s <= 0)
+        if done or clock() >= deadline:
+            return

@@ -1,0 +1,110 @@
+"""What a run folder records as it arrives. Raw readings only: figures are derived from these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Union
+
+from inferdyno.spec.plan import Failure
+from inferdyno.spec.results import Memory
+from inferdyno.spec.target import Kernel, Placement
+
+DISTURBED_SHARE = 0.1
+"""A slice is disturbed if its threads lost this share of it to others."""
+
+
+def is_quiet(lost_share: float | None) -> bool:
+    """Whether a slice counts. One with no evidence either way does."""
+    return lost_share is None or lost_share < DISTURBED_SHARE
+
+
+@dataclass(frozen=True)
+class OutputCheck:
+    """Outputs against a reference. `passed` is None where the inputs cannot decide."""
+
+    passed: bool | None
+    error: float | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """What watching a case's first calls showed."""
+
+    calls: int
+    """How many calls it took to reach its steady speed."""
+    call_ns: int
+    """About how long a call then takes; only for sizing the measurement."""
+    settled: bool
+
+
+@dataclass(frozen=True)
+class Inspected:
+    """A case ran alone: its cold start, its memory, what really ran, and whether it was right."""
+
+    case: int
+    placement: Placement
+    kernels: tuple[Kernel, ...] | None
+    load_ns: int
+    put_ns: int
+    get_ns: int
+    first_call_ns: int
+    memory_mib: Memory
+    warm_up: WarmUp
+    array: str
+    """The file of every call's duration in nanoseconds, in order."""
+    check: OutputCheck
+    peer_check: OutputCheck | None = None
+    device_ns: int | None = None
+    """The median of the device's own timing of a call, where the engine gives one."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One turn. Its timed calls are `array[start:start + calls]`; all other calls are warm-ups."""
+
+    round: int
+    start: int
+    calls: int
+    lost_share: float | None
+    """Time lost to other processes or to the hypervisor, over the slice's length."""
+    throttled: bool = False
+
+
+@dataclass(frozen=True)
+class ProcessTimes:
+    """Every call that one process made on one case."""
+
+    case: int
+    array: str
+    load_ns: int
+    slices: tuple[Slice, ...]
+
+
+@dataclass(frozen=True)
+class Timed:
+    """One replicate of a group: a fresh process for each of its cases."""
+
+    group: int
+    interleaved: bool
+    """False where the cases did not fit in memory together, and ran one after another."""
+    elapsed_s: float
+    processes: tuple[ProcessTimes, ...]
+
+
+@dataclass(frozen=True)
+class Failed:
+    """A case is out of the run."""
+
+    case: int
+    failure: Failure
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The run ended by itself, and there is nothing to resume."""
+
+    elapsed_s: float
+
+
+Event = Union[Inspected, Timed, Failed, Finished]

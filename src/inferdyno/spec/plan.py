@@ -1,0 +1,119 @@
+"""A plan is data: the cases to measure, which of them are compared, and by what method."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from inferdyno.spec.machine import Machine
+from inferdyno.spec.results import Status
+from inferdyno.spec.target import Environment, Notice, Target
+from inferdyno.spec.workload import Artifact, Workload
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a case has no valid result."""
+
+    status: Status
+    reason: str
+
+
+@dataclass(frozen=True)
+class Case:
+    """One workload on one target. Indices point into the plan's own tuples."""
+
+    workload: int
+    environment: Environment
+    target: Target
+    engine_version: str | None = None
+    artifact: Artifact | None = None
+    refusal: Failure | None = None
+    """Set, in place of `artifact`, where planning already showed that the case cannot run."""
+    role: Literal["result", "reference", "ceiling"] = "result"
+    """A reference only supplies outputs; a ceiling is timed, but is not among the results."""
+    named: bool = False
+    """The user asked for this target by name, so its failure decides the exit status."""
+    precision_named: bool = False
+    """The user asked for this precision, so running at another one is a failure."""
+    reference: int | None = None
+    """The case whose outputs are taken as right. It may be this one."""
+    peer: int | None = None
+    """A case of another model whose outputs these are also compared with."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """How long and how finely to measure. docs/method.md gives the reasons for these figures."""
+
+    slice_s: float = 0.012
+    rewarm_s: float = 0.004
+    rounds: int = 12
+    """Undisturbed rounds wanted from each set of processes."""
+    turns_s: float = 0.5
+    """A slow case makes do with the rounds that fit in this time, in each of its processes."""
+    patience_s: float = 2.0
+    """How much longer a set of processes goes on measuring in the hope of quiet."""
+    probe_calls: int = 400
+    probe_s: float = 2.0
+    """Warm-up is watched for `probe_calls` or this long, whichever ends first."""
+    warmup_calls: int | None = None
+    timed_calls: int | None = None
+    """Set by the user, these fix the warm-ups in each process, and a case's timed calls in all."""
+    shared_workers: bool = False
+    """One worker for each target serves all groups in turn, as in a sweep."""
+    time_s: float | None = None
+    case_timeout_s: float = 300.0
+    tolerance: float | None = None
+
+
+@dataclass(frozen=True)
+class Goal:
+    """When a group has been measured enough."""
+
+    half_width: float = 0.02
+    """For a ranking: how close, as a fraction, every interval must be."""
+    min_processes: int = 4
+    give_up_s: float = 15.0
+    """Without `Method.time_s`, the time for each case after which a wider interval has to do."""
+    margin: float | None = None
+    """Set, in percent, for a comparison: each group is then a base and a candidate."""
+    max_latency_ms: float | None = None
+    max_memory_mib: float | None = None
+    allow_undecided: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that the runner needs. The cases of a group take turns, and can be compared."""
+
+    workloads: tuple[Workload, ...]
+    cases: tuple[Case, ...]
+    groups: tuple[tuple[int, ...], ...]
+    seed: int
+    method: Method = Method()
+    goal: Goal = Goal()
+    notices: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What is known of a run before anything is measured."""
+
+    command: str
+    repeat: tuple[str, ...]
+    started: str
+    machine: Machine
+    plan: Plan
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """Those that differ from the command's defaults; a resumed run may not change them."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a command is doing. `remaining_s` is None until it can be estimated."""
+
+    message: str
+    remaining_s: float | None = None
+    lasting: bool = False
+    """Worth keeping on the screen after the step has passed."""

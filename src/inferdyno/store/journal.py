@@ -1,0 +1,108 @@
+"""Reading a run folder. docs/formats.md describes the layout."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.events import Event, Failed, Finished, Inspected, Timed
+from inferdyno.spec.plan import Failure, Manifest
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+EVENTS = "events.jsonl"
+ARRAYS = "arrays"
+EVENT_TYPES: dict[str, Any] = {
+    "inspected": Inspected,
+    "timed": Timed,
+    "failed": Failed,
+    "finished": Finished,
+}
+
+
+def is_run_folder(path: Path) -> bool:
+    """Whether a run was started in this folder."""
+    return (path / MANIFEST).is_file() and (path / EVENTS).is_file()
+
+
+class Journal:
+    """A run's manifest and its events so far, indexed by case and by group."""
+
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path = path
+        self.manifest = manifest
+        self.plan = manifest.plan
+        self.inspected: dict[int, Inspected] = {}
+        self.timed: defaultdict[int, list[Timed]] = defaultdict(list)
+        self.failures: dict[int, Failure] = {
+            index: case.refusal for index, case in enumerate(self.plan.cases) if case.refusal
+        }
+        self.finished = False
+
+    def add(self, event: Event) -> None:
+        """Take in one more event."""
+        if isinstance(event, Inspected):
+            self.inspected[event.case] = event
+        elif isinstance(event, Timed):
+            self.timed[event.group].append(event)
+        elif isinstance(event, Failed):
+            self.failures[event.case] = event.failure
+        else:
+            self.finished = True
+
+    def remaining(self, group: int) -> list[int]:
+        """The cases of a group that have not failed."""
+        return [case for case in self.plan.groups[group] if case not in self.failures]
+
+    def durations_ns(self, array: str) -> NDArray[np.int64]:
+        """The calls that an event names."""
+        path = self.path / ARRAYS / Path(array).name
+        try:
+            durations: NDArray[np.int64] = np.load(path)
+        except (OSError, ValueError, EOFError) as error:
+            raise UsageError(
+                f"{path} is missing or damaged. Copy the whole run folder again, with {ARRAYS}/."
+            ) from error
+        return durations
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format"] > FORMAT:
+            raise UsageError(
+                f"{folder} is a run folder of format {fields['format']}, and this inferdyno reads "
+                f"up to format {FORMAT}. Upgrade inferdyno to open it."
+            )
+        return msgspec.convert(fields, Manifest)
+    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
+        raise UsageError(f"{path} is damaged ({error}). Restore it, or measure again.") from error
+
+
+def read_journal(folder: Path) -> Journal:
+    """Open a run folder, finished or not. A last line that was cut off is ignored."""
+    if not is_run_folder(folder):
+        raise UsageError(
+            f"{folder} is not a run folder: it lacks {MANIFEST} or {EVENTS}. "
+            "Name a folder that a measuring command wrote."
+        )
+    journal = Journal(folder, _read_manifest(folder))
+    *lines, _torn = (folder / EVENTS).read_bytes().split(b"\n")
+    for number, line in enumerate(lines, start=1):
+        try:
+            fields = json.loads(line)
+            journal.add(msgspec.convert(fields, EVENT_TYPES[fields["event"]]))
+        except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
+            raise UsageError(
+                f"{folder / EVENTS}, line {number}, is damaged ({error}). "
+                "Delete that line to read the rest."
+            ) from error
+    return journal

@@ -1,0 +1,131 @@
+"""Writing a run folder: one writer at a time, and never over an existing run."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.events import Event
+from inferdyno.spec.plan import Manifest
+from inferdyno.store.journal import (
+    ARRAYS,
+    EVENT_TYPES,
+    EVENTS,
+    FORMAT,
+    MANIFEST,
+    Journal,
+    read_journal,
+)
+
+DEFAULT_PARENT = Path("inferdyno-runs")
+_LOCK = ".lock"
+_EVENT_NAMES = {kind: name for name, kind in EVENT_TYPES.items()}
+
+
+class RunWriter:
+    """A locked run folder. `start` or `reopen` it before appending."""
+
+    journal: Journal
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.arrays = path / ARRAYS
+        self.logs = path / "logs"
+        self.scratch = path / ".scratch"
+        """For files that only an unfinished run needs."""
+
+    def start(self, manifest: Manifest) -> None:
+        """Write the manifest, which makes the folder a run."""
+        partial = self.scratch / MANIFEST
+        partial.write_text(json.dumps({"format": FORMAT, **msgspec.to_builtins(manifest)}, indent=1))
+        (self.path / EVENTS).touch()
+        partial.replace(self.path / MANIFEST)
+        self.journal = Journal(self.path, manifest)
+
+    def reopen(self) -> None:
+        """Read what is there, and cut off a torn last line so that the next starts afresh."""
+        self.journal = read_journal(self.path)
+        events = self.path / EVENTS
+        os.truncate(events, events.read_bytes().rfind(b"\n") + 1)
+
+    def append(self, event: Event) -> None:
+        """Record an event. The arrays that it names must already be in `arrays`."""
+        fields = {"event": _EVENT_NAMES[type(event)], **msgspec.to_builtins(event)}
+        with (self.path / EVENTS).open("ab") as stream:
+            stream.write(json.dumps(fields, separators=(",", ":")).encode() + b"\n")
+        self.journal.add(event)
+
+    def discard_scratch(self) -> None:
+        """Call once the run has finished."""
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _new_folder(command: str) -> Path:
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{command}"
+    DEFAULT_PARENT.mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        path = DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}")
+        with contextlib.suppress(FileExistsError):
+            path.mkdir()
+            break
+    return path
+
+
+def _make_folders(path: Path | None, command: str, made: list[Path]) -> RunWriter:
+    if path is None:
+        made += [] if DEFAULT_PARENT.exists() else [DEFAULT_PARENT]
+        path = _new_folder(command)
+        made.append(path)
+    writer = RunWriter(path.absolute())
+    for folder in (writer.path, writer.arrays, writer.logs, writer.scratch):
+        if not folder.is_dir():
+            folder.mkdir(parents=True)
+            made.append(folder)
+    return writer
+
+
+@contextlib.contextmanager
+def claim(path: Path | None, command: str, *, resume: bool) -> Iterator[RunWriter]:
+    """Lock a run folder, or make a new one. If no run is started in it, what was made is removed."""
+    if path is not None and not resume and any((path / name).exists() for name in (MANIFEST, EVENTS)):
+        raise UsageError(
+            f"{path} already holds a run, which is never overwritten. "
+            "Add --resume to finish it, or name another --run-dir."
+        )
+    made: list[Path] = []
+    try:
+        writer = _make_folders(path, command, made)
+        lock = filelock.FileLock(writer.path / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise UsageError(f"Another inferdyno is writing to {path}. Wait for it to end.") from None
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write a run folder at {path or DEFAULT_PARENT.absolute()}: {error.strerror}. "
+            "Name a writable place with --run-dir."
+        ) from error
+    try:
+        with lock:
+            yield writer
+    finally:
+        if not (writer.path / MANIFEST).exists():
+            _remove(writer, made)
+
+
+def _remove(writer: RunWriter, made: list[Path]) -> None:
+    (writer.path / _LOCK).unlink(missing_ok=True)
+    for folder in reversed(made):
+        if folder.parent == writer.path:
+            shutil.rmtree(folder, ignore_errors=True)
+        else:
+            with contextlib.suppress(OSError):  # Another run may be using it by now.
+                folder.rmdir()

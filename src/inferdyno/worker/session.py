@@ -1,0 +1,139 @@
+"""One loaded case. Each public method is a request that the controller may send."""
+
+from __future__ import annotations
+
+import gc
+import os
+import statistics
+from array import array
+from dataclasses import asdict
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+from inferdyno.engines import registry
+from inferdyno.spec.messages import CpuLimits
+from inferdyno.spec.target import Target
+from inferdyno.spec.workload import Artifact, Port
+from inferdyno.worker import arrays, memory
+from inferdyno.worker.disturbance import Witness
+from inferdyno.worker.timing import time_calls
+
+_MAX_REWARM_CALLS = 1000
+
+
+def _path(text: str) -> str:
+    """Undo the escapes of a controller in an ASCII locale, which native loaders would refuse."""
+    return os.fsdecode(os.fsencode(text))
+
+
+def _ports(fields: list[dict[str, Any]]) -> tuple[Port, ...]:
+    return tuple(
+        Port(**{key: tuple(item) if isinstance(item, list) else item for key, item in port.items()})
+        for port in fields
+    )
+
+
+def _artifact(fields: dict[str, Any]) -> Artifact:
+    inputs, outputs = _ports(fields["inputs"]), _ports(fields["outputs"])
+    return Artifact(_path(fields["path"]), fields["format"], fields["precision"], inputs, outputs)
+
+
+class Session:
+    """Loads on construction, and keeps the duration of every call made since."""
+
+    def __init__(
+        self,
+        target: dict[str, Any],
+        artifact: dict[str, Any],
+        source_inputs: list[dict[str, Any]],
+        input_files: list[str],
+        limits: dict[str, Any],
+    ) -> None:
+        gc.enable()
+        self._witness = Witness(CpuLimits(**limits))
+        self._artifact = _artifact(artifact)
+        engine = registry.find(target["engine"])
+        self._idle_mib, _ = memory.resident_and_peak()
+        self._arrays = arrays.read_inputs(input_files, _ports(source_inputs), self._artifact.inputs)
+        memory.forget_peak()
+
+        start = perf_counter_ns()
+        self._loaded = engine.load(self._artifact, Target(**target))
+        self.load_ns = perf_counter_ns() - start
+        self._loaded_mib, self._peak_mib = memory.resident_and_peak()
+
+        start = perf_counter_ns()
+        self._inputs = self._loaded.put(self._arrays)
+        self._put_ns = perf_counter_ns() - start
+        self._durations = array("q")
+        self._checksum: int | None = None
+        # A collection in a timed call would be charged to the engine.
+        gc.disable()
+
+    def outputs(self, path: str) -> dict[str, Any]:
+        """Call once and save the outputs, unless they are those that were saved last."""
+        start = perf_counter_ns()
+        outputs = self._loaded.run(self._inputs)
+        ran = perf_counter_ns()
+        fetched = self._loaded.get(outputs)
+        get_ns = perf_counter_ns() - ran
+        self._durations.append(ran - start)
+        self._note_peak()
+
+        comparable = arrays.comparable_outputs(fetched, self._artifact.outputs)
+        previous, self._checksum = self._checksum, arrays.checksum(comparable)
+        if previous != self._checksum:
+            np.savez(path, **comparable)  # type: ignore[arg-type]
+        del outputs, fetched, comparable
+        memory.forget_peak()
+        return {"call_ns": ran - start, "get_ns": get_ns, "saved": previous != self._checksum}
+
+    def slice(self, rewarm_ns: int, calls: int, budget_ns: int) -> list[Any]:
+        """Take one turn: re-warm for `rewarm_ns`, then time calls.
+
+        Returns the first timed call's index, their number, their median, the share of their time
+        that was lost to others, and whether the control group was throttled.
+        """
+        run, inputs = self._loaded.run, self._inputs
+        rewarming = time_calls(run, inputs, _MAX_REWARM_CALLS if rewarm_ns else 0, rewarm_ns)
+        before = self._witness.read()
+        timed = time_calls(run, inputs, calls, budget_ns)
+        after = self._witness.read()
+        self._durations.extend(rewarming + timed)
+        lost = self._witness.lost_share(before, after)
+        return [
+            len(self._durations) - len(timed),
+            len(timed),
+            statistics.median_low(timed),
+            lost and round(lost, 4),
+            after.throttled > before.throttled,
+        ]
+
+    def save(self, path: str) -> None:
+        """Write every call's duration so far."""
+        np.save(path, np.asarray(self._durations))
+
+    def inspect(self) -> dict[str, Any]:
+        """What really ran. Only `close` may follow."""
+        self._note_peak()
+        device_ns = getattr(self._loaded, "device_ns", None)
+        report = {
+            "put_ns": self._put_ns,
+            "placement": asdict(self._loaded.actual),
+            "memory_mib": {"idle": self._idle_mib, "loaded": self._loaded_mib, "peak": self._peak_mib},
+            "device_ns": device_ns and statistics.median_low(device_ns(self._inputs) for _ in range(9)),
+        }
+        gc.enable()
+        kernels = self._loaded.kernels(self._inputs)
+        return {**report, "kernels": kernels and [asdict(kernel) for kernel in kernels]}
+
+    def close(self) -> None:
+        """Free the model, so that this process can load another."""
+        self._inputs = None
+        self._loaded.close()
+
+    def _note_peak(self) -> None:
+        _, peak = memory.resident_and_peak()
+        self._peak_mib = peak and max(peak, self._peak_mib or 0)
