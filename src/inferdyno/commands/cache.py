@@ -42,7 +42,7 @@ def cache_clean() -> CacheUse:
 def _summary(items: list[cache.Item]) -> CacheUse:
     sections = []
     for name in cache.SECTIONS:
-        sizes = [item.size_bytes for item in items if item.path.parent.name == name]
+        sizes = [item.size_bytes for item in items if item.section == name]
         sections.append(CacheSection(name, len(sizes), sum(sizes)))
     total = sum(section.size_bytes for section in sections)
     return CacheUse(str(cache_folder()), cache.limit_bytes(), len(items), total, tuple(sections))

@@ -12,7 +12,7 @@ LARGEST_SINGLE_FILE = 1800 * 2**20
 
 
 def load_static(job: Job) -> Any:
-    """A copy of the job's model in memory, with the job's shapes and no weights among its inputs."""
+    """A copy of the model in memory, with the job's shapes and no weights among its inputs."""
     import onnx
 
     model = onnx.load(job.path)

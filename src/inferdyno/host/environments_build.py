@@ -1,4 +1,4 @@
-"""Making and removing managed environments, each in one step that others see whole or not at all."""
+"""Making and removing managed environments, which others see whole or not at all."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _record(folder: Path) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def _turn(name: str) -> Iterator[tuple[Path, Path]]:
-    """Hold the name's lock. Yields its folder, and a scratch path that is deleted on the way out."""
+    """Hold the name's lock. Yields its folder, and a scratch path that is then deleted."""
     if not _NAME.fullmatch(name) or name == OWN_NAME:
         raise UsageError(
             f"'{name}' cannot name an environment. Use letters, digits, '.', '-' and '_', starting "

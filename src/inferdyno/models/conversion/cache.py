@@ -24,13 +24,15 @@ _RECORD = "entry.json"
 _DEFAULT_LIMIT_GB = 10.0
 _PROTECTED_S = 24 * 3600
 # INFERDYNO_CACHE may name a folder that holds other things, so only these are ever touched.
-SECTIONS = ("converted", "exported", "engines", "builtin")
+# Each has the pattern of what is evicted as a whole.
+SECTIONS = {"converted": "*", "exported": "*", "engines": "*", "builtin": "*", "hub": "*/*"}
 
 
 @dataclass(frozen=True)
 class Item:
     """A file or a folder that is kept or evicted as a whole."""
 
+    section: str
     path: Path
     size_bytes: int
     used: float
@@ -103,10 +105,10 @@ def limit_bytes() -> int:
 def items() -> list[Item]:
     """Everything that is kept, least recently used first."""
     found = []
-    for section in SECTIONS:
-        for path in (cache_folder() / section).glob("*"):
+    for section, pattern in SECTIONS.items():
+        for path in (cache_folder() / section).glob(pattern):
             with contextlib.suppress(OSError):  # Another process has just removed it.
-                found.append(_measure(path))
+                found.append(_measure(section, path))
     return sorted(found, key=lambda item: item.used)
 
 
@@ -124,7 +126,7 @@ def evict(keep: Collection[Path] = ()) -> None:
 def remove(item: Item, *, unless_used: bool = False) -> bool:
     """Delete an item unless it is being made, or optionally was used since it was listed."""
     with contextlib.suppress(Timeout, OSError), _lock(item.path, timeout=0):
-        if not (unless_used and _measure(item.path).used > item.used):
+        if not (unless_used and _measure(item.section, item.path).used > item.used):
             _delete(item.path)
     return not item.path.exists()
 
@@ -143,11 +145,11 @@ def _files(path: Path) -> Iterator[Path]:
         yield from sorted(file for file in path.rglob("*") if not file.is_dir())
 
 
-def _measure(path: Path) -> Item:
+def _measure(section: str, path: Path) -> Item:
     stats = [file.lstat() for file in _files(path)]
     # Entries of ours are touched on use. For the rest, the last read is the best evidence.
     times = [max(stat.st_mtime, stat.st_atime) for stat in stats]
-    return Item(path, sum(stat.st_size for stat in stats), max(times, default=0.0))
+    return Item(section, path, sum(stat.st_size for stat in stats), max(times, default=0.0))
 
 
 def _digest(entry: Path, facts: object) -> str:
