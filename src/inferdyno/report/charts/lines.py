@@ -1,0 +1,43 @@
+"""Series drawn as points on lines, with their intervals."""
+
+from collections.abc import Sequence
+
+from inferdyno.report.charts.style import TOOLTIP, Key, Spec, layered
+
+
+def heights(rows: Sequence[Spec]) -> list[float]:
+    """Everything that the vertical axis must hold."""
+    return [row[field] for row in rows for field in ("y", "low", "high") if row[field]]
+
+
+def banded_lines(rows: Sequence[Spec], key: Key, x: Spec, y: Spec) -> Spec:
+    """Rows have `series`, `x`, `y`, `tip`, and `low` and `high`, which may be None."""
+    colour, shape, dash = key.channels(row["series"] for row in rows)
+    span = {"y": {**y, "field": "low"}, "y2": {"field": "high"}}
+    bounded = [{"filter": "isValid(datum.low)"}]
+    intervals = [
+        # The band breaks at a point that has no interval, and the rule shows a lone point's.
+        {"mark": {"type": "area", "opacity": 0.22, "invalid": "break-paths-filter-domains"},
+         "encoding": span},
+        {"mark": {"type": "rule", "opacity": 0.7}, "encoding": span, "transform": bounded},
+    ]  # fmt: skip
+    return layered(
+        rows,
+        260,
+        {"x": x, "color": colour},
+        *(intervals if any(row["low"] for row in rows) else ()),
+        {"mark": {"type": "line", "strokeWidth": 1.6}, "encoding": {"y": y, "strokeDash": dash}},
+        {
+            "mark": {"type": "point", "filled": True, "size": 48, "opacity": 1},
+            "encoding": {"y": y, "shape": shape, "tooltip": TOOLTIP},
+        },
+    )
+
+
+def point_row(
+    series: str, x: object, y: float, bounds: tuple[float, float] | None, tip: Sequence[str]
+) -> Spec:
+    """One row for `banded_lines`."""
+    low, high = bounds or (None, None)
+    text = "\n".join(filter(None, tip))
+    return {"series": series, "x": x, "y": y, "low": low, "high": high, "tip": text}

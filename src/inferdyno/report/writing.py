@@ -1,0 +1,51 @@
+"""Writes a report's files whole or not at all."""
+
+import csv
+import io
+import math
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.operator_csv import guard_text
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    """Replaces `path` in one step, making its folder. Text is written as UTF-8."""
+    data = content.encode(errors="replace") if isinstance(content, str) else content
+    try:
+        if path.exists() and not path.is_file():
+            # A pipe or a device, such as /dev/stdout, must be written to and not replaced.
+            path.write_bytes(data)
+        else:
+            _replace(path.resolve(), data)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """None and NaN become empty cells, and no text becomes a spreadsheet formula."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(header)
+    writer.writerows([_cell(value) for value in row] for row in rows)
+    write_whole(path, text.getvalue())
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return guard_text(value) if isinstance(value, str) else value
+
+
+def _replace(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.urandom(6).hex()}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
