@@ -15,9 +15,14 @@ from inferdyno.models.graph import Array, Shape
 from inferdyno.spec.errors import UsageError
 
 
+def free_memory_bytes() -> int:
+    """What new processes may still take."""
+    return int(psutil.virtual_memory().available)
+
+
 def check_memory(size_bytes: int, title: str) -> None:
     """Refuse inputs of which a worker could not hold its own copy and the engine's."""
-    available = psutil.virtual_memory().available
+    available = free_memory_bytes()
     if 2 * size_bytes > available:
         raise UsageError(
             f"{title} would take {_size(size_bytes)}, and running needs twice that, but only "

@@ -12,7 +12,7 @@ from inferdyno.models.onnx_builder import Builder
 from inferdyno.spec.errors import UsageError
 
 # Raise it with any change to the graph or its weights, since caches keep the old file.
-_VERSION = 1
+_VERSION = 2
 _RELU_GAIN = math.sqrt(2)
 
 
@@ -65,9 +65,10 @@ def _block(net: Builder, name: str, x: str, channels: int, width: int) -> str:
 
 
 def _conv(net: Builder, name: str, x: str, shape: tuple[int, ...], stride: int, gain: float) -> str:
-    # Filters that sum to zero drop what all inputs share, so the logits follow the input.
+    # First filters that sum to zero drop the brightness that all noise shares, so the logits
+    # follow the input. Centring the rest too would amplify rounding until int8 could not match.
     deviation = gain / math.sqrt(math.prod(shape[1:]))
-    weight = net.noise(f"{name}.weight", shape, deviation, centred=True)
+    weight = net.noise(f"{name}.weight", shape, deviation, centred=name == "conv1")
     bias = net.noise(f"{name}.bias", shape[:1], 0.01)
     return net.node(
         "Conv",

@@ -89,3 +89,10 @@ def format_shape(dims: Iterable[Dim]) -> str:
 
 def _format_dim(dim: Dim) -> str:
     return str(dim) if isinstance(dim, int) else f"<{dim or '?'}>"
+
+
+def fixed_shape(dims: Iterable[int | None] | None) -> Shape | None:
+    """The shape, if none of it is unknown."""
+    sizes = list(dims) if dims is not None else [None]
+    shape = tuple(size for size in sizes if size is not None)
+    return shape if len(shape) == len(sizes) else None

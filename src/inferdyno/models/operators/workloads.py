@@ -1,0 +1,94 @@
+"""Writes the model files of a sweep, and the few input files that all its cases share."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from inferdyno.models.array_files import free_memory_bytes, write_array
+from inferdyno.models.graph import Array
+from inferdyno.models.onnx_builder import unit_noise
+from inferdyno.models.operators import graphs
+from inferdyno.models.operators.cases import OperatorCase, size_bytes
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.target import Notice
+from inferdyno.spec.workload import Artifact, Port, Workload
+
+_CHUNK = 1 << 20
+# Protobuf's limit, less room for the graph.
+_MOST_WEIGHT_BYTES = 2**31 - 2**20
+
+
+def too_large(case: OperatorCase) -> str | None:
+    """Why this machine cannot build or run the case, or None if it can."""
+    if (weights := size_bytes(*case.layout.weights)) > _MOST_WEIGHT_BYTES:
+        return f"Its weights take {weights / 2**30:,.1f} GiB, and an ONNX file holds under 2."
+    # An engine may copy each tensor once, to change its layout or its device.
+    needed, free = 2 * case.bytes_moved + size_bytes((case.layout.scratch,)), free_memory_bytes()
+    if needed > free:
+        return f"It needs about {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB is free."
+    return None
+
+
+def operator_workloads(cases: Sequence[OperatorCase], *, seed: int, folder: Path) -> list[Workload]:
+    """One workload for each case, in order. Their files go into `folder`, which exists.
+
+    A case that is `too_large` gets no files, and a `too-large` notice with the reason.
+    """
+    folder, seed = folder.absolute(), seed % 2**64
+    reasons = [too_large(case) for case in cases]
+    longest: dict[int, int] = {}
+    for case, reason in zip(cases, reasons, strict=True):
+        for position, shape in enumerate(() if reason else case.layout.inputs):
+            longest[position] = max(longest.get(position, 0), math.prod(shape))
+    noise = []
+    for position, count in longest.items():
+        path = folder / f"noise-{seed}-{position}-{count}.npy"
+        write_array(path, (count,), np.dtype(np.float32), _noise(seed, position, count))
+        noise.append(str(path))
+    return [
+        _workload(case, reason, seed, folder, noise)
+        for case, reason in zip(cases, reasons, strict=True)
+    ]
+
+
+def _noise(seed: int, position: int, count: int) -> Iterator[Array]:
+    """A case's values do not depend on the others': a longer file only adds to a shorter one."""
+    # The weights are drawn from the bare seed, and NumPy ignores a trailing zero.
+    random = np.random.default_rng([seed, position + 1])
+    for start in range(0, count, _CHUNK):
+        yield unit_noise(random, (min(_CHUNK, count - start),))
+
+
+def _workload(
+    case: OperatorCase, reason: str | None, seed: int, folder: Path, noise: Sequence[str]
+) -> Workload:
+    path = folder / f"{re.sub(r'[^a-z0-9_]+', '-', case.name)}-seed{seed}.onnx"
+    model = b"" if reason else graphs.build(case, seed)
+    if model:
+        try:
+            path.write_bytes(model)
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+    inputs = tuple(
+        Port(name, shape, "float32")
+        for name, shape in zip(graphs.input_names(case), case.layout.inputs, strict=True)
+    )
+    output = Port(graphs.OUTPUT, case.layout.output, "float32")
+    return Workload(
+        model=case.name,
+        sha256=hashlib.sha256(model).hexdigest(),
+        size_bytes=len(model),
+        source=Artifact(str(path), "onnx", "fp32", inputs, (output,)),
+        input_files=() if reason else tuple(noise[: len(inputs)]),
+        flops=case.flops,
+        bytes_moved=case.bytes_moved,
+        operator=case.operator,
+        config=dict(case.config),
+        notices=(Notice("too-large", reason),) if reason else (),
+    )
