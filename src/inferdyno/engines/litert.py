@@ -1,16 +1,19 @@
-"""LiteRT: the interpreter with XNNPACK on the CPU."""
+"""LiteRT: the interpreter with XNNPACK on the CPU, and the compiled model on the GPU."""
 
 from __future__ import annotations
 
+import importlib
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from inferdyno.engines import settings
+from inferdyno.engines import litert_gpu, settings
 from inferdyno.engines.interface import Arrays, Loaded
 from inferdyno.engines.reasons import one_line
-from inferdyno.engines.tensors import filter_macs, match_ports, product_macs
-from inferdyno.spec.errors import UnsupportedError
+from inferdyno.engines.tensors import filter_macs, match_ports, matrix_macs
+from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
 from inferdyno.spec.workload import Artifact
 
@@ -28,13 +31,22 @@ class LiteRt:
         reference_for=("tflite",),
     )
 
+    def prepare(self) -> None:
+        """Import the engine without starting its GPU library, as `describe` must."""
+        importlib.import_module("ai_edge_litert.interpreter")
+
     def describe(self) -> EngineInfo:
         import ai_edge_litert.interpreter
 
-        return EngineInfo(ai_edge_litert.__version__, (Device("cpu", "XNNPACK"),))
+        gpu = () if litert_gpu.why_absent() else (Device("gpu", casts=("fp16",)),)
+        return EngineInfo(ai_edge_litert.__version__, (Device("cpu", "XNNPACK"), *gpu))
 
     def load(self, artifact: Artifact, target: Target) -> Loaded:
-        settings.split_device(target, ("cpu",))
+        kind, index = settings.split_device(target, ("cpu", "gpu"))
+        if index:
+            raise UnavailableError("LiteRT cannot choose among GPUs. Its only one is 'gpu'.")
+        if kind == "gpu":
+            return litert_gpu.load(artifact, target)
         settings.check_options(target, ("xnnpack", "xnnpack_latest"))
         # The CPU widens fp16 weights on loading, so such a file runs in true fp32.
         if (artifact.precision, target.precision) != ("fp16", "fp32"):
@@ -42,7 +54,7 @@ class LiteRt:
         try:
             return _Interpreter(artifact, target)
         except (RuntimeError, ValueError) as error:
-            cause = one_line(str(error).partition(" See instructions")[0])
+            cause = one_line(re.sub(r"See instructions: \S+", "", str(error)))
             raise UnsupportedError(f"LiteRT refused the model: {cause}") from error
 
 
@@ -63,14 +75,20 @@ class _Interpreter:
         )
         self._inputs = _in_port_order(artifact.inputs, interpreter.get_input_details())
         self._outputs = _in_port_order(artifact.outputs, interpreter.get_output_details())
+        self._artifact, self._target = artifact, target
+        self._arrays: Arrays = {}
+        self._stale_shapes = False
         for port, tensor in zip(artifact.inputs, self._inputs):
             if tuple(tensor["shape"]) != port.shape:
                 interpreter.resize_tensor_input(tensor["index"], port.shape)
+                self._stale_shapes = delegated
         interpreter.allocate_tensors()
         self._interpreter = interpreter
-        self.actual = Placement("cpu", target.precision, target.threads)
+        precision = "fp32" if target.precision == "fp16" else target.precision
+        self.actual = Placement("cpu", precision, target.threads)
 
     def put(self, arrays: Arrays) -> Any:
+        self._arrays = arrays
         for tensor, array in zip(self._inputs, arrays.values()):
             if array.dtype.kind == "U":
                 self._interpreter.set_tensor(tensor["index"], np.char.encode(array, "utf-8"))
@@ -87,6 +105,13 @@ class _Interpreter:
         return [self._copy(tensor["index"]) for tensor in self._outputs]
 
     def kernels(self, inputs: Any) -> list[Kernel] | None:
+        if self._stale_shapes:
+            # XNNPACK resizes the tensors inside its partitions without telling the interpreter.
+            self.close()
+            plain = _Interpreter(
+                self._artifact, replace(self._target, options={"xnnpack": "false"})
+            )
+            return plain.kernels(plain.put(self._arrays))
         self.run(inputs)  # Some shapes are settled only by a call.
         native = self._interpreter._interpreter
         varying = {tensor["index"] for tensor in self._inputs}
@@ -133,8 +158,7 @@ def _precision(op: str, dtypes: list[str]) -> str | None:
 
 def _macs(op: str, output: list[int], *inputs: list[int]) -> int:
     if op == "BATCH_MATMUL":
-        first = inputs[0]
-        return product_macs(output, first[-1] if first[-2] == output[-2] else first[-2])
+        return matrix_macs(inputs[0], output)
     if op in _WEIGHTED:
         return filter_macs(output, inputs[1], output[-1])
     if op == "TRANSPOSE_CONV":

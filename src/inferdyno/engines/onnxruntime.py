@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
 import os
 from typing import Any
 
@@ -27,6 +28,10 @@ class OnnxRuntime:
         install="inferdyno env add onnxruntime",
         reference_for=("onnx",),
     )
+
+    def prepare(self) -> None:
+        """Import the engine without opening every device, as `describe` must."""
+        importlib.import_module("onnxruntime")
 
     def describe(self) -> EngineInfo:
         import onnxruntime

@@ -8,7 +8,7 @@ from typing import Any
 
 from inferdyno.engines import settings
 from inferdyno.engines.onnxruntime_session import CPU, CUDA, ROUTES
-from inferdyno.engines.tensors import attention_macs, filter_macs, product_macs
+from inferdyno.engines.tensors import attention_macs, filter_macs, matrix_macs, product_macs
 from inferdyno.spec.target import Kernel, Target
 
 _SUFFIX = "_kernel_time"
@@ -80,9 +80,8 @@ def _macs(op: str, inputs: list[list[int]], output: list[int]) -> int:
     first = inputs[0]
     if op in _PRODUCTS:
         return product_macs(output, first[-1])
-    if op in _TRANSPOSING_PRODUCTS and len(first) > 1 and len(output) > 1:
-        # The profile omits attributes; the depth is the side that the output's rows are not.
-        return product_macs(output, first[-1] if first[-2] == output[-2] else first[-2])
+    if op in _TRANSPOSING_PRODUCTS:
+        return matrix_macs(first, output)
     # Scales, zero points and biases lie between the operands, and have lower ranks.
     weights = next((shape for shape in inputs[1:] if len(shape) == len(first)), None)
     if op in _CONVOLUTIONS and weights:

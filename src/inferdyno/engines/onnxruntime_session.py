@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import platform
 import re
 from typing import Any, NamedTuple
 
@@ -217,12 +219,12 @@ def _provider_options(target: Target) -> dict[str, str]:
 
 
 def _create(model: str | bytes, options: Any, target: Target) -> Any:
-    import os
-
     import onnxruntime
 
     kind, index = settings.split_device(target, ROUTES)
     provider = ROUTES[kind].provider
+    if kind == "ane" and platform.machine() != "arm64":
+        raise RuntimeError("Only Apple silicon has a Neural Engine.")
     providers = [(provider, _provider_options(target))]
     if provider == _TENSORRT:
         # The provider has no option for TF32, which TensorRT turns on by default.
@@ -240,11 +242,6 @@ def _create(model: str | bytes, options: Any, target: Target) -> Any:
 def _why_absent(device: str) -> str | None:
     """Tries the smallest model, which tells a missing device from a model that it refuses."""
     kind = device.partition(":")[0]
-    if kind == "ane":
-        import platform
-
-        if platform.machine() != "arm64":
-            return "Only Apple silicon has a Neural Engine."
     target = Target("onnxruntime", device)
     try:
         _create(_PROBE_MODEL, _session_options(target, ROUTES[kind].provider), target)

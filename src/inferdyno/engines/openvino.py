@@ -48,6 +48,7 @@ class OpenVino:
         properties = _properties(artifact, target, device)
         try:
             model = _core().read_model(artifact.path)
+            _refuse_strings(model)
             inputs = match_ports(artifact.inputs, [port.get_names() for port in model.inputs])
             outputs = match_ports(artifact.outputs, [port.get_names() for port in model.outputs])
             shapes = {index: list(port.shape or ()) for index, port in zip(inputs, artifact.inputs)}
@@ -78,14 +79,11 @@ class _Request:
         for index, array in zip(self._inputs, arrays.values()):
             port = self._compiled.input(index)
             kind = port.get_element_type()
-            if kind == openvino.Type.string:
-                tensor = openvino.Tensor(array)
+            if kind == openvino.Type.bf16:
+                array = to_bfloat16_bits(array).view(np.float16)
             else:
-                if kind == openvino.Type.bf16:
-                    array = to_bfloat16_bits(array).view(np.float16)
-                else:
-                    array = array.astype(kind.to_dtype(), copy=False)
-                tensor = self._tensor(array, kind, index)
+                array = array.astype(kind.to_dtype(), copy=False)
+            tensor = self._tensor(array, kind, index)
             self._request.set_input_tensor(index, tensor)
             tensors.append((tensor, array))
         self._tensors = tensors
@@ -179,6 +177,14 @@ def _properties(artifact: Artifact, target: Target, device: str) -> dict[str, st
     return {**properties, **target.options}
 
 
+def _refuse_strings(model: Any) -> None:
+    for port in (*model.inputs, *model.outputs):
+        if port.get_element_type().get_type_name() == "string":
+            # Its operators on text are a separate extension, and even a plain copy aborts it.
+            name = next(iter(port.get_names()), "")
+            raise UnsupportedError(f"OpenVINO cannot safely run on the string tensor '{name}'.")
+
+
 def _reshape(model: Any, shapes: dict[int, list[int]]) -> None:
     import openvino
 
@@ -214,8 +220,6 @@ def _placement(compiled: Any, artifact: Artifact, target: Target) -> Placement:
 
 def _host_copy(tensor: Any) -> Any:
     kind = tensor.element_type.get_type_name()
-    if kind == "string":
-        return np.array(tensor.str_data)
     return from_bfloat16_bits(tensor.data) if kind == "bf16" else np.array(tensor.data)
 
 

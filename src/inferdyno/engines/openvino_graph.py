@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-from inferdyno.engines.tensors import attention_macs, filter_macs, product_macs
+from inferdyno.engines.tensors import attention_macs, filter_macs, matrix_macs
 from inferdyno.spec.target import Kernel
 
 PRECISIONS = {"f32": "fp32", "bf16": "bf16", "f16": "fp16", "i8": "int8", "u8": "int8"}
@@ -14,6 +13,9 @@ PRECISIONS = {"f32": "fp32", "bf16": "bf16", "f16": "fp16", "i8": "int8", "u8": 
 _CONSTANTS = ("const", "constant", "data")
 _EDGES = ("input", "inputlayout", "parameter", "output", "result")
 _NO_ARITHMETIC = ("reorder", "reshape", "convert", "shapeof", "fakequantize", "quantize")
+_PRODUCTS = (
+    "convolution", "deconvolution", "fullyconnected", "matmul", "gemm", "scaleddotproductattention",
+)  # fmt: skip
 
 
 def read_kernels(graph: Any, device: str) -> list[Kernel]:
@@ -41,10 +43,7 @@ def read_kernels(graph: Any, device: str) -> list[Kernel]:
 
 
 def _macs(kind: str, node: Any) -> int:
-    if kind not in (
-        "convolution", "deconvolution", "fullyconnected", "matmul", "gemm", "subgraph",
-        "scaleddotproductattention",
-    ):  # fmt: skip
+    if kind not in _PRODUCTS:
         return 0
     shapes = [value.get_partial_shape() for value in (node.output(0), *node.input_values())]
     if len(shapes) < 3 or any(shape.is_dynamic for shape in shapes):
@@ -58,9 +57,4 @@ def _macs(kind: str, node: Any) -> int:
         return filter_macs(first, second, first[-1])
     if kind == "scaleddotproductattention":
         return attention_macs(first, second, rest[0])
-    if kind == "subgraph":
-        return 0
-    if len(first) < 2 or len(output) < 2:
-        return math.prod(max(first, second, key=math.prod))
-    # The graph omits attributes; the depth is the side that the output's rows are not.
-    return product_macs(output, first[-1] if first[-2] == output[-2] else first[-2])
+    return matrix_macs(first, output)

@@ -19,6 +19,9 @@ _BUILT_IN = {
     "openvino": "OpenVino",
     "litert": "LiteRt",
     "torch": "Torch",
+    "coreml": "CoreMl",
+    "tensorrt": "TensorRt",
+    "tvm": "Tvm",
 }
 
 

@@ -55,6 +55,12 @@ def product_macs(output: Sequence[int], depth: int) -> int:
     return int(math.prod(output)) * int(depth)
 
 
+def matrix_macs(left: Sequence[int], output: Sequence[int]) -> int:
+    """Work in a matrix product where the engine does not say whether `left` is transposed."""
+    transposed = len(left) > 1 and len(output) > 1 and output[-2] == left[-1] != left[-2]
+    return product_macs(output, left[-2] if transposed else left[-1])
+
+
 def attention_macs(query: Sequence[int], key: Sequence[int], value: Sequence[int]) -> int:
     """Work in both products of an attention whose operands end in (sequence, features)."""
     return int(math.prod(query[:-1])) * int(key[-2]) * (int(query[-1]) + int(value[-1]))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 from typing import Any, Callable
 
 from inferdyno.engines import settings
@@ -31,8 +30,7 @@ class Torch:
     )
 
     def describe(self) -> EngineInfo:
-        import torch
-
+        torch = _import()
         devices = [Device("cpu", torch.backends.cpu.get_cpu_capability(), tuple(_CASTS))]
         for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
             name = settings.device_name("cuda", index)
@@ -48,11 +46,7 @@ class Torch:
         settings.check_options(
             target, [*known, "tf32", "cudnn_benchmark"] if kind == "cuda" else known
         )
-        if "torch" not in sys.modules:
-            # With this set, an operator that Metal lacks would run on the CPU unannounced.
-            os.environ["PYTORCH_ENABLE_MPS_FALLBACK"] = "0"
-        import torch
-
+        torch = _import()
         device = _find_device(kind, index)
         settings.check_precision(artifact, target, _casts(kind, index))
         if artifact.precision == "int8" and kind != "cpu":
@@ -98,8 +92,7 @@ class _Module:
             if array.dtype.kind == "U":
                 raise UnsupportedError("PyTorch has no string tensors.")
             # A model that writes to its input must not change the caller's array.
-            tensor = torch.from_numpy(array.copy() if self._program.mutates else array)
-            tensor = tensor.to(self._device, dtype)
+            tensor = torch.from_numpy(array).to(self._device, dtype, copy=self._program.mutates)
             if self._channels_last and tensor.dim() == 4:
                 tensor = tensor.contiguous(memory_format=torch.channels_last)
             self._arguments[place] = tensor
@@ -159,6 +152,14 @@ class _InferenceMode:
 
 
 _INFERENCE_MODE = _InferenceMode()
+
+
+def _import() -> Any:
+    # With this on, an operator that Metal lacks would run on the CPU unannounced.
+    os.environ["PYTORCH_ENABLE_MPS_FALLBACK"] = "0"
+    import torch
+
+    return torch
 
 
 def _find_device(kind: str, index: int) -> Any:

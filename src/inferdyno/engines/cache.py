@@ -1,0 +1,69 @@
+"""Keeps what an engine compiled, so that each of a run's processes need not compile it again."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Iterator
+
+_FORMAT = 1
+# How an ONNX file names a weights file: a key-value entry whose key is "location".
+_EXTERNAL_WEIGHTS = re.compile(rb"\n\x08location\x12([\x80-\xff]?[\x00-\x7f])")
+
+
+def entry(suffix: str, *key: object) -> Path:
+    """Where the thing that `key` identifies is kept. It may not exist yet."""
+    folder = Path(os.environ["INFERDYNO_CACHE"]) / "engines"
+    folder.mkdir(parents=True, exist_ok=True)
+    digest = hashlib.sha256(json.dumps([_FORMAT, *key], sort_keys=True).encode())
+    path = folder / (digest.hexdigest()[:32] + suffix)
+    with contextlib.suppress(OSError):
+        os.utime(path)  # The size limit removes the least recently used first.
+    return path
+
+
+@contextlib.contextmanager
+def publishing(path: Path) -> Iterator[Path]:
+    """Yields a path at which to make a file or a folder, which then becomes `path` in one step."""
+    draft = path.with_name(f".{os.getpid()}-{path.name}")
+    try:
+        yield draft
+        try:
+            os.replace(draft, path)
+        except OSError:
+            if not path.exists():  # Otherwise another process has made the same thing.
+                raise
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink(missing_ok=True)
+
+
+def fingerprint(model: str) -> str:
+    """A hash of a file or a folder, and of any weights that an ONNX file keeps beside it."""
+    path = Path(model)
+    files = sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]
+    if not path.is_dir():
+        files += _external_weights(path)
+    digest = hashlib.sha256()
+    for name in files:
+        with name.open("rb") as file:
+            while chunk := file.read(1 << 20):
+                digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _external_weights(model: Path) -> list[Path]:
+    """Found by pattern, because the onnx package may be absent from an engine's environment."""
+    content = model.read_bytes()
+    names = set()
+    for match in _EXTERNAL_WEIGHTS.finditer(content):
+        length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(match[1]))
+        names.add(content[match.end() : match.end() + length].decode("utf-8", "replace"))
+    return [model.parent / name for name in sorted(names) if os.path.isfile(model.parent / name)]
