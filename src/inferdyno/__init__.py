@@ -1,3 +1,67 @@
-"""A benchmark and profiler for ML inference whose numbers can be trusted."""
+"""A benchmark and profiler for ML inference whose numbers can be trusted.
+
+Each command is a function here that returns data and prints nothing. The names in `__all__` are
+the public API. They load on first use: workers import this package on Python 3.8, and `--help`
+must not wait for NumPy.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from inferdyno.commands.cache import cache_clean, cache_show
+    from inferdyno.commands.compare import compare
+    from inferdyno.commands.doctor import doctor
+    from inferdyno.commands.env import env_add, env_list, env_remove
+    from inferdyno.commands.ops import ops
+    from inferdyno.commands.report import read_run, report
+    from inferdyno.commands.run import run
+    from inferdyno.commands.selftest import selftest
+    from inferdyno.spec.errors import UsageError
+    from inferdyno.spec.plan import Progress
+    from inferdyno.spec.results import Comparison, Interrupted, Result, Run
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "Comparison",
+    "Interrupted",
+    "Progress",
+    "Result",
+    "Run",
+    "UsageError",
+    "cache_clean",
+    "cache_show",
+    "compare",
+    "doctor",
+    "env_add",
+    "env_list",
+    "env_remove",
+    "ops",
+    "read_run",
+    "report",
+    "run",
+    "selftest",
+]
+
+_HOMES = {
+    "spec.errors": ("UsageError",),
+    "spec.plan": ("Progress",),
+    "spec.results": ("Comparison", "Interrupted", "Result", "Run"),
+    "commands.cache": ("cache_clean", "cache_show"),
+    "commands.env": ("env_add", "env_list", "env_remove"),
+    "commands.report": ("read_run",),
+}
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'inferdyno' has no attribute '{name}'")
+        home = next((home for home, names in _HOMES.items() if name in names), f"commands.{name}")
+        return getattr(importlib.import_module(f"inferdyno.{home}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

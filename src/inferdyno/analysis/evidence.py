@@ -101,7 +101,11 @@ def drifts(replicates: Sequence[Replicate], case: int) -> Sample:
     def summarise(replicate: Replicate, quiet_only: bool) -> float | None:
         values = [replicate.slices[case][n] for n in _rounds(replicate, [case], quiet_only) or ()]
         third = len(values) // 3
-        return statistics.median(values[-third:]) - statistics.median(values[:third]) if third else None
+        return (
+            statistics.median(values[-third:]) - statistics.median(values[:third])
+            if third
+            else None
+        )
 
     return _sample(replicates, [case], summarise)
 
@@ -135,5 +139,7 @@ class Evidence:
         for times in timed.processes:
             pairs = zip(times.slices, self.timed_calls_ms(times), strict=True)
             slices[times.case] = {piece.round: math.log(np.median(calls)) for piece, calls in pairs}
-            quiet[times.case] = {piece.round for piece in times.slices if is_quiet(piece.lost_share)}
+            quiet[times.case] = {
+                piece.round for piece in times.slices if is_quiet(piece.lost_share)
+            }
         return Replicate(slices, quiet, timed.interleaved)

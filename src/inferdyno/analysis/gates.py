@@ -17,7 +17,9 @@ def gates(goal: Goal, result: int, inspected: Inspected, latency: Estimate) -> l
     """Those that were asked for, on the candidate that is result number `result`."""
     found = []
     if (limit := goal.max_latency_ms) is not None:
-        bounds = f" ({latency.low:.4g} to {latency.high:.4g})" if latency.low else ", with no interval,"
+        bounds = (
+            f" ({latency.low:.4g} to {latency.high:.4g})" if latency.low else ", with no interval,"
+        )
         message = f"Latency is {latency.value:.4g} ms{bounds} against a limit of {limit:g} ms."
         found.append(Gate("max-latency", result, within_latency(latency, limit), message))
     if (limit := goal.max_memory_mib) is not None:

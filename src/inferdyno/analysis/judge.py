@@ -51,7 +51,11 @@ class Judge:
         )
 
     def check(
-        self, case: int, outputs: tuple[Path, Path], other: int | None, theirs: tuple[Path, Path] | None
+        self,
+        case: int,
+        outputs: tuple[Path, Path],
+        other: int | None,
+        theirs: tuple[Path, Path] | None,
     ) -> OutputCheck:
         """Both the first call and the last are checked: an engine may go wrong only once warm."""
         load = functools.cache(_load)
@@ -65,7 +69,10 @@ class Judge:
 
         standard, right = self._standard(case, other), load(theirs[0])
         checks = [check_outputs(load(path), right, standard) for path in dict.fromkeys(outputs)]
-        repeatable = theirs[0] == theirs[1] or check_outputs(load(theirs[1]), right, standard).passed is not False
+        repeatable = (
+            theirs[0] == theirs[1]
+            or check_outputs(load(theirs[1]), right, standard).passed is not False
+        )
         if repeatable:
             return worst(checks)
         if checks[0].passed and case != other:
@@ -119,7 +126,10 @@ class Judge:
         wanted = 0
         for sample in samples:
             passed = [n for n in looks if n <= len(sample.logs)]
-            if not passed or estimate(sample.logs[: passed[-1]], alpha).half_width > goal.half_width:
+            if (
+                not passed
+                or estimate(sample.logs[: passed[-1]], alpha).half_width > goal.half_width
+            ):
                 needed = verdicts.processes_for(sample.logs, goal.half_width, alpha, looks)
                 wanted = max(wanted, needed - len(sample.logs), 1)
         return wanted

@@ -37,7 +37,9 @@ def latency_figures(typical: Estimate, calls: NDArray[np.float64]) -> Latency:
 
 def histogram(calls: NDArray[np.float64]) -> Histogram:
     """On a logarithmic scale, since tails are long."""
-    counts, edges = np.histogram(calls, np.geomspace(calls.min() * 0.999, calls.max() * 1.001, _BINS + 1))
+    counts, edges = np.histogram(
+        calls, np.geomspace(calls.min() * 0.999, calls.max() * 1.001, _BINS + 1)
+    )
     return Histogram(tuple(edges.tolist()), tuple(counts.tolist()))
 
 

@@ -86,7 +86,9 @@ def _check_numbers(name: str, ours: _Array, theirs: _Array, standard: Standard) 
         why = f"Output {name} differs by {distance.error:.2g}, as quantized models can on made-up inputs."
         return _undecided(error, why, standard)
     reason = f"Output {name} differs from the reference by {distance.error:.2g}"
-    return OutputCheck(False, error, f"{reason} (the limit is {standard.limit:g}; see --tolerance).")
+    return OutputCheck(
+        False, error, f"{reason} (the limit is {standard.limit:g}; see --tolerance)."
+    )
 
 
 def _check_one(name: str, ours: _Array, theirs: _Array, standard: Standard) -> OutputCheck:
@@ -121,7 +123,9 @@ def _looks_sound(ours: _Array, theirs: _Array) -> bool:
         return False
     if ours.size == theirs.size and _is_shuffle(ours, theirs, _distance(ours, theirs).error):
         return False
-    return ours.size == 1 or 0.1 < (np.abs(ours).mean() + 1e-9) / (np.abs(theirs).mean() + 1e-9) < 10
+    return (
+        ours.size == 1 or 0.1 < (np.abs(ours).mean() + 1e-9) / (np.abs(theirs).mean() + 1e-9) < 10
+    )
 
 
 def _check_selection(
@@ -152,10 +156,14 @@ def check_outputs(
         return OutputCheck(False, None, reason)
     checks = {name: _check_one(name, ours[name], theirs[name], standard) for name in ours}
     if standard.selects and (moved := [name for name in ours if checks[name].passed is not True]):
-        second = _check_selection({n: ours[n] for n in moved}, {n: theirs[n] for n in moved}, standard)
+        second = _check_selection(
+            {n: ours[n] for n in moved}, {n: theirs[n] for n in moved}, standard
+        )
         checks |= dict.fromkeys(moved, second) if second else {}
     result = worst(list(checks.values())) if checks else OutputCheck(True)
-    if result.passed and not any(array.dtype.kind == "U" or array.any() for array in theirs.values()):
+    if result.passed and not any(
+        array.dtype.kind == "U" or array.any() for array in theirs.values()
+    ):
         return _undecided(result.error, "The outputs are empty or all zeros.", standard)
     return result
 

@@ -30,11 +30,15 @@ def find_ceilings(results: Sequence[Result], cache_bytes: float) -> tuple[Ceilin
             and r.bytes_moved
             and r.bytes_moved >= _BEYOND_CACHE * cache_bytes
         ]
-        ceilings.append(Ceiling(device, precision, threads, max(rates) or None, max(bandwidths, default=None)))
+        ceilings.append(
+            Ceiling(device, precision, threads, max(rates) or None, max(bandwidths, default=None))
+        )
     return tuple(ceilings)
 
 
-def place_under_roof(result: Result, ceilings: Sequence[Ceiling], cache_bytes: float | None) -> Result:
+def place_under_roof(
+    result: Result, ceilings: Sequence[Ceiling], cache_bytes: float | None
+) -> Result:
     """Add the roofline share. It can pass 1 for data that stays in the cache, which is marked."""
     if result.status != "ok" or not (result.gflops and result.flops and result.bytes_moved):
         return result

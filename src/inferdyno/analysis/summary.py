@@ -32,7 +32,9 @@ def _group_rows(evidence: Evidence, group: int) -> dict[int, Result]:
     }
 
 
-def _comparison(evidence: Evidence, group: int, numbers: dict[int, int], margin: float) -> Comparison:
+def _comparison(
+    evidence: Evidence, group: int, numbers: dict[int, int], margin: float
+) -> Comparison:
     plan = evidence.journal.plan
     base, candidate = plan.groups[group]
     if len(valid_cases(evidence, group)) < 2:
@@ -57,13 +59,19 @@ def _gates(evidence: Evidence, rows: dict[int, Result], numbers: dict[int, int])
         latency = rows[candidate].latency_ms
         if latency.typical is not None:
             typical = Estimate(latency.typical, latency.low, latency.high)
-            found += gates(journal.plan.goal, numbers[candidate], journal.inspected[candidate], typical)
+            found += gates(
+                journal.plan.goal, numbers[candidate], journal.inspected[candidate], typical
+            )
     return found
 
 
 def _imprecision(rows: Sequence[Result], half_width: float) -> list[Notice]:
     """A ranking stops short of its goal when its time or its patience runs out."""
-    widths = [row.relative.high / row.relative.ratio - 1 for row in rows if row.relative and row.relative.high]
+    widths = [
+        row.relative.high / row.relative.ratio - 1
+        for row in rows
+        if row.relative and row.relative.high
+    ]
     wide = [width for width in widths if width > 1.25 * half_width]
     if not wide:
         return []
@@ -75,14 +83,8 @@ def _imprecision(rows: Sequence[Result], half_width: float) -> list[Notice]:
 
 
 def _exit_status(plan: Plan, rows: dict[int, Result], run: Run) -> ExitStatus:
-    valid = {index for index, row in rows.items() if row.status == "ok"}
-    # In a sweep a target has given a result if it ran any of the operators.
-    targets: dict[object, bool] = {}
-    for index in rows:
-        case = plan.cases[index]
-        key = repr((case.environment, case.target)) if plan.method.shared_workers else index
-        targets[key] = targets.get(key, False) or index in valid or not case.named
-    if not valid or not all(targets.values()):
+    met = {plan.cases[index].demand for index, row in rows.items() if row.status == "ok"}
+    if not met or any(plan.cases[index].demand not in met for index in rows):
         return ExitStatus.NO_RESULT
     outcomes = {comparison.verdict for comparison in run.comparisons}
     passed = {gate.passed for gate in run.gates}
@@ -98,7 +100,9 @@ def summarise(evidence: Evidence) -> Run:
     journal = evidence.journal
     plan, manifest = journal.plan, journal.manifest
     groups = range(len(plan.groups))
-    measured = {index: row for group in groups for index, row in _group_rows(evidence, group).items()}
+    measured = {
+        index: row for group in groups for index, row in _group_rows(evidence, group).items()
+    }
     rows = {index: row for index, row in measured.items() if plan.cases[index].role == "result"}
     run = Run(
         results=tuple(rows.values()),
@@ -118,8 +122,12 @@ def summarise(evidence: Evidence) -> Run:
     elif len(measured) > len(rows):
         cache_mib = manifest.machine.cache_mib
         ceilings = find_ceilings(list(measured.values()), (cache_mib or ASSUMED_CACHE_MIB) * 2**20)
-        placed = (place_under_roof(row, ceilings, cache_mib and cache_mib * 2**20) for row in run.results)
+        placed = (
+            place_under_roof(row, ceilings, cache_mib and cache_mib * 2**20) for row in run.results
+        )
         run = replace(run, results=tuple(placed), ceilings=ceilings)
     else:
-        run = replace(run, warnings=(*run.warnings, *_imprecision(run.results, plan.goal.half_width)))
+        run = replace(
+            run, warnings=(*run.warnings, *_imprecision(run.results, plan.goal.half_width))
+        )
     return replace(run, exit_status=_exit_status(plan, rows, run))

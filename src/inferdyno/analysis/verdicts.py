@@ -58,7 +58,9 @@ def ranking_verdict(ratio: Estimate) -> Literal["tied", "slower"] | None:
     return "slower" if ratio.low > 1 and ratio.value > _TIE else "tied"
 
 
-def processes_for(logs: Sequence[float], half_width: float, alpha: float, looks: Sequence[int]) -> int:
+def processes_for(
+    logs: Sequence[float], half_width: float, alpha: float, looks: Sequence[int]
+) -> int:
     """The first look, from now on, at which a spread like this one gives so narrow an interval."""
     coming = [look for look in looks if look >= len(logs)] or [len(logs)]
     if len(logs) < 2:

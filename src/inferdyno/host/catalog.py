@@ -16,6 +16,7 @@ from inferdyno.spec.messages import Listing
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import EngineInfo, Environment
 
+_IMPORT_S = 120.0
 _Question = tuple[Environment, str | None]
 """An environment and an engine to describe, or None to list its engines."""
 
@@ -23,8 +24,7 @@ _Question = tuple[Environment, str | None]
 class Catalog:
     """Remembers its answers. Each comes from a process of its own, so a crash costs only that."""
 
-    def __init__(self, timeout_s: float) -> None:
-        self._timeout_s = timeout_s
+    def __init__(self) -> None:
         self._answers: dict[_Question, Any] = {}
 
     def listings(self, environment: Environment) -> dict[str, Listing]:
@@ -64,6 +64,6 @@ class Catalog:
                     worker.send("describe", engine=engine)
             for question, worker in workers.items():
                 try:
-                    self._answers[question] = worker.receive(self._timeout_s)
+                    self._answers[question] = worker.receive(_IMPORT_S)
                 except WorkerError as error:
                     self._answers[question] = error.failure

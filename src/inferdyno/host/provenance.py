@@ -48,7 +48,11 @@ def _macos_cpu() -> tuple[str, list[str], float | None]:
     info = _fields(_output("sysctl", "hw", "machdep.cpu"))
     present = [key for key, value in info.items() if key.startswith("hw.optional") and value == "1"]
     flags = [key.rpartition(".")[2].removeprefix("feat_") for key in present]
-    sizes = [int(value) / 2**20 for key, value in info.items() if key.endswith("cachesize") and value.isdigit()]
+    sizes = [
+        int(value) / 2**20
+        for key, value in info.items()
+        if key.endswith("cachesize") and value.isdigit()
+    ]
     return info.get("machdep.cpu.brand_string", ""), flags, max(sizes, default=None)
 
 

@@ -22,7 +22,9 @@ def _against_the_rest(best: Result, others: Sequence[Result]) -> str:
         return f", tied with {' and '.join(names)}"
     ratio = runner_up.relative.ratio
     lead = f"{ratio:.2f} times as long" if ratio >= 1.5 else f"{(ratio - 1) * 100:.0f}% longer"
-    doubt = ", though too few processes ran to be sure" if runner_up.relative.verdict is None else ""
+    doubt = (
+        ", though too few processes ran to be sure" if runner_up.relative.verdict is None else ""
+    )
     return f"; {names[0]} takes {lead}{doubt}"
 
 

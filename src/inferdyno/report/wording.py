@@ -16,11 +16,22 @@ def figure(value: float | None) -> str:
     return f"{value:.{max(0, decimals)}f}"
 
 
+def unit_for(ms: float) -> tuple[str, float]:
+    """The unit that suits a duration, and how many of it make a millisecond."""
+    return ("µs", 1000) if ms < 0.1 else ("ms", 1) if ms < 1000 else ("s", 0.001)
+
+
 def duration(ms: float) -> str:
     """In the unit that suits it."""
-    if ms < 0.1:
-        return f"{figure(ms * 1000)} µs"
-    return f"{figure(ms)} ms" if ms < 1000 else f"{figure(ms / 1000)} s"
+    unit, scale = unit_for(ms)
+    return f"{figure(ms * scale)} {unit}"
+
+
+def rough_time(seconds: float) -> str:
+    """An estimate, no more exactly than it deserves."""
+    if seconds < 90:
+        return f"{max(5, 5 * round(seconds / 5))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def change(ratio: float) -> str:

@@ -9,6 +9,7 @@ _GFLOPS_PER_THREAD = 60.0
 _BYTES_PER_S = 8e9
 _LOAD_BYTES_PER_S = 2e8
 _UNKNOWN_CALL_S = 0.01
+_REPLICATES = 6
 
 
 def _call_and_load_s(journal: Journal, index: int) -> tuple[float, float]:
@@ -41,10 +42,10 @@ def replicate_s(journal: Journal, group: int) -> float:
     return total_s
 
 
-def plan_s(journal: Journal, replicates: int) -> float:
+def plan_s(journal: Journal) -> float:
     """For a whole plan of which nothing has run."""
     plan = journal.plan
     cases = [index for index in range(len(plan.cases)) if index not in journal.failures]
     total_s = sum(inspection_s(journal, index) for index in cases)
-    total_s += replicates * sum(replicate_s(journal, group) for group in range(len(plan.groups)))
+    total_s += _REPLICATES * sum(replicate_s(journal, group) for group in range(len(plan.groups)))
     return min(total_s, plan.method.time_s or total_s)

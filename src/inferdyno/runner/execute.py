@@ -91,7 +91,9 @@ class _Execution:
                     model = self._model(self._plan.groups[group][0])
                     self._announce(f"Timing {model}, process {done + 1}")
                     shares = len(groups) * max(1, _CAP_REPLICATES - done)
-                    measure_replicate(group, crew, self._writer, now + (self._deadline - now) / shares)
+                    measure_replicate(
+                        group, crew, self._writer, now + (self._deadline - now) / shares
+                    )
                     self._wanted[group] = self._processes_wanted(group)
 
 

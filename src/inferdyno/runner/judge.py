@@ -15,7 +15,9 @@ Outputs = tuple[Path, Path]
 class Judge(Protocol):
     """Decides from the run's journal, which the runner keeps up to date."""
 
-    def check(self, case: int, outputs: Outputs, other: int | None, theirs: Outputs | None) -> OutputCheck:
+    def check(
+        self, case: int, outputs: Outputs, other: int | None, theirs: Outputs | None
+    ) -> OutputCheck:
         """A case's outputs against those of the case `other`, if that gave any."""
 
     def refuse(self, inspected: Inspected) -> Failure | None:

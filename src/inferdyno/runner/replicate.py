@@ -29,7 +29,10 @@ def _fit_together(journal: Journal, group: int) -> bool:
         workload = journal.plan.workloads[journal.plan.cases[index].workload]
         peak_mib = journal.inspected[index].memory_mib.peak
         needed += peak_mib * 2**20 if peak_mib else 2 * (workload.bytes_moved or 0)
-    return len(journal.remaining(group)) == 1 or needed < _MEMORY_SHARE * psutil.virtual_memory().available
+    return (
+        len(journal.remaining(group)) == 1
+        or needed < _MEMORY_SHARE * psutil.virtual_memory().available
+    )
 
 
 def _patience_s(journal: Journal, group: int) -> float:
@@ -51,7 +54,12 @@ def _method(journal: Journal, group: int) -> Method:
 
 
 def _play_together(
-    cases: Sequence[int], group: int, crew: Crew, writer: RunWriter, rng: random.Random, deadline: float
+    cases: Sequence[int],
+    group: int,
+    crew: Crew,
+    writer: RunWriter,
+    rng: random.Random,
+    deadline: float,
 ) -> tuple[list[ProcessTimes], dict[int, Failure]]:
     journal = writer.journal
     failures: dict[int, Failure] = {}

@@ -49,8 +49,10 @@ def _warm(player: Player, method: Method) -> None:
         left -= player.seat.turn(0, left, _WARM_UP_STEP_S, stay_awake=False).calls
 
 
-def _take_turn(player: Player, number: int, method: Method, rng: random.Random, alone: bool) -> None:
-    rewarm_s = 0 if alone and number or player.call_s > _SLOW_CALL_S else method.rewarm_s
+def _take_turn(
+    player: Player, number: int, method: Method, rng: random.Random, alone: bool
+) -> None:
+    rewarm_s = 0 if (alone and number) or player.call_s > _SLOW_CALL_S else method.rewarm_s
     # An uneven length keeps slices from falling into step with anything periodic.
     calls, budget_s = _MAX_SLICE_CALLS, method.slice_s * rng.uniform(0.8, 1.2)
     if method.timed_calls is not None:

@@ -1,4 +1,4 @@
-"""The three expected ways to fail. Any other exception in the controller is our own bug."""
+"""The expected ways to end early. Any other exception in the controller is our own bug."""
 
 
 class UsageError(Exception):

@@ -32,8 +32,8 @@ class Case:
     """Set, in place of `artifact`, where planning already showed that the case cannot run."""
     role: Literal["result", "reference", "ceiling"] = "result"
     """A reference only supplies outputs; a ceiling is timed, but is not among the results."""
-    named: bool = False
-    """The user asked for this target by name, so its failure decides the exit status."""
+    demand: str = ""
+    """What the user named of this case. Some case with each demand must give a valid result."""
     precision_named: bool = False
     """The user asked for this precision, so running at another one is a failure."""
     reference: int | None = None

@@ -10,6 +10,8 @@ from inferdyno.spec.machine import Machine
 from inferdyno.spec.target import Notice
 
 JSON_FORMAT = 1
+PAGE = "report.html"
+"""The name of the page that a measuring command leaves in its run folder."""
 
 
 class ExitStatus(IntEnum):
@@ -228,3 +230,11 @@ class Run:
             del row["histogram"]
             row.update(dict.fromkeys(_UNFILLED_RESULT_KEYS))
         return document
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C while measuring. `run` holds what was measured, and its folder can be resumed."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run.run_dir)
+        self.run = run

@@ -47,7 +47,9 @@ class RunWriter:
     def start(self, manifest: Manifest) -> None:
         """Write the manifest, which makes the folder a run."""
         partial = self.scratch / MANIFEST
-        partial.write_text(json.dumps({"format": FORMAT, **msgspec.to_builtins(manifest)}, indent=1))
+        partial.write_text(
+            json.dumps({"format": FORMAT, **msgspec.to_builtins(manifest)}, indent=1)
+        )
         (self.path / EVENTS).touch()
         partial.replace(self.path / MANIFEST)
         self.journal = Journal(self.path, manifest)
@@ -97,7 +99,11 @@ def _make_folders(path: Path | None, command: str, made: list[Path]) -> RunWrite
 @contextlib.contextmanager
 def claim(path: Path | None, command: str, *, resume: bool) -> Iterator[RunWriter]:
     """Lock a run folder, or make a new one. If no run is started in it, what was made is removed."""
-    if path is not None and not resume and any((path / name).exists() for name in (MANIFEST, EVENTS)):
+    if (
+        path is not None
+        and not resume
+        and any((path / name).exists() for name in (MANIFEST, EVENTS))
+    ):
         raise UsageError(
             f"{path} already holds a run, which is never overwritten. "
             "Add --resume to finish it, or name another --run-dir."
@@ -109,16 +115,37 @@ def claim(path: Path | None, command: str, *, resume: bool) -> Iterator[RunWrite
     except filelock.Timeout:
         raise UsageError(f"Another inferdyno is writing to {path}. Wait for it to end.") from None
     except OSError as error:
-        raise UsageError(
-            f"Cannot write a run folder at {path or DEFAULT_PARENT.absolute()}: {error.strerror}. "
-            "Name a writable place with --run-dir."
-        ) from error
+        raise _unwritable(path, error) from error
     try:
         with lock:
             yield writer
     finally:
         if not (writer.path / MANIFEST).exists():
             _remove(writer, made)
+
+
+@contextlib.contextmanager
+def new_parent_folder(path: Path | None, command: str) -> Iterator[Path]:
+    """An empty folder to hold several runs. It is removed again if none is started in it."""
+    try:
+        if path is not None and path.is_dir() and any(path.iterdir()):
+            raise UsageError(f"{path} is not empty. Name another --run-dir.")
+        folder = (path or _new_folder(command)).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+    try:
+        yield folder
+    finally:
+        if not any(folder.glob(f"*/{MANIFEST}")):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unwritable(path: Path | None, error: OSError) -> UsageError:
+    return UsageError(
+        f"Cannot write a run folder at {path or DEFAULT_PARENT.absolute()}: {error.strerror}. "
+        "Name a writable place with --run-dir."
+    )
 
 
 def _remove(writer: RunWriter, made: list[Path]) -> None:

@@ -74,7 +74,9 @@ class Witness:
 
     def _stolen(self) -> int:
         try:
-            rows = [row.split() for row in _read(f"{self._proc}/stat").split(b"\nintr")[0].split(b"\n")]
+            rows = [
+                row.split() for row in _read(f"{self._proc}/stat").split(b"\nintr")[0].split(b"\n")
+            ]
             ticks = [int(row[_STEAL_COLUMN]) for row in rows if row and row[0] in self._cpu_rows]
             return sum(ticks) * 10**9 // (os.sysconf("SC_CLK_TCK") * len(ticks))
         except (OSError, IndexError, ValueError, ZeroDivisionError):

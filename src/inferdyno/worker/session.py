@@ -122,8 +122,13 @@ class Session:
         report = {
             "put_ns": self._put_ns,
             "placement": asdict(self._loaded.actual),
-            "memory_mib": {"idle": self._idle_mib, "loaded": self._loaded_mib, "peak": self._peak_mib},
-            "device_ns": device_ns and statistics.median_low(device_ns(self._inputs) for _ in range(9)),
+            "memory_mib": {
+                "idle": self._idle_mib,
+                "loaded": self._loaded_mib,
+                "peak": self._peak_mib,
+            },
+            "device_ns": device_ns
+            and statistics.median_low(device_ns(self._inputs) for _ in range(9)),
         }
         gc.enable()
         kernels = self._loaded.kernels(self._inputs)

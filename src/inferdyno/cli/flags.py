@@ -1,0 +1,108 @@
+"""The flags that measuring commands share, and their translation to keyword arguments."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Group, Parameter
+
+from inferdyno.spec.errors import UsageError
+
+TARGET = Group.create_ordered("Target (one or more values each; every combination is measured)")
+INPUT = Group.create_ordered("Input")
+RUN = Group.create_ordered("Run")
+
+Json = Annotated[bool, Parameter(help="Print one JSON document on standard output.", group=RUN)]
+
+
+def _pairs(flag: str, items: list[str], pattern: str, example: str) -> list[tuple[str, ...]]:
+    """The groups of `pattern` in each item. All but the last make a key, which may not repeat."""
+    pairs: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for item in items:
+        match = re.fullmatch(pattern, item, re.DOTALL)
+        if match is None:
+            raise UsageError(
+                f"{flag} cannot take '{item}'. Write it as in {flag} {example}, after the models."
+            )
+        if pairs.setdefault(match.groups()[:-1], match.groups()) != match.groups():
+            raise UsageError(f"{flag} gives {match.groups()[-2]} two values. Keep one.")
+    return list(pairs.values())
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class TargetFlags:
+    engine: Annotated[list[str], Parameter(group=TARGET)] = field(default_factory=list)
+    """onnxruntime, openvino, torch, litert, coreml, tensorrt, tvm, a plugin, or all."""
+    device: Annotated[list[str], Parameter(group=TARGET)] = field(default_factory=list)
+    """cpu, cuda, cuda:1, gpu, npu, ane, dml..."""
+    precision: Annotated[list[str], Parameter(group=TARGET)] = field(default_factory=list)
+    """fp32, bf16, fp16 or int8. Default: the model's own."""
+    threads: Annotated[list[int], Parameter(group=TARGET)] = field(default_factory=list)
+    """Default: the cores that this process may use."""
+    env: Annotated[list[str], Parameter(group=TARGET)] = field(default_factory=list)
+    """A managed environment's name, or a Python's path."""
+    option: Annotated[list[str], Parameter(group=TARGET)] = field(default_factory=list)
+    """ENGINE:KEY=VALUE, passed to that engine."""
+
+    def options(self) -> dict[str, Any]:
+        option: dict[str, dict[str, str]] = {}
+        pattern, example = r"([\w-]+):([^=]+)=(.*)", "torch:compile=true"
+        for engine, key, value in _pairs("--option", self.option, pattern, example):
+            option.setdefault(engine, {})[key] = value
+        return {**vars(self), "option": option}
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class InputFlags:
+    shape: Annotated[list[str], Parameter(group=INPUT)] = field(default_factory=list)
+    """NAME=1x3x224x224, for an input with free dimensions."""
+    dim: Annotated[list[str], Parameter(group=INPUT)] = field(default_factory=list)
+    """NAME=4, for a free dimension such as batch."""
+    input_data: Annotated[Path | None, Parameter(group=INPUT)] = None
+    """An .npz file of real inputs, by name."""
+    calibration: Annotated[Path | None, Parameter(group=INPUT)] = None
+    """An .npz file of samples for int8, by input name."""
+    weights: Annotated[Path | None, Parameter(group=INPUT)] = None
+    """A .pth or .safetensors file for a timm: or torchvision: architecture."""
+    random_weights: Annotated[bool, Parameter(group=INPUT)] = False
+    """Seeded weights for an architecture, for timing alone."""
+
+    def options(self) -> dict[str, Any]:
+        sizes = r"(.+)=([0-9]{1,18}(?:[xX,][0-9]{1,18})*)"
+        shapes = _pairs("--shape", self.shape, sizes, "input=1x3x224x224")
+        dims = _pairs("--dim", self.dim, r"(.+)=([0-9]{1,18})", "batch=4")
+        return {
+            **vars(self),
+            "shape": {name: tuple(map(int, re.split("[xX,]", text))) for name, text in shapes},
+            "dim": {name: int(size) for name, size in dims},
+        }
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class RunFlags:
+    run_dir: Annotated[Path | None, Parameter(group=RUN)] = None
+    """Default: a new folder under inferdyno-runs/."""
+    resume: Annotated[bool, Parameter(group=RUN)] = False
+    """Finish the run in --run-dir, or the latest unfinished one."""
+    time: Annotated[float | None, Parameter(group=RUN)] = None
+    """A cap on measuring, in seconds. Default: stop when precise enough."""
+    case_timeout: Annotated[float | None, Parameter(group=RUN)] = None
+    """Seconds allowed for one load or one call. Default: 300."""
+    tolerance: Annotated[float | None, Parameter(group=RUN)] = None
+    """The relative output error allowed. Default: by precision."""
+    seed: Annotated[int, Parameter(group=RUN)] = 0
+    """For made-up inputs and the order of turns."""
+    dry_run: Annotated[bool, Parameter(group=RUN)] = False
+    """List the cases and estimate the time."""
+
+    def options(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def options_of(*groups: TargetFlags | InputFlags | RunFlags | None) -> dict[str, Any]:
+    """The keyword arguments for a command's function."""
+    return {name: value for group in groups if group for name, value in group.options().items()}

@@ -1,0 +1,82 @@
+"""The `inferdyno` program: parse, call, and turn what is raised into an exit status."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from inferdyno import __version__
+from inferdyno.cli import measuring, upkeep
+from inferdyno.cli.output import say
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.results import ExitStatus
+
+_SIGPIPE_STATUS = 141
+
+
+def _app() -> App:
+    app = App(
+        name="inferdyno",
+        help="A benchmark for ML inference whose numbers can be trusted.",
+        help_format="plaintext",
+        version=__version__,
+        default_parameter=Parameter(negative=(), consume_multiple=1),
+    )
+    commands = (
+        measuring.run,
+        measuring.compare,
+        measuring.ops,
+        upkeep.report,
+        upkeep.doctor,
+        measuring.selftest,
+    )
+    for order, command in enumerate(commands):
+        app.command(command, sort_key=order)
+    env = App(name="env", help="Isolated environments for engines and converters.", sort_key=10)
+    env.command(upkeep.env_add, name="add")
+    env.command(upkeep.env_list, name="list")
+    env.command(upkeep.env_remove, name="remove")
+    cache = App(name="cache", help="Disk use of converted models.", sort_key=11)
+    cache.command(upkeep.cache_show, name="show")
+    cache.command(upkeep.cache_clean, name="clean")
+    app.command(env)
+    app.command(cache)
+    return app
+
+
+def call(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit status."""
+    try:
+        command, bound, _ = _app().parse_args(
+            list(arguments), print_error=False, exit_on_error=False
+        )
+        return int(command(*bound.args, **bound.kwargs) or 0)
+    except CycloptsError as error:
+        say(f"Error: {error} See --help.", "red")
+    except UsageError as error:
+        say(f"Error: {error}", "red")
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return ExitStatus.INTERRUPTED
+    return ExitStatus.BAD_INPUT
+
+
+def main() -> None:
+    """The console script."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    # A CI job is cancelled by SIGTERM, and should leave as much behind as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = call(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = _SIGPIPE_STATUS
+    sys.exit(status)

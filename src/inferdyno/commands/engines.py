@@ -1,0 +1,112 @@
+"""Finds the engines that a command will use, and the environment that each runs in."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from inferdyno.host import environments
+from inferdyno.host.catalog import Catalog
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.messages import Listing
+from inferdyno.spec.plan import Failure
+from inferdyno.spec.target import EngineInfo, Environment, Traits
+
+ALL = "all"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """An engine in an environment, installed or not."""
+
+    environment: Environment
+    listing: Listing
+
+    @property
+    def traits(self) -> Traits:
+        return self.listing.traits
+
+
+class Engines:
+    """What `--env` makes available. None stands for the environments used when it is not given."""
+
+    def __init__(self, env: Iterable[str]) -> None:
+        self._catalog = Catalog()
+        self.environments: dict[str | None, Environment] = {
+            name: environments.resolve(name) for name in env
+        } or {None: environments.own_environment()}
+        self._catalog.ask((environment, None) for environment in self.environments.values())
+
+    def offers(self, env: str | None) -> dict[str, Offer]:
+        """By name. By default, a managed environment named after a missing engine supplies it."""
+        environment = self.environments.get(env) or environments.own_environment()
+        listings = self._catalog.listings(environment)
+        found = {name: Offer(environment, listing) for name, listing in listings.items()}
+        for managed in environments.managed() if env is None else ():
+            if managed.name in listings and not listings[managed.name].installed:
+                listing = Listing(listings[managed.name].traits, installed=True)
+                found[managed.name] = Offer(managed, listing)
+        return found
+
+    def check_names(self, names: Iterable[str], flag: str) -> None:
+        """Raise UsageError for an engine that no environment knows of."""
+        known = list(dict.fromkeys(name for env in self.environments for name in self.offers(env)))
+        for name in names:
+            if name not in known:
+                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.4)
+                hint = f" Did you mean {nearest[0]}?" if nearest else ""
+                raise UsageError(
+                    f"{flag} names '{name}', which is no engine.{hint} There are: {', '.join(known)}."
+                )
+
+    def choose(
+        self, env: str | None, names: Collection[str], formats: Collection[str], only_own: bool
+    ) -> list[Offer]:
+        """Those named, or else those installed that read a format: all of them, or the best one.
+
+        With none installed, the format's own engine is given, to say how to install it.
+        """
+        offers = self.offers(env)
+        usual = [offer for offer in offers.values() if not offer.traits.only_when_named]
+        chosen = list(usual) if ALL in names else []
+        for name in (name for name in names if name != ALL):
+            absent = Listing(
+                Traits(name, "", (), ""), installed=False, problem="Its plugin is not there."
+            )
+            offer = offers.get(name) or Offer(self.environments[env], absent)
+            chosen += [] if offer in chosen else [offer]
+        if names:
+            return chosen
+        readers = [offer for offer in usual if set(offer.traits.formats) & set(formats)]
+        owners = [offer for offer in readers if set(offer.traits.reference_for) & set(formats)]
+        installed = [offer for offer in readers if offer.listing.installed]
+        if only_own:
+            return [*(offer for offer in owners if offer in installed), *installed, *owners][:1]
+        return installed or owners
+
+    def owner(self, model_format: str, env: str | None) -> Offer | None:
+        """The installed engine whose own format this is: in `env`, or else by default."""
+        for place in dict.fromkeys((env, None)):
+            for offer in self.offers(place).values():
+                if offer.listing.installed and model_format in offer.traits.reference_for:
+                    return offer
+        return None
+
+    def describe_all(self, offers: Iterable[Offer]) -> None:
+        """Import these engines side by side, for `describe` to answer from."""
+        self._catalog.ask((o.environment, o.traits.name) for o in offers if o.listing.installed)
+
+    def describe(self, offer: Offer) -> EngineInfo | Failure:
+        """An engine's version and devices, or why it cannot be used."""
+        name, place = offer.traits.name, offer.environment.name
+        if offer.listing.problem:
+            return Failure(
+                "unavailable", f"{name} cannot be used in '{place}'. {offer.listing.problem}"
+            )
+        if not offer.listing.installed:
+            where = "" if place == environments.OWN_NAME else f" in '{place}'"
+            return Failure(
+                "unavailable", f"{name} is not installed{where}. Run `{offer.traits.install}`."
+            )
+        return self._catalog.describe(offer.environment, name)

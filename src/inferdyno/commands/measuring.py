@@ -1,0 +1,127 @@
+"""What every measuring command does with its plan: run folder, runner, results and report."""
+
+from __future__ import annotations
+
+import errno
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from inferdyno.analysis.evidence import Evidence
+from inferdyno.analysis.judge import Judge
+from inferdyno.analysis.summary import summarise
+from inferdyno.commands.options import Settings
+from inferdyno.commands.planner import Planner
+from inferdyno.commands.resuming import check_resumable, folder_to_resume
+from inferdyno.host.provenance import describe_machine
+from inferdyno.report.page import write_page
+from inferdyno.report.wording import count, rough_time
+from inferdyno.runner.estimate import plan_s
+from inferdyno.runner.execute import execute
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.plan import Manifest, Plan, Progress
+from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
+from inferdyno.store.writer import RunWriter, claim
+
+
+@dataclass(frozen=True)
+class Request:
+    """A command as it was given."""
+
+    command: str
+    settings: Settings
+    sources: tuple[str, ...] = ()
+    own_flags: Mapping[str, Any] | None = None
+    """The command's own flags, None where not given."""
+
+    def arguments(self) -> dict[str, Any]:
+        """All that was given and that decides what is measured."""
+        own = {name: value for name, value in (self.own_flags or {}).items() if value is not None}
+        models = {"models": list(self.sources)} if self.sources else {}
+        return {**models, **self.settings.flags(), **own}
+
+    def repeat(self) -> tuple[str, ...]:
+        """As a command line."""
+        words = ["inferdyno", self.command, *self.sources]
+        for name, value in self.arguments().items():
+            if name != "models":
+                values = value if isinstance(value, list) else [] if value is True else [value]
+                words += [f"--{name.replace('_', '-')}", *map(str, values)]
+        return tuple(words)
+
+
+def _start(request: Request, writer: RunWriter, make_plan: Callable[[Planner], Plan]) -> None:
+    started, machine = datetime.now().astimezone().isoformat(timespec="seconds"), describe_machine()
+    request.settings.progress(Progress("Looking for engines"))
+    with Planner(request.settings, writer, machine) as planner:
+        plan = make_plan(planner)
+    writer.start(
+        Manifest(request.command, request.repeat(), started, machine, plan, request.arguments())
+    )
+
+
+def _dry_run(request: Request, make_plan: Callable[[Planner], Plan]) -> Run:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        claim(Path(folder), request.command, resume=False) as writer,
+    ):
+        _start(request, writer, make_plan)
+        run = summarise(Evidence(writer.journal))
+        estimate_s = plan_s(writer.journal)
+        refused = {case.refusal.reason for case in writer.journal.plan.cases if case.refusal}
+    rows = tuple(row if row.reason in refused else replace(row, reason=None) for row in run.results)
+    return replace(
+        run,
+        results=rows,
+        run_dir=None,
+        estimate_s=estimate_s,
+        comparisons=(),
+        exit_status=ExitStatus.FINE,
+    )
+
+
+def _carry_out(writer: RunWriter, progress: Callable[[Progress], None]) -> Run:
+    judge = Judge(writer.journal)
+    try:
+        execute(writer, judge, progress)
+    except KeyboardInterrupt:
+        run = summarise(judge.evidence)
+        raise Interrupted(replace(run, exit_status=ExitStatus.INTERRUPTED)) from None
+    return summarise(judge.evidence)
+
+
+def measure(request: Request, make_plan: Callable[[Planner], Plan], *, page: bool = True) -> Run:
+    """Plan and measure, or finish an earlier run, or only estimate. Writes the run's page."""
+    settings = request.settings
+    if settings.dry_run:
+        return _dry_run(request, make_plan)
+    earlier = (
+        folder_to_resume(request.command, settings, request.sources) if settings.resume else None
+    )
+    try:
+        with claim(
+            earlier or settings.run_dir, request.command, resume=earlier is not None
+        ) as writer:
+            if earlier is None:
+                _start(request, writer, make_plan)
+                cases = sum(case.role == "result" for case in writer.journal.plan.cases)
+                estimate_s = plan_s(writer.journal)
+                message = f"Measuring {count(cases, 'case')}, in about {rough_time(estimate_s)}."
+                settings.progress(Progress(message, estimate_s, lasting=True))
+            else:
+                writer.reopen()
+                check_resumable(writer.journal, request.command, request.arguments())
+            run = _carry_out(writer, settings.progress)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise UsageError(
+            "The disk is full. What was measured is kept: free some space, then add --resume."
+        ) from error
+    if page:
+        settings.progress(Progress("Writing the report"))
+        write_page([run], writer.path / PAGE)
+    return run

@@ -1,0 +1,129 @@
+"""`inferdyno ops`: how does each operator scale on each engine?"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+import psutil
+
+from inferdyno.commands.engines import ALL
+from inferdyno.commands.measuring import Request, measure
+from inferdyno.commands.options import AnyPath, Options, as_tuple, check_options, require_positive
+from inferdyno.commands.planner import Choice, Planner
+from inferdyno.commands.subjects import Subject
+from inferdyno.models.operators import (
+    OperatorCase,
+    ceiling_cases,
+    operator_workloads,
+    select_operators,
+)
+from inferdyno.report.operator_csv import write_operator_csv
+from inferdyno.report.writing import check_writable
+from inferdyno.spec.machine import ASSUMED_CACHE_MIB
+from inferdyno.spec.plan import Failure, Goal, Plan, Progress
+from inferdyno.spec.results import Run
+from inferdyno.spec.target import Notice
+from inferdyno.spec.workload import Artifact, Workload
+
+_GOAL = Goal(half_width=0.05, min_processes=3, give_up_s=0.75)
+_COPIES = 4
+"""A case's data is held by its worker, again in the engine's layout, and twice to check it."""
+
+
+def _usable(planner: Planner) -> list[Choice]:
+    """`--engine all` mentions an absent engine once, rather than on every shape."""
+    usable = []
+    for choice in planner.choices(["onnx"], planner.settings):
+        info = planner.engines.describe(choice.offer)
+        engines = planner.settings.engine
+        if isinstance(info, Failure) and ALL in engines and choice.offer.traits.name not in engines:
+            notice = Notice("engine-unavailable", info.reason)
+            planner.notices += [] if notice in planner.notices else [notice]
+        else:
+            usable.append(choice)
+    return usable
+
+
+def _unbuilt(case: OperatorCase) -> Workload:
+    source = Artifact("", "onnx", "fp32", ())
+    facts = {"flops": case.flops, "bytes_moved": case.bytes_moved, "operator": case.operator}
+    return Workload(case.name, "", 0, source, (), config=case.config, **facts)  # type: ignore[arg-type]
+
+
+def _plan_shapes(
+    planner: Planner, cases: Sequence[OperatorCase], ceilings: Sequence[OperatorCase]
+) -> None:
+    settings, choices = planner.settings, _usable(planner)
+    available = psutil.virtual_memory().available
+    everything = [*cases, *ceilings]
+    fits = [case.bytes_moved * _COPIES < available for case in everything]
+    settings.progress(Progress("Building the operators"))
+    buildable = [
+        case for case, fit in zip(everything, fits, strict=True) if fit and not settings.dry_run
+    ]
+    built = iter(operator_workloads(buildable, seed=settings.seed, folder=planner.writer.scratch))
+    for number, (case, fit) in enumerate(zip(everything, fits, strict=True)):
+        workload = planner.add_subject(
+            Subject(next(built) if fit and not settings.dry_run else _unbuilt(case))
+        )
+        reason = f"It needs about {case.bytes_moved * _COPIES / 2**30:.1f} GiB, and {available / 2**30:.1f} GiB is free."
+        refusal = None if fit else Failure("skipped", reason)
+        role = "result" if number < len(cases) else "ceiling"
+        planner.add_group(
+            [planner.add_case(workload, c, refusal=refusal, role=role) for c in choices]
+        )
+
+
+def ops(
+    *,
+    operators: str | Sequence[str] = (),
+    grid: AnyPath | None = None,
+    output: AnyPath | None = "profiling_results.csv",
+    warmup: int | None = None,
+    benchmark: int | None = None,
+    **options: Unpack[Options],
+) -> Run:
+    """Time single operators over a grid of shapes, and this machine's ceilings.
+
+    `operators` are groups or operators (default: all). `grid` is `default`, `full` or a file of
+    shapes. `output` is the CSV file to write, or None for none. `warmup` fixes the warm-up calls
+    in each process, and `benchmark` the timed calls of each case.
+    """
+    settings = check_options(options, Options)
+    require_positive("--warmup", warmup, or_zero=True)
+    require_positive("--benchmark", benchmark)
+    names, grid_name = [name.lower() for name in as_tuple(operators)], grid and os.fspath(grid)
+    if output is not None and not settings.dry_run:
+        check_writable(Path(output))
+
+    def make_plan(planner: Planner) -> Plan:
+        cache_bytes = int((planner.machine.cache_mib or ASSUMED_CACHE_MIB) * 2**20)
+        cases = select_operators(names or ["all"], grid_name or "default")
+        _plan_shapes(planner, cases, ceiling_cases(cache_bytes))
+        method = settings.method(
+            slice_s=0.006,
+            rewarm_s=0.003,
+            rounds=4,
+            turns_s=0.1,
+            patience_s=0.3,
+            probe_calls=60,
+            probe_s=0.03,
+            shared_workers=True,
+            warmup_calls=warmup,
+            timed_calls=benchmark,
+        )
+        return planner.finish(method, _GOAL)
+
+    flags = {
+        "operators": names or None,
+        "grid": grid_name,
+        "warmup": warmup,
+        "benchmark": benchmark,
+    }
+    run = measure(Request("ops", settings, (), flags), make_plan)
+    if output is not None and not settings.dry_run:
+        write_operator_csv(run, Path(output))
+    return run

@@ -1,0 +1,182 @@
+"""The keyword arguments that measuring commands share. Each is the flag of the same name."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict, TypeVar
+
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.plan import Method, Progress
+from inferdyno.spec.target import PRECISIONS
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+_T = TypeVar("_T")
+_MAX_THREADS = 1024
+
+
+class Options(TypedDict, total=False):
+    """For every measuring command. A target's keys take one value or several."""
+
+    engine: str | Sequence[str]
+    device: str | Sequence[str]
+    precision: str | Sequence[str]
+    threads: int | Sequence[int]
+    env: AnyPath | Sequence[AnyPath]
+    option: Mapping[str, Mapping[str, object]]
+    """An engine's own settings, by engine and then by key."""
+    run_dir: AnyPath | None
+    resume: bool
+    time: float | None
+    case_timeout: float | None
+    tolerance: float | None
+    seed: int
+    dry_run: bool
+    progress: Callable[[Progress], None] | None
+    """Called between measurements, never during one."""
+
+
+class ModelOptions(Options, total=False):
+    """For the commands that take models."""
+
+    shape: Mapping[str, Sequence[int]]
+    dim: Mapping[str, int]
+    input_data: AnyPath | None
+    calibration: AnyPath | None
+    weights: AnyPath | None
+    random_weights: bool
+    example_inputs: Any
+    """For a `torch.nn.Module`: a tensor or an array, a sequence of them, or a mapping by name."""
+
+
+def _ignore(_: Progress) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Options that have been checked. An empty tuple means that the user did not choose."""
+
+    engine: tuple[str, ...] = ()
+    device: tuple[str, ...] = ()
+    precision: tuple[str, ...] = ()
+    threads: tuple[int, ...] = ()
+    env: tuple[str, ...] = ()
+    option: dict[str, dict[str, str]] = field(default_factory=dict)
+    shape: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    dim: dict[str, int] = field(default_factory=dict)
+    input_data: Path | None = None
+    calibration: Path | None = None
+    weights: Path | None = None
+    random_weights: bool = False
+    time: float | None = None
+    case_timeout: float | None = None
+    tolerance: float | None = None
+    seed: int = 0
+    run_dir: Path | None = None
+    resume: bool = False
+    dry_run: bool = False
+    progress: Callable[[Progress], None] = _ignore
+    example_inputs: Any = None
+
+    @property
+    def timeout_s(self) -> float:
+        """For any one step of a case."""
+        return self.case_timeout or Method.case_timeout_s
+
+    def method(self, **changes: Any) -> Method:
+        """The default method, within these limits."""
+        limits = {
+            "time_s": self.time,
+            "case_timeout_s": self.timeout_s,
+            "tolerance": self.tolerance,
+        }
+        return Method(**limits, **changes)
+
+    def flags(self) -> dict[str, Any]:
+        """Those that decide what is measured and were given, as the command line spells them."""
+        spelled = {
+            **{
+                name: list(getattr(self, name))
+                for name in ("engine", "device", "precision", "threads", "env")
+            },
+            "option": [
+                f"{e}:{key}={v}" for e, pairs in self.option.items() for key, v in pairs.items()
+            ],
+            "shape": [f"{name}={'x'.join(map(str, shape))}" for name, shape in self.shape.items()],
+            "dim": [f"{name}={size}" for name, size in self.dim.items()],
+            **{name: getattr(self, name) and str(getattr(self, name)) for name in _FILES},
+            "random_weights": self.random_weights or None,
+            "time": self.time,
+            "case_timeout": self.case_timeout,
+            "tolerance": self.tolerance,
+            "seed": self.seed or None,
+        }
+        return {name: value for name, value in spelled.items() if value not in (None, [])}
+
+
+_FILES = ("input_data", "calibration", "weights")
+
+
+def as_tuple(value: _T | Iterable[_T]) -> tuple[_T, ...]:
+    """One value or several."""
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)  # type: ignore[return-value]
+
+
+def require_positive(flag: str, value: float | None, *, or_zero: bool = False) -> None:
+    """Raise UsageError for a number that is negative, not finite, or zero."""
+    if value is not None and not (math.isfinite(value) and (value > 0 or (or_zero and value == 0))):
+        raise UsageError(
+            f"{flag} is {value:g}. Give a number {'of 0 or more' if or_zero else 'above 0'}."
+        )
+
+
+def _check(settings: Settings) -> None:
+    for precision in settings.precision:
+        if precision not in PRECISIONS:
+            raise UsageError(
+                f"There is no precision '{precision}'. Choose from: {', '.join(PRECISIONS)}."
+            )
+    for device in settings.device:
+        if not re.fullmatch(r"[a-z][a-z0-9_-]*(:[a-z0-9]+)?", device):
+            raise UsageError(
+                f"'{device}' is not a device. Write it as in cpu, cuda, cuda:1 or npu."
+            )
+    for threads in settings.threads:
+        if not isinstance(threads, int) or not 1 <= threads <= _MAX_THREADS:
+            raise UsageError(
+                f"--threads is {threads}. Give a whole number from 1 to {_MAX_THREADS}."
+            )
+    require_positive("--time", settings.time)
+    require_positive("--case-timeout", settings.case_timeout)
+    require_positive("--tolerance", settings.tolerance, or_zero=True)
+    require_positive("--seed", settings.seed, or_zero=True)
+    if settings.resume and settings.dry_run:
+        raise UsageError("--resume measures, and --dry-run does not. Drop one of them.")
+
+
+def check_options(options: Mapping[str, Any], allowed: type[Options]) -> Settings:
+    """Raises UsageError for a bad value, and TypeError for a keyword that `allowed` lacks."""
+    if unknown := sorted(set(options) - allowed.__optional_keys__):
+        raise TypeError(f"unexpected keyword argument '{unknown[0]}'")
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in ("engine", "device", "precision"):
+        given[name] = tuple(str(word).lower() for word in as_tuple(given.get(name, ())))
+    given["threads"] = as_tuple(given.get("threads", ()))
+    given["env"] = tuple(map(os.fspath, as_tuple(given.get("env", ()))))
+    given["shape"] = {name: tuple(shape) for name, shape in given.get("shape", {}).items()}
+    given["dim"] = dict(given.get("dim", {}))
+    given["option"] = {
+        engine.lower(): {key: str(value) for key, value in pairs.items()}
+        for engine, pairs in given.get("option", {}).items()
+    }
+    given |= {
+        name: Path(given[name]).expanduser() for name in (*_FILES, "run_dir") if name in given
+    }
+    settings = Settings(**given)
+    _check(settings)
+    return settings

@@ -1,0 +1,98 @@
+"""`inferdyno report`: charts, statistics and one page, from any mix of runs and CSV files."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from inferdyno.analysis.evidence import Evidence
+from inferdyno.analysis.summary import summarise
+from inferdyno.commands.options import AnyPath
+from inferdyno.importers.operator_csv import NotResultsError, read_operator_csv
+from inferdyno.report.files import write_report
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.results import Run
+from inferdyno.spec.target import Notice
+from inferdyno.store.journal import is_run_folder, read_journal
+
+ImageFormat = Literal["png", "pdf", "svg"]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `report` read and wrote."""
+
+    runs: tuple[Run, ...]
+    files: tuple[str, ...]
+    warnings: tuple[Notice, ...]
+    """Each file or row that was left out, and why."""
+
+
+def read_run(run_dir: AnyPath) -> Run:
+    """The results in a run folder, finished or not, as its command would return them."""
+    return summarise(Evidence(read_journal(Path(run_dir).absolute())))
+
+
+def _within(path: Path) -> Iterator[Path]:
+    """A run folder or a file stands for itself; any other folder for the runs and CSVs in it."""
+    if not path.is_dir() or is_run_folder(path):
+        yield path
+        return
+    for child in sorted(path.glob("[!.]*")):
+        if child.is_dir():
+            yield from (inner for inner in _within(child) if inner.is_dir())
+        elif child.suffix.lower() == ".csv":
+            yield child
+
+
+def _paths(sources: Sequence[AnyPath]) -> list[Path]:
+    found: dict[Path, Path] = {}
+    for source in map(os.fspath, sources):
+        matches = [source] if os.path.exists(source) else sorted(glob.glob(source, recursive=True))
+        paths = [path for match in matches for path in _within(Path(match))]
+        if not paths:
+            raise UsageError(
+                f"No run folder or CSV file matches '{source}'. Name one, or measure first."
+            )
+        found |= {path.resolve(): path for path in paths}
+    return list(found.values())
+
+
+def _without_copies(read: dict[Path, Run], notes: list[Notice]) -> list[Run]:
+    """A sweep's CSV beside its own run folder would count every point twice."""
+    folders = {
+        (run.results[0].system, run.started) for run in read.values() if run.command and run.results
+    }
+    runs = []
+    for path, run in read.items():
+        if run.command is None and {(row.system, row.timestamp) for row in run.results} <= folders:
+            notes.append(Notice("skipped-file", f"Skipped {path}: its run folder is also given."))
+        else:
+            runs.append(run)
+    return runs
+
+
+def report(
+    *sources: AnyPath, output_dir: AnyPath = "visualizations", format: ImageFormat = "png"
+) -> Report:
+    """Merge run folders and operator CSVs, given as paths or patterns (default: `*.csv`)."""
+    if format not in get_args(ImageFormat):
+        raise UsageError(
+            f"There is no format '{format}'. Choose from: {', '.join(get_args(ImageFormat))}."
+        )
+    read, notes = {}, []
+    for path in _paths(sources or ["*.csv"]):
+        try:
+            read[path] = read_run(path) if path.is_dir() else read_operator_csv(path)
+        except NotResultsError as error:
+            notes.append(Notice("skipped-file", f"Skipped: {error}"))
+    runs = _without_copies(read, notes)
+    if not runs:
+        raise UsageError(f"There are no results to report. {notes[0].message}")
+    notes += [warning for run in runs if run.command is None for warning in run.warnings]
+    files = write_report(runs, Path(output_dir), image_format=format)
+    return Report(tuple(runs), tuple(map(str, files)), tuple(notes))

@@ -1,0 +1,35 @@
+"""`inferdyno run`: how fast is this model on each engine here?"""
+
+from __future__ import annotations
+
+from typing import Any, Unpack
+
+from inferdyno.commands.measuring import Request, measure
+from inferdyno.commands.options import AnyPath, ModelOptions, check_options, require_positive
+from inferdyno.commands.planner import Planner
+from inferdyno.commands.subjects import open_subjects, source_text
+from inferdyno.spec.plan import Goal, Plan
+from inferdyno.spec.results import Run
+
+
+def run(*models: AnyPath | Any, warmup: int | None = None, **options: Unpack[ModelOptions]) -> Run:
+    """Measure each model on every target, and rank the targets of each.
+
+    A model is a file, `hf:OWNER/REPO/FILE`, `timm:NAME`, `torchvision:NAME`, `NAME=FILE,FILE`, or a
+    `torch.nn.Module` with `example_inputs`. With none, a built-in ResNet-18 runs. `warmup` fixes the
+    number of warm-up calls in each process, which is otherwise detected.
+
+    Raises UsageError for bad input, and Interrupted on Ctrl-C. A case that fails is a result.
+    """
+    settings = check_options(options, ModelOptions)
+    require_positive("--warmup", warmup, or_zero=True)
+
+    def make_plan(planner: Planner) -> Plan:
+        for subject in open_subjects(models or [None], settings, planner.writer):
+            workload = planner.add_subject(subject)
+            choices = planner.choices([file.format for file in subject.artifacts], settings)
+            planner.add_group([planner.add_case(workload, choice) for choice in choices])
+        return planner.finish(settings.method(warmup_calls=warmup), Goal())
+
+    sources = tuple(map(source_text, models))
+    return measure(Request("run", settings, sources, {"warmup": warmup}), make_plan)

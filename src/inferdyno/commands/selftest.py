@@ -1,0 +1,107 @@
+"""`inferdyno selftest`: how far can this machine's verdicts be trusted?"""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from time import monotonic
+from typing import get_args
+
+from inferdyno.analysis.trials import score_trials
+from inferdyno.commands.compare import comparison_goal, planning
+from inferdyno.commands.measuring import Request, measure
+from inferdyno.commands.options import AnyPath, Options, check_options, require_positive
+from inferdyno.host.neighbour import noisy_neighbour
+from inferdyno.models.layer_chain import write_layer_chain
+from inferdyno.report.page import write_page
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.plan import Progress
+from inferdyno.spec.results import PAGE, ExitStatus, Run
+from inferdyno.spec.selftest import Neighbour, SelfTest
+from inferdyno.store.writer import new_parent_folder
+
+_MAX_LAYERS = 1000
+
+
+def _joined(runs: Sequence[Run], folder: str, repeat: tuple[str, ...]) -> Run:
+    results = [replace(row, group=number) for number, run in enumerate(runs) for row in run.results]
+    comparisons = [
+        replace(run.comparisons[0], base=2 * n, candidate=2 * n + 1) for n, run in enumerate(runs)
+    ]
+    measured = all(run.exit_status != ExitStatus.NO_RESULT for run in runs)
+    return replace(
+        runs[0],
+        results=tuple(results),
+        comparisons=tuple(comparisons),
+        run_dir=folder,
+        command="selftest",
+        repeat=repeat,
+        exit_status=ExitStatus.FINE if measured else ExitStatus.NO_RESULT,
+    )
+
+
+def selftest(
+    *,
+    trials: int = 5,
+    neighbour: Neighbour = "none",
+    layers: int = 20,
+    margin: float | None = None,
+    engine: str | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    env: AnyPath | None = None,
+    time: float | None = None,
+    seed: int = 0,
+    run_dir: AnyPath | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> SelfTest:
+    """Compare a chain of `layers` convolutions with itself, and with one a layer longer.
+
+    Each comparison is made `trials` times, with `time` as its cap, beside a `neighbour` that
+    streams over memory: `none`, `bursty` or `constant`. Each trial's run folder goes in `run_dir`.
+    """
+    require_positive("--trials", trials)
+    if not 1 <= layers <= _MAX_LAYERS:
+        raise UsageError(f"--layers is {layers}. Give a number from 1 to {_MAX_LAYERS}.")
+    if neighbour not in get_args(Neighbour):
+        raise UsageError(
+            f"There is no neighbour '{neighbour}'. Choose from: {', '.join(get_args(Neighbour))}."
+        )
+    target = {"engine": engine, "device": device, "threads": threads, "env": env}
+    settings = check_options(
+        {**target, "time": time, "seed": seed, "run_dir": run_dir, "progress": progress}, Options
+    )
+    goal = comparison_goal(margin)
+    flags = {"trials": trials, "neighbour": neighbour, "layers": layers, "margin": margin}
+
+    runs: list[Run] = []
+    seconds: list[float] = []
+    with (
+        new_parent_folder(settings.run_dir, "selftest") as folder,
+        noisy_neighbour(neighbour, seed),
+    ):
+        base, longer = (write_layer_chain(count, folder) for count in (layers, layers + 1))
+        for number, candidate in enumerate([base, longer] * trials):
+            left_s = statistics.fmean(seconds) * (2 * trials - number) if seconds else None
+            settings.progress(Progress(f"Comparison {number + 1} of {2 * trials}", left_s))
+            own = {
+                **target,
+                "time": time,
+                "seed": seed + number,
+                "run_dir": folder / f"trial-{number + 1}",
+            }
+            trial, sides, started = (
+                check_options(own, Options),
+                (str(base), str(candidate)),
+                monotonic(),
+            )
+            request = Request("compare", trial, sides, {"margin": margin})
+            runs.append(measure(request, planning(sides, trial, goal, False), page=False))
+            seconds.append(monotonic() - started)
+
+    run = _joined(runs, str(folder), Request("selftest", settings, (), flags).repeat())
+    write_page([run], folder / PAGE)
+    same = score_trials(run.comparisons[::2], seconds[::2], 1.0)
+    slowed = score_trials(run.comparisons[1::2], seconds[1::2], (layers + 1) / layers)
+    return SelfTest(neighbour, run.comparisons[0].margin, same, slowed, run)

@@ -1,0 +1,160 @@
+"""From what the user names as models to workloads, with any native files that go with them."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inferdyno.commands.options import Settings
+from inferdyno.models.conversion import check_calibration
+from inferdyno.models.conversion.exports import export_architecture, export_module, is_architecture
+from inferdyno.models.native_files import native_artifact
+from inferdyno.models.sources import Model, open_model
+from inferdyno.models.workloads import make_workloads
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.plan import Progress
+from inferdyno.spec.workload import Artifact, Workload
+from inferdyno.store.writer import RunWriter
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A workload, and the user's other files of the same model."""
+
+    workload: Workload
+    native_files: tuple[Artifact, ...] = ()
+
+    @property
+    def artifacts(self) -> tuple[Artifact, ...]:
+        return (self.workload.source, *self.native_files)
+
+
+def is_module(source: object) -> bool:
+    """Anything but a name or a path is taken for a `torch.nn.Module`, without importing torch."""
+    return source is not None and not isinstance(source, str | os.PathLike)
+
+
+def source_text(source: object) -> str:
+    """As a command line would give it."""
+    return f"<{type(source).__name__}>" if is_module(source) else str(source)
+
+
+def _split(source: Any) -> tuple[str | None, list[Any]]:
+    """`NAME=FILE,FILE` is one model with a file for each engine."""
+    if not isinstance(source, str) or "=" not in source or os.path.exists(source):
+        return None, [source]
+    name, _, files = source.partition("=")
+    if not name or not all(files.split(",")):
+        raise UsageError(
+            f"'{source}' is no file. For one model in several files, write NAME=FILE,FILE."
+        )
+    return name, list(files.split(","))
+
+
+def _open(source: Any, settings: Settings) -> Model:
+    if is_module(source):
+        if not hasattr(source, "state_dict"):
+            raise UsageError(
+                f"A model is a path, a name or a torch.nn.Module, not a {type(source).__name__}."
+            )
+        path = export_module(source, settings.example_inputs)
+        return replace(open_model(path), name=type(source).__name__)
+    if isinstance(source, str) and is_architecture(source):
+        path = export_architecture(
+            source,
+            weights=settings.weights,
+            random_weights=settings.random_weights,
+            seed=settings.seed,
+            shapes=settings.shape,
+            batch=settings.dim.get("batch"),
+            announce=lambda message: settings.progress(Progress(message, lasting=True)),
+        )
+        return replace(open_model(path), name=source.partition(":")[2])
+    if source is not None and Path(source).suffix.lower() in (".pth", ".safetensors"):
+        raise UsageError(
+            f"{source} holds only weights. Name their architecture, "
+            f"as in: torchvision:resnet18 --weights {source}"
+        )
+    return open_model(source)
+
+
+def _tell_apart(models: Sequence[Model]) -> list[Model]:
+    """Different files of one name are called by their suffixes, or by their folders too."""
+    spellings = (
+        lambda model: model.name,
+        lambda model: model.path.name,
+        lambda model: f"{model.path.parent.name}/{model.name}",
+        lambda model: str(model.path),
+    )
+    files = Counter(name for name, _ in {(model.name, model.path) for model in models})
+
+    def name_of(model: Model) -> str:
+        namesakes = {other.path: other for other in models if other.name == model.name}.values()
+        return next(
+            str(s(model)) for s in spellings if len(set(map(s, namesakes))) == files[model.name]
+        )  # type: ignore[no-untyped-call]
+
+    return [replace(model, name=name_of(model)) for model in models]
+
+
+def _example_data(model: Model, examples: Any, folder: Path) -> Path | None:
+    """A module's example inputs are real ones, where they are a flat list of tensors."""
+    values = list(examples.values()) if isinstance(examples, Mapping) else examples
+    values = values if isinstance(values, list | tuple) else [values]
+    if len(values) != len(model.graph.inputs) or not all(hasattr(v, "shape") for v in values):
+        return None
+    arrays = {}
+    for port, value in zip(model.graph.inputs, values, strict=True):
+        tensor = value.detach().cpu() if hasattr(value, "detach") else value
+        arrays[port.name] = np.asarray(tensor.float() if port.dtype == "bfloat16" else tensor)
+    np.savez(folder / "examples.npz", **arrays)  # type: ignore[arg-type]
+    return folder / "examples.npz"
+
+
+def _check_weights(architectures: int, settings: Settings) -> None:
+    if (settings.weights or settings.random_weights) and not architectures:
+        flag = "--weights" if settings.weights else "--random-weights"
+        raise UsageError(f"{flag} needs a named architecture, such as timm:resnet18, as the model.")
+    if settings.weights and architectures > 1:
+        raise UsageError("--weights fits one architecture, and several are named. Run them apart.")
+
+
+def open_subjects(sources: Sequence[Any], settings: Settings, writer: RunWriter) -> list[Subject]:
+    """One for each source, in order. Their inputs are written into the run folder."""
+    entries = [_split(source) for source in sources]
+    named = [f for _, files in entries for f in files if isinstance(f, str) and is_architecture(f)]
+    _check_weights(len(set(named)), settings)
+    settings.progress(Progress("Reading the models"))
+    opened = [[_open(file, settings) for file in files] for _, files in entries]
+    firsts = [
+        replace(ms[0], name=name or ms[0].name)
+        for (name, _), ms in zip(entries, opened, strict=True)
+    ]
+
+    input_data = settings.input_data
+    if input_data is None and (
+        modules := [m for m, s in zip(firsts, sources, strict=True) if is_module(s)]
+    ):
+        input_data = _example_data(modules[0], settings.example_inputs, writer.scratch)
+    # An architecture's batch is fixed when it is exported.
+    dims = {k: v for k, v in settings.dim.items() if k != "batch" or len(named) < len(sources)}
+    workloads = make_workloads(
+        _tell_apart(firsts),
+        shapes=settings.shape,
+        dims=dims,
+        input_data=input_data,
+        seed=settings.seed,
+        folder=writer.arrays,
+    )
+    if settings.calibration is not None:
+        check_calibration(settings.calibration, workloads)
+    return [
+        Subject(workload, tuple(native_artifact(other, workload) for other in others))
+        for workload, (_, *others) in zip(workloads, opened, strict=True)
+    ]

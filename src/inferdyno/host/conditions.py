@@ -1,0 +1,79 @@
+"""This machine's sensors, and what will make its timings noisy."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import psutil
+
+from inferdyno.host.cpus import ROOT, read_text
+from inferdyno.spec.machine import Machine
+from inferdyno.spec.target import Notice
+
+_SENSORS = {
+    "scheduling delays": "proc/self/schedstat",
+    "CPU frequency": "sys/devices/system/cpu/cpu0/cpufreq/scaling_cur_freq",
+    "CPU counters": "sys/bus/event_source/devices/[ca][pr][um]*/type",
+    "RAPL energy": "sys/class/powercap/intel-rapl:*/energy_uj",
+    "Jetson power rails": "sys/bus/i2c/drivers/ina3221*/*/name",
+    "NVIDIA driver": "proc/driver/nvidia/version",
+    "AMD GPU driver": "sys/class/kfd/kfd/dev",
+}
+_BUSY_CORES = 0.3
+
+
+def find_sensors(root: Path = ROOT) -> dict[str, str]:
+    """Each sensor as `present`, `needs permission` or `absent`."""
+    found = {}
+    for name, pattern in _SENSORS.items():
+        path = next(root.glob(pattern), None)
+        readable = path is not None and os.access(path, os.R_OK)
+        found[name] = "absent" if path is None else "present" if readable else "needs permission"
+    return found
+
+
+def busy_cores() -> float:
+    """How many cores' worth of work other processes are doing now. Blocks for a moment."""
+    return sum(psutil.cpu_percent(interval=0.3, percpu=True)) / 100
+
+
+def noise_sources(machine: Machine, busy: float, root: Path = ROOT) -> list[Notice]:
+    """Each with what it does to timings, and what helps."""
+    cpu = root / "sys/devices/system/cpu"
+    turbo = (
+        read_text(cpu / "intel_pstate/no_turbo") == "0" or read_text(cpu / "cpufreq/boost") == "1"
+    )
+    battery = psutil.sensors_battery() if hasattr(psutil, "sensors_battery") else None
+    conditions = {
+        "busy": (
+            busy > _BUSY_CORES,
+            f"Other processes are using {busy:.1f} core(s). Runs wait for quiet, and take longer.",
+        ),
+        "virtual-machine": (
+            " hypervisor" in (read_text(root / "proc/cpuinfo") or ""),
+            "This is a virtual machine. Other guests can shift times; ratios hold up better.",
+        ),
+        "governor": (
+            machine.governor not in (None, "performance"),
+            f"The CPU governor is '{machine.governor}', so the clock follows the load. 'performance' holds it.",
+        ),
+        "turbo": (turbo, "Turbo is on, so the clock falls as the chip warms up."),
+        "smt": (
+            read_text(cpu / "smt/active") == "1",
+            "Each core runs several threads, so another process can slow ours without delaying it.",
+        ),
+        "quota": (
+            machine.cpu_quota is not None,
+            f"A quota allows {machine.cpu_quota} CPUs. More than {machine.usable_cores} thread(s) will be throttled.",
+        ),
+        "battery": (
+            battery is not None and battery.power_plugged is False,
+            "The machine is on battery, which lowers its clocks. Plug it in.",
+        ),
+        "no-noise-evidence": (
+            not (root / _SENSORS["scheduling delays"]).exists(),
+            "The system does not report scheduling delays, so disturbed slices cannot be measured again.",
+        ),
+    }
+    return [Notice(code, message) for code, (holds, message) in conditions.items() if holds]

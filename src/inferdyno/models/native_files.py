@@ -1,0 +1,75 @@
+"""Lines up another file of the same model with the first, so that both take the same inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from inferdyno.models.graph import Dim, Input, format_shape
+from inferdyno.models.sources import Model
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.target import Notice
+from inferdyno.spec.workload import Artifact, Port, Workload
+
+_CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+def _layout(shape: Sequence[int], dims: Sequence[Dim]) -> tuple[int, ...] | None:
+    """The order of `shape`'s axes that fits `dims`, if one of the usual ones does."""
+    for axes in (tuple(range(len(shape))), _CHANNELS_LAST, _CHANNELS_FIRST):
+        if len(axes) == len(shape) == len(dims) and all(
+            dim == shape[axis] or not isinstance(dim, int)
+            for dim, axis in zip(dims, axes, strict=True)
+        ):
+            return axes
+    return None
+
+
+def _input(own: Input, source: Port, model: Model) -> Port:
+    assert source.shape is not None
+    axes = _layout(source.shape, source.shape if own.dims is None else own.dims)
+    if axes is None:
+        raise UsageError(
+            f"Input '{own.name}' of {model.path} is {format_shape(own.dims or ())}, but the first "
+            f"file's is {format_shape(source.shape)}. Files under one name must take the same inputs."
+        )
+    dtype = own.dtype if model.graph.typed else source.dtype
+    shape = tuple(source.shape[axis] for axis in axes)
+    return Port(own.name, shape, dtype, own.scale, own.zero_point, _moved(axes))
+
+
+def _moved(axes: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    return axes if axes in (_CHANNELS_LAST, _CHANNELS_FIRST) else None
+
+
+def _output(own: Port, source: Port) -> Port:
+    if own.shape is None or source.shape is None:
+        return own
+    return replace(own, axes=_moved(_layout(source.shape, own.shape)))
+
+
+def native_artifact(model: Model, workload: Workload) -> Artifact:
+    """`model` as an artifact of `workload`. Tensors pair by name if all names agree, else in order."""
+    source, inputs, outputs = workload.source, list(model.graph.inputs), list(model.graph.outputs)
+    if not model.graph.typed:
+        inputs = [Input(port.name, None, port.dtype or "float32") for port in source.inputs]
+    if len(inputs) != len(source.inputs):
+        raise UsageError(
+            f"{model.path} has {len(inputs)} input(s), and the first file of {workload.model} has "
+            f"{len(source.inputs)}. Files under one name must take the same inputs."
+        )
+    for ports, theirs in ((inputs, source.inputs), (outputs, source.outputs)):
+        names = [port.name for port in theirs]
+        if sorted(names) == sorted(port.name for port in ports):
+            ports.sort(key=lambda port: names.index(port.name))
+    if len(outputs) == len(source.outputs):
+        outputs = list(map(_output, outputs, source.outputs))
+    notice = Notice("native-file", f"Ran {model.path.name} (SHA-256 {model.sha256}).")
+    return Artifact(
+        str(model.path),
+        model.format,
+        model.precision,
+        tuple(_input(own, port, model) for own, port in zip(inputs, source.inputs, strict=True)),
+        tuple(outputs),
+        notices=(notice,),
+    )
