@@ -200,13 +200,13 @@ def _configure(target: Target, kind: str) -> None:
         return
     torch.backends.cudnn.benchmark = settings.flag(target, "cudnn_benchmark")
     tf32 = settings.flag(target, "tf32")
-    # cuDNN uses TF32 for fp32 by default. PyTorch raises if its two ways to say so are mixed.
-    if hasattr(torch.backends.cudnn, "conv"):
-        cudnn = torch.backends.cudnn
-        for backend in (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul):
+    # cuDNN uses TF32 for fp32 by default. There is an older and a newer switch, and PyTorch
+    # raises on reading the older while they disagree.
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    cudnn.allow_tf32 = matmul.allow_tf32 = tf32
+    if hasattr(cudnn, "conv"):
+        for backend in (cudnn.conv, cudnn.rnn, matmul):
             backend.fp32_precision = "tf32" if tf32 else "ieee"
-    else:
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
 
 
 def _flatten(value: Any) -> list[Any]:

@@ -137,7 +137,7 @@ def _read(artifact: Artifact) -> tuple[Any, list[int], list[int] | None]:
 
 def _kernels(function: Any) -> list[Kernel]:
     """The operators before fusion, which changes neither their precision nor their work."""
-    kernels = []
+    kernels: list[Kernel] = []
     for block in function.body.blocks:
         for binding in block.bindings:
             call = binding.value

@@ -1,0 +1,163 @@
+"""The TensorRT adapter against a strict fake of each major version."""
+
+import json
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from support import fake_cuda, fake_tensorrt
+from support.engine_contract import CHECKS, Subject, arrays, call
+from support.engine_models import load, noise, write_onnx
+
+from inferdyno.engines import cache, registry, tensorrt_build, tensorrt_cuda
+from inferdyno.engines.tensorrt_layers import read_kernels
+from inferdyno.spec.errors import UnavailableError, UnsupportedError
+
+
+@pytest.fixture(params=["8.5.3.1", "10.3.0", "11.4.0"])
+def trt(request, monkeypatch, tmp_path):
+    cuda = fake_cuda.Runtime()
+    module = fake_tensorrt.make(request.param, cuda)
+    monkeypatch.setenv("INFERDYNO_CACHE", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "tensorrt", module)
+    monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", None if module.major == 8 else cuda)
+    monkeypatch.setitem(sys.modules, "cuda.cudart", cuda if module.major == 8 else None)
+    memos = tensorrt_build.logger, tensorrt_cuda.runtime
+    for memo in memos:
+        memo.cache_clear()
+    yield module
+    for memo in memos:
+        memo.cache_clear()
+    assert cuda.leaks() == []
+
+
+@pytest.fixture
+def subject(tiny):
+    return Subject("tensorrt", tiny("onnx"), "onnx", "cuda")
+
+
+def notices(subject, **changes):
+    with subject.load(**changes) as loaded:
+        return [notice.code for notice in loaded.actual.notices]
+
+
+@pytest.mark.parametrize("options", [{}, {"cuda_graph": "true"}], ids=["plain", "graph"])
+def test_contract(trt, tiny, options):
+    for check in CHECKS:
+        check(Subject("tensorrt", tiny("onnx"), "onnx", "cuda", options=options))
+
+
+def test_run_waits_for_the_gpu_and_events_time_it(trt, subject):
+    with subject.load() as loaded:
+        bound = loaded.put(arrays())
+        loaded.run(bound)
+        assert trt.cuda.clock_ms == fake_cuda.KERNEL_MS
+        assert loaded.device_ns(bound) == 250_000
+        kernels = loaded.kernels(bound)
+    assert [(k.name, k.precision, k.duration_ns) for k in kernels] == [
+        ("copy", None, None),
+        ("p + r", "fp32", 250_000),
+    ]
+
+
+def test_tf32_is_off_unless_asked_for(trt, subject):
+    notices(subject)
+    notices(subject, options={"tf32": "true"})
+    assert [[flag.name for flag in build.flags] for build in trt.builds] == [[], ["TF32"]]
+
+
+def test_fp16_comes_from_a_flag_until_version_11(trt, subject):
+    (device,) = registry.find("tensorrt").describe().devices
+    assert device.casts == {8: ("fp16",), 10: ("bf16", "fp16"), 11: ()}[trt.major]
+    if trt.major == 11:
+        with pytest.raises(UnsupportedError, match="fp16"):
+            subject.load(precision="fp16")
+        return
+    with subject.load(precision="fp16") as loaded:
+        assert loaded.kernels(loaded.put(arrays()))[-1].precision == "fp16"
+
+
+def test_engines_and_timings_are_cached(trt, subject, tmp_path):
+    assert (notices(subject), notices(subject)) == ([], ["engine-cached"])
+    assert notices(subject, options={"workspace_mib": "64"}) == []
+    assert notices(subject, options={"cache": "false"}) == []
+    assert [build.timings.given for build in trt.builds] == [b"", b"timings", b""]
+    assert trt.builds[1].workspace == 64 << 20
+    kept = sorted(path.suffix for path in (tmp_path / "engines").iterdir())
+    assert kept == [".plan", ".plan", ".timings"]
+    trt.cuda.gpus[0].name = b"Another GPU"
+    assert notices(subject) == []
+
+
+def test_a_damaged_cache_is_rebuilt(trt, subject, tmp_path):
+    notices(subject)
+    for path in (tmp_path / "engines").iterdir():
+        path.write_bytes(b"junk")
+    assert (notices(subject), notices(subject)) == ([], ["engine-cached"])
+
+
+def test_int64_inputs_and_data_dependent_outputs(trt, tmp_path):
+    path = write_onnx(tmp_path / "m.onnx", "g (int64[3] x) => (int64[1,K] y) {y = NonZero(x)}")
+    inputs = {"x": np.array([0, 0, 0])}
+    with load("tensorrt", path, inputs, device="cuda") as loaded:
+        assert call(loaded, inputs)[0].shape == (1, 0)
+        assert call(loaded, {"x": np.array([0, 4, 5])})[0].tolist() == [[1, 2]]
+    graphed = load("tensorrt", path, inputs, device="cuda", options={"cuda_graph": "true"})
+    with graphed as loaded, pytest.raises(UnsupportedError, match="cuda_graph"):
+        loaded.put(inputs)
+
+
+def test_refusals_give_the_cause(trt, subject, tmp_path):
+    path = write_onnx(tmp_path / "m.onnx", "g (float[2] x) => (float[2] y) {y = acme.Odd(x)}")
+    with pytest.raises(UnsupportedError, match="Odd"):
+        load("tensorrt", path, {"x": noise(2)}, device="cuda")
+    with pytest.raises(UnsupportedError, match="implementation for node p"):
+        subject.load(options={"workspace_mib": "0"})
+    if trt.major == 8:
+        with pytest.raises(UnsupportedError, match="optimization_level"):
+            subject.load(options={"optimization_level": "5"})
+    else:
+        notices(subject, options={"optimization_level": "5"})
+        assert trt.builds[-1].builder_optimization_level == 5
+
+
+def test_no_gpu(trt, subject):
+    trt.cuda.gpus.clear()
+    for attempt in (registry.find("tensorrt").describe, subject.load):
+        with pytest.raises(UnavailableError, match="cudaErrorNoDevice"):
+            attempt()
+
+
+def test_an_int8_convolution_that_writes_floats():
+    layer = {
+        "Name": "conv",
+        "LayerType": "CaskConvolution",
+        "Inputs": [{"Dimensions": [1, 32, 7, 7], "Format/Datatype": "Row major Int8 format."}],
+        "Outputs": [{"Dimensions": [1, 8, 7, 7], "Format/Datatype": "Row major linear FP32"}],
+        "OutMaps": 8,
+        "Weights": {"Type": "Int8", "Count": 8 * 32},
+    }
+    (kernel,) = read_kernels(json.dumps({"Layers": [layer]}), {}, "cuda")
+    assert (kernel.precision, kernel.macs) == ("int8", 8 * 49 * 32)
+
+
+@pytest.mark.parametrize("name", ["w.bin", "w" * 200])
+def test_the_cache_key_covers_external_weights(tmp_path, name):
+    path = tmp_path / "m.onnx"
+    write_onnx(path, "g (float[512] x) => (float[512] y) {y = Add(x, w)}", w=noise(512))
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location=name)
+    before = cache.fingerprint(str(path))
+    (tmp_path / name).write_bytes(bytes(2048))
+    assert cache.fingerprint(str(path)) != before
+
+
+def test_an_interrupted_write_leaves_nothing(tmp_path):
+    def interrupted():
+        with cache.publishing(tmp_path / "x.plan") as draft:
+            draft.write_bytes(b"half")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert list(tmp_path.iterdir()) == []
