@@ -10,6 +10,8 @@ from inferdyno.convert.tflite_files import open_checked, port_for
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.workload import Port
 
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL")
+
 
 def main(arguments: list[str]) -> None:
     """Serve conversions."""
@@ -17,7 +19,7 @@ def main(arguments: list[str]) -> None:
 
 
 def convert(job: Job) -> Converted:
-    """Inputs and outputs become int8 too; their ports carry the scale and the zero point."""
+    """Inputs and outputs may become int8 too; their ports then carry the scale."""
     from ai_edge_quantizer import quantizer, recipe
 
     source = open_checked(Path(job.path))
@@ -27,7 +29,10 @@ def convert(job: Job) -> Converted:
     runner = source.get_signature_runner()
     inputs = _keyed(job.inputs, runner.get_input_details())
     outputs = _keyed(job.outputs, runner.get_output_details())
-    tool = quantizer.Quantizer(job.path, recipe.static_wi8_ai8())
+    rules = recipe.static_wi8_ai8()
+    if _has_attention(source):
+        rules = [{**rule, "operation": op} for rule in rules for op in _WEIGHTED]
+    tool = quantizer.Quantizer(job.path, rules)
     ranges = tool.calibrate({signatures[0]: [dict(zip(inputs, s)) for s in job.samples()]})
     path = job.folder / "model.tflite"
     tool.quantize(ranges).export_model(str(path))
@@ -38,6 +43,12 @@ def convert(job: Job) -> Converted:
         tuple(port_for(given[key], port.axes) for key, port in inputs.items()),
         tuple(port_for(made[key], port.axes) for key, port in outputs.items()),
     )
+
+
+def _has_attention(interpreter: Any) -> bool:
+    """Its mask adds a huge negative number, which would take up the whole int8 range."""
+    operators = {details["op_name"] for details in interpreter._get_ops_details()}
+    return {"BATCH_MATMUL", "SOFTMAX"} <= operators
 
 
 def _keyed(ports: tuple[Port, ...], details: dict[str, Any]) -> dict[str, Port]:

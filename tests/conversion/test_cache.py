@@ -1,0 +1,115 @@
+"""Cache entries, eviction, and `inferdyno cache`."""
+
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from inferdyno.commands.cache import cache_clean, cache_show
+from inferdyno.models.conversion import cache
+from inferdyno.spec.errors import UsageError
+
+
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    monkeypatch.setenv("INFERDYNO_CACHE", str(tmp_path))
+    return tmp_path
+
+
+def fill(folder):
+    (folder / "model").write_bytes(b"w" * 10_000)
+    return {"made": True}
+
+
+def aged(path, days):
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"w" * 10_000)
+    for file in (path, *path.rglob("*")):
+        os.utime(file, (time.time() - days * 86400,) * 2)
+    return path
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda entry: (entry / "model").unlink(),
+        lambda entry: (entry / "model").write_bytes(b"x" * 10_000),
+        lambda entry: (entry / "entry.json").write_text('{"format": 1, "dig'),
+        lambda entry: (entry / "entry.json").write_text("[]"),
+    ],
+)
+def test_a_damaged_entry_is_made_again(root, damage):
+    entry = root / "converted" / "a"
+    cache.ensure_entry(entry, fill)
+    assert cache.ensure_entry(entry, pytest.fail) == {"made": True}
+    damage(entry)
+    assert cache.read_entry(entry) is None
+    cache.ensure_entry(entry, fill)
+    assert (entry / "model").read_bytes() == b"w" * 10_000
+
+
+def test_an_interrupted_entry_leaves_nothing(root):
+    def interrupted(folder):
+        fill(folder)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cache.ensure_entry(root / "converted" / "a", interrupted)
+    assert cache_show().entries == 0
+
+
+def test_an_entry_is_made_once_and_not_cleaned_while_it_is_made(root):
+    started, finish, calls = threading.Event(), threading.Event(), []
+
+    def slow(folder):
+        calls.append(fill(folder))
+        started.set()
+        assert finish.wait(60)
+        return {}
+
+    with ThreadPoolExecutor() as pool:
+        jobs = [pool.submit(cache.ensure_entry, root / "converted" / "a", slow) for _ in range(3)]
+        assert started.wait(60)
+        removed = cache_clean()
+        finish.set()
+    assert [job.result() for job in jobs] == [{}] * 3
+    assert (len(calls), removed.entries) == (1, 0)
+
+
+def test_eviction_takes_the_oldest_and_spares_what_is_in_use(root, monkeypatch):
+    used_again = root / "converted" / "used-again"
+    cache.ensure_entry(used_again, fill)
+    cache.read_entry(aged(used_again, 50))
+    this_run = aged(root / "converted" / "this-run", 40)
+    oldest, old = aged(root / "engines" / "plan", 30), aged(root / "builtin" / "net.onnx", 20)
+    today = aged(root / "exported" / "today", 0.5)
+    monkeypatch.setenv("INFERDYNO_CACHE_GB", "45e-6")
+    cache.evict(keep={this_run})
+    assert (oldest.exists(), old.exists()) == (False, True)
+    monkeypatch.setenv("INFERDYNO_CACHE_GB", "0")
+    cache.evict(keep={this_run})
+    assert {item.path for item in cache.items()} == {used_again, this_run, today}
+
+
+def test_show_and_clean_touch_only_our_own_folders(root):
+    aged(root / "hub" / "owner" / "repo" / "model.onnx", 0)
+    aged(root / "engines" / "plan", 0)
+    foreign = aged(root / "thesis" / "draft.tex", 99)
+    (root / "converted").mkdir()
+    (root / "converted" / "link").symlink_to(foreign.parent)
+    shown = cache_show()
+    assert (shown.entries, shown.limit_bytes) == (3, 10**10)
+    assert {s.name: s.size_bytes for s in shown.sections}["hub"] == 10_000
+    assert cache_clean() == shown
+    assert cache_show().size_bytes == 0
+    assert foreign.exists()
+
+
+@pytest.mark.parametrize("limit", ["ten", "-1", "nan", "inf"])
+def test_a_bad_limit_is_refused(monkeypatch, limit):
+    monkeypatch.setenv("INFERDYNO_CACHE_GB", limit)
+    with pytest.raises(UsageError, match="number of gigabytes"):
+        cache_show()
