@@ -8,12 +8,16 @@ from typing import Any
 
 from inferdyno.report.charts.style import Chart
 
+NOT_RANKED = object()
+"""Stands for a mismatch's timing in a number column, so that no sorting can put it first."""
+
 
 @dataclass(frozen=True)
 class Column:
-    """Distinct texts in sorting order, and each row's place among them (-1 for no value).
+    """Distinct texts in sorting order, and each row's place among them.
 
     The browser thus sorts whole numbers and searches few strings, however many rows there are.
+    A place of -1 is no value, and -2 is `NOT_RANKED`.
     """
 
     title: str
@@ -21,14 +25,13 @@ class Column:
     places: tuple[int, ...]
     kind: str
     """`number`, `text`, `prose` (wraps), `engine` (has a swatch) or `status` (has a badge)."""
-    missing: str
     menu: bool = False
     """The table offers a menu that filters by this column."""
 
 
 @dataclass(frozen=True)
 class Table:
-    """Sortable, filterable and paged. A column with no value in any row is left out."""
+    """Sortable, filterable and paged. A column of text that is empty in every row is left out."""
 
     title: str
     columns: Sequence[Column]
@@ -75,14 +78,16 @@ def number_column(title: str, values: Iterable[Any], show: Callable[[Any], str])
     """Sorts by value, which may be a tuple. None reads "not measured"."""
     known = [None if isinstance(v, float) and math.isnan(v) else v for v in values]
     texts: list[str] = []
-    places = {}
-    for value in sorted(set(known) - {None}):
+    places: dict[object, int] = {NOT_RANKED: -2}
+    for value in sorted(
+        {value for value in known if value is not None and value is not NOT_RANKED}
+    ):
         text = show(value)
         if text not in texts[-1:]:
             texts.append(text)
         places[value] = len(texts) - 1
     rows = tuple(places.get(value, -1) for value in known)
-    return Column(title, tuple(texts), rows, "number", "not measured")
+    return Column(title, tuple(texts), rows, "number")
 
 
 def text_column(
@@ -92,7 +97,12 @@ def text_column(
     cells = list(values)
     texts = tuple(sorted(filter(None, set(cells)), key=_natural_order))
     places = {text: place for place, text in enumerate(texts)}
-    return Column(title, texts, tuple(places.get(cell or "", -1) for cell in cells), kind, "", menu)
+    return Column(title, texts, tuple(places.get(cell or "", -1) for cell in cells), kind, menu)
+
+
+def if_measured(*columns: Column) -> list[Column]:
+    """The columns that have a value in some row."""
+    return [column for column in columns if column.texts]
 
 
 def if_varied(*columns: Column) -> list[Column]:

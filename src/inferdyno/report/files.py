@@ -25,7 +25,7 @@ ImageFormat = Literal["png", "pdf", "svg"]
 
 _PANEL_WIDTH = 480
 _PANELS_A_FILE = 6
-_PIXELS_A_LETTER = 5.6
+_PIXELS_A_LETTER = 5.3
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -75,7 +75,7 @@ def _image(charts: Sequence[Chart], image_format: ImageFormat) -> str | bytes:
     own = dict.fromkeys(("color", "fill", "stroke", "shape", "strokeDash"), "independent")
     spec = _printable(
         {
-            "concat": [_panel(chart) for chart in charts],
+            "concat": _panels(charts),
             "columns": 2,
             "spacing": 36,
             "padding": 18,
@@ -91,11 +91,22 @@ def _image(charts: Sequence[Chart], image_format: ImageFormat) -> str | bytes:
     return vl_convert.vegalite_to_svg(spec, **offline)
 
 
-def _panel(chart: Chart) -> Spec:
-    width = max(_PANEL_WIDTH, chart.min_width)
-    note = textwrap.wrap(chart.note, int(width / _PIXELS_A_LETTER))
-    title = {"text": textwrap.wrap(chart.title, width // 8), "subtitle": note}
-    return {**chart.spec, "width": width, "title": title}
+def _panels(charts: Sequence[Chart]) -> list[Spec]:
+    width = max(_PANEL_WIDTH, *(chart.min_width for chart in charts))
+    notes = [textwrap.wrap(chart.note, int(width / _PIXELS_A_LETTER)) for chart in charts]
+    # Notes of equal height keep the titles of neighbouring panels level.
+    lines = max(map(len, notes))
+    return [
+        {
+            **chart.spec,
+            "width": width,
+            "title": {
+                "text": textwrap.wrap(chart.title, width // 8),
+                "subtitle": note + [" "] * (lines - len(note)),
+            },
+        }
+        for chart, note in zip(charts, notes, strict=True)
+    ]
 
 
 def _printable(value: Any) -> Any:

@@ -83,7 +83,7 @@ def _filled(blocks: Sequence[Block]) -> list[Block]:
     for block in blocks:
         match block:
             case Table(columns=columns):
-                if filled := [column for column in columns if column.texts]:
+                if filled := [c for c in columns if c.texts or (c.places and c.kind == "number")]:
                     kept.append(replace(block, columns=filled))
             case Choice(options=options):
                 left = [(name, one) for name, option in options for one in _filled([option])]
@@ -109,7 +109,7 @@ def _title(runs: Sequence[Run]) -> str:
 
 def _summary(runs: Sequence[Run]) -> str:
     days = sorted({date[:10] for run in runs if (date := date_text(run.started))})
-    cpus = {run.machine and run.machine.cpu for run in runs}
+    cpus = {run.machine.cpu if run.machine else None for run in runs}
     parts = (
         count(len(runs), "run") if len(runs) > 1 else None,
         count(sum(len(run.results) for run in runs), "result"),
@@ -123,7 +123,8 @@ def _cautions(runs: Sequence[Run]) -> str:
     """One line under the answer that points to the warnings."""
     results = [result for run in runs for result in run.results]
     invalid = sum(result.status != "ok" for result in results)
-    notices = {notice for holder in (*runs, *results) for notice in holder.warnings}
+    notices = {notice for run in runs for notice in run.warnings}
+    notices.update(notice for result in results for notice in result.warnings)
     parts = (
         invalid and f"{count(invalid, 'case')} without a valid result",
         notices and count(len(notices), "warning"),

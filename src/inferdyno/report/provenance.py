@@ -66,7 +66,7 @@ def _case(result: Result) -> str:
 
 
 def _facts(run: Run) -> list[tuple[str, str]]:
-    engines = {f"{r.engine} {r.engine_version or ''}".strip(): None for r in run.results}
+    engines = {f"{r.engine} {r.engine_version}": None for r in run.results if r.engine_version}
     hashes = {
         f"{r.model} {r.model_sha256}": None
         for r in run.results

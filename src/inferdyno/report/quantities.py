@@ -6,7 +6,7 @@ from inferdyno.report.wording import duration, figure
 
 
 def duration_range(bounds_ms: tuple[float, float]) -> str:
-    """Such as `1.02–1.08 ms`."""
+    """Both ends, with the unit once where they share it."""
     low, high = map(duration, bounds_ms)
     return f"{low.removesuffix(' ' + high.split()[-1])}–{high}"
 
@@ -26,7 +26,7 @@ def flop_count(flops: float) -> str:
 
 
 def times(ratio: float) -> str:
-    """Such as `1.25×`."""
+    """To two decimals, with a multiplication sign."""
     return f"{ratio:,.2f}×"
 
 

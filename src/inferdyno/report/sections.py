@@ -26,7 +26,11 @@ def _comparisons(runs: Sequence[Run]) -> Section:
     if not compared:
         return Section("Comparisons", ())
     charts = [(run_name(run), Charts(found)) for run in compared if (found := change_charts(run))]
-    blocks = [tables.comparison_table(compared), tables.gate_table(compared), Choice("Run", charts)]
+    blocks: list[Block] = [
+        tables.comparison_table(compared),
+        tables.gate_table(compared),
+        Choice("Run", charts),
+    ]
     return Section("Comparisons", blocks, _answers(compared, named=len(runs) > 1))
 
 
@@ -61,11 +65,11 @@ def _operators(runs: Sequence[Run]) -> Section:
         for operator, members in grouped(points, lambda point: point.operator).items()
         if (charts := scaling_charts(operator, members, key))
     ]
-    blocks = [
+    blocks: list[Block] = [
         tables.leader_table(found),
         tables.operator_table([result for _, result in rows]),
         Choice("Operator", scaling),
-        _menu("Ceiling", roofline_charts(runs, points, key)),
+        _menu("Roofline", roofline_charts(runs, points, key)),
         Charts(heatmap_charts(points)),
         Charts(overall_charts(points, key)),
         Charts(system_charts(points, key)),
@@ -75,7 +79,7 @@ def _operators(runs: Sequence[Run]) -> Section:
 
 
 def _menu(label: str, charts: Sequence[Chart]) -> Choice:
-    return Choice(label, [(chart.title, Charts([chart])) for chart in charts])
+    return Choice(label, [(c.title.removeprefix(f"{label}: "), Charts([c])) for c in charts])
 
 
 def _answers(runs: Sequence[Run], *, named: bool) -> list[tuple[str, str]]:

@@ -1,9 +1,19 @@
 """The page's tables of results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from textwrap import shorten
+from typing import Any
 
-from inferdyno.report import quantities
-from inferdyno.report.blocks import Column, Table, if_varied, number_column, text_column
+from inferdyno.report.blocks import (
+    NOT_RANKED,
+    Column,
+    Table,
+    if_measured,
+    if_varied,
+    number_column,
+    text_column,
+)
 from inferdyno.report.cases import (
     date_text,
     interval_ms,
@@ -13,7 +23,7 @@ from inferdyno.report.cases import (
     valid_time_ms,
 )
 from inferdyno.report.leaders import Lead
-from inferdyno.report.quantities import duration_range, times
+from inferdyno.report.quantities import duration_range, flop_count, share, times
 from inferdyno.report.rankings import side_labels
 from inferdyno.report.wording import change, duration, figure
 from inferdyno.spec.results import Result, Run
@@ -23,52 +33,63 @@ _GATE_OUTCOMES = {True: "passed", False: "failed", None: "undecided"}
 
 def model_table(results: Sequence[Result]) -> Table:
     """Every model result. One that is not `ok` shows no time, so that sorting cannot rank it."""
-    valid = _valid(results)
-    relative = [r and r.relative for r in valid]
-    bounds = [(r.low, r.high) if r and r.low and r.high else None for r in relative]
+    timed = partial(_timed_column, results)
+    targets, common = _target_columns(results)
+    ranks = (r.relative.verdict if r.relative and r.status == "ok" else None for r in results)
     columns = [
         *if_varied(text_column("Model", (r.model for r in results), menu=True)),
-        *_target_columns(results),
-        *_time_columns(results),
-        number_column("Ratio", (r and r.ratio for r in relative), times),
-        number_column("Ratio's interval", bounds, lambda b: f"{b[0]:.2f}–{times(b[1])}"),
-        text_column("Rank", (r and r.verdict for r in relative), "status"),
-        number_column("p50", (r and r.latency_ms.p50 for r in valid), duration),
-        number_column("p90", (r and r.latency_ms.p90 for r in valid), duration),
-        number_column("p99", (r and r.latency_ms.p99 for r in valid), duration),
-        number_column("On device", (r and r.device_ms for r in valid), duration),
-        number_column("GFLOPS", (r and r.gflops for r in valid), figure),
+        *targets,
+        timed("Latency", valid_time_ms, duration),
+        timed("95% interval", interval_ms, duration_range),
+        *_date_columns(results),
+        *if_measured(
+            timed("Ratio", lambda r: r.relative and r.relative.ratio, times),
+            timed(
+                "Ratio's interval", _ratio_bounds, lambda ends: f"{ends[0]:.2f}–{times(ends[1])}"
+            ),
+            text_column("Rank", ranks, "status"),
+        ),
+        timed("p50", lambda r: r.latency_ms.p50, duration),
+        timed("p90", lambda r: r.latency_ms.p90, duration),
+        timed("p99", lambda r: r.latency_ms.p99, duration),
+        *if_measured(timed("On device", lambda r: r.device_ms, duration)),
+        timed("GFLOPS", lambda r: r.gflops, figure),
         number_column("Load", (r.load_ms for r in results), duration),
         number_column("First call", (r.first_call_ms for r in results), duration),
         number_column("Peak MiB", (r.memory_mib.peak for r in results), figure),
-        number_column("Device MiB", (r.memory_mib.device_peak for r in results), figure),
+        *if_measured(
+            number_column("Device MiB", (r.memory_mib.device_peak for r in results), figure)
+        ),
         number_column("Processes", (r.processes for r in results), "{:,}".format),
         number_column("Calls", (r.calls for r in results), "{:,}".format),
-        *if_varied(text_column("Inputs", map(shape_text, results), "prose")),
+        text_column("Inputs", (shorten(shape_text(r), 80, placeholder=" …") for r in results)),
         *_detail_columns(results),
     ]
-    note = "The ratio is to the fastest result that was measured in turns with this one."
-    return Table("Results", columns, note)
+    note = "A ratio is to the fastest result that was measured in turns with it."
+    return Table("Results", columns, common + note)
 
 
 def operator_table(results: Sequence[Result]) -> Table:
     """Every operator result."""
-    valid = _valid(results)
+    timed = partial(_timed_column, results)
+    targets, note = _target_columns(results)
     cached = {True: "yes", False: "no", None: None}
     columns = [
         text_column("Operator", (r.operator for r in results), menu=True),
-        *_target_columns(results),
-        *_time_columns(results),
-        number_column("GFLOPS", (r and r.gflops for r in valid), figure),
-        number_column("Roofline", (r and r.roofline_share for r in valid), quantities.share),
+        *targets,
+        timed("Latency", valid_time_ms, duration),
+        timed("95% interval", interval_ms, duration_range),
+        timed("GFLOPS", lambda r: r.gflops, figure),
+        *if_measured(timed("Roofline", lambda r: r.roofline_share, share)),
         text_column("In cache", (cached[r.cache_resident] for r in results)),
-        number_column("FLOPs", (r.flops for r in results), quantities.flop_count),
-        text_column("Shape", map(shape_text, results)),
+        number_column("FLOPs", (r.flops for r in results), flop_count),
+        text_column("Shape", map(shape_text, results), "prose"),
+        *_date_columns(results),
         *_detail_columns(results),
     ]
-    summaries = any(r and r.latency_ms.typical is None for r in valid)
-    note = "A row imported with no typical latency shows its mean." if summaries else ""
-    return Table("Results", columns, note)
+    if any(r.status == "ok" and r.latency_ms.typical is None for r in results):
+        note += "A row imported with no typical latency shows its mean."
+    return Table("Results", columns, note.strip())
 
 
 def leader_table(leads: Sequence[Lead]) -> Table:
@@ -128,25 +149,41 @@ def gate_table(runs: Sequence[Run]) -> Table:
     return Table("Gates", columns)
 
 
-def _valid(results: Sequence[Result]) -> list[Result | None]:
-    return [result if result.status == "ok" else None for result in results]
+def _timed_column(
+    results: Sequence[Result],
+    title: str,
+    value: Callable[[Result], object],
+    show: Callable[[Any], str],
+) -> Column:
+    withheld = {"mismatch": NOT_RANKED}
+    values = (value(r) if r.status == "ok" else withheld.get(r.status) for r in results)
+    return number_column(title, values, show)
 
 
-def _target_columns(results: Sequence[Result]) -> list[Column]:
+def _ratio_bounds(result: Result) -> tuple[float, float] | None:
+    relative = result.relative
+    return (relative.low, relative.high) if relative and relative.low and relative.high else None
+
+
+def _target_columns(results: Sequence[Result]) -> tuple[list[Column], str]:
+    """The columns that tell targets apart, and a sentence on the rest: a phone shows few."""
     devices = (_as_run(r.requested.device, r.actual.device) for r in results)
     precisions = (_as_run(precision_of(r), r.actual.precision) for r in results)
     threads = (_as_run(r.requested.threads, r.actual.threads) for r in results)
-    return [
-        text_column("Engine", (r.engine for r in results), "engine", menu=True),
-        *if_varied(text_column("Machine", (r.system for r in results), menu=True)),
+    settings = [
         text_column("Device", devices, menu=True),
         text_column("Precision", precisions, menu=True),
         text_column("Threads", threads),
-        *if_varied(
-            text_column("Environment", (r.env for r in results), menu=True),
-            text_column("Options", map(options_text, results)),
-        ),
+        text_column("Environment", (r.env for r in results), menu=True),
+        text_column("Options", map(options_text, results)),
+        text_column("Status", (r.status for r in results), "status", menu=True),
     ]
+    common = [f"{c.title.lower()} {c.texts[0]}" for c in settings if set(c.places) == {0}]
+    columns = [
+        text_column("Engine", (r.engine for r in results), "engine", menu=True),
+        *if_varied(text_column("Machine", (r.system for r in results), menu=True), *settings),
+    ]
+    return columns, f"In every row: {', '.join(common)}. " if common else ""
 
 
 def _as_run(requested: object, actual: object) -> str | None:
@@ -155,26 +192,21 @@ def _as_run(requested: object, actual: object) -> str | None:
     return f"{actual} (asked for {requested})"
 
 
-def _time_columns(results: Sequence[Result]) -> list[Column]:
-    return [
-        text_column("Status", (r.status for r in results), "status", menu=True),
-        number_column("Latency", map(valid_time_ms, results), duration),
-        number_column("95% interval", map(interval_ms, results), duration_range),
-    ]
-
-
 def _detail_columns(results: Sequence[Result]) -> list[Column]:
     codes = (", ".join(notice.code for notice in r.warnings) for r in results)
     return [
-        number_column("Output error", (r.output_error for r in results), "{:.2g}".format),
+        *if_measured(
+            number_column("Output error", (r.output_error for r in results), "{:.2g}".format)
+        ),
         text_column("Converter", (r.converter for r in results)),
-        *if_varied(text_column("Measured (UTC)", (date_text(r.timestamp) for r in results))),
         text_column("Warnings", codes),
     ]
 
 
+def _date_columns(results: Sequence[Result]) -> list[Column]:
+    return if_varied(text_column("Measured (UTC)", (date_text(r.timestamp) for r in results)))
+
+
 def _origin_columns(results: Sequence[Result]) -> list[Column]:
-    return if_varied(
-        text_column("Machine", (r.system for r in results), menu=True),
-        text_column("Measured (UTC)", (date_text(r.timestamp) for r in results)),
-    )
+    machines = if_varied(text_column("Machine", (r.system for r in results), menu=True))
+    return machines + _date_columns(results)

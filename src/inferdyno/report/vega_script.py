@@ -36,7 +36,8 @@ def vega_script(cache_folder: Path | None) -> str:
 def _bundle() -> str:
     import vl_convert
 
-    return _NOTICE + vl_convert.javascript_bundle(vl_version=VEGA_LITE)
+    # Its stub makes `snippet` required; the default one puts the libraries on `window`.
+    return _NOTICE + vl_convert.javascript_bundle(vl_version=VEGA_LITE)  # type: ignore[call-arg]
 
 
 def _digest(script: str) -> str:

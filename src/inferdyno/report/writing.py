@@ -25,6 +25,17 @@ def write_whole(path: Path, content: str | bytes) -> None:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
+def check_writable(path: Path) -> None:
+    """Raises UsageError now for a file that could not be written after minutes of measuring."""
+    nearest = next(
+        place for place in (path.absolute(), *path.absolute().parents) if os.path.exists(place)
+    )
+    if path.is_dir() or (nearest != path.absolute() and not nearest.is_dir()):
+        raise UsageError(f"Cannot write {path}: it is a folder, or lies in a file. Name a file.")
+    if not os.access(nearest, os.W_OK):
+        raise UsageError(f"Cannot write {path}: permission is denied. Choose another path.")
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """None and NaN become empty cells, and no text becomes a spreadsheet formula."""
     text = io.StringIO()

@@ -1,7 +1,7 @@
 // Sortable, filterable, paged tables. Text only ever enters the page as text nodes.
 
-const PAGE_ROWS = 20;
-const FILTER_FROM_ROWS = 3;
+const PAGE_ROWS = 15;
+const FILTER_FROM_ROWS = 4;
 const TONES = new Map([
   ...["ok", "fastest", "tied", "faster", "equivalent", "passed", "clear"].map((w) => [w, "good"]),
   ...["mismatch", "failed", "timeout"].map((word) => [word, "bad"]),
@@ -17,7 +17,8 @@ function cell(column, row, colours) {
   const text = column.texts[column.places[row]];
   const node = element("td", { className: column.kind });
   if (text === undefined) {
-    node.append(element("span", { className: "missing" }, column.missing));
+    const why = column.places[row] === -1 ? "not measured" : "not ranked";
+    if (column.kind === "number") node.append(element("span", { className: "missing" }, why));
   } else if (column.kind === "status") {
     // Most rows of a ranking are slower, and that is no fault; a slower candidate is one.
     const tone = text === "slower" && column.title === "Verdict" ? "bad" : TONES.get(text);

@@ -12,7 +12,9 @@ def heights(rows: Sequence[Spec]) -> list[float]:
 
 def banded_lines(rows: Sequence[Spec], key: Key, x: Spec, y: Spec) -> Spec:
     """Rows have `series`, `x`, `y`, `tip`, and `low` and `high`, which may be None."""
-    colour, shape, dash = key.channels(row["series"] for row in rows)
+    colour, shape = key.channels(row["series"] for row in rows)
+    # With a scale, the dashes would join the legend and outline its symbols.
+    dashes, dash = key.dashes(), {"field": "dash", "type": "nominal", "scale": None}
     span = {"y": {**y, "field": "low"}, "y2": {"field": "high"}}
     bounded = [{"filter": "isValid(datum.low)"}]
     intervals = [
@@ -22,11 +24,14 @@ def banded_lines(rows: Sequence[Spec], key: Key, x: Spec, y: Spec) -> Spec:
         {"mark": {"type": "rule", "opacity": 0.7}, "encoding": span, "transform": bounded},
     ]  # fmt: skip
     return layered(
-        rows,
+        [{**row, "dash": dashes[row["series"]]} for row in rows],
         260,
         {"x": x, "color": colour},
         *(intervals if any(row["low"] for row in rows) else ()),
-        {"mark": {"type": "line", "strokeWidth": 1.6}, "encoding": {"y": y, "strokeDash": dash}},
+        {
+            "mark": {"type": "line", "strokeWidth": 1.6},
+            "encoding": {"y": y, "strokeDash": dash},
+        },
         {
             "mark": {"type": "point", "filled": True, "size": 48, "opacity": 1},
             "encoding": {"y": y, "shape": shape, "tooltip": TOOLTIP},

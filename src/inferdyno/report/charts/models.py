@@ -63,7 +63,9 @@ def distribution_charts(ranking: Ranking) -> list[Chart]:
         for base, (_, bins) in enumerate(reversed(drawn))
         for row in bins
     ]
-    names = [{"at": at, "label": entry.label} for at, (entry, _) in enumerate(reversed(drawn))]
+    names = [
+        {"at": at + 0.76, "label": entry.label} for at, (entry, _) in enumerate(reversed(drawn))
+    ]
     x = log_axis("from", "Time a call", (row[e] for row in rows for e in ("from", "to")), "time")
     scale = {"domain": [0, len(drawn)], "nice": False}
     y = {"field": "base", "type": "quantitative", "axis": None, "scale": scale}
@@ -71,11 +73,11 @@ def distribution_charts(ranking: Ranking) -> list[Chart]:
     outline = {"fill": row_colour(), "stroke": row_colour(), "tooltip": TOOLTIP}
     spec = layered(
         rows,
-        rows_height(len(drawn)) + 12 * len(drawn),
+        rows_height(len(drawn)) + 6 * len(drawn),
         {},
         {"mark": {"type": "rect", "strokeWidth": 0.6}, "encoding": bars | outline},
         {
-            "data": {"values": [{**name, "at": name["at"] + 0.76} for name in names]},
+            "data": {"values": names},
             "mark": {"type": "text", "align": "left", "x": 4, "limit": {"expr": "width"}},
             "encoding": {"y": {**y, "field": "at"}, "text": {"field": "label"}},
         },
@@ -94,13 +96,12 @@ def change_charts(run: Run) -> list[Chart]:
         low, high = (None if end is None else end - 1 for end in (pair.low, pair.high))
         span = f"95%: {change(pair.low)} to {change(pair.high)}" if pair.low and pair.high else None
         labels = side_labels(sides)
+        size = f"{change(pair.ratio)} ({span or 'no interval'})"
         rows.append(
             {"label": f"{candidate.model}: {change(pair.ratio)}, {pair.verdict}"}
             | {"change": pair.ratio - 1, "low": low, "high": high}
             | {"colour": engine_colour(candidate.engine)}
-            | {
-                "tip": f"{labels[1]}\nagainst {labels[0]}\n{change(pair.ratio)} ({span or 'no interval'})"
-            }
+            | {"tip": f"{labels[1]}\nagainst {labels[0]}\n{size}"}
         )
     if not rows:
         return []
@@ -122,7 +123,7 @@ def change_charts(run: Run) -> list[Chart]:
         "encoding": {"y": row_axis(row["label"] for row in rows), "tooltip": TOOLTIP},
         "layer": [*_whiskers(), {**dots, "encoding": {"x": x, "color": row_colour()}}],
     }
-    shade = {"mark": {"type": "rect", "style": "shade"}, **band}
+    shade = {"mark": {"type": "rect", "opacity": 0.18}, **band}
     note = f"Left is faster. Whiskers are 95% intervals; the band is the ±{100 * margin:g}% margin."
     return [
         Chart(

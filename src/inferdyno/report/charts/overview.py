@@ -48,9 +48,9 @@ def heatmap_charts(points: Sequence[Point]) -> list[Chart]:
             "series": series,
             "gflops": mean,
             "text": figure(mean),
-            "colour": "#ffffff" if math.log(mean / low, high / low) > 0.68 else "#000000",
-            "tip": f"{operator} on {series}\nMean of {count(len(cells[operator, series]), 'result')}"
-            f": {figure(mean)} GFLOPS",
+            "colour": "#ffffff" if math.log(mean / low, high / low) > 0.62 else "#000000",
+            "tip": f"{operator} on {series}\n"
+            f"Mean of {count(len(cells[operator, series]), 'result')}: {figure(mean)} GFLOPS",
         }
         for (operator, series), mean in means.items()
     ]
@@ -82,7 +82,7 @@ def heatmap_charts(points: Sequence[Point]) -> list[Chart]:
         {"mark": "text", "encoding": {"text": {"field": "text"}, "color": row_colour()}},
     )
     note = "Mean GFLOPS over the shapes that each engine measured. Redder is faster."
-    return [Chart("Throughput by operator and engine", note, spec, 100 + 74 * len(names))]
+    return [Chart("Throughput by operator and engine", note, spec, 90 + 76 * len(names))]
 
 
 def system_charts(points: Sequence[Point], key: Key) -> list[Chart]:
@@ -101,7 +101,7 @@ def system_charts(points: Sequence[Point], key: Key) -> list[Chart]:
     systems = list(dict.fromkeys(r["system"] for r in sorted(rows, key=lambda r: -r["gflops"])))
     if len(systems) < 2:
         return []
-    colour, shape, _ = key.channels(row["series"] for row in rows)
+    colour, shape = key.channels(row["series"] for row in rows)
     axis = {"title": None, "grid": True, "ticks": False, "domain": False, "labelLimit": 130}
     axis |= {"labelPadding": 6, "labelFontSize": 12}
     y = {"field": "system", "type": "nominal", "scale": {"domain": systems}, "axis": axis}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from inferdyno.report.cases import ceiling_of, date_text, grouped
 from inferdyno.report.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis
 from inferdyno.report.quantities import listed, share
-from inferdyno.report.sweeps import Point
+from inferdyno.report.sweeps import USUAL_PRECISION, Point
 from inferdyno.report.wording import count, figure
 from inferdyno.spec.results import Ceiling, Run
 
@@ -25,7 +25,8 @@ def roofline_charts(runs: Sequence[Run], points: Sequence[Point], key: Key) -> l
             threads = f", {count(ceiling.threads, 'thread')}" if ceiling.threads else ""
             name = f"{members[0].result.system}, {ceiling.device} {ceiling.precision}{threads}"
             newest[name] = ceiling, members
-    return [_roofline(name, *newest[name], key) for name in sorted(newest)]
+    names = sorted(newest, key=lambda name: (newest[name][0].precision != USUAL_PRECISION, name))
+    return [_roofline(name, *newest[name], key) for name in names]
 
 
 def _roofline(name: str, ceiling: Ceiling, points: Sequence[Point], key: Key) -> Chart:
@@ -35,13 +36,13 @@ def _roofline(name: str, ceiling: Ceiling, points: Sequence[Point], key: Key) ->
     roof = _roof(ceiling, [row["x"] for row in rows])
     x = log_axis("x", "FLOPs a byte", (row["x"] for row in rows + roof), "plain")
     y = log_axis("y", "GFLOPS", (row["y"] for row in rows + roof), "plain")
-    colour, shape, _ = key.channels(row["series"] for row in rows)
+    colour, shape = key.channels(row["series"] for row in rows)
     solid = {"condition": {"test": "datum.cached", "value": 0}, "value": 0.85}
     spec = layered(
         rows,
         300,
         {"x": x, "y": y},
-        {"data": {"values": roof}, "mark": {"type": "line", "style": "ink", "strokeWidth": 1.5}},
+        {"data": {"values": roof}, "mark": {"type": "line", "strokeWidth": 1.5}},
         {
             "mark": {"type": "point", "size": 40, "strokeWidth": 1.2, "opacity": 0.9},
             "encoding": {

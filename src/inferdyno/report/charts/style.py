@@ -70,26 +70,27 @@ class Key:
     engines: Mapping[str, str]
     """Each series' engine, for the whole report."""
 
-    def channels(self, shown: Iterable[str]) -> tuple[Spec, Spec, Spec]:
-        """Colour, shape and dash encodings of the field `series`, with one legend."""
+    def channels(self, shown: Iterable[str]) -> tuple[Spec, Spec]:
+        """Colour and shape encodings of the field `series`, which share one legend."""
         names = sorted(set(shown))
-        everything = sorted(self.engines)
-        shapes = dict(zip(everything, cycle(_SHAPES), strict=False))
-        dashes = {
+        shapes = dict(zip(sorted(self.engines), cycle(_SHAPES), strict=False))
+
+        def channel(values: list[str]) -> Spec:
+            scale = {"domain": names, "range": values}
+            legend = {"title": None, "symbolOpacity": 1}
+            return {"field": "series", "type": "nominal", "legend": legend, "scale": scale}
+
+        colours = [engine_colour(self.engines[name]) for name in names]
+        return channel(colours), channel([shapes[name] for name in names])
+
+    def dashes(self) -> dict[str, tuple[int, ...]]:
+        """The first series of each colour is solid."""
+        by_colour = grouped(sorted(self.engines), lambda name: engine_colour(self.engines[name]))
+        return {
             name: dash
-            for alike in grouped(everything, lambda n: engine_colour(self.engines[n])).values()
+            for alike in by_colour.values()
             for name, dash in zip(alike, cycle(_DASHES), strict=False)
         }
-
-        def channel(values: Sequence[object]) -> Spec:
-            scale = {"domain": names, "range": list(values)}
-            return {"field": "series", "type": "nominal", "title": None, "scale": scale}
-
-        return (
-            channel([engine_colour(self.engines[name]) for name in names]),
-            channel([shapes[name] for name in names]),
-            {**channel([dashes[name] for name in names]), "legend": None},
-        )
 
 
 def log_axis(field: str, title: str, values: Iterable[float], unit: Unit) -> Spec:
@@ -161,7 +162,7 @@ def theme(*, dark: bool) -> Spec:
         "axisBand": {"labelColor": ink, "labelOverlap": False},
         "legend": {
             "orient": "bottom", "labelColor": ink, "titleColor": soft, "labelFontSize": 12,
-            "titleFontWeight": "normal", "labelLimit": 280, "symbolLimit": 60, "symbolOpacity": 1,
+            "titleFontWeight": "normal", "labelLimit": 280, "symbolLimit": 60,
             "symbolSize": 70, "columnPadding": 14, "offset": 10,
         },
         "title": {
@@ -171,5 +172,6 @@ def theme(*, dark: bool) -> Spec:
         "text": {"color": ink, "fontSize": 12},
         "rule": {"color": ink},
         "tick": {"color": ink, "opacity": 1},
-        "style": {"ink": {"stroke": ink}, "shade": {"fill": soft, "opacity": 0.18}},
+        "line": {"color": ink},
+        "rect": {"color": soft},
     }  # fmt: skip

@@ -70,7 +70,7 @@ def _trend(title: str, note: str, rows: Sequence[Spec], key: Key) -> list[Chart]
         "axis": {"format": pattern, "tickCount": 5},
     }
     y = log_axis("y", "Time a call", heights(rows), "time")
-    return [Chart(title, note, banded_lines(rows, key, x, y))]
+    return [Chart(f"Trend: {title}", note, banded_lines(rows, key, x, y))]
 
 
 def _row(
