@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,16 @@ from numpy.lib import format as npy
 from inferdyno.models.graph import Array, Shape
 from inferdyno.spec.errors import UsageError
 
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
 
 def free_memory_bytes() -> int:
-    """What new processes may still take."""
-    return int(psutil.virtual_memory().available)
+    """What new processes may still take. A container sees its host's memory, but has a limit."""
+    limits = [int(psutil.virtual_memory().available)]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
 
 
 def check_memory(size_bytes: int, title: str) -> None:
@@ -32,7 +40,7 @@ def check_memory(size_bytes: int, title: str) -> None:
 
 def write_array(path: Path, shape: Shape, dtype: np.dtype[Any], pieces: Iterable[Array]) -> None:
     """`pieces` are the values in C order, already of `dtype`."""
-    size_bytes = int(np.prod(shape, dtype=object)) * dtype.itemsize
+    size_bytes = math.prod(shape) * dtype.itemsize
     header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
     try:
         if size_bytes > (free := shutil.disk_usage(path.parent).free):

@@ -38,7 +38,8 @@ class HubFile:
         try:
             download(self.repository, local_dir=folder, **arguments)
         except Exception as error:  # The client's errors, and its HTTP library's, share no base.
-            cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+            text = str(error.__cause__ or error).strip() or type(error).__name__
+            cause = text.splitlines()[0].partition(". ")[0].rstrip(".")
             raise UsageError(
                 f"Cannot download {self.file} from {self.repository}: {cause}. Check the name "
                 "and the network; a private or gated model also needs HF_TOKEN."

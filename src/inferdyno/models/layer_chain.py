@@ -1,4 +1,4 @@
-"""A model whose cost is known: a chain of equal convolutions, so one more layer is a known slowdown."""
+"""A chain of equal convolutions, in which one more layer is a known slowdown."""
 
 from __future__ import annotations
 

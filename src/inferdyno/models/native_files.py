@@ -31,7 +31,8 @@ def _input(own: Input, source: Port, model: Model) -> Port:
     if axes is None:
         raise UsageError(
             f"Input '{own.name}' of {model.path} is {format_shape(own.dims or ())}, but the first "
-            f"file's is {format_shape(source.shape)}. Files under one name must take the same inputs."
+            f"file's is {format_shape(source.shape)}. "
+            "Files under one name must take the same inputs."
         )
     dtype = own.dtype if model.graph.typed else source.dtype
     shape = tuple(source.shape[axis] for axis in axes)
@@ -49,7 +50,7 @@ def _output(own: Port, source: Port) -> Port:
 
 
 def native_artifact(model: Model, workload: Workload) -> Artifact:
-    """`model` as an artifact of `workload`. Tensors pair by name if all names agree, else in order."""
+    """`model` as an artifact of `workload`. Tensors pair by name, or else in order."""
     source, inputs, outputs = workload.source, list(model.graph.inputs), list(model.graph.outputs)
     if not model.graph.typed:
         inputs = [Input(port.name, None, port.dtype or "float32") for port in source.inputs]

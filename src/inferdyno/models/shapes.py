@@ -121,7 +121,8 @@ def _fixed_new_tokens(inputs: Sequence[Input]) -> int:
 
 def _fixed_past(inputs: Sequence[Input]) -> int | None:
     dims = next((port.dims for port in inputs if _is_own_cache(port)), None) or (None, None)
-    return dims[-2] if all(isinstance(dim, int) for dim in dims[-2:]) else None  # type: ignore[return-value]
+    length, width = dims[-2:]
+    return length if isinstance(length, int) and isinstance(width, int) else None
 
 
 def _is_own_cache(port: Input) -> bool:

@@ -171,5 +171,5 @@ def _name(path: Path) -> str:
                 owner = folder.parent.parent.name.rpartition("--")[2]
             else:
                 owner = folder.name
-            return owner if stem.lower() == "model" else f"{owner}-{stem}"
+            return "-".join(filter(None, [owner, stem.removeprefix("model").lstrip("_")]))
     return stem

@@ -33,8 +33,8 @@ _PLAIN: dict[str, Rule] = {
     "Range": rules.arange,
     "Slice": rules.slice_axes,
     "Tile": rules.tile,
-    "GatherElements": lambda _, indices: indices.shape,
-    "GridSample": lambda x, grid: (*x.shape[:2], *grid.shape[1:3]),
+    "GatherElements": rules.same_as_indices,
+    "GridSample": rules.grid_sample,
 }
 
 

@@ -10,7 +10,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import TensorProto, helper
 
 from inferdyno.models.denormals import file_has_denormals, has_denormals
@@ -73,13 +73,27 @@ def _parse(path: Path) -> onnx.ModelProto:
     if path.stat().st_size > 2**31:
         raise MalformedError("no ONNX file is over 2 GB, as larger weights are stored beside it")
     try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
+        model: onnx.ModelProto = onnx.ModelProto.FromString(path.read_bytes())
     except DecodeError as error:
         raise MalformedError("it does not parse") from error
     # A file cut between two fields still parses. The operator sets come after the graph.
     if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
         raise MalformedError("it lacks a graph with outputs, or an operator set")
+    # Protobuf hands back bytes for a name that is not valid UTF-8.
+    if not all(isinstance(name, str) for name in _names(model.graph)):
+        raise MalformedError("a name in it is not text")
     return model
+
+
+def _names(graph: onnx.GraphProto) -> Iterator[object]:
+    for value in (*graph.input, *graph.output):
+        yield from (value.name, *(dim.dim_param for dim in value.type.tensor_type.shape.dim))
+    for tensor in graph.initializer:
+        yield from (tensor.name, *(entry.value for entry in tensor.external_data))
+    for node in graph.node:
+        yield from (node.op_type, node.domain, *node.input, *node.output)
+        for inner in subgraphs(node):
+            yield from _names(inner)
 
 
 def _inline(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -126,7 +140,7 @@ def _inspect_weight(tensor: TensorProto, path: Path, side_files: dict[Path, int]
         )
     if count > SMALL:
         for name in _DATA_FIELDS:
-            tensor.ClearField(name)  # type: ignore[arg-type]
+            tensor.ClearField(name)
     return denormal
 
 

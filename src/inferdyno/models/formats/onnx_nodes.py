@@ -38,4 +38,4 @@ def declared_shape(declared: onnx.TypeProto) -> Shape | None:
 
 def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
     """What a Constant node holds, if it is stored as a tensor."""
-    return attribute(node, "value") if node.op_type == "Constant" else None  # type: ignore[no-any-return]
+    return attribute(node, "value") if node.op_type == "Constant" else None

@@ -64,17 +64,23 @@ class _Walk:
 
     def run(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> bool:
         """Whether the inputs fit."""
+        try:
+            self._inputs(shapes, values)
+            self._graph(self._model.graph)
+        except _MisfitError:
+            return False
+        except (LookupError, TypeError, ValueError):
+            # A node breaks the standard. Whether it still runs is for the engines to say.
+            self.macs.append(("", None))
+        return True
+
+    def _inputs(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> None:
         for value in self._model.graph.input:
             kind = value.type.tensor_type.elem_type
             if value.name in values:
                 self._set_tensor(value.name, numpy_helper.from_array(values[value.name]))
             elif value.name in shapes:
                 self._set_type(value.name, helper.make_tensor_type_proto(kind, shapes[value.name]))
-        try:
-            self._graph(self._model.graph)
-        except _MisfitError:
-            return False
-        return True
 
     def _set_type(self, name: str, declared: onnx.TypeProto) -> None:
         self._types[name] = declared

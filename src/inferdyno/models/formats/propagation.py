@@ -95,6 +95,14 @@ def same_batch(x: Tensor, *_: Tensor) -> Partial:
     return x.shape[:1]
 
 
+def same_as_indices(_: Tensor, indices: Tensor) -> Partial:
+    return indices.shape
+
+
+def grid_sample(x: Tensor, grid: Tensor) -> Partial:
+    return (*x.shape[:2], *grid.shape[1:3])
+
+
 def same_but_axis(x: Tensor, axis: Tensor, *_: Tensor) -> Partial:
     dims: list[int | None] = list(x.shape)
     dims[axis.numbers()[0]] = None

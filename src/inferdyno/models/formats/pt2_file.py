@@ -43,8 +43,9 @@ _MATMULS = ("linear", "matmul", "mm", "bmm", "mv", "dot", "_int_mm")
 _ADDED_MATMULS = ("addmm", "baddbmm", "addmv")
 _UNCOUNTED = re.compile(r"lstm|gru|rnn|bilinear$|tensordot|addbmm|_dot$|attention|_layer_fwd")
 _VIEWS = (
-    "to", "_to_copy", "type_as", "view", "reshape", "_unsafe_view", "flatten", "squeeze", "unsqueeze",
-    "permute", "transpose", "t", "expand", "slice", "select", "contiguous", "clone", "alias",
+    "to", "_to_copy", "type_as", "view", "reshape", "_unsafe_view", "flatten", "squeeze",
+    "unsqueeze", "permute", "transpose", "t", "expand", "slice", "select", "contiguous", "clone",
+    "alias",
 )  # fmt: skip
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("sym_size", "sym_numel", "zeros_like", "ones_like", "new_ones"), "shape"),

@@ -1,4 +1,4 @@
-"""Evaluates the sizes in a `torch.export` graph, which are numbers or SymPy's text for a formula."""
+"""Evaluates the sizes in a `torch.export` graph: numbers, or formulas as SymPy prints them."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def size_of(size: Mapping[str, Any], symbols: Mapping[str, int]) -> int | None:
 
 def _parse(size: Mapping[str, Any]) -> ast.expr | None:
     try:
-        return ast.parse(size["as_expr"]["expr_str"], mode="eval").body
+        return ast.parse(str(size["as_expr"]["expr_str"]), mode="eval").body
     except (KeyError, SyntaxError):
         return None
 

@@ -34,7 +34,8 @@ _PLAIN: dict[str, Rule] = {
 _FUNCTIONS: dict[str, Any] = {
     "ADD": np.add, "SUB": np.subtract, "MUL": np.multiply, "FLOOR_DIV": np.floor_divide,
     "MAXIMUM": np.maximum, "MINIMUM": np.minimum,
-    **dict.fromkeys(("DIV", "POW", "SQUARED_DIFFERENCE", "CAST", "SELECT_V2", "EQUAL", "NOT_EQUAL")),
+    **dict.fromkeys(("DIV", "POW", "SQUARED_DIFFERENCE", "CAST")),
+    **dict.fromkeys(("SELECT_V2", "EQUAL", "NOT_EQUAL")),
 }  # fmt: skip
 
 

@@ -108,14 +108,15 @@ def _combinations(table: Mapping[str, Any]) -> Iterator[dict[str, int]]:
     for key, values in choices.items():
         if not values or any(type(value) is not int or value >= 2**31 for value in values):
             raise ValueError(
-                f"{key!r} is {table[key]!r}, and must be a whole number below 2**31, or a list of them"
+                f"{key!r} is {table[key]!r}, and must be a whole number below 2**31, "
+                "or a list of them"
             )
     if (count := math.prod(map(len, choices.values()))) > _MOST_CASES:
         raise ValueError(
             f"its lists multiply to {count:,} shapes, and the limit is {_MOST_CASES:,}"
         )
-    for values in itertools.product(*choices.values()):
-        yield dict(zip(choices, values, strict=True))
+    for sizes in itertools.product(*choices.values()):
+        yield dict(zip(choices, sizes, strict=True))
 
 
 def _listed(value: Any) -> list[Any]:
