@@ -124,7 +124,7 @@ def _inspect_weight(tensor: TensorProto, path: Path, side_files: dict[Path, int]
         file, offset, length = _external_span(tensor, path)
         side_files[file] = max(side_files.get(file, 0), offset + length)
         # Tracing needs the small ones, which may be shapes.
-        if count <= SMALL and 0 < length <= 8 * SMALL and file.is_file():
+        if count <= SMALL and 0 < length <= 8 * SMALL and _reaches(file, offset + length):
             with file.open("rb") as stream:
                 stream.seek(offset)
                 tensor.raw_data = stream.read(length)
@@ -142,6 +142,10 @@ def _inspect_weight(tensor: TensorProto, path: Path, side_files: dict[Path, int]
         for name in _DATA_FIELDS:
             tensor.ClearField(name)
     return denormal
+
+
+def _reaches(file: Path, end: int) -> bool:
+    return file.is_file() and file.stat().st_size >= end
 
 
 def _external_span(tensor: TensorProto, path: Path) -> tuple[Path, int, int]:

@@ -69,7 +69,7 @@ class _Walk:
             self._graph(self._model.graph)
         except _MisfitError:
             return False
-        except (LookupError, TypeError, ValueError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             # A node breaks the standard. Whether it still runs is for the engines to say.
             self.macs.append(("", None))
         return True
