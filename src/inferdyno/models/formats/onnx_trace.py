@@ -232,8 +232,8 @@ class _Walk:
             result = np.array(shape if op == "Shape" else math.prod(shape), np.int64)
             self._set_tensor(node.output[0], numpy_helper.from_array(result))
         elif self._is_cheap(node):
-            for name, result in self._reference(node).items():
-                self._set_tensor(name, result)
+            for name, tensor in self._reference(node).items():
+                self._set_tensor(name, tensor)
 
     def _is_cheap(self, node: onnx.NodeProto) -> bool:
         if node.op_type.startswith(_NEVER_EVALUATED) or node.op_type in RULES:
