@@ -114,6 +114,30 @@ def test_an_unknown_operator_is_named_in_one_short_line(engine, path):
     assert not any(part in reason for part in ("\n", ".cpp", ".cc", "ONNXRuntimeError", str(path)))
 
 
+def test_a_stateful_model_starts_afresh_on_every_call(tmp_path):
+    import openvino
+    from openvino import opset13 as ops
+
+    x = ops.parameter([2], np.float32, name="x")
+    variable = openvino.op.util.VariableInfo()
+    variable.data_shape, variable.data_type = openvino.PartialShape([2]), openvino.Type.f32
+    variable.variable_id = "total"
+    variable = openvino.op.util.Variable(variable)
+    total = ops.add(ops.read_value(ops.constant(np.zeros(2, np.float32)), variable), x)
+    model = openvino.Model([ops.result(total)], [ops.assign(total, variable)], [x])
+    openvino.save_model(model, str(tmp_path / "m.xml"))
+    assert outputs_of("openvino", tmp_path / "m.xml", {"x": np.float32([1, 2])})[0].tolist() == [
+        1,
+        2,
+    ]
+
+
+def test_an_opset_that_is_too_new(path):
+    write_onnx(path, "g (float[2] x) => (float[2] y) {y = Relu(x)}", opset=99)
+    with pytest.raises(UnsupportedError, match=r"opset 99, and this ONNX Runtime stops at \d+\.$"):
+        load("onnxruntime", path, {"x": noise(2)})
+
+
 def test_a_type_with_no_kernel_names_the_operator(path):
     write_onnx(path, "g (bfloat16[2,2] x) => (bfloat16[2,2] y) {y = Pow(x, x)}")
     with pytest.raises(UnsupportedError, match="no cpu kernel for Pow"):

@@ -25,7 +25,7 @@ ACCEPTED = {
         "MLComputeUnits": ("CPUAndGPU", "CPUAndNeuralEngine"),
     },
     "OpenVINO": {
-        "device_type": ("CPU", "GPU"),
+        "device_type": ("CPU", "GPU", "NPU"),
         "precision": ("FP32", "FP16"),
         "num_of_threads": NUMBER,
     },
@@ -114,13 +114,26 @@ def test_contract(build, tiny, device, memory):
     assert build.memory == {memory}
 
 
+@pytest.mark.parametrize(
+    ("device", "setting"),
+    [("ane", ("MLComputeUnits", "CPUAndNeuralEngine")), ("openvino-npu", ("precision", "FP16"))],
+)
+def test_contract_on_devices_that_have_only_fp16(build, tiny, device, setting):
+    for check in CHECKS:
+        check(
+            Subject("onnxruntime", tiny("onnx"), "onnx", device, "fp16", "fp16", counts_work=False)
+        )
+    Subject("onnxruntime", tiny("onnx"), "onnx", device, "fp16", "fp16").load()
+    assert setting in build.asked[0][1].items()
+
+
 def test_only_devices_that_start_are_listed(build, tiny):
     def listed():
         return [device.name for device in registry.find("onnxruntime").describe().devices]
 
     assert listed() == [
         "cpu", "cuda", "cuda:1", "tensorrt", "tensorrt:1", "dml", "dml:1", "migraphx", "migraphx:1",
-        "gpu", "ane", "openvino-cpu", "openvino-gpu",
+        "gpu", "ane", "openvino-cpu", "openvino-gpu", "openvino-npu",
     ]  # fmt: skip
     build.starts = False
     assert listed() == ["cpu"]
@@ -139,7 +152,7 @@ def test_provider_options(build, tiny):
     subject = Subject("onnxruntime", tiny("onnx"), "onnx", "cuda")
     subject.load(options={"provider.use_tf32": "1"})
     assert build.asked[0][1]["use_tf32"] == "1"
-    for key in ("provider.turbo", "provider.device_id"):
+    for key in ("provider.turbo", "provider.device_id", "provider.trt_fp16_enable"):
         with pytest.raises(UnsupportedError, match=key):
             subject.load(options={key: "1"})
 
@@ -148,6 +161,11 @@ def test_a_split_graph_shows_each_kernel_on_its_device(build, tiny):
     kernels = kernels_of("onnxruntime", tiny("onnx"), arrays(), device="cuda:1")
     placed = [(kernel.op, kernel.device) for kernel in kernels if kernel.op != "Add"]
     assert placed == [("MatMul", "cuda:1"), ("Relu", "cpu"), ("Sub", "cuda:1")]
+
+
+def test_nodes_left_beside_a_compiled_subgraph_do_not_decide_the_precision(build, tiny):
+    kernels = kernels_of("onnxruntime", tiny("onnx"), arrays(), device="tensorrt", precision="fp16")
+    assert {(k.device, k.precision) for k in kernels} == {("tensorrt", None), ("cpu", None)}
 
 
 def test_the_neural_engine_has_no_fp32_and_is_not_on_intel(build, tiny, monkeypatch):

@@ -37,6 +37,22 @@ def test_finding_an_adapter_imports_no_vendor_and_scans_nothing():
     assert run_in(sys.executable, "-c", script).split() == []
 
 
+@pytest.mark.parametrize(
+    ("engine", "imported", "spared"),
+    [
+        ("onnxruntime", "onnxruntime", "onnx"),
+        ("openvino", "openvino", "openvino_telemetry"),
+        ("litert", "ai_edge_litert.interpreter", "ai_edge_litert.compiled_model"),
+    ],
+)
+def test_preparing_imports_only_what_a_cpu_run_needs(engine, imported, spared):
+    script = (
+        f"import sys\nfrom inferdyno.engines import registry\nregistry.find({engine!r}).prepare()\n"
+        f"print({imported!r} in sys.modules, {spared!r} in sys.modules)"
+    )
+    assert run_in(sys.executable, "-c", script).split() == ["True", "False"]
+
+
 def test_each_built_in_says_how_to_install_it():
     for name in BUILT_IN:
         assert registry.find(name).traits.install == f"inferdyno env add {name}"

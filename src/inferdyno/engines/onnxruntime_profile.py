@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from dataclasses import replace
 from typing import Any
 
 from inferdyno.engines import settings
@@ -40,7 +41,17 @@ def read_kernels(path: str, target: Target) -> list[Kernel]:
     with open(path, encoding="utf-8", errors="replace") as file:
         events = json.load(file, strict=False)
     nodes = [e for e in events if e.get("cat") == "Node" and e["name"].endswith(_SUFFIX)]
-    return [_kernel(event, target) for event in sorted(nodes, key=lambda event: event["ts"])]
+    kernels = [_kernel(event, target) for event in sorted(nodes, key=lambda event: event["ts"])]
+    if any(_is_subgraph(event["args"]) for event in nodes):
+        # A subgraph hides its precision and its work, and the remainder would pass for the whole.
+        return [replace(kernel, precision=None, macs=0) for kernel in kernels]
+    return kernels
+
+
+def _is_subgraph(details: dict[str, Any]) -> bool:
+    if details["provider"] == ROUTES["dml"].provider:
+        return bool(details["op_name"].startswith("DmlFusedNode"))
+    return details["provider"] not in (CPU, CUDA)
 
 
 def _kernel(event: dict[str, Any], target: Target) -> Kernel:
@@ -54,13 +65,11 @@ def _kernel(event: dict[str, Any], target: Target) -> Kernel:
     device = {CPU: "cpu", CUDA: settings.device_name("cuda", index)}.get(provider, target.device)
     if provider == ROUTES[kind].provider:
         device = target.device
-    compiled = provider not in (CPU, CUDA) and (kind != "dml" or op.startswith("DmlFusedNode"))
     return Kernel(
         name=event["name"][: -len(_SUFFIX)],
         op=op,
         device=device,
-        # A provider that compiles a subgraph shows only the types at its edges.
-        precision=None if compiled else _precision(op, [dtype for dtype, _ in inputs]),
+        precision=_precision(op, [dtype for dtype, _ in inputs]),
         macs=_macs(op, [shape for _, shape in inputs], outputs[0][1]) if outputs else 0,
         duration_ns=int(event["dur"]) * 1000,
     )

@@ -74,7 +74,6 @@ _CONFIG_FLAGS = (
     "session.inter_op.allow_spinning",
     "session.use_device_allocator_for_initializers",
     "optimization.enable_gelu_approximation",
-    "mlas.enable_gemm_fastmath_arm64_bfloat16",
 )
 _CONFIG_COUNTS = ("session.dynamic_block_base", "session.qdq_matmulnbits_accuracy_level")
 _PROVIDER_PREFIX = "provider."
@@ -83,7 +82,12 @@ _CHECKED_PROVIDER_OPTIONS = {
     CPU: (),
     _DIRECTML: ("disable_metacommands", "enable_graph_capture", "enable_dynamic_graph_fusion"),
 }
-_DEVICE_SELECTORS = ("device_id", "device_type", "MLComputeUnits")
+# These would change what the row's label stands for.
+_SET_BY_FLAGS = {
+    "--device": "device_id|device_type|MLComputeUnits",
+    "--precision": "precision|(trt|migraphx)_(fp16|bf16|fp8|int8)_enable",
+    "--threads": "num_of_threads",
+}
 
 # y = Relu(x) over one float, at opset 13. The onnx package may be absent from this environment.
 _PROBE_MODEL = (
@@ -151,8 +155,14 @@ def placement(session: Any, target: Target) -> Placement:
             "which it chose. The coreml engine does."
         )
         notices = (Notice("placement-unverified", message),)
+    precision = target.precision
+    if target.device == "openvino-cpu" and precision in ("fp16", "bf16"):
+        precision = "fp32"  # The provider has no other float type on the CPU.
+    elif precision == "int8" and provider not in (CPU, CUDA):
+        message = f"{provider} does not say whether it computes in int8 or dequantizes."
+        notices += (Notice("precision-unverified", message),)
     on_host = target.device in ("cpu", "openvino-cpu")
-    return Placement(target.device, target.precision, threads if on_host else None, notices)
+    return Placement(target.device, precision, threads if on_host else None, notices)
 
 
 def memory_of(target: Target) -> tuple[str, int]:
@@ -212,8 +222,9 @@ def _provider_options(target: Target) -> dict[str, str]:
     for key, value in target.options.items():
         if key.startswith(_PROVIDER_PREFIX):
             name = key[len(_PROVIDER_PREFIX) :]
-            if name in _DEVICE_SELECTORS:
-                raise UnsupportedError(f"Option '{key}' would change the device. Use --device.")
+            for flag, pattern in _SET_BY_FLAGS.items():
+                if re.fullmatch(pattern, name):
+                    raise UnsupportedError(f"Option '{key}' is set by {flag}.")
             options[name] = value
     return options
 
@@ -257,6 +268,9 @@ def _refusal(error: Exception, target: Target) -> str:
             f"ONNX Runtime has no {target.device} kernel for {missing[1]} "
             f"(opset {missing[2]}) with these types."
         )
+    too_new = re.search(r"Opset (\d+) is under development.* till opset (\d+)", str(error), re.S)
+    if too_new:
+        return f"The model uses opset {too_new[1]}, and this ONNX Runtime stops at {too_new[2]}."
     given = [key for key in target.options if key.startswith(_PROVIDER_PREFIX)]
     with_options = f" with {', '.join(given)}" if given else ""
     return f"ONNX Runtime refused the model{with_options}: {one_line(error)}"

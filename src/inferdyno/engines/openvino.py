@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import sys
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,11 @@ class OpenVino:
         reference_for=("ir",),
     )
 
+    def prepare(self) -> None:
+        """Import the engine without its converter, which takes longer than the rest together."""
+        sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+        _casts("CPU")
+
     def describe(self) -> EngineInfo:
         import openvino
 
@@ -56,12 +62,18 @@ class OpenVino:
             compiled = _compile(model, device, properties)
         except RuntimeError as error:
             raise UnsupportedError(_refusal(error, target)) from error
-        return _Request(compiled, inputs, outputs, _placement(compiled, artifact, target))
+        actual = _placement(compiled, artifact, target)
+        return _Request(compiled, inputs, outputs, actual, bool(model.get_sinks()))
 
 
 class _Request:
     def __init__(
-        self, compiled: Any, inputs: list[int], outputs: list[int], actual: Placement
+        self,
+        compiled: Any,
+        inputs: list[int],
+        outputs: list[int],
+        actual: Placement,
+        stateful: bool,
     ) -> None:
         from openvino import _pyopenvino
 
@@ -69,6 +81,7 @@ class _Request:
         self._compiled, self._inputs, self._outputs = compiled, inputs, outputs
         self._request = compiled.create_infer_request()
         self._tensors: list[Any] = []
+        self._stateful = stateful
         # The Python wrapper inspects the inputs and wraps the outputs on every call.
         self._infer: Any = _pyopenvino.InferRequest.infer.__get__(self._request)
 
@@ -90,6 +103,8 @@ class _Request:
         return {}
 
     def run(self, inputs: Any) -> Any:
+        if self._stateful:  # A key-value cache kept inside the model would grow with every call.
+            self._request.reset_state()
         # No new inputs; outputs shared rather than copied; strings left undecoded.
         self._infer(inputs, True, False)
 
@@ -115,7 +130,7 @@ class _Request:
             return openvino.Tensor(kind, shape)
         if self.actual.device == "cpu" and array.ndim and array.flags.writeable:
             return openvino.Tensor(array, shape, kind)
-        # An accelerator's own tensor is in memory that it reads without a copy on each call.
+        # The request's own tensor is in the host memory that its device reaches fastest.
         tensor = self._request.get_input_tensor(index)
         tensor.data[...] = array
         return tensor

@@ -12,6 +12,7 @@ _BOILERPLATE = re.compile(
             r"Load model from .*? failed:",
             r"Exception during initialization: ",
             r"(?:Exception from|Check '.*?' failed at) \S+:\d+:?",
+            r"While validating node '.*' with friendly_name",
             r"FrontEnd API failed with \w+:",
             # A source position, then the C++ signature that ONNX Runtime appends to it.
             r"\S+\.(?:cc|cpp|h|hpp):\d+ (?:[\w:<>*& ]+\([^\n]*?\)(?: const)? |\w+::[\w:]+ )?",

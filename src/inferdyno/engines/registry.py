@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from inferdyno.spec.errors import UnavailableError
 
@@ -32,15 +32,14 @@ def names() -> list[str]:
 
 def find(name: str) -> Engine:
     """The adapter called `name`. Raises UnavailableError for an unknown name or a broken plugin."""
-    engine: Engine
     if name in _BUILT_IN:
-        engine = getattr(importlib.import_module(f"inferdyno.engines.{name}"), _BUILT_IN[name])()
-        return engine
+        module = importlib.import_module(f"inferdyno.engines.{name}")
+        return cast("Engine", getattr(module, _BUILT_IN[name])())
     plugin = _plugins().get(name)
     if plugin is None:
         raise UnavailableError(f"There is no engine '{name}'. Choose from: {', '.join(names())}.")
     try:
-        engine = plugin.load()()
+        engine = cast("Engine", plugin.load()())
         declared = engine.traits.name
     except (Exception, SystemExit) as error:
         raise UnavailableError(

@@ -8,6 +8,7 @@ from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 
+_MOST_LISTED = 8
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -20,6 +21,8 @@ def check_options(target: Target, known: Collection[str]) -> None:
             close = difflib.get_close_matches(key, list(known), n=1)
             if close:
                 advice = f"Did you mean '{close[0]}'?"
+            elif len(known) > _MOST_LISTED:
+                advice = "docs/engines.md lists its options."
             elif known:
                 advice = f"It has: {', '.join(known)}."
             else:
