@@ -118,6 +118,13 @@ def test_ranges_come_from_the_calibration_file(converter, residual, reference, e
     assert error_when_calibrated_on(real / 100) > 0.25
 
 
+@pytest.mark.parametrize("engine", ["onnxruntime", "torch"])
+def test_a_float_model_is_never_handed_back_as_int8(converter, engine, tmp_path):
+    workload = workload_of(onnx_model([node("Tanh", "x")], {"x": noise(2, 3)}), tmp_path)
+    with pytest.raises(UnsupportedError, match=r"no convolution or .* to quantize"):
+        provide(converter, workload, engine, "int8")
+
+
 def test_a_module_goes_to_onnx_and_to_int8(converter, tmp_path):
     module = TwoHeads()
     path = export_module(module, {"image": noise(1, 3, 6, 6), "gain": torch.ones(1)})

@@ -10,6 +10,7 @@ import numpy as np
 
 from inferdyno.convert.onnx_files import is_large, load_static, opset_of, save
 from inferdyno.convert.serving import Converted, Job, serve_jobs
+from inferdyno.spec.errors import UnsupportedError
 
 _PER_CHANNEL_OPSET = 13
 _PRODUCTS = ["Gemm", "MatMul"]
@@ -59,6 +60,8 @@ def _prepare(job: Job) -> tuple[Path, dict[str, Any]]:
         model.ir_version = max(model.ir_version, 7)
     large = is_large(model)
     operators = {node.op_type for node in model.graph.node}
+    if operators.isdisjoint(_WEIGHTED):
+        raise UnsupportedError("it has no convolution or matrix product to quantize")
     copy, folded, ready = (job.scratch / f"{name}.onnx" for name in ("copy", "folded", "ready"))
     save(model, copy)
     # Batch normalisation must be in the convolution's weights before those are rounded.
