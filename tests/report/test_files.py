@@ -16,9 +16,10 @@ from inferdyno.report.charts.style import Key, engine_colour
 from inferdyno.report.charts.trends import model_trends, operator_trends
 from inferdyno.report.files import write_report
 from inferdyno.report.operator_csv import write_operator_csv
+from inferdyno.report.rankings import rankings
 from inferdyno.report.sweeps import operator_results, sweep_points
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.results import Ceiling, Latency
+from inferdyno.spec.results import Ceiling, Latency, Requested
 
 LATER = "2026-04-01T00:00:00+00:00"
 
@@ -144,6 +145,13 @@ def test_the_roofline_bends_at_the_ridge_and_marks_cached_points():
     roof = chart.spec["layer"][0]["data"]["values"]
     assert roof[1:] == [{"x": 10, "y": 100}, {"x": 150, "y": 100}]
     assert roof[0]["y"] == pytest.approx(10 * roof[0]["x"])
+
+
+def test_a_bar_is_named_by_what_really_ran():
+    run = model_run()
+    asked = replace(run.results[0], requested=Requested("cpu", "int8", 2))
+    (ranking,) = rankings([replace(run, results=(asked,))])
+    assert ranking.entries[0].label == "openvino cpu fp32 (asked for int8)"
 
 
 def test_a_trend_needs_one_case_on_one_machine_at_two_times():

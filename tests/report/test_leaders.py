@@ -5,7 +5,7 @@ from support.reports import latency, operator_result, sweep_of
 
 from inferdyno.report.leaders import leads, sweep_answers
 from inferdyno.report.sweeps import operator_results, sweep_points
-from inferdyno.spec.results import Requested
+from inferdyno.spec.results import Latency, Requested
 
 
 def answer(*results):
@@ -42,6 +42,11 @@ def test_no_verdict_crosses_machines_or_precisions(apart):
     assert "none is ranked" in answer(
         operator_result("a"), operator_result("b", time_ms=9, **apart)
     )
+
+
+def test_a_lead_with_no_intervals_says_so():
+    text = answer(operator_result("a"), operator_result("b", latency_ms=Latency(mean=2.0)))
+    assert "a cpu leads on matmul (2.00×). These leads come from timings with no intervals" in text
 
 
 def test_thread_counts_of_one_engine_are_series_of_their_own():

@@ -48,6 +48,13 @@ def precision_of(result: Result) -> str | None:
     return result.requested.precision or result.actual.precision
 
 
+def as_run(requested: object, actual: object) -> str | None:
+    """A setting as it was read back, and what was asked for where that differs."""
+    if requested is None or actual is None or requested == actual:
+        return str(requested or actual or "") or None
+    return f"{actual} (asked for {requested})"
+
+
 def moment(timestamp: str | None) -> datetime | None:
     """In UTC. A time with no zone is taken to be in UTC already."""
     try:
@@ -71,6 +78,12 @@ def shape_text(result: Result) -> str:
         f"{name}={'x'.join(map(str, tensor.shape)) or 'scalar'}"
         for name, tensor in result.inputs.items()
     )
+
+
+def subject_text(result: Result) -> str:
+    """A model's name, or an operator case's. An imported one has only its configuration."""
+    unnamed = result.model == result.operator
+    return f"{result.operator} {shape_text(result)}" if unnamed else result.model
 
 
 def options_text(result: Result) -> str:
@@ -98,7 +111,8 @@ def target_labels(results: Sequence[Result]) -> list[str]:
     """Such as `openvino cpu fp32`, with whatever else tells these results apart."""
     labels = []
     for result, words in zip(results, qualifiers(results), strict=True):
-        target = (result.engine, result.requested.device, precision_of(result))
+        device = as_run(result.requested.device, result.actual.device)
+        target = (result.engine, device, as_run(precision_of(result), result.actual.precision))
         labels.append(", ".join((" ".join(filter(None, target)), *words)))
     return labels
 

@@ -26,7 +26,9 @@ class Lead:
     """The geometric mean of the second's time over the first's."""
     shapes: int
     shapes_won: int
-    clear: bool
+    bounded: bool
+    """Every one of these timings has an interval."""
+    ahead: bool
     """The lead is at least 5%, and the two intervals, where there are any, do not overlap."""
 
 
@@ -52,9 +54,15 @@ def sweep_answers(points: Sequence[Point], found: Sequence[Lead]) -> list[str]:
         ]
     if len(by_system) > _MACHINES_NAMED:
         by_precision = grouped(found, lambda lead: lead.precision)
-        return [text for members in by_precision.values() for text in _many_machines(members)]
-    contests = grouped(found, lambda lead: (lead.system, lead.precision))
-    return [_one_machine(members) for members in contests.values()]
+        texts = [text for members in by_precision.values() for text in _many_machines(members)]
+    else:
+        contests = grouped(found, lambda lead: (lead.system, lead.precision))
+        texts = [_one_machine(members) for members in contests.values()]
+    bounded = [lead.bounded for lead in found if lead.ahead]
+    if not all(bounded):
+        which = "Some of these leads" if any(bounded) else "These leads"
+        texts.append(f"{which} come from timings with no intervals, so a small one may be noise.")
+    return texts
 
 
 def _lead(key: tuple[str, str, str], points: Sequence[Point]) -> Lead | None:
@@ -91,18 +99,19 @@ def _duel(
         ratio=second_ms / first_ms,
         shapes=len(pairs),
         shapes_won=sum(one.time_ms < other.time_ms for one, other in pairs),
-        clear=second_ms / first_ms >= _SMALLEST_LEAD and not overlap,
+        bounded=bool(first_bounds and second_bounds),
+        ahead=second_ms / first_ms >= _SMALLEST_LEAD and not overlap,
     )
 
 
 def _one_machine(found: Sequence[Lead]) -> str:
-    clear = sorted((lead for lead in found if lead.clear), key=lambda lead: -lead.ratio)
-    winners = grouped(clear, lambda lead: lead.first)
+    ahead = sorted((lead for lead in found if lead.ahead), key=lambda lead: -lead.ratio)
+    winners = grouped(ahead, lambda lead: lead.first)
     clauses = [
         f"{series} leads on {listed([f'{lead.operator} ({times(lead.ratio)})' for lead in won])}"
         for series, won in sorted(winners.items(), key=lambda item: -len(item[1]))
     ]
-    if close := [lead.operator for lead in found if not lead.clear]:
+    if close := [lead.operator for lead in found if not lead.ahead]:
         clauses.append(f"{listed(close)} {'is' if len(close) == 1 else 'are'} too close to call")
     return f"On {found[0].system}{_at(found[0].precision)}, {'; '.join(clauses)}."
 
@@ -110,7 +119,7 @@ def _one_machine(found: Sequence[Lead]) -> str:
 def _many_machines(found: Sequence[Lead]) -> list[str]:
     usual: dict[str | None, list[str]] = {}
     for operator, members in grouped(found, lambda lead: lead.operator).items():
-        wins = Counter(lead.first for lead in members if lead.clear)
+        wins = Counter(lead.first for lead in members if lead.ahead)
         majority = next((name for name, won in wins.items() if won > len(members) / 2), None)
         tally = f" ({wins[majority]} of {len(members)})" if majority else ""
         usual.setdefault(majority, []).append(operator + tally)

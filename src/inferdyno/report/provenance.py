@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from inferdyno.report.blocks import Choice, Facts, Section, Table, text_column
-from inferdyno.report.cases import date_text, grouped, shape_text
+from inferdyno.report.cases import date_text, grouped, subject_text
 from inferdyno.report.quantities import listed
 from inferdyno.report.rankings import run_name
 from inferdyno.report.wording import count, figure
@@ -60,9 +60,8 @@ def _cases(results: Sequence[Result]) -> str:
 
 
 def _case(result: Result) -> str:
-    subject = f"{result.operator} {shape_text(result)}" if result.operator else result.model
     target = (result.engine, result.requested.device, result.requested.precision)
-    return f"{subject} on {' '.join(filter(None, target))}"
+    return f"{subject_text(result)} on {' '.join(filter(None, target))}"
 
 
 def _facts(run: Run) -> list[tuple[str, str]]:

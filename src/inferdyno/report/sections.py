@@ -75,7 +75,8 @@ def _operators(runs: Sequence[Run]) -> Section:
         Charts(system_charts(points, key)),
         _menu("Trend", operator_trends(points, key)),
     ]
-    return Section("Operators", blocks, [("", text) for text in sweep_answers(points, found)])
+    source = "Operator sweeps" if len(runs) > 1 else ""
+    return Section("Operators", blocks, [(source, text) for text in sweep_answers(points, found)])
 
 
 def _menu(label: str, charts: Sequence[Chart]) -> Choice:

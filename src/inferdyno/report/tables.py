@@ -15,6 +15,7 @@ from inferdyno.report.blocks import (
     text_column,
 )
 from inferdyno.report.cases import (
+    as_run,
     date_text,
     interval_ms,
     options_text,
@@ -83,7 +84,8 @@ def operator_table(results: Sequence[Result]) -> Table:
         *if_measured(timed("Roofline", lambda r: r.roofline_share, share)),
         text_column("In cache", (cached[r.cache_resident] for r in results)),
         number_column("FLOPs", (r.flops for r in results), flop_count),
-        text_column("Shape", map(shape_text, results), "prose"),
+        text_column("Case", (r.model if r.model != r.operator else None for r in results)),
+        text_column("Shape", map(shape_text, results)),
         *_date_columns(results),
         *_detail_columns(results),
     ]
@@ -101,7 +103,7 @@ def leader_table(leads: Sequence[Lead]) -> Table:
         *if_varied(text_column("Precision", (lead.precision for lead in leads), menu=True)),
         text_column("Fastest", (lead.first for lead in leads), "engine", menu=True),
         number_column("Lead", (lead.ratio for lead in leads), times),
-        text_column("Margin", ("clear" if lead.clear else "too close" for lead in leads), "status"),
+        text_column("Margin", map(_margin, leads), "status"),
         text_column("Next", (lead.second for lead in leads), "engine"),
         number_column("Shapes won", won, lambda pair: f"{pair[0]} of {pair[1]}"),
     ]
@@ -149,6 +151,12 @@ def gate_table(runs: Sequence[Run]) -> Table:
     return Table("Gates", columns)
 
 
+def _margin(lead: Lead) -> str:
+    if not lead.ahead:
+        return "too close"
+    return "clear" if lead.bounded else "no interval"
+
+
 def _timed_column(
     results: Sequence[Result],
     title: str,
@@ -167,9 +175,9 @@ def _ratio_bounds(result: Result) -> tuple[float, float] | None:
 
 def _target_columns(results: Sequence[Result]) -> tuple[list[Column], str]:
     """The columns that tell targets apart, and a sentence on the rest: a phone shows few."""
-    devices = (_as_run(r.requested.device, r.actual.device) for r in results)
-    precisions = (_as_run(precision_of(r), r.actual.precision) for r in results)
-    threads = (_as_run(r.requested.threads, r.actual.threads) for r in results)
+    devices = (as_run(r.requested.device, r.actual.device) for r in results)
+    precisions = (as_run(precision_of(r), r.actual.precision) for r in results)
+    threads = (as_run(r.requested.threads, r.actual.threads) for r in results)
     settings = [
         text_column("Device", devices, menu=True),
         text_column("Precision", precisions, menu=True),
@@ -184,12 +192,6 @@ def _target_columns(results: Sequence[Result]) -> tuple[list[Column], str]:
         *if_varied(text_column("Machine", (r.system for r in results), menu=True), *settings),
     ]
     return columns, f"In every row: {', '.join(common)}. " if common else ""
-
-
-def _as_run(requested: object, actual: object) -> str | None:
-    if requested is None or actual is None or requested == actual:
-        return str(requested or actual or "") or None
-    return f"{actual} (asked for {requested})"
 
 
 def _detail_columns(results: Sequence[Result]) -> list[Column]:

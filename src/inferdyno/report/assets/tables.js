@@ -50,7 +50,8 @@ function matching(columns, query, chosen) {
 
 // Rows with no value come last, whichever the direction.
 function sortRows(rows, { places }, direction) {
-  rows.sort((a, b) => (places[a] < 0) - (places[b] < 0) || direction * (places[a] - places[b]));
+  const rank = (row) => (places[row] < 0 ? Number.MAX_SAFE_INTEGER : direction * places[row]);
+  rows.sort((a, b) => rank(a) - rank(b));
 }
 
 function filterControls(columns, state, refresh) {

@@ -10,8 +10,13 @@ def heights(rows: Sequence[Spec]) -> list[float]:
     return [row[field] for row in rows for field in ("y", "low", "high") if row[field]]
 
 
-def banded_lines(rows: Sequence[Spec], key: Key, x: Spec, y: Spec) -> Spec:
-    """Rows have `series`, `x`, `y`, `tip`, and `low` and `high`, which may be None."""
+def banded_lines(
+    rows: Sequence[Spec], key: Key, x: Spec, y: Spec, faint: Sequence[Spec] = ()
+) -> Spec:
+    """Rows have `series`, `x`, `y`, `tip`, and `low` and `high`, which may be None.
+
+    The `faint` rows are drawn behind, as small points with no line.
+    """
     colour, shape = key.channels(row["series"] for row in rows)
     # With a scale, the dashes would join the legend and outline its symbols.
     dashes, dash = key.dashes(), {"field": "dash", "type": "nominal", "scale": None}
@@ -23,10 +28,16 @@ def banded_lines(rows: Sequence[Spec], key: Key, x: Spec, y: Spec) -> Spec:
          "encoding": span},
         {"mark": {"type": "rule", "opacity": 0.7}, "encoding": span, "transform": bounded},
     ]  # fmt: skip
+    behind = {
+        "data": {"values": faint},
+        "mark": {"type": "point", "filled": True, "size": 22, "opacity": 0.4},
+        "encoding": {"y": y, "shape": shape, "tooltip": TOOLTIP},
+    }
     return layered(
         [{**row, "dash": dashes[row["series"]]} for row in rows],
         260,
         {"x": x, "color": colour},
+        *([behind] if faint else ()),
         *(intervals if any(row["low"] for row in rows) else ()),
         {
             "mark": {"type": "line", "strokeWidth": 1.6},

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from inferdyno.report.cases import ceiling_of, date_text, grouped
+from inferdyno.report.cases import ceiling_of, date_text, grouped, subject_text
 from inferdyno.report.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis
 from inferdyno.report.quantities import listed, share
 from inferdyno.report.sweeps import USUAL_PRECISION, Point
@@ -63,7 +63,7 @@ def _roofline(name: str, ceiling: Ceiling, points: Sequence[Point], key: Key) ->
 
 def _row(point: Point) -> Spec:
     result, gflops = point.result, point.gflops or 0
-    tip = f"{point.series}\n{point.operator} {point.shape}\n{figure(gflops)} GFLOPS"
+    tip = f"{point.series}\n{subject_text(result)}\n{figure(gflops)} GFLOPS"
     if result.roofline_share is not None:
         tip += f", {share(result.roofline_share)} of the roofline"
     if result.cache_resident:
