@@ -1,5 +1,7 @@
 """Inputs, outputs and files on which other benchmarks have gone wrong."""
 
+import gc
+
 import numpy as np
 import onnx
 import pytest
@@ -248,3 +250,16 @@ def test_torch_inference_mode_ends_with_the_last_model(tiny):
     assert torch.is_inference_mode_enabled()
     second.close()
     assert not torch.is_inference_mode_enabled()
+
+
+def test_torch_frees_weights_without_waiting_for_the_collector(tiny):
+    from torch.multiprocessing.reductions import StorageWeakRef
+
+    path = tiny("pt2")
+    gc.disable()
+    try:
+        with load("torch", path, arrays()) as loaded:
+            weights = StorageWeakRef(loaded.put(arrays())[0].untyped_storage())
+        assert weights.expired()
+    finally:
+        gc.enable()
