@@ -29,3 +29,43 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real test data is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def mock_env(tmp_path_factory):
+    from support.mocks import make_mock_environment
+
+    return make_mock_environment(tmp_path_factory.mktemp("mocks"))
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    """The model that mock engines compute, in a new working folder."""
+    from support.mocks import doubling_model
+
+    monkeypatch.chdir(tmp_path)
+    return doubling_model(tmp_path / "double.onnx")
+
+
+@pytest.fixture
+def run_mocks(model, mock_env):
+    """`run_mocks(a={"ms": 2}, b={})` runs the product on mock engines with those options."""
+    import inferdyno
+
+    def run(*, command=inferdyno.run, flags=None, **engines):
+        return command(model, env=mock_env, engine=list(engines), option=engines, **flags or {})
+
+    return run
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command line in this process. Gives its exit status, output and messages."""
+    from inferdyno.cli.main import call
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = call([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run

@@ -64,8 +64,8 @@ class Judge:
             return check_alone(load(outputs[0]), why)
         if theirs is None:
             failure = self._journal.failures.get(other)
-            why = f"The outputs were not checked: the reference did not run. {failure.reason if failure else ''}"
-            return check_alone(load(outputs[0]), why.strip())
+            why = "The outputs were not checked: the reference did not run."
+            return check_alone(load(outputs[0]), f"{why} {failure.reason}" if failure else why)
 
         standard, right = self._standard(case, other), load(theirs[0])
         checks = [check_outputs(load(path), right, standard) for path in dict.fromkeys(outputs)]
@@ -90,7 +90,7 @@ class Judge:
             if inspected.kernels == ():
                 return Failure("unsupported", f"{case.target.engine} folded the operator away.")
             if call_s * _CALLS_IN_A_CASE > method.case_timeout_s:
-                reason = f"At {call_s:.3g} s a call it would pass its limit of {method.case_timeout_s:g} s."
+                reason = f"At {call_s:.3g} s a call it would take over {method.case_timeout_s:g} s."
                 return Failure("skipped", f"{reason} Raise --case-timeout to measure it.")
         return substitution(case, inspected)
 

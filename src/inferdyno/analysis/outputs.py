@@ -83,7 +83,7 @@ def _check_numbers(name: str, ours: _Array, theirs: _Array, standard: Standard) 
     if distance.error <= standard.limit:
         return _undecided(error, f"Output {name} varies less than its rounding error.", standard)
     if standard.coarse and standard.made_up_inputs and distance.against_spread < 0.9:
-        why = f"Output {name} differs by {distance.error:.2g}, as quantized models can on made-up inputs."
+        why = f"Output {name} differs by {distance.error:.2g}, as int8 can on made-up inputs."
         return _undecided(error, why, standard)
     reason = f"Output {name} differs from the reference by {distance.error:.2g}"
     return OutputCheck(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 _Array = NDArray[Any]
 _MAX_PAIRS = 4_000_000
 _KEPT = 0.9
-"""A near tie at a list's cut-off swaps its last entries for others, so the worst tenth is let off."""
+"""A near tie at a list's cut-off swaps its last entries, so the worst tenth is let off."""
 
 
 def _columns(array: _Array, others: Sequence[_Array]) -> int:

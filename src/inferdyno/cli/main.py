@@ -6,7 +6,7 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -23,11 +23,11 @@ def _app() -> App:
     app = App(
         name="inferdyno",
         help="A benchmark for ML inference whose numbers can be trusted.",
-        help_format="plaintext",
+        help_format="markdown",
         version=__version__,
-        default_parameter=Parameter(negative=(), consume_multiple=1),
+        default_parameter=Parameter(negative=(), consume_multiple=1, show_default=False),
     )
-    commands = (
+    commands: tuple[Callable[..., int | None], ...] = (
         measuring.run,
         measuring.compare,
         measuring.ops,

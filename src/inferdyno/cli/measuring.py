@@ -138,7 +138,7 @@ def ops(
     grid
         default (about 110 shapes), full (162 larger ones), or your own file of shapes.
     output
-        The CSV file to write.
+        The CSV file to write. Default: profiling_results.csv.
     warmup
         Fix the number of warm-up calls in each process.
     benchmark
@@ -171,11 +171,11 @@ def selftest(
     Parameters
     ----------
     trials
-        How many times to make each of the two comparisons.
+        How many times to make each of the two comparisons. Default: 5.
     neighbour
         Start a process that streams over memory, in bursts or without rest.
     layers
-        The model's length. The slowdown is one more layer: 5% on 20.
+        The model's length. The slowdown is one more layer: 5% on the default of 20.
     margin
         As for compare, in percent. Default: 2.
     engine

@@ -29,13 +29,13 @@ def report(
     Parameters
     ----------
     sources
-        Run folders, operator CSV files, or folders that hold them. Default: *.csv.
+        Run folders, operator CSV files, or folders that hold them. Default: `*.csv`.
     input
         More of the same, as patterns.
     output_dir
-        Where to write.
+        Where to write. Default: visualizations.
     format
-        For the charts.
+        For the charts. Default: png.
     """
     from inferdyno.commands.report import report as make
 

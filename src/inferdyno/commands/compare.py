@@ -102,10 +102,10 @@ def _split_flag(settings: Settings) -> tuple[Settings, Settings]:
             "There must be exactly two sides to compare. Give two models, or one model and two "
             "values of one target flag, as in --threads 1 2 or --env old new."
         )
-    base, candidate = (
-        replace(settings, **{several[0]: (v,)}) for v in getattr(settings, several[0])
-    )
-    return base, candidate
+    sides: list[dict[str, Any]] = [
+        {several[0]: (value,)} for value in getattr(settings, several[0])
+    ]
+    return replace(settings, **sides[0]), replace(settings, **sides[1])
 
 
 def _choices(planner: Planner, subject: Subject, settings: Settings) -> list[Choice]:

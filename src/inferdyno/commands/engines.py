@@ -57,7 +57,8 @@ class Engines:
                 nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.4)
                 hint = f" Did you mean {nearest[0]}?" if nearest else ""
                 raise UsageError(
-                    f"{flag} names '{name}', which is no engine.{hint} There are: {', '.join(known)}."
+                    f"{flag} names '{name}', which is no engine.{hint} "
+                    f"There are: {', '.join(known)}."
                 )
 
     def choose(

@@ -69,7 +69,8 @@ def _plan_shapes(
         workload = planner.add_subject(
             Subject(next(built) if fit and not settings.dry_run else _unbuilt(case))
         )
-        reason = f"It needs about {case.bytes_moved * _COPIES / 2**30:.1f} GiB, and {available / 2**30:.1f} GiB is free."
+        needed_gib = case.bytes_moved * _COPIES / 2**30
+        reason = f"It needs about {needed_gib:.1f} GiB of memory; {available / 2**30:.1f} is free."
         refusal = None if fit else Failure("skipped", reason)
         role = "result" if number < len(cases) else "ceiling"
         planner.add_group(

@@ -8,14 +8,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, TypeVar
+from typing import Any, TypeAlias, TypedDict
 
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Method, Progress
 from inferdyno.spec.target import PRECISIONS
 
 AnyPath: TypeAlias = str | os.PathLike[str]
-_T = TypeVar("_T")
 _MAX_THREADS = 1024
 
 
@@ -90,12 +89,9 @@ class Settings:
 
     def method(self, **changes: Any) -> Method:
         """The default method, within these limits."""
-        limits = {
-            "time_s": self.time,
-            "case_timeout_s": self.timeout_s,
-            "tolerance": self.tolerance,
-        }
-        return Method(**limits, **changes)
+        return Method(
+            time_s=self.time, case_timeout_s=self.timeout_s, tolerance=self.tolerance, **changes
+        )
 
     def flags(self) -> dict[str, Any]:
         """Those that decide what is measured and were given, as the command line spells them."""
@@ -122,9 +118,9 @@ class Settings:
 _FILES = ("input_data", "calibration", "weights")
 
 
-def as_tuple(value: _T | Iterable[_T]) -> tuple[_T, ...]:
+def as_tuple(value: object) -> tuple[Any, ...]:
     """One value or several."""
-    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)  # type: ignore[return-value]
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
 
 
 def require_positive(flag: str, value: float | None, *, or_zero: bool = False) -> None:
@@ -161,7 +157,7 @@ def _check(settings: Settings) -> None:
 
 def check_options(options: Mapping[str, Any], allowed: type[Options]) -> Settings:
     """Raises UsageError for a bad value, and TypeError for a keyword that `allowed` lacks."""
-    if unknown := sorted(set(options) - allowed.__optional_keys__):
+    if unknown := sorted(set(options) - set(allowed.__annotations__)):
         raise TypeError(f"unexpected keyword argument '{unknown[0]}'")
     given = {name: value for name, value in options.items() if value is not None}
     for name in ("engine", "device", "precision"):

@@ -168,7 +168,7 @@ class Planner:
             return Failure("unavailable", str(error))
 
     def _reference(self, workload: int, cases: Sequence[int]) -> int | None:
-        """The source, unconverted, on the CPU in its format's own engine: a planned case if one is."""
+        """The source, unconverted, on the CPU in its own engine. A planned case may be that."""
         source = self._subjects[workload].workload.source
         owner = self.engines.owner(source.format, self._envs[workload])
         if owner is None:

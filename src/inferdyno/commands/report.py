@@ -51,7 +51,7 @@ def _within(path: Path) -> Iterator[Path]:
 
 def _paths(sources: Sequence[AnyPath]) -> list[Path]:
     found: dict[Path, Path] = {}
-    for source in map(os.fspath, sources):
+    for source in map(str, sources):
         matches = [source] if os.path.exists(source) else sorted(glob.glob(source, recursive=True))
         paths = [path for match in matches for path in _within(Path(match))]
         if not paths:

@@ -16,8 +16,8 @@ def run(*models: AnyPath | Any, warmup: int | None = None, **options: Unpack[Mod
     """Measure each model on every target, and rank the targets of each.
 
     A model is a file, `hf:OWNER/REPO/FILE`, `timm:NAME`, `torchvision:NAME`, `NAME=FILE,FILE`, or a
-    `torch.nn.Module` with `example_inputs`. With none, a built-in ResNet-18 runs. `warmup` fixes the
-    number of warm-up calls in each process, which is otherwise detected.
+    `torch.nn.Module` with `example_inputs`. With none, a built-in ResNet-18 runs. `warmup` fixes
+    the number of warm-up calls in each process, which is otherwise detected.
 
     Raises UsageError for bad input, and Interrupted on Ctrl-C. A case that fails is a result.
     """

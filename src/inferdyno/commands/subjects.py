@@ -98,7 +98,7 @@ def _tell_apart(models: Sequence[Model]) -> list[Model]:
         namesakes = {other.path: other for other in models if other.name == model.name}.values()
         return next(
             str(s(model)) for s in spellings if len(set(map(s, namesakes))) == files[model.name]
-        )  # type: ignore[no-untyped-call]
+        )
 
     return [replace(model, name=name_of(model)) for model in models]
 

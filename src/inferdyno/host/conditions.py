@@ -56,7 +56,8 @@ def noise_sources(machine: Machine, busy: float, root: Path = ROOT) -> list[Noti
         ),
         "governor": (
             machine.governor not in (None, "performance"),
-            f"The CPU governor is '{machine.governor}', so the clock follows the load. 'performance' holds it.",
+            f"The CPU governor is '{machine.governor}', so the clock follows the load. "
+            "'performance' holds it.",
         ),
         "turbo": (turbo, "Turbo is on, so the clock falls as the chip warms up."),
         "smt": (
@@ -65,7 +66,8 @@ def noise_sources(machine: Machine, busy: float, root: Path = ROOT) -> list[Noti
         ),
         "quota": (
             machine.cpu_quota is not None,
-            f"A quota allows {machine.cpu_quota} CPUs. More than {machine.usable_cores} thread(s) will be throttled.",
+            f"A quota allows {machine.cpu_quota} CPUs. "
+            f"More than {machine.usable_cores} thread(s) will be throttled.",
         ),
         "battery": (
             battery is not None and battery.power_plugged is False,
@@ -73,7 +75,7 @@ def noise_sources(machine: Machine, busy: float, root: Path = ROOT) -> list[Noti
         ),
         "no-noise-evidence": (
             not (root / _SENSORS["scheduling delays"]).exists(),
-            "The system does not report scheduling delays, so disturbed slices cannot be measured again.",
+            "The system does not report scheduling delays, so disturbed slices are kept.",
         ),
     }
     return [Notice(code, message) for code, (holds, message) in conditions.items() if holds]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import platform
 import subprocess
@@ -62,9 +63,9 @@ def _windows_query(table: str, column: str) -> list[str]:
 
 
 def _windows_cpu() -> tuple[str, list[str], float | None]:
-    from numpy._core._multiarray_umath import __cpu_features__
-
-    flags = [name.lower() for name, present in __cpu_features__.items() if present]
+    # Windows has no list of them, and NumPy has already asked the processor.
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    flags = [name.lower() for name, present in features.items() if present]
     names, kib = (_windows_query("Win32_Processor", name) for name in ("Name", "L3CacheSize"))
     return "".join(names[:1]), flags, (int(kib[0]) / 1024 or None) if kib else None
 

@@ -21,7 +21,7 @@ def _add_case(suite: ElementTree.Element, name: str, outcome: str | None, messag
 
 
 def comparison_junit(run: Run) -> str:
-    """Slower fails, and no result is an error. Undecided fails too, or is skipped if it may pass."""
+    """Slower fails, and no result is an error. Undecided fails, or is skipped if allowed."""
     allowed = "--allow-undecided" in run.repeat or run.exit_status == ExitStatus.FINE
     undecided = "skipped" if allowed else "failure"
     suite = ElementTree.Element("testsuite", name="inferdyno compare", timestamp=run.started or "")

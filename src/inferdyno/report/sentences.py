@@ -58,7 +58,7 @@ def comparison_sentence(run: Run, comparison: Comparison) -> str:
     if comparison.ratio is None:
         sides = (run.results[comparison.base], run.results[comparison.candidate])
         reason = next((side.reason for side in sides if side.status != "ok"), None) or ""
-        return f"No verdict on {candidate} against {base}: a side gave no valid result. {reason}".strip()
+        return f"No verdict on {candidate}: a side gave no valid result. {reason}".strip()
     size = f"{candidate} takes {change(comparison.ratio)} against {base}"
     if comparison.low is None or comparison.high is None:
         return f"Undecided: {size}, from too few processes for an interval. Allow more --time."

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -122,7 +122,9 @@ def _notes(rows: Sequence[Result]) -> list[Text]:
     """Each failure, conversion and warning once, with the rows that it is about."""
     about: dict[tuple[str, str], list[Result]] = {}
     for row in rows:
-        notes = [(row.status, row.reason)] if row.reason and row.status != "ok" else []
+        notes: list[tuple[str, str]] = (
+            [(row.status, row.reason)] if row.reason and row.status != "ok" else []
+        )
         notes += [("converted", row.converter)] if row.converter and not row.operator else []
         for note in (*notes, *(("warning", warning.message) for warning in row.warnings)):
             about.setdefault(note, []).append(row)
@@ -152,7 +154,7 @@ def _rankings(run: Run) -> Iterator[RenderableType]:
         if loaded := [row for row in rows if row.load_ms is not None]:
             yield from (_cost_table(loaded), "")
         if notes := _notes(rows):
-            yield from (*notes, "")
+            yield Group(*notes, "")
 
 
 def _comparisons(run: Run) -> Iterator[RenderableType]:
@@ -178,7 +180,7 @@ def _comparisons(run: Run) -> Iterator[RenderableType]:
         )
     yield from (grid, "")
     if notes := _notes(run.results):
-        yield from (*notes, "")
+        yield Group(*notes, "")
 
 
 def _geometric_mean(values: Iterable[float]) -> float | None:
@@ -222,7 +224,8 @@ def _sweep(run: Run) -> Iterator[RenderableType]:
     for ceiling in run.ceilings:
         where = f"{ceiling.device}, {ceiling.precision}, {count(ceiling.threads or 1, 'thread')}"
         yield plain(
-            f"Ceilings ({where}): {figure(ceiling.gflops)} GFLOPS, {figure(ceiling.bandwidth_gb_s)} GB/s."
+            f"Ceilings ({where}): {figure(ceiling.gflops)} GFLOPS, "
+            f"{figure(ceiling.bandwidth_gb_s)} GB/s."
         )
     yield from _notes(run.results)
 
@@ -235,9 +238,7 @@ def _dry_run(run: Run, estimate_s: float) -> Iterator[RenderableType]:
     yield from (
         grid,
         "",
-        plain(
-            f"{count(len(run.results), 'case')}, in about {rough_time(estimate_s)} plus any conversion."
-        ),
+        plain(f"{count(len(run.results), 'case')}, in about {rough_time(estimate_s)}."),
     )
 
 

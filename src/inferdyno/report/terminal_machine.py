@@ -16,7 +16,8 @@ def show_checkup(checkup: Checkup) -> Iterator[RenderableType]:
     """The machine, its engines, its sensors and its noise."""
     machine = checkup.machine
     yield plain(
-        f"{machine.cpu}, {count(machine.usable_cores, 'usable core')}, {machine.memory_mib / 1024:.0f} GiB, {machine.os}",
+        f"{machine.cpu}, {count(machine.usable_cores, 'usable core')}, "
+        f"{machine.memory_mib / 1024:.0f} GiB, {machine.os}",
         "bold",
     )
     yield plain(f"Accelerators: {', '.join(machine.accelerators) or 'none found'}")

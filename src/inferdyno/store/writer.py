@@ -98,7 +98,7 @@ def _make_folders(path: Path | None, command: str, made: list[Path]) -> RunWrite
 
 @contextlib.contextmanager
 def claim(path: Path | None, command: str, *, resume: bool) -> Iterator[RunWriter]:
-    """Lock a run folder, or make a new one. If no run is started in it, what was made is removed."""
+    """Lock a run folder, or make a new one. If no run starts, what was made is removed."""
     if (
         path is not None
         and not resume

@@ -32,7 +32,7 @@ def describe(engine: str) -> dict[str, Any]:
 
 
 def prepare(engine: str) -> None:
-    """Import an engine, so that its import counts towards neither load time nor a model's memory."""
+    """Import an engine now, so that its import does not count as loading a model."""
     if engine not in _prepared:
         registry.find(engine).describe()
         _prepared.add(engine)

@@ -28,11 +28,14 @@ def _path(text: str) -> str:
     return os.fsdecode(os.fsencode(text))
 
 
+def _port(fields: dict[str, Any]) -> Port:
+    for key in ("shape", "axes"):
+        fields[key] = None if fields[key] is None else tuple(fields[key])
+    return Port(**fields)
+
+
 def _ports(fields: list[dict[str, Any]]) -> tuple[Port, ...]:
-    return tuple(
-        Port(**{key: tuple(item) if isinstance(item, list) else item for key, item in port.items()})
-        for port in fields
-    )
+    return tuple(map(_port, fields))
 
 
 def _artifact(fields: dict[str, Any]) -> Artifact:

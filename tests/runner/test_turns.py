@@ -1,0 +1,93 @@
+"""Scheduling, against seats that share a fake clock."""
+
+import itertools
+import math
+import random
+
+from inferdyno.runner.crew import Turn
+from inferdyno.runner.turns import Player, play
+from inferdyno.runner.warmup import watch_warm_up
+from inferdyno.spec.events import WarmUp
+from inferdyno.spec.plan import Method
+
+
+class Bench:
+    def __init__(self, disturbed=lambda now: False):
+        self.now, self.disturbed, self.order = 0.0, disturbed, []
+
+    def player(self, name, call_s=0.001, warm_calls=0):
+        return Player(FakeSeat(self, name, call_s), WarmUp(warm_calls, int(call_s * 1e9), True))
+
+    def play(self, players, method=Method(), patience_s=2.0, deadline=math.inf):  # noqa: B008
+        play(
+            players,
+            method,
+            random.Random(0),
+            patience_s=patience_s,
+            deadline=deadline,
+            clock=lambda: self.now,
+        )
+
+
+class FakeSeat:
+    def __init__(self, bench, name, call_s):
+        self.bench, self.name, self.call_s, self.made = bench, name, call_s, 0
+
+    def turn(self, rewarm_s, calls, budget_s, *, stay_awake):
+        rewarming = math.ceil(rewarm_s / self.call_s)
+        calls = min(calls, math.ceil(budget_s / self.call_s))
+        lost = 0.5 if self.bench.disturbed(self.bench.now) else 0.0
+        self.made += rewarming + calls
+        self.bench.now += (rewarming + calls) * self.call_s
+        self.bench.order.append((self.name, stay_awake))
+        return Turn(self.made - calls, calls, int(self.call_s * 1e9), lost, False)
+
+
+def test_every_round_has_every_player_in_a_random_order_and_none_stays_awake():
+    bench = Bench()
+    bench.play([bench.player(name) for name in "abc"])
+    names, awake = zip(*bench.order[3:], strict=True)
+    rounds = [names[start : start + 3] for start in range(0, len(names), 3)]
+    assert len(rounds) == Method.rounds
+    assert all(sorted(turns) == ["a", "b", "c"] for turns in rounds)
+    assert len(set(rounds)) > 2
+    assert not any(awake)
+
+
+def test_disturbed_rounds_are_measured_again():
+    bench = Bench(disturbed=lambda now: 0.1 < now < 1.0)
+    a, b = bench.player("a"), bench.player("b")
+    bench.play([a, b])
+    quiet = [x.lost_share == y.lost_share == 0 for x, y in zip(a.slices, b.slices, strict=True)]
+    assert sum(quiet) == Method.rounds < len(quiet)
+
+
+def test_a_neighbour_that_never_rests_uses_up_the_patience_and_no_more():
+    bench = Bench(disturbed=lambda now: True)
+    bench.play([bench.player("a"), bench.player("b")], patience_s=1.0)
+    assert 1.0 <= bench.now < 1.1
+
+
+def test_a_deadline_that_has_passed_allows_one_round():
+    bench = Bench()
+    a = bench.player("a", warm_calls=300)
+    bench.play([a], deadline=0)
+    assert len(a.slices) == 1
+    assert a.slices[0].start >= 300
+
+
+def test_a_fixed_number_of_calls_is_kept_exactly():
+    bench = Bench()
+    a, b = bench.player("a"), bench.player("b", call_s=0.3)
+    bench.play([a, b], Method(warmup_calls=5, timed_calls=17))
+    assert [(p.slices[0].start, sum(s.calls for s in p.slices)) for p in (a, b)] == [(5, 17)] * 2
+
+
+def test_a_burst_at_the_start_is_not_taken_for_warm_up():
+    starts = itertools.count(0, 13)
+
+    def take_turn(calls, _budget_s):
+        start = next(starts)
+        return Turn(start, calls, 3000 if start < 200 else 1000, 0.6 if start < 200 else 0.0, False)
+
+    assert watch_warm_up(take_turn, 400, 2.0) == WarmUp(0, 1000, settled=True)

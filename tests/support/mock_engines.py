@@ -1,0 +1,145 @@
+"""Engines for faults and for known timings, installed as plugins by `support.mocks`.
+
+Each computes the doubling model. Unless `real=1`, it replaces the worker's clock with one that only
+its own calls advance, so that its timings are exact however busy the machine is.
+"""
+
+import os
+import random
+import signal
+import time
+
+import numpy as np
+
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Traits
+
+
+class Clock:
+    now = 0
+
+    def __call__(self):
+        return self.now
+
+
+class Loaded:
+    def __init__(self, target):
+        self.options = options = target.options
+        self.actual = Placement(
+            options.get("device", target.device),
+            options.get("precision", target.precision),
+            int(options.get("threads", target.threads)),
+        )
+        self.fault = options.get("fault")
+        self.calls = 0
+        self.luck = random.lognormvariate(0, float(options.get("luck", 0)))
+        self.held = np.ones(int(options.get("hold_mib", 0)) << 20, np.uint8)
+        self.clock = None if options.get("real") else self.take_the_clock()
+        if self.fault == "crash-on-load":
+            os.abort()
+        if self.fault == "one-at-a-time":
+            self.take_the_device()
+
+    def take_the_clock(self):
+        from inferdyno.worker import disturbance, session, timing
+
+        clock = timing.perf_counter_ns = session.perf_counter_ns = Clock()
+        lost = {"none": None, "always": 0.5}.get(self.options.get("evidence"), 0.0)
+        disturbance.Witness.lost_share = lambda *_: lost
+        return clock
+
+    def take_the_device(self):
+        import fcntl
+
+        self.device = open(self.options["lock"], "w")  # noqa: SIM115
+        try:
+            fcntl.flock(self.device, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            raise RuntimeError("device out of memory") from None
+
+    def duration_ms(self):
+        get = self.options.get
+        ms = float(get("ms", 1)) * self.luck * (1 + float(get("creep", 0)) * self.calls)
+        if self.calls == 1:
+            return float(get("first_ms", ms))
+        if self.calls <= 1 + int(get("slow_calls", 0)):
+            return 3 * ms
+        return 10 * ms if self.calls % int(get("tail_every", 1 << 60)) == 0 else ms
+
+    def misbehave(self):
+        if self.fault == "abort":
+            os.write(2, b"fatal: the mock gave up\n")
+            os.abort()
+        if self.fault == "hang":
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            time.sleep(3600)
+        if self.fault == "raise":
+            raise ValueError("no such kernel")
+        if self.fault == "junk":
+            os.write(1, b'{"value": 0}\n\xff\xfe junk with no newline')
+            print("[red]more junk")
+        if self.fault == "spike":
+            np.ones(200 << 20, np.uint8)
+
+    def put(self, arrays):
+        return next(iter(arrays.values()))
+
+    def run(self, inputs):
+        self.calls += 1
+        if self.calls == int(self.options.get("at_call", 3)):
+            self.misbehave()
+        if self.clock is None:
+            time.sleep(self.duration_ms() / 1000)
+        else:
+            self.clock.now += round(self.duration_ms() * 1e6)
+        return inputs
+
+    def get(self, outputs):
+        right = outputs * 2
+        wrong = {
+            "zeros": np.zeros_like(right),
+            "nan": right * np.nan,
+            "shuffle": right[..., ::-1],
+            "stale": right if self.calls == 1 else right + 1,
+        }
+        return [wrong.get(self.fault, right)]
+
+    def kernels(self, inputs):
+        if self.fault == "folded":
+            return []
+        if self.fault == "split":
+            steps = (("Conv", "npu"), ("Pad", "cpu"), ("Conv", "npu"), ("Conv", "npu"))
+            return [Kernel(f"n{i}", op, at, "fp32", 1, 10**6) for i, (op, at) in enumerate(steps)]
+        return None
+
+    def close(self):
+        self.held = None
+
+
+class Mock:
+    def __init__(self):
+        name = type(self).__name__.lower()
+        self.traits = Traits(name, "numpy", ("onnx",), "pip install mock", only_when_named=True)
+
+    def describe(self):
+        version = os.environ.get("MOCK_VERSION", "1.0")
+        return EngineInfo(version, (Device("cpu"), Device("npu", only_when_named=True)))
+
+    def load(self, artifact, target):
+        return Loaded(target)
+
+
+class A(Mock): ...
+
+
+class B(Mock): ...
+
+
+class C(Mock): ...
+
+
+class D(Mock): ...
+
+
+class Broken(Mock):
+    def describe(self):
+        os.abort()
