@@ -17,8 +17,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.browser import chromium, find_chromium, visit
 from support.reports import model_run, sweep
 
-from inferdyno.report.operator_csv import write_operator_csv
-from inferdyno.report.page import write_page
+from inferdyno.render.operator_csv import write_operator_csv
+from inferdyno.render.page import write_page
 
 MACHINES = 20
 SIZES = (5_000, 50_000)
@@ -29,7 +29,7 @@ REPORT = """
 import sys
 from pathlib import Path
 from inferdyno.importers.operator_csv import read_operator_csv
-from inferdyno.report.files import write_report
+from inferdyno.render.files import write_report
 folder = Path(sys.argv[1])
 runs = [read_operator_csv(path) for path in sorted(folder.glob("*.csv"))]
 write_report(runs, folder / "out", image_format="png", cache=folder.parent)
@@ -40,7 +40,7 @@ import sys, time
 sys.path.insert(0, sys.argv[2])
 start = time.perf_counter()
 from pathlib import Path
-from inferdyno.report.page import write_page
+from inferdyno.render.page import write_page
 from support.reports import model_run
 write_page([model_run()], Path(sys.argv[1], "small.html"), cache=Path(sys.argv[1]))
 print(time.perf_counter() - start)

@@ -1,4 +1,4 @@
-"""Error rates on simulated processes whose true ratio is known, stopping early as the product does."""
+"""Error rates on simulated processes of known ratio, stopping early as the product does."""
 
 import math
 import random

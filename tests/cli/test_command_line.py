@@ -132,7 +132,8 @@ def test_help_imports_no_numerical_library(line):
 
 
 def test_the_public_api_is_these_names():
-    functions = "run compare ops report read_run doctor selftest env_add env_list env_remove cache_show cache_clean"
+    functions = "run compare ops report read_run doctor selftest"
+    functions += " env_add env_list env_remove cache_show cache_clean"
     types = "Run Result Comparison Progress UsageError Interrupted"
     assert sorted(inferdyno.__all__) == sorted(f"{functions} {types}".split())
     assert all(callable(getattr(inferdyno, name)) for name in inferdyno.__all__)

@@ -25,7 +25,8 @@ def no_ceilings(monkeypatch):
 def test_a_sweep_checks_and_places_each_point_and_its_report_merges_it_once(cli):
     shapes = grid(
         {"operator": "matmul", "m": 8, "n": 16, "k": 32},
-        {"operator": "relu", "size": [1024, 2**40]},
+        {"operator": "relu", "size": 1024},
+        {"operator": "matmul", "m": 2**20, "n": 2**20, "k": 4},
     )
     flags = [
         "--grid",
@@ -44,7 +45,7 @@ def test_a_sweep_checks_and_places_each_point_and_its_report_merges_it_once(cli)
     rows, (ceiling,) = document["results"], document["ceilings"]
     assert (status, messages.startswith("Measuring 6 cases, in about")) == (0, True)
     assert [row["status"] for row in rows] == ["ok"] * 4 + ["skipped"] * 2
-    assert "GiB of memory" in rows[-1]["reason"]
+    assert "GiB is free" in rows[-1]["reason"]
     assert (rows[0]["flops"], rows[0]["bytes_moved"]) == (2 * 8 * 16 * 32, 4 * (256 + 512 + 128))
     for row in rows[:4]:
         assert (row["calls"], row["processes"], row["cache_resident"]) == (10, 3, True)

@@ -31,8 +31,8 @@ def make_mock_environment(folder):
 
 
 def doubling_model(path, factor=2):
-    graph = f"g (float[1,64] x) => (float[1,64] y) {{ k = Constant<value_float={factor}.0>() y = Mul(x, k) }}"
-    return write_onnx(path, graph)
+    nodes = f"k = Constant<value_float={factor}.0>() y = Mul(x, k)"
+    return write_onnx(path, f"g (float[1,64] x) => (float[1,64] y) {{ {nodes} }}")
 
 
 def mock_flags(environment, **engines):

@@ -34,9 +34,15 @@ class Estimate:
         return self.low is not None and self.high is not None and low < self.low <= self.high < high
 
 
-def log_half_width(deviation: float, count: int, alpha: float) -> float:
-    """Half of Student's two-sided interval for a mean of `count` values."""
-    return float(stdtrit(count - 1, 1 - alpha / 2)) * deviation / math.sqrt(count)
+def deviation(logs: Sequence[float]) -> float:
+    """The sample standard deviation. The standard library's uses exact fractions, and is slow."""
+    mean = statistics.fmean(logs)
+    return math.sqrt(math.fsum((value - mean) ** 2 for value in logs) / (len(logs) - 1))
+
+
+def log_half_width(spread: float, count: int, alpha: float) -> float:
+    """Half of Student's two-sided interval for a mean of `count` values of this deviation."""
+    return float(stdtrit(count - 1, 1 - alpha / 2)) * spread / math.sqrt(count)
 
 
 def estimate(logs: Sequence[float], alpha: float) -> Estimate:
@@ -44,5 +50,5 @@ def estimate(logs: Sequence[float], alpha: float) -> Estimate:
     mean = statistics.fmean(logs)
     if len(logs) < MIN_PROCESSES:
         return Estimate(math.exp(mean))
-    half = min(log_half_width(statistics.stdev(logs), len(logs), alpha), 50)
+    half = min(log_half_width(deviation(logs), len(logs), alpha), 50)
     return Estimate(math.exp(mean), math.exp(mean - half), math.exp(mean + half))

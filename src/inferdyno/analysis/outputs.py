@@ -19,6 +19,7 @@ _Array = NDArray[Any]
 _CHUNK = 1 << 18
 _NEGLIGIBLE = 1e-6
 _UNDERFLOW = 1e-30
+_RELATED_ENTRIES = 0.35
 _ASK = "Give real ones with --input-data to check them."
 
 
@@ -132,9 +133,13 @@ def _check_selection(
     ours: Mapping[str, _Array], theirs: Mapping[str, _Array], standard: Standard
 ) -> OutputCheck | None:
     """A second chance for outputs that differ in place. None where that mismatch stands."""
-    error = unordered_error(list(ours.values()), list(theirs.values()))
+    sides = (list(ours.values()), list(theirs.values()))
+    error = unordered_error(*sides)
     if error is not None and error <= standard.limit:
-        return OutputCheck(True, error)
+        # Values that share a large offset are near one another however they are scrambled.
+        related = (unordered_error(*sides, against_spread=True) or 0) < _RELATED_ENTRIES
+        if related:
+            return OutputCheck(True, error)
     if standard.made_up_inputs and all(_looks_sound(ours[name], theirs[name]) for name in ours):
         why = "The outputs are a selection, which near ties decide on made-up inputs."
         return _undecided(error, why, standard)

@@ -41,8 +41,9 @@ def substitution(case: Case, inspected: Inspected) -> Failure | None:
     devices = {_kind(kernel.device) for kernel in inspected.kernels or ()}
     if _kind(inspected.placement.device) != _kind(asked.device):
         return Failure("unavailable", f"{asked.engine} ran on {ran.device}, not on {asked.device}.")
-    if devices == {"cpu"} and _kind(asked.device) != "cpu":
-        return Failure("unsupported", f"{asked.engine} left every operator on the cpu.")
+    if devices and _kind(asked.device) not in devices:
+        elsewhere = " and the ".join(sorted(devices))
+        return Failure("unsupported", f"{asked.engine} left every operator on the {elsewhere}.")
     if case.precision_named and ran.precision not in (asked.precision, None):
         share = precision_shares(inspected.kernels or ()).get(asked.precision, 0)
         return Failure(

@@ -31,10 +31,13 @@ def _table_error(ours: _Array, theirs: _Array) -> float:
     return max(math.sqrt(side[: math.ceil(_KEPT * len(side))].mean()) for side in nearest)
 
 
-def unordered_error(ours: Sequence[_Array], theirs: Sequence[_Array]) -> float | None:
+def unordered_error(
+    ours: Sequence[_Array], theirs: Sequence[_Array], *, against_spread: bool = False
+) -> float | None:
     """The relative L2 error once entries are matched; None if the outputs cannot be read as lists.
 
     Outputs of one length, such as labels, boxes and scores, are matched together as one table.
+    `against_spread` divides by the reference's deviation from its mean, not by its size.
     """
     tables: defaultdict[tuple[int, int], list[tuple[_Array, _Array]]] = defaultdict(list)
     errors = []
@@ -50,7 +53,8 @@ def unordered_error(ours: Sequence[_Array], theirs: Sequence[_Array]) -> float |
             continue
         if math.prod(rows) > _MAX_PAIRS:
             return None
-        scale = math.sqrt(np.square(right, dtype=np.float64).sum() / rows[1]) or 1.0
+        centre = right.mean(dtype=np.float64) if against_spread and np.ptp(right + 0.0) else 0
+        scale = math.sqrt(np.square(right - centre, dtype=np.float64).sum() / rows[1]) or 1.0
         tables[rows].append((mine.reshape(-1, columns) / scale, right.reshape(-1, columns) / scale))
     for parts in tables.values():
         errors.append(_table_error(*(np.hstack(side) for side in zip(*parts, strict=True))))

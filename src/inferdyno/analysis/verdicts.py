@@ -6,11 +6,10 @@ Every function takes one log ratio, or log latency, for each process.
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Sequence
 from typing import Literal
 
-from inferdyno.analysis.intervals import Estimate, estimate, log_half_width
+from inferdyno.analysis.intervals import Estimate, deviation, estimate, log_half_width
 from inferdyno.spec.results import Verdict
 
 COMPARISON_LOOKS = (4, 6, 8, 11, 16, 24, 40, 80)
@@ -65,5 +64,5 @@ def processes_for(
     coming = [look for look in looks if look >= len(logs)] or [len(logs)]
     if len(logs) < 2:
         return coming[0]
-    deviation, goal = statistics.stdev(logs), math.log1p(half_width)
-    return next((n for n in coming if log_half_width(deviation, n, alpha) <= goal), coming[-1])
+    spread, goal = deviation(logs), math.log1p(half_width)
+    return next((n for n in coming if log_half_width(spread, n, alpha) <= goal), coming[-1])

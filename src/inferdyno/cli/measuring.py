@@ -11,8 +11,8 @@ from cyclopts import Group, Parameter
 import inferdyno
 from inferdyno.cli.flags import RUN, InputFlags, Json, RunFlags, TargetFlags, options_of
 from inferdyno.cli.output import progress_display, say, show, show_json
-from inferdyno.report.terminal import show_run
-from inferdyno.report.terminal_machine import show_selftest
+from inferdyno.render.terminal import show_run
+from inferdyno.render.terminal_machine import show_selftest
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
 from inferdyno.spec.selftest import Neighbour
 

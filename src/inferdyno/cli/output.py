@@ -13,8 +13,8 @@ from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 from rich.table import Column
 
-from inferdyno.report.terminal import plain
-from inferdyno.report.wording import rough_time
+from inferdyno.render.terminal import plain
+from inferdyno.render.wording import rough_time
 from inferdyno.spec.plan import Progress
 
 _PLAIN_INTERVAL_S = 30.0

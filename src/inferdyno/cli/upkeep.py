@@ -9,9 +9,9 @@ from cyclopts import Parameter
 
 import inferdyno
 from inferdyno.cli.output import say, show, show_json
-from inferdyno.report.terminal import plain, table
-from inferdyno.report.terminal_machine import show_checkup
-from inferdyno.report.wording import count
+from inferdyno.render.terminal import plain, table
+from inferdyno.render.terminal_machine import show_checkup
+from inferdyno.render.wording import count
 from inferdyno.spec.results import JSON_FORMAT, PAGE
 
 _Json = Annotated[bool, Parameter(help="Print one JSON document on standard output.")]
@@ -37,9 +37,7 @@ def report(
     format
         For the charts. Default: png.
     """
-    from inferdyno.commands.report import report as make
-
-    made = make(*sources, *(input or ()), output_dir=output_dir, format=format)
+    made = inferdyno.report(*sources, *(input or ()), output_dir=output_dir, format=format)
     for warning in made.warnings:
         say(warning.message, "yellow")
     results = [row for run in made.runs for row in run.to_dict()["results"]] if json else None

@@ -19,9 +19,9 @@ from inferdyno.commands.options import (
 from inferdyno.commands.planner import Choice, Planner
 from inferdyno.commands.subjects import Subject, is_module, open_subjects, source_text
 from inferdyno.models.sources import MODEL_SUFFIXES
-from inferdyno.report.junit import comparison_junit
-from inferdyno.report.markdown import comparison_markdown
-from inferdyno.report.writing import check_writable, write_whole
+from inferdyno.render.junit import comparison_junit
+from inferdyno.render.markdown import comparison_markdown
+from inferdyno.render.writing import check_writable, write_whole
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Goal, Plan
 from inferdyno.spec.results import Run

@@ -17,8 +17,8 @@ from inferdyno.commands.options import Settings
 from inferdyno.commands.planner import Planner
 from inferdyno.commands.resuming import check_resumable, folder_to_resume
 from inferdyno.host.provenance import describe_machine
-from inferdyno.report.page import write_page
-from inferdyno.report.wording import count, rough_time
+from inferdyno.render.page import write_page
+from inferdyno.render.wording import count, rough_time
 from inferdyno.runner.estimate import plan_s
 from inferdyno.runner.execute import execute
 from inferdyno.spec.errors import UsageError

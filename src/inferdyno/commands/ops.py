@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-import psutil
-
 from inferdyno.commands.engines import ALL
 from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import AnyPath, Options, as_tuple, check_options, require_positive
@@ -19,9 +17,10 @@ from inferdyno.models.operators import (
     ceiling_cases,
     operator_workloads,
     select_operators,
+    too_large,
 )
-from inferdyno.report.operator_csv import write_operator_csv
-from inferdyno.report.writing import check_writable
+from inferdyno.render.operator_csv import write_operator_csv
+from inferdyno.render.writing import check_writable
 from inferdyno.spec.machine import ASSUMED_CACHE_MIB
 from inferdyno.spec.plan import Failure, Goal, Plan, Progress
 from inferdyno.spec.results import Run
@@ -29,8 +28,6 @@ from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Artifact, Workload
 
 _GOAL = Goal(half_width=0.05, min_processes=3, give_up_s=0.75)
-_COPIES = 4
-"""A case's data is held by its worker, again in the engine's layout, and twice to check it."""
 
 
 def _usable(planner: Planner) -> list[Choice]:
@@ -48,30 +45,36 @@ def _usable(planner: Planner) -> list[Choice]:
 
 
 def _unbuilt(case: OperatorCase) -> Workload:
-    source = Artifact("", "onnx", "fp32", ())
-    facts = {"flops": case.flops, "bytes_moved": case.bytes_moved, "operator": case.operator}
-    return Workload(case.name, "", 0, source, (), config=case.config, **facts)  # type: ignore[arg-type]
+    reason = too_large(case)
+    return Workload(
+        model=case.name,
+        sha256="",
+        size_bytes=0,
+        source=Artifact("", "onnx", "fp32", ()),
+        input_files=(),
+        flops=case.flops,
+        bytes_moved=case.bytes_moved,
+        operator=case.operator,
+        config=dict(case.config),
+        notices=(Notice("too-large", reason),) if reason else (),
+    )
 
 
 def _plan_shapes(
     planner: Planner, cases: Sequence[OperatorCase], ceilings: Sequence[OperatorCase]
 ) -> None:
     settings, choices = planner.settings, _usable(planner)
-    available = psutil.virtual_memory().available
     everything = [*cases, *ceilings]
-    fits = [case.bytes_moved * _COPIES < available for case in everything]
     settings.progress(Progress("Building the operators"))
-    buildable = [
-        case for case, fit in zip(everything, fits, strict=True) if fit and not settings.dry_run
-    ]
-    built = iter(operator_workloads(buildable, seed=settings.seed, folder=planner.writer.scratch))
-    for number, (case, fit) in enumerate(zip(everything, fits, strict=True)):
-        workload = planner.add_subject(
-            Subject(next(built) if fit and not settings.dry_run else _unbuilt(case))
-        )
-        needed_gib = case.bytes_moved * _COPIES / 2**30
-        reason = f"It needs about {needed_gib:.1f} GiB of memory; {available / 2**30:.1f} is free."
-        refusal = None if fit else Failure("skipped", reason)
+    workloads = (
+        map(_unbuilt, everything)
+        if settings.dry_run
+        else operator_workloads(everything, seed=settings.seed, folder=planner.writer.scratch)
+    )
+    for number, built in enumerate(workloads):
+        workload = planner.add_subject(Subject(built))
+        reasons = (notice.message for notice in built.notices if notice.code == "too-large")
+        refusal = next((Failure("skipped", reason) for reason in reasons), None)
         role = "result" if number < len(cases) else "ceiling"
         planner.add_group(
             [planner.add_case(workload, c, refusal=refusal, role=role) for c in choices]

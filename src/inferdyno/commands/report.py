@@ -13,7 +13,7 @@ from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.summary import summarise
 from inferdyno.commands.options import AnyPath
 from inferdyno.importers.operator_csv import NotResultsError, read_operator_csv
-from inferdyno.report.files import write_report
+from inferdyno.render.files import write_report
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import Run
 from inferdyno.spec.target import Notice

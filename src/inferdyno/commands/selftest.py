@@ -14,7 +14,7 @@ from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import AnyPath, Options, check_options, require_positive
 from inferdyno.host.neighbour import noisy_neighbour
 from inferdyno.models.layer_chain import write_layer_chain
-from inferdyno.report.page import write_page
+from inferdyno.render.page import write_page
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Run

@@ -13,7 +13,10 @@ Arrays = Dict[str, "np.ndarray[Any, Any]"]
 
 
 class Loaded(Protocol):
-    """A model that is ready to run. Each call returns when the device has finished."""
+    """A model that is ready to run. Each call returns when the device has finished.
+
+    It may also have `device_ns(inputs)`, which runs once and returns the device's own timing.
+    """
 
     actual: Placement
 
@@ -44,7 +47,10 @@ class Loaded(Protocol):
 
 
 class Engine(Protocol):
-    """An adapter. Its module imports the vendor's package only inside these methods."""
+    """An adapter. Its module imports the vendor's package only inside these methods.
+
+    It may also have `prepare()`, a cheaper way than `describe` to import the engine before a load.
+    """
 
     traits: Traits
 

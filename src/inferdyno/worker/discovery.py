@@ -34,5 +34,6 @@ def describe(engine: str) -> dict[str, Any]:
 def prepare(engine: str) -> None:
     """Import an engine now, so that its import does not count as loading a model."""
     if engine not in _prepared:
-        registry.find(engine).describe()
+        adapter = registry.find(engine)
+        getattr(adapter, "prepare", adapter.describe)()
         _prepared.add(engine)

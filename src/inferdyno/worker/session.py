@@ -80,10 +80,11 @@ class Session:
         start = perf_counter_ns()
         outputs = self._loaded.run(self._inputs)
         ran = perf_counter_ns()
-        fetched = self._loaded.get(outputs)
-        get_ns = perf_counter_ns() - ran
         self._durations.append(ran - start)
         self._note_peak()
+        fetching = perf_counter_ns()
+        fetched = self._loaded.get(outputs)
+        get_ns = perf_counter_ns() - fetching
 
         comparable = arrays.comparable_outputs(fetched, self._artifact.outputs)
         previous, self._checksum = self._checksum, arrays.checksum(comparable)

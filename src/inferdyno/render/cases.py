@@ -1,0 +1,127 @@
+"""What every table and chart needs to know of a result: its time, its name and its neighbours."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from datetime import UTC, datetime
+from itertools import compress
+from typing import TypeVar
+
+from inferdyno.render.wording import count
+from inferdyno.spec.results import Ceiling, Result, Run
+
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """Groups, and their members, in the order in which they first appear."""
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def valid_time_ms(result: Result) -> float | None:
+    """The latency that may be ranked: typical, or an imported summary's mean. None unless `ok`."""
+    return (result.latency_ms.typical or result.latency_ms.mean) if result.status == "ok" else None
+
+
+def interval_ms(result: Result) -> tuple[float, float] | None:
+    """The measured 95% interval of a valid result, where it has one."""
+    low, high = result.latency_ms.low, result.latency_ms.high
+    return (low, high) if low and high and result.status == "ok" else None
+
+
+def ceiling_of(run: Run, result: Result) -> Ceiling | None:
+    """The roofline that a result is held against."""
+    target = result.requested
+    matching = [
+        ceiling
+        for ceiling in run.ceilings
+        if (ceiling.device, ceiling.precision) == (target.device, precision_of(result))
+        and ceiling.threads in (None, target.threads or result.actual.threads)
+    ]
+    return max(matching, key=lambda ceiling: ceiling.threads is not None, default=None)
+
+
+def precision_of(result: Result) -> str | None:
+    """As asked for, else as read back."""
+    return result.requested.precision or result.actual.precision
+
+
+def as_run(requested: object, actual: object) -> str | None:
+    """A setting as it was read back, and what was asked for where that differs."""
+    if requested is None or actual is None or requested == actual:
+        return str(requested or actual or "") or None
+    return f"{actual} (asked for {requested})"
+
+
+def moment(timestamp: str | None) -> datetime | None:
+    """In UTC. A time with no zone is taken to be in UTC already."""
+    try:
+        parsed = datetime.fromisoformat(timestamp or "")
+        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def date_text(timestamp: str | None) -> str | None:
+    """Such as `2025-01-31 14:00:05`, in UTC."""
+    when = moment(timestamp)
+    return when.isoformat(" ", "seconds")[:19] if when else None
+
+
+def shape_text(result: Result) -> str:
+    """An operator's configuration, or a model's input shapes."""
+    if result.operator is not None:
+        return " ".join(f"{k}={v}" for k, v in (result.config or {}).items() if k != "name")
+    return " ".join(
+        f"{name}={'x'.join(map(str, tensor.shape)) or 'scalar'}"
+        for name, tensor in result.inputs.items()
+    )
+
+
+def subject_text(result: Result) -> str:
+    """A model's name, or an operator case's. An imported one has only its configuration."""
+    unnamed = result.model == result.operator
+    return f"{result.operator} {shape_text(result)}" if unnamed else result.model
+
+
+def options_text(result: Result) -> str:
+    """The engine's options, as typed."""
+    return " ".join(f"{key}={value}" for key, value in result.options.items())
+
+
+def qualifiers(results: Sequence[Result]) -> list[tuple[str, ...]]:
+    """For each result, the settings in which it differs from others of its engine on its device.
+
+    Machines are taken one by one: each one's own thread count is no difference.
+    """
+    keys = [(r.system, r.engine, r.requested.device, precision_of(r)) for r in results]
+    pairs = list(zip(keys, map(_settings, results), strict=True))
+    words = {}
+    for key, members in grouped(set(pairs), lambda pair: pair[0]).items():
+        settings = [setting for _, setting in members]
+        varies = [len(set(values)) > 1 for values in zip(*settings, strict=True)]
+        for setting in settings:
+            words[key, setting] = tuple(filter(None, compress(setting, varies)))
+    return [words[pair] for pair in pairs]
+
+
+def target_labels(results: Sequence[Result]) -> list[str]:
+    """Such as `openvino cpu fp32`, with whatever else tells these results apart."""
+    labels = []
+    for result, words in zip(results, qualifiers(results), strict=True):
+        device = as_run(result.requested.device, result.actual.device)
+        target = (result.engine, device, as_run(precision_of(result), result.actual.precision))
+        labels.append(", ".join((" ".join(filter(None, target)), *words)))
+    return labels
+
+
+def _settings(result: Result) -> tuple[str, ...]:
+    threads = result.requested.threads
+    return (
+        count(threads, "thread") if threads else "",
+        result.env or "",
+        options_text(result),
+        result.converter or "",
+    )

@@ -1,0 +1,59 @@
+"""Series drawn as points on lines, with their intervals."""
+
+from collections.abc import Sequence
+
+from inferdyno.render.charts.style import TOOLTIP, Key, Spec, layered
+
+
+def heights(rows: Sequence[Spec]) -> list[float]:
+    """Everything that the vertical axis must hold."""
+    return [row[field] for row in rows for field in ("y", "low", "high") if row[field]]
+
+
+def banded_lines(
+    rows: Sequence[Spec], key: Key, x: Spec, y: Spec, faint: Sequence[Spec] = ()
+) -> Spec:
+    """Rows have `series`, `x`, `y`, `tip`, and `low` and `high`, which may be None.
+
+    The `faint` rows are drawn behind, as small points with no line.
+    """
+    colour, shape = key.channels(row["series"] for row in rows)
+    # With a scale, the dashes would join the legend and outline its symbols.
+    dashes, dash = key.dashes(), {"field": "dash", "type": "nominal", "scale": None}
+    span = {"y": {**y, "field": "low"}, "y2": {"field": "high"}}
+    bounded = [{"filter": "isValid(datum.low)"}]
+    intervals = [
+        # The band breaks at a point that has no interval, and the rule shows a lone point's.
+        {"mark": {"type": "area", "opacity": 0.22, "invalid": "break-paths-filter-domains"},
+         "encoding": span},
+        {"mark": {"type": "rule", "opacity": 0.7}, "encoding": span, "transform": bounded},
+    ]  # fmt: skip
+    behind = {
+        "data": {"values": faint},
+        "mark": {"type": "point", "filled": True, "size": 22, "opacity": 0.4},
+        "encoding": {"y": y, "shape": shape, "tooltip": TOOLTIP},
+    }
+    return layered(
+        [{**row, "dash": dashes[row["series"]]} for row in rows],
+        260,
+        {"x": x, "color": colour},
+        *([behind] if faint else ()),
+        *(intervals if any(row["low"] for row in rows) else ()),
+        {
+            "mark": {"type": "line", "strokeWidth": 1.6},
+            "encoding": {"y": y, "strokeDash": dash},
+        },
+        {
+            "mark": {"type": "point", "filled": True, "size": 48, "opacity": 1},
+            "encoding": {"y": y, "shape": shape, "tooltip": TOOLTIP},
+        },
+    )
+
+
+def point_row(
+    series: str, x: object, y: float, bounds: tuple[float, float] | None, tip: Sequence[str]
+) -> Spec:
+    """One row for `banded_lines`."""
+    low, high = bounds or (None, None)
+    text = "\n".join(filter(None, tip))
+    return {"series": series, "x": x, "y": y, "low": low, "high": high, "tip": text}

@@ -1,0 +1,146 @@
+"""report.html: one offline file for any mix of runs."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from inferdyno.render.blocks import Block, Charts, Choice, Section, Table
+from inferdyno.render.cases import date_text
+from inferdyno.render.charts.style import engine_colour, theme
+from inferdyno.render.quantities import listed
+from inferdyno.render.rankings import run_name
+from inferdyno.render.sections import SECTIONS
+from inferdyno.render.vega_script import vega_script
+from inferdyno.render.wording import count
+from inferdyno.render.writing import write_whole
+from inferdyno.spec.results import Run
+
+_ASSETS = Path(__file__).with_name("assets")
+_NAMED_IN_TITLE = 2
+_RUNS_ANSWERED = 3
+
+
+def write_page(runs: Sequence[Run], path: Path, *, cache: Path | None = None) -> None:
+    """Writes the page in one step.
+
+    Pass inferdyno's cache folder as `cache`: without it, each process spends about two seconds
+    bundling the chart library.
+    """
+    ordered = newest_first(runs)
+    built = [build(ordered) for build in SECTIONS]
+    sections = [Section(s.title, blocks) for s in built if (blocks := _filled(s.blocks))]
+    answers = [answer for section in built for answer in section.answers]
+    sources = {source for source, _ in answers}
+    named = dict.fromkeys(name for name in map(run_name, ordered) if name in sources)
+    earlier = list(named)[_RUNS_ANSWERED:]
+    payloads: list[object] = []
+
+    def stash(payload: object) -> int:
+        payloads.append(payload)
+        return len(payloads) - 1
+
+    engines = sorted({result.engine for run in runs for result in run.results})
+    shared = {
+        "payloads": payloads,
+        "colours": [(engine, engine_colour(engine)) for engine in engines],
+        "themes": {"light": theme(dark=False), "dark": theme(dark=True)},
+    }
+    scripts = [vega_script(cache), _asset("tables.js") + _asset("page.js")]
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    html = environment.from_string(_asset("page.html.jinja")).render(
+        title=_title(ordered),
+        summary=_summary(ordered),
+        answers=[answer for answer in answers if answer[0] not in earlier],
+        earlier_answers=[answer for answer in answers if answer[0] in earlier],
+        cautions=_cautions(runs),
+        sections=sections,
+        stash=stash,
+        # The template calls this last, once every table and chart has been stashed.
+        data=lambda: _script_json(shared),
+        style=_asset("page.css"),
+        scripts=scripts,
+        script_hashes=" ".join(map(_policy_hash, scripts)),
+    )
+    write_whole(path, html)
+
+
+def newest_first(runs: Sequence[Run]) -> list[Run]:
+    """Undated runs come last."""
+    return sorted(runs, key=lambda run: date_text(run.started) or "", reverse=True)
+
+
+def _filled(blocks: Sequence[Block]) -> list[Block]:
+    """Drops empty blocks and columns, and unwraps a menu of one."""
+    kept: list[Block] = []
+    for block in blocks:
+        match block:
+            case Table(columns=columns):
+                if filled := [c for c in columns if c.texts or (c.places and c.kind == "number")]:
+                    kept.append(replace(block, columns=filled))
+            case Choice(options=options):
+                left = [(name, one) for name, option in options for one in _filled([option])]
+                kept += [Choice(block.label, left)] if len(left) > 1 else [one for _, one in left]
+            case Charts(charts=charts) if not charts:
+                pass
+            case _:
+                kept.append(block)
+    return kept
+
+
+def _title(runs: Sequence[Run]) -> str:
+    results = [result for run in runs for result in run.results]
+    subjects = list(dict.fromkeys(r.model for r in results if r.operator is None))
+    if len(subjects) > _NAMED_IN_TITLE:
+        subjects = [count(len(subjects), "model")]
+    if any(result.operator is not None for result in results):
+        subjects.append("operators" if subjects else "Operators")
+    systems = sorted({result.system for result in results})
+    where = listed(systems) if len(systems) <= _NAMED_IN_TITLE else f"{len(systems)} machines"
+    return f"{listed(subjects)} on {where}" if results else "No results"
+
+
+def _summary(runs: Sequence[Run]) -> str:
+    days = sorted({date[:10] for run in runs if (date := date_text(run.started))})
+    cpus = {run.machine.cpu if run.machine else None for run in runs}
+    parts = (
+        count(len(runs), "run") if len(runs) > 1 else None,
+        count(sum(len(run.results) for run in runs), "result"),
+        cpus.pop() if len(cpus) == 1 else None,
+        " to ".join(dict.fromkeys(days[:1] + days[-1:])),
+    )
+    return " · ".join(filter(None, parts))
+
+
+def _cautions(runs: Sequence[Run]) -> str:
+    """One line under the answer that points to the warnings."""
+    results = [result for run in runs for result in run.results]
+    invalid = sum(result.status != "ok" for result in results)
+    notices = {notice for run in runs for notice in run.warnings}
+    notices.update(notice for result in results for notice in result.warnings)
+    parts = (
+        invalid and f"{count(invalid, 'case')} without a valid result",
+        notices and count(len(notices), "warning"),
+    )
+    return listed([part for part in parts if isinstance(part, str)])
+
+
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text(encoding="utf-8")
+
+
+def _script_json(value: Any) -> str:
+    """JSON with no `<`, so that no name can end the script element that holds it."""
+    text = json.dumps(value, default=vars, ensure_ascii=False, separators=(",", ":"))
+    return text.replace("<", "\\u003c")
+
+
+def _policy_hash(script: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"

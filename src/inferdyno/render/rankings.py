@@ -1,0 +1,86 @@
+"""Model results in the groups that were measured in turns, each with a name of its own."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from inferdyno.render.cases import date_text, grouped, target_labels, valid_time_ms
+from inferdyno.render.quantities import listed
+from inferdyno.spec.results import Result, Run
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One valid result."""
+
+    label: str
+    result: Result
+    time_ms: float
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The valid results of one group, fastest first."""
+
+    title: str
+    entries: tuple[Entry, ...]
+
+
+def rankings(runs: Sequence[Run]) -> list[Ranking]:
+    """Every group of model results that holds a valid one, in the order of `runs`."""
+    titles, entries = [], []
+    for run in runs:
+        timed = [
+            (i, r) for i, r in enumerate(run.results) if r.operator is None and valid_time_ms(r)
+        ]
+        groups = grouped(
+            timed, lambda pair: pair[1].model if pair[1].group is None else pair[1].group
+        )
+        for members in groups.values():
+            models = list(dict.fromkeys(result.model for _, result in members))
+            title = listed(models) if len(models) < 3 else f"{models[0]} and {len(models) - 1} more"
+            titles.append(f"{title} ({run_name(run)})" if len(runs) > 1 else title)
+            entries.append(_entries(run, dict(members)))
+    return [Ranking(*pair) for pair in zip(numbered(titles), entries, strict=True)]
+
+
+def side_labels(results: Sequence[Result]) -> list[str]:
+    """Target labels, with the model's name where the results are of several."""
+    several = len({result.model for result in results}) > 1
+    return [
+        f"{result.model}: {label}" if several else label
+        for result, label in zip(results, target_labels(results), strict=True)
+    ]
+
+
+def run_name(run: Run) -> str:
+    """Its machine and its start."""
+    systems = list(dict.fromkeys(result.system for result in run.results))
+    machine = run.machine.system if run.machine else "".join(systems[:1])
+    if len(systems) > 1:
+        machine = f"{len(systems)} machines"
+    return ", ".join(filter(None, (machine, date_text(run.started))))
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """The names, with a number after each one that is not the only of its kind."""
+    totals, seen = Counter(names), Counter[str]()
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(f"{name} #{seen[name]}" if totals[name] > 1 else name)
+    return distinct
+
+
+def _entries(run: Run, results: dict[int, Result]) -> tuple[Entry, ...]:
+    roles = {pair.base: " (base)" for pair in run.comparisons}
+    roles |= {pair.candidate: " (candidate)" for pair in run.comparisons}
+    labels = [
+        label + roles.get(index, "")
+        for index, label in zip(results, side_labels(list(results.values())), strict=True)
+    ]
+    entries = [
+        Entry(label, result, valid_time_ms(result) or 0)
+        for label, result in zip(numbered(labels), results.values(), strict=True)
+    ]
+    return tuple(sorted(entries, key=lambda entry: entry.time_ms))

@@ -1,0 +1,97 @@
+"""The page's sections. To add one, write a function of the runs and list it in `SECTIONS`."""
+
+from collections.abc import Callable, Sequence
+
+from inferdyno.render import tables
+from inferdyno.render.blocks import Block, Charts, Choice, Section
+from inferdyno.render.cases import grouped
+from inferdyno.render.charts.models import change_charts, distribution_charts, latency_chart
+from inferdyno.render.charts.overview import heatmap_charts, overall_charts, system_charts
+from inferdyno.render.charts.roofline import roofline_charts
+from inferdyno.render.charts.scaling import scaling_charts
+from inferdyno.render.charts.style import Chart, Key
+from inferdyno.render.charts.trends import model_trends, operator_trends
+from inferdyno.render.leaders import leads, sweep_answers
+from inferdyno.render.provenance import provenance, warnings
+from inferdyno.render.rankings import rankings, run_name
+from inferdyno.render.sentences import answers
+from inferdyno.render.sweeps import operator_results, sweep_points
+from inferdyno.spec.results import Run
+
+_SHOWN_TOGETHER = 3
+
+
+def _comparisons(runs: Sequence[Run]) -> Section:
+    compared = [run for run in runs if run.comparisons]
+    if not compared:
+        return Section("Comparisons", ())
+    charts = [(run_name(run), Charts(found)) for run in compared if (found := change_charts(run))]
+    blocks: list[Block] = [
+        tables.comparison_table(compared),
+        tables.gate_table(compared),
+        Choice("Run", charts),
+    ]
+    return Section("Comparisons", blocks, _answers(compared, named=len(runs) > 1))
+
+
+def _models(runs: Sequence[Run]) -> Section:
+    results = [result for run in runs for result in run.results if result.operator is None]
+    charts = [
+        (ranking.title, Charts([latency_chart(ranking), *distribution_charts(ranking)]))
+        for ranking in rankings(runs)
+    ]
+    shown: list[Block] = [block for _, block in charts]
+    if len(charts) > _SHOWN_TOGETHER:
+        shown = [Choice("Model", charts)]
+    ranked = [
+        run for run in runs if not run.comparisons and any(not r.operator for r in run.results)
+    ]
+    return Section(
+        "Models",
+        [tables.model_table(results), *shown, _menu("Trend", model_trends(runs))],
+        _answers(ranked, named=len(runs) > 1),
+    )
+
+
+def _operators(runs: Sequence[Run]) -> Section:
+    rows = operator_results(runs)
+    if not rows:
+        return Section("Operators", ())
+    points = sweep_points(rows)
+    key = Key({point.series: point.result.engine for point in points})
+    found = leads(points)
+    scaling = [
+        (operator, Charts(charts))
+        for operator, members in grouped(points, lambda point: point.operator).items()
+        if (charts := scaling_charts(operator, members, key))
+    ]
+    blocks: list[Block] = [
+        tables.leader_table(found),
+        tables.operator_table([result for _, result in rows]),
+        Choice("Operator", scaling),
+        _menu("Roofline", roofline_charts(runs, points, key)),
+        Charts(heatmap_charts(points)),
+        Charts(overall_charts(points, key)),
+        Charts(system_charts(points, key)),
+        _menu("Trend", operator_trends(points, key)),
+    ]
+    source = "Operator sweeps" if len(runs) > 1 else ""
+    return Section("Operators", blocks, [(source, text) for text in sweep_answers(points, found)])
+
+
+def _menu(label: str, charts: Sequence[Chart]) -> Choice:
+    return Choice(label, [(c.title.removeprefix(f"{label}: "), Charts([c])) for c in charts])
+
+
+def _answers(runs: Sequence[Run], *, named: bool) -> list[tuple[str, str]]:
+    return [(run_name(run) if named else "", text) for run in runs for text in answers(run)]
+
+
+SECTIONS: tuple[Callable[[Sequence[Run]], Section], ...] = (
+    _comparisons,
+    _models,
+    _operators,
+    warnings,
+    provenance,
+)
+"""In the page's order. Each gets the runs newest first. Empty blocks and sections are dropped."""

@@ -1,0 +1,87 @@
+"""Operator results, from any number of runs, as points on named series."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from inferdyno.render.cases import (
+    interval_ms,
+    moment,
+    precision_of,
+    qualifiers,
+    shape_text,
+    valid_time_ms,
+)
+from inferdyno.spec.results import Result, Run
+
+USUAL_PRECISION = "fp32"
+"""Left out of a series' name, so that files with no precision column share its series."""
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """One valid timing of one operator shape."""
+
+    result: Result
+    run: int
+    """An index into the report's runs."""
+    operator: str
+    shape: str
+    variant: tuple[str, ...]
+    """What tells this series from others of its engine and device, such as `bf16`."""
+    series: str
+    time_ms: float
+    interval_ms: tuple[float, float] | None
+
+    @property
+    def gflops(self) -> float | None:
+        """None for an operator that does no arithmetic."""
+        return self.result.flops / self.time_ms / 1e6 if self.result.flops else None
+
+
+def operator_results(runs: Sequence[Run]) -> list[tuple[int, Result]]:
+    """Each operator result with its run's index. A sweep given as folder and as CSV counts once."""
+    first_run: dict[tuple[object, ...], int] = {}
+    kept = []
+    # Run folders come first, because they hold more than the CSVs written from them.
+    for index in sorted(range(len(runs)), key=lambda index: runs[index].command is None):
+        for result in runs[index].results:
+            if result.operator is None:
+                continue
+            measurement = (
+                result.system, moment(result.timestamp), result.engine, result.requested,
+                result.operator, shape_text(result), result.latency_ms.typical,
+                valid_time_ms(result),
+            )  # fmt: skip
+            if first_run.setdefault(measurement, index) == index:
+                kept.append((index, result))
+    return kept
+
+
+def sweep_points(rows: Sequence[tuple[int, Result]]) -> list[Point]:
+    """The `ok` ones of `operator_results`."""
+    valid = [(run, result, ms) for run, result in rows if (ms := valid_time_ms(result))]
+    points = []
+    for (run, result, time_ms), words in zip(
+        valid, qualifiers([result for _, result, _ in valid]), strict=True
+    ):
+        precision = precision_of(result) or USUAL_PRECISION
+        variant = words if precision == USUAL_PRECISION else (precision, *words)
+        series = " ".join((result.engine, result.requested.device, *variant))
+        operator, shape, bounds = result.operator or "", shape_text(result), interval_ms(result)
+        points.append(Point(result, run, operator, shape, variant, series, time_ms, bounds))
+    return points
+
+
+def pooled_ms(points: Sequence[Point]) -> tuple[float, tuple[float, float] | None]:
+    """The geometric mean of the times, and of their bounds where every point has them.
+
+    Averaged bounds are at least as wide as the mean's own interval, however the points' errors
+    are correlated.
+    """
+    time_ms = geometric_mean(point.time_ms for point in points)
+    bounds = [point.interval_ms for point in points if point.interval_ms]
+    if len(bounds) < len(points):
+        return time_ms, None
+    lows, highs = zip(*bounds, strict=True)
+    return time_ms, (geometric_mean(lows), geometric_mean(highs))

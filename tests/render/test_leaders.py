@@ -1,0 +1,63 @@
+"""Who leads on which operator."""
+
+import pytest
+from support.reports import latency, operator_result, sweep_of
+
+from inferdyno.render.leaders import leads, sweep_answers
+from inferdyno.render.sweeps import operator_results, sweep_points
+from inferdyno.spec.results import Latency, Requested
+
+
+def answer(*results):
+    points = sweep_points(operator_results([sweep_of(*results)]))
+    return " ".join(sweep_answers(points, leads(points)))
+
+
+def test_the_lead_is_a_geometric_mean_and_a_mismatch_never_wins():
+    assert answer(
+        operator_result("a", size=8, time_ms=1),
+        operator_result("b", size=8, time_ms=1),
+        operator_result("a", size=16, time_ms=2),
+        operator_result("b", size=16, time_ms=8),
+        operator_result("c", size=16, time_ms=0.1, status="mismatch"),
+    ) == "On lab, a cpu leads on matmul (2.00×)."  # fmt: skip
+
+
+def test_skipping_the_large_shapes_gains_nothing():
+    assert "b cpu leads on matmul (2.00×)" in answer(
+        operator_result("a", size=8, time_ms=2),
+        operator_result("b", size=8, time_ms=1),
+        operator_result("b", size=512, time_ms=900),
+    )
+
+
+@pytest.mark.parametrize("other", [latency(1.04, 0.001), latency(1.3, 0.4)])
+def test_a_small_or_uncertain_lead_is_too_close_to_call(other):
+    text = answer(operator_result("a"), operator_result("b", latency_ms=other))
+    assert text == "On lab, matmul is too close to call."
+
+
+@pytest.mark.parametrize("apart", [{"system": "other"}, {"requested": Requested("cpu", "int8", 2)}])
+def test_no_verdict_crosses_machines_or_precisions(apart):
+    assert "none is ranked" in answer(
+        operator_result("a"), operator_result("b", time_ms=9, **apart)
+    )
+
+
+def test_a_lead_with_no_intervals_says_so():
+    text = answer(operator_result("a"), operator_result("b", latency_ms=Latency(mean=2.0)))
+    assert "a cpu leads on matmul (2.00×). These leads come from timings with no intervals" in text
+
+
+def test_thread_counts_of_one_engine_are_series_of_their_own():
+    one = operator_result("a", time_ms=2, requested=Requested("cpu", "fp32", 1))
+    assert "a cpu 2 threads leads" in answer(operator_result("a"), one)
+
+
+def test_many_machines_are_tallied():
+    results = [
+        operator_result(engine, system=f"m{number}", time_ms=time_ms)
+        for number in range(5)
+        for engine, time_ms in (("a", 1 if number else 4), ("b", 2))
+    ]
+    assert answer(*results) == "On most machines, a cpu leads on matmul (4 of 5)."

@@ -1,0 +1,138 @@
+"""The page, as a file and in a real browser."""
+
+import shlex
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from support.browser import chromium, find_chromium, visit
+from support.reports import compare_run, model_run, operator_result, sweep, sweep_of
+
+from inferdyno.render.page import write_page
+from inferdyno.render.sentences import answers
+from inferdyno.spec.results import Histogram, Latency, Run
+from inferdyno.spec.target import Notice
+
+HOSTILE = "</script><script>alert(1)</script><img src=x onerror=alert(2)><!-- '\"{{7*7}} \\"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if find_chromium() is None:
+        pytest.skip("no Chromium or Chrome on PATH")
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Opens a page of runs. The test fails on any console error, dialog or outside request."""
+    visits = []
+
+    def opened(runs, **screen):
+        write_page(runs, tmp_path / "report.html")
+        visits.append(visit(browser, tmp_path / "report.html", **screen))
+        visits[-1].settle()
+        return visits[-1]
+
+    yield opened
+    for one in visits:
+        one.page.close()
+        assert one.faults == []
+
+
+def column(table, title):
+    index = table.locator("th").all_text_contents().index(title)
+    return table.locator(f"td:nth-child({index + 1})").all_text_contents()
+
+
+def sort(table, title):
+    table.get_by_role("button", name=title, exact=True).click()
+
+
+@pytest.mark.parametrize("screen", [{}, {"width": 360, "scheme": "dark"}], ids=["laptop", "phone"])
+def test_a_mix_of_runs_draws_every_chart_within_the_screen(opened, screen):
+    earlier = "2026-01-01T00:00:00+00:00"
+    runs = [compare_run(), model_run(), model_run(started=earlier)]
+    runs += [
+        sweep(batches=(1,)),
+        sweep(batches=(1,), started=earlier),
+        sweep("other", batches=(1,)),
+    ]
+    page = opened(runs, **screen).page
+    titles = page.locator("figure:visible:has(svg) h3").all_text_contents()
+    assert len(titles) == page.locator("figure:visible").count()
+    kinds = {title.split(":")[0] for title in titles}
+    assert kinds >= {"Change in latency", "Latency", "Distribution", "Trend", "Roofline", "conv2d"}
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.locator("main p:not(.source)").first.text_content() == answers(runs[0])[0]
+
+
+def test_a_table_sorts_by_value_and_never_ranks_a_mismatch(opened):
+    table = opened([model_run(scale=0.25)]).page.locator("#models .table")
+    last = ["not ranked", "not measured"]
+    sort(table, "Latency")
+    assert column(table, "Latency") == ["4.50 ms", "23.0 ms", "41.0 ms", *last]
+    sort(table, "Latency")
+    assert column(table, "Latency") == ["41.0 ms", "23.0 ms", "4.50 ms", *last]
+
+
+def test_a_long_table_filters_and_pages(opened):
+    found = opened([sweep(batches=(1, 16))])
+    table = found.page.locator("#operators [data-title=Results]")
+    table.get_by_role("button", name="Next").click()
+    assert table.locator(".count").text_content() == "16–30 of 220"
+    table.get_by_label("Filter rows").fill("MATMUL batch=1")
+    table.get_by_label("Engine").select_option("openvino")
+    sort(table, "Shape")
+    assert column(table, "Shape") == [
+        f"batch=1 m={n} n={n} k={n}" for n in (32, 64, 256, 512, 1024)
+    ]
+    assert set(column(table, "Engine")) == {"openvino"}
+    table.get_by_label("Filter rows").fill("no such thing")
+    assert table.locator(".count").text_content() == "No row matches"
+    found.page.locator(".choice select").first.select_option("gelu")
+    found.settle()
+    assert found.page.get_by_role("img", name="gelu: time").locator("svg").is_visible()
+
+
+def test_names_stay_text_everywhere(opened):
+    run = model_run(model=HOSTILE, system=HOSTILE)
+    first = replace(run.results[0], engine=HOSTILE)
+    run = replace(run, results=(first, *run.results[1:]), warnings=(Notice(HOSTILE, HOSTILE),))
+    operators = (operator_result(name, name, system=name) for name in (HOSTILE, "constructor"))
+    page = opened([run, sweep_of(*operators)]).page
+    assert HOSTILE in page.locator("#answer").text_content()
+    assert column(page.locator("#models .table"), "Engine")[0] == HOSTILE
+    assert shlex.split(page.locator("pre").text_content()) == list(run.repeat)
+    bar = page.locator("#models .mark-rect path").first
+    bar.scroll_into_view_if_needed()
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    bar.hover()
+    assert HOSTILE in page.locator("#tooltip:visible").text_content()
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 3)
+
+
+def test_thin_evidence_still_gives_a_page(opened):
+    run = compare_run()
+    one_call = {"latency_ms": Latency(5000.0), "histogram": Histogram((5000.0, 5000.0), (1,))}
+    results = tuple(replace(r, model="m.onnx", relative=None, **one_call) for r in run.results)
+    pair = replace(run.comparisons[0], low=None, high=None, verdict="undecided", detectable=None)
+    page = opened([replace(run, results=results, comparisons=(pair,)), Run(())]).page
+    assert column(page.locator("#models .table"), "95% interval") == ["not measured"] * 2
+    assert "(candidate)" in page.locator("#models svg").first.text_content()
+
+
+def test_a_cached_chart_library_spares_a_new_process_the_slow_imports(tmp_path):
+    write_page([], tmp_path / "first.html", cache=tmp_path)
+    (cached,) = tmp_path.glob("report/*.js")
+    cached.write_bytes(cached.read_bytes()[:5000])
+    write_page([], tmp_path / "mended.html", cache=tmp_path)
+    script = (
+        "import sys; from pathlib import Path; from inferdyno.render.page import write_page;"
+        "write_page([], Path('second.html'), cache=Path());"
+        "print({'vl_convert', 'numpy', 'scipy'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b"set()"
+    assert len({page.read_bytes() for page in tmp_path.glob("*.html")}) == 1
