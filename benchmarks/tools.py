@@ -70,8 +70,9 @@ def pyperf_ms(model, threads, inputs):
 def benchmark_app_ms(model, threads, seconds):
     """Its median, with the settings that inferdyno uses."""
     program = Path(sys.executable).with_name("benchmark_app")
-    settings = ("-hint", "latency", "-api", "sync", "-infer_precision", "f32", "-nthreads", threads)
-    printed = output_of(program, "-m", model, *settings, "-t", seconds)
+    # It takes a thread count only with no hint. One stream is what the latency hint gives.
+    settings = ("-hint", "none", "-nstreams", 1, "-nthreads", threads, "-infer_precision", "f32")
+    printed = output_of(program, "-m", model, "-api", "sync", *settings, "-t", seconds)
     value, unit = re.search(r"Median:\s+([\d.]+) (ms|us)", printed).groups()
     return float(value) / (1 if unit == "ms" else 1000)
 

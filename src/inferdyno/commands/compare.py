@@ -30,6 +30,8 @@ from inferdyno.store.journal import is_run_folder
 
 DEFAULT_MARGIN = 2.0
 _GIVE_UP_S = 30.0
+_FINE_TURNS = {"slice_s": 0.002, "rewarm_s": 0.0015, "rounds": 24}
+"""The closer two slices are in time, the more of the machine's noise they share."""
 _TARGET_FLAGS = ("engine", "device", "precision", "threads", "env")
 
 
@@ -145,7 +147,7 @@ def planning(
                     second, above, demand=str(len(planner.cases)), peer=peer
                 )
                 planner.add_group([base, candidate])
-        return planner.finish(settings.method(), goal)
+        return planner.finish(settings.method(**_FINE_TURNS), goal)
 
     return make_plan
 

@@ -16,6 +16,7 @@ from inferdyno.analysis.summary import summarise
 from inferdyno.commands.options import Settings
 from inferdyno.commands.planner import Planner
 from inferdyno.commands.resuming import check_resumable, folder_to_resume
+from inferdyno.host.folders import cache_folder
 from inferdyno.host.provenance import describe_machine
 from inferdyno.render.page import write_page
 from inferdyno.render.wording import count, rough_time
@@ -123,5 +124,5 @@ def measure(request: Request, make_plan: Callable[[Planner], Plan], *, page: boo
         ) from error
     if page:
         settings.progress(Progress("Writing the report"))
-        write_page([run], writer.path / PAGE)
+        write_page([run], writer.path / PAGE, cache=cache_folder())
     return run

@@ -12,6 +12,7 @@ from inferdyno.analysis.trials import score_trials
 from inferdyno.commands.compare import comparison_goal, planning
 from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import AnyPath, Options, check_options, require_positive
+from inferdyno.host.folders import cache_folder
 from inferdyno.host.neighbour import noisy_neighbour
 from inferdyno.models.layer_chain import write_layer_chain
 from inferdyno.render.page import write_page
@@ -101,7 +102,7 @@ def selftest(
             seconds.append(monotonic() - started)
 
     run = _joined(runs, str(folder), Request("selftest", settings, (), flags).repeat())
-    write_page([run], folder / PAGE)
+    write_page([run], folder / PAGE, cache=cache_folder())
     same = score_trials(run.comparisons[::2], seconds[::2], 1.0)
     slowed = score_trials(run.comparisons[1::2], seconds[1::2], (layers + 1) / layers)
     return SelfTest(neighbour, run.comparisons[0].margin, same, slowed, run)

@@ -24,7 +24,8 @@ class Loaded(Protocol):
         """Bind the inputs, copying them to the device if there is one.
 
         `arrays` follows `artifact.inputs` in names, order, shapes and dtypes (`bfloat16` comes as
-        float32, `string` as NumPy text). Each is contiguous, 64-byte aligned, and outlives the model.
+        float32, `string` as NumPy text). Each is contiguous, 64-byte aligned, and outlives
+        the model.
         """
 
     def run(self, inputs: Any) -> Any:

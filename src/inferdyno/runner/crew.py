@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,6 +14,7 @@ from inferdyno.host.workers import Worker, WorkerError
 from inferdyno.store.writer import RunWriter
 
 _START_UP_S = 30.0
+_MAX_SPARES = 8
 
 
 class Turn(NamedTuple):
@@ -55,7 +58,7 @@ class Seat:
 
 
 class Crew:
-    """Owns the workers of one pass over the plan. Use it as a context manager."""
+    """Owns the workers. Use it as a context manager."""
 
     def __init__(self, writer: RunWriter) -> None:
         self._writer = writer
@@ -63,6 +66,7 @@ class Crew:
         self._limits = msgspec.to_builtins(cpu_limits())
         self._workers: list[Worker] = []
         self._idle: dict[str, Worker] = {}
+        self._spares: defaultdict[int, list[Worker]] = defaultdict(list)
 
     def __enter__(self) -> Crew:
         return self
@@ -76,10 +80,9 @@ class Crew:
         case = self._plan.cases[index]
         workload = self._plan.workloads[case.workload]
         assert case.artifact is not None
-        worker = self._idle.pop(self._key(index), None)
-        if worker is None:
-            worker = Worker(case.environment, self._writer.logs / f"case-{index}.log")
-            self._workers.append(worker)
+        spares = self._spares[index]
+        worker = spares.pop() if spares else self._idle.pop(self._key(index), None)
+        worker = worker or self._start(index)
         artifact = msgspec.to_builtins(case.artifact)
         worker.resume()
         worker.send("prepare", engine=case.target.engine)
@@ -93,6 +96,34 @@ class Crew:
         )
         return Seat(index, worker, self._plan.method.case_timeout_s)
 
+    def start_spares(self, cases: Sequence[int], wanted: int) -> None:
+        """Start a fresh worker for each of these cases, unless they have `wanted` waiting already.
+
+        It imports its engine and is suspended: work that can be done while nothing can be measured.
+        """
+        waiting = sum(map(len, self._spares.values()))
+        if waiting + len(cases) > _MAX_SPARES or any(len(self._spares[i]) >= wanted for i in cases):
+            return
+        started = {}
+        for index in cases:
+            # Whatever goes wrong here will go wrong again, and be recorded, when the case is seated.
+            with contextlib.suppress(WorkerError):
+                started[index] = self._start(index)
+                started[index].send("prepare", engine=self._plan.cases[index].target.engine)
+        for index, worker in started.items():
+            try:
+                worker.receive(_START_UP_S)
+            except WorkerError:
+                self._end(worker)
+            else:
+                worker.suspend()
+                self._spares[index].append(worker)
+
+    def end_pass(self) -> None:
+        """End the shared workers, so that the next replicate of every group has fresh ones."""
+        while self._idle:
+            self._end(self._idle.popitem()[1])
+
     def release(self, seat: Seat) -> None:
         """Finish with a case that ran well."""
         key = self._key(seat.case)
@@ -105,8 +136,16 @@ class Crew:
 
     def dismiss(self, seat: Seat) -> None:
         """End a case's worker, whatever state it is in."""
-        seat.worker.close()
-        self._workers.remove(seat.worker)
+        self._end(seat.worker)
+
+    def _start(self, index: int) -> Worker:
+        log = self._writer.logs / f"case-{index}.log"
+        self._workers.append(Worker(self._plan.cases[index].environment, log))
+        return self._workers[-1]
+
+    def _end(self, worker: Worker) -> None:
+        worker.close()
+        self._workers.remove(worker)
 
     def _key(self, index: int) -> str:
         case = self._plan.cases[index]

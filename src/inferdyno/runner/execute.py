@@ -81,20 +81,19 @@ class _Execution:
         return [g for g in self._groups if self._wanted[g] and self._has_time_for(g)]
 
     def measure(self) -> None:
-        while groups := self._open_groups():
-            # Each pass has fresh workers, and spreads a group's replicates over the whole run.
-            with Crew(self._writer) as crew:
-                for group in groups:
-                    if not self._has_time_for(group):
-                        continue
-                    done, now = len(self._journal.timed[group]), time.monotonic()
-                    model = self._model(self._plan.groups[group][0])
-                    self._announce(f"Timing {model}, process {done + 1}")
-                    shares = len(groups) * max(1, _CAP_REPLICATES - done)
-                    measure_replicate(
-                        group, crew, self._writer, now + (self._deadline - now) / shares
-                    )
-                    self._wanted[group] = self._processes_wanted(group)
+        with Crew(self._writer) as crew:
+            # Passes spread each group's replicates over the whole run.
+            while groups := self._open_groups():
+                for group in filter(self._has_time_for, groups):
+                    self._replicate(group, crew, len(groups))
+                crew.end_pass()
+
+    def _replicate(self, group: int, crew: Crew, open_groups: int) -> None:
+        done, now = len(self._journal.timed[group]), time.monotonic()
+        self._announce(f"Timing {self._model(self._plan.groups[group][0])}, process {done + 1}")
+        share_s = (self._deadline - now) / (open_groups * max(1, _CAP_REPLICATES - done))
+        measure_replicate(group, crew, self._writer, now + share_s, self._wanted[group] - 1)
+        self._wanted[group] = self._processes_wanted(group)
 
 
 def execute(writer: RunWriter, judge: Judge, report: Callable[[Progress], None]) -> None:

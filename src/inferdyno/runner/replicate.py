@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import random
 import time
 from collections.abc import Sequence
@@ -60,6 +61,7 @@ def _play_together(
     writer: RunWriter,
     rng: random.Random,
     deadline: float,
+    to_come: int = 0,
 ) -> tuple[list[ProcessTimes], dict[int, Failure]]:
     journal = writer.journal
     failures: dict[int, Failure] = {}
@@ -77,7 +79,10 @@ def _play_together(
             player.seat.worker.suspend()
     if loaded := [player for player in players if player.failure is None]:
         method, patience_s = _method(journal, group), _patience_s(journal, group)
-        play(loaded, method, rng, patience_s=patience_s, deadline=deadline)
+        # A lone case is never suspended, and a sweep has its workers already.
+        spares = to_come if len(loaded) > 1 and not method.shared_workers else 0
+        meanwhile = functools.partial(crew.start_spares, [p.seat.case for p in loaded], spares)
+        play(loaded, method, rng, patience_s=patience_s, deadline=deadline, meanwhile=meanwhile)
 
     measured = []
     for player in players:
@@ -101,8 +106,13 @@ def _lacked_memory(failure: Failure) -> bool:
     return any(word in failure.reason.lower() for word in ("memory", "alloc"))
 
 
-def measure_replicate(group: int, crew: Crew, writer: RunWriter, deadline: float) -> None:
-    """Measure one more process of each of a group's cases, stopping short at `deadline`."""
+def measure_replicate(
+    group: int, crew: Crew, writer: RunWriter, deadline: float, to_come: int
+) -> None:
+    """Measure one more process of each of a group's cases, stopping short at `deadline`.
+
+    While the machine is disturbed, workers are started for the `to_come` replicates after this one.
+    """
     journal, started = writer.journal, time.monotonic()
     rng = random.Random(f"{journal.plan.seed} {group} {len(journal.timed[group])}")
     cases = journal.remaining(group)
@@ -110,7 +120,7 @@ def measure_replicate(group: int, crew: Crew, writer: RunWriter, deadline: float
 
     interleaved = _fit_together(journal, group)
     if interleaved:
-        measured, failures = _play_together(cases, group, crew, writer, rng, deadline)
+        measured, failures = _play_together(cases, group, crew, writer, rng, deadline, to_come)
         interleaved = len(cases) == 1 or not any(map(_lacked_memory, failures.values()))
     if not interleaved:
         measured, failures = [], {}

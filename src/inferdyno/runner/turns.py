@@ -17,6 +17,7 @@ _MAX_SLICE_CALLS = 2000
 _SLOW_CALL_S = 0.2
 """Cold caches and sleeping threads are lost in a call this long, so it gets no re-warming."""
 _WARM_UP_STEP_S = 0.25
+_A_BURST = 3
 
 
 @dataclass
@@ -54,7 +55,10 @@ def _take_turn(
 ) -> None:
     rewarm_s = 0 if (alone and number) or player.call_s > _SLOW_CALL_S else method.rewarm_s
     # An uneven length keeps slices from falling into step with anything periodic.
-    calls, budget_s = _MAX_SLICE_CALLS, method.slice_s * rng.uniform(0.8, 1.2)
+    calls, stretch = _MAX_SLICE_CALLS, rng.uniform(0.8, 1.2)
+    budget_s = method.slice_s * stretch
+    if rewarm_s:  # Now and then a second call: a tail could otherwise always fall on re-warming.
+        budget_s = max(budget_s, player.call_s * (stretch - 0.1))
     if method.timed_calls is not None:
         made = sum(piece.calls for piece in player.slices)
         rewarm_s, budget_s = 0, method.case_timeout_s / 2
@@ -72,12 +76,14 @@ def play(
     *,
     patience_s: float,
     deadline: float,
+    meanwhile: Callable[[], None] = lambda: None,
     clock: Callable[[], float] = time.monotonic,
 ) -> None:
     """Warm each player up, then play rounds in random order until enough were undisturbed.
 
     A disturbed round is measured again until `patience_s` has gone on such rounds. No round but
     the first starts after `deadline`. A player that fails drops out, and the rest go on.
+    `meanwhile` is other work, to do when several rounds in a row were disturbed.
     """
 
     def attempt(player: Player, step: Callable[..., None], *arguments: object) -> None:
@@ -90,7 +96,7 @@ def play(
     for player in players:
         attempt(player, _warm, method)
     wanted = rounds_wanted([player.warm_up for player in players], method)
-    number = quiet_rounds = 0
+    number = quiet_rounds = disturbed_in_a_row = 0
     while playing := [player for player in players if player.failure is None]:
         started = clock()
         for player in rng.sample(playing, len(playing)):
@@ -98,8 +104,9 @@ def play(
         number += 1
         playing = [player for player in playing if player.failure is None]
         if all(is_quiet(player.slices[-1].lost_share) for player in playing):
-            quiet_rounds += 1
+            quiet_rounds, disturbed_in_a_row = quiet_rounds + 1, 0
         else:
+            disturbed_in_a_row += 1
             patience_s -= clock() - started
 
         if method.timed_calls is not None:
@@ -109,3 +116,5 @@ def play(
             done = quiet_rounds >= wanted or (number >= wanted and patience_s <= 0)
         if done or clock() >= deadline:
             return
+        if disturbed_in_a_row and disturbed_in_a_row % _A_BURST == 0:
+            meanwhile()
