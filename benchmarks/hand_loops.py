@@ -13,7 +13,7 @@ from time import perf_counter_ns
 
 import numpy as np
 
-WARM_UP_S = 0.15
+WARM_UP_S = 0.1
 INSIDE = contextlib.ExitStack()
 """Contexts that stay open for as long as the process runs."""
 
@@ -26,14 +26,15 @@ def onnxruntime_calls(path, threads, inputs):
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     feed = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
     binding, run_options = session.io_binding(), onnxruntime.RunOptions()
-    outputs = session.run(None, feed)
     for name, array in feed.items():
-        binding.bind_ortvalue_input(name, onnxruntime.OrtValue.ortvalue_from_numpy(array))
-    for port, array in zip(session.get_outputs(), outputs, strict=True):
-        binding.bind_ortvalue_output(port.name, onnxruntime.OrtValue.ortvalue_from_numpy(array))
+        binding.bind_cpu_input(name, array)
+    for port in session.get_outputs():
+        binding.bind_output(port.name)
+    native, handle = session._sess, binding._iobinding
     return {
         "obvious": lambda: session.run(None, feed),
-        "bound": lambda keep=outputs: session.run_with_iobinding(binding, run_options),
+        "bound": lambda: session.run_with_iobinding(binding, run_options),
+        "unwrapped": lambda: native.run_with_iobinding(handle, run_options),
     }
 
 

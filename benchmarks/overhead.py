@@ -4,6 +4,8 @@ The two alternate, each in fresh processes, and the median ratio is shown. Exits
 """
 
 import argparse
+import contextlib
+import math
 import statistics
 import sys
 import tempfile
@@ -13,9 +15,12 @@ import onnx
 import tools
 from hand_loops import own_network
 
+import inferdyno
+from inferdyno.analysis.evidence import Evidence, latencies
 from inferdyno.models.builtin import builtin_model
+from inferdyno.store.journal import read_journal
 
-LOOP_S = 0.4
+LOOP_S = 0.25
 
 
 def one_operator(folder):
@@ -34,20 +39,32 @@ def exported_network(folder):
     return path
 
 
-def measure(engine, model, inputs, rounds):
-    """For each round: ours, each hand-written loop's, and benchmark_app's milliseconds."""
-    for _ in range(rounds):
-        loops = tools.hand_loops_ms(engine, model, tools.CORES, inputs, LOOP_S)
-        # Leaving out the time cap would only add processes.
-        (row,) = tools.inferdyno_json("run", model, "--engine", engine, "--time", 3)["results"]
-        vendor = tools.benchmark_app_ms(model, tools.CORES, 1) if engine == "openvino" else None
-        yield row["latency_ms"]["typical"], loops, vendor
+def alternate(engine, model, folder, pairs):
+    """Milliseconds from each of our processes, and from the other tools just before it."""
+    inputs, ours, theirs = tools.inputs_of(model, folder), [], []
+
+    def between_processes(progress):
+        if progress.message.startswith("Timing"):
+            if len(theirs) == pairs:
+                raise KeyboardInterrupt
+            theirs.append(tools.hand_loops_ms(engine, model, tools.CORES, inputs, LOOP_S))
+            if engine == "openvino":
+                theirs[-1]["benchmark_app"] = tools.benchmark_app_ms(model, tools.CORES, 1)
+
+    while len(ours) < pairs:
+        run_dir = Path(tempfile.mkdtemp(dir=folder), "run")
+        with contextlib.suppress(inferdyno.Interrupted):
+            inferdyno.run(model, engine=engine, progress=between_processes, run_dir=run_dir)
+        # The reported latency is the geometric mean of these.
+        replicates = Evidence(read_journal(run_dir)).replicates(0)
+        ours += [math.exp(latencies([replicate], 0).logs[0]) for replicate in replicates]
+    return ours, theirs
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mobilenet", type=Path, help="MobileNetV2 as a .tflite file")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--pairs", type=int, default=21)
     arguments = parser.parse_args()
     tools.print_machine()
     tools.print_header(
@@ -66,17 +83,19 @@ def main():
             ("One ReLU", relu, "onnxruntime", 0.15),
             ("One ReLU", relu, "openvino", 0.15),
         ):
-            rounds = list(measure(engine, model, tools.inputs_of(model, folder), arguments.rounds))
+            ours, theirs = alternate(engine, model, folder, arguments.pairs)
             over = {
-                style: statistics.median(ours / loops[style] for ours, loops, _ in rounds)
-                for style in rounds[0][1]
+                way: statistics.median(
+                    ms / others[way] for ms, others in zip(ours, theirs, strict=True)
+                )
+                for way in theirs[0]
             }
-            vendor = rounds[0][2] and statistics.median(ours / app for ours, _, app in rounds)
-            missed |= max(*over.values(), vendor or 0) > 1 + limit
+            missed |= max(over.values()) > 1 + limit
+            vendor = over.pop("benchmark_app", None)
             tools.print_row(
                 name,
                 engine,
-                f"{statistics.median(ours for ours, _, _ in rounds):.3g}",
+                f"{statistics.median(ours):.3g}",
                 f"{max(over.values()):.3f}",
                 f"{1 + limit:.2f}",
                 f"{over['obvious']:.3f}",

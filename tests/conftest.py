@@ -22,6 +22,12 @@ def private_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def no_other_guests(monkeypatch):
+    """What else runs on a CI machine's host must not change how many slices a test sees."""
+    monkeypatch.setattr("inferdyno.runner.canary.time_cpus", dict)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Other people's real files, which lie beside the checkout and are never committed."""

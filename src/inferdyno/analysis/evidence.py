@@ -66,7 +66,7 @@ def _sample(
         return tuple(value for value in summaries if value is not None)
 
     quiet = values(True)
-    if len(quiet) >= max(min(MIN_PROCESSES, len(present)), len(present) / 3):
+    if len(quiet) >= max(min(MIN_PROCESSES, len(present)), len(present) / 5):
         return Sample(quiet, disturbed=False)
     return Sample(values(False), disturbed=True)
 

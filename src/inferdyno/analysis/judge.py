@@ -122,12 +122,14 @@ class Judge:
         looks = [look for look in verdicts.RANKING_LOOKS if look >= goal.min_processes]
         if len(replicates) >= looks[-1]:
             return 0
-        # Samples that lost a process to noise reach their looks at different times.
+        # Samples that lost a process to noise reach their looks at different times. A sweep's
+        # point goes on while it is disturbed, since steady interference looks precise.
         wanted = 0
         for sample in samples:
             passed = [n for n in looks if n <= len(sample.logs)]
             if (
                 not passed
+                or (sample.disturbed and self._plan.method.shared_workers)
                 or estimate(sample.logs[: passed[-1]], alpha).half_width > goal.half_width
             ):
                 needed = verdicts.processes_for(sample.logs, goal.half_width, alpha, looks)

@@ -51,7 +51,9 @@ def _unsettled(evidence: Evidence, group: int, case: int) -> bool:
         return not settled_alone
     drift = estimate(logs, RANKING_ALPHA / 3)
     size = abs(math.log(drift.value))
-    return (drift.excludes(1) and size > 0.03) or (not settled_alone and size > 0.01)
+    if drift.low is None:
+        return not settled_alone and size > 0.03
+    return drift.excludes(1) and size > (0.03 if settled_alone else 0.01)
 
 
 def timing_notices(evidence: Evidence, group: int, case: int) -> list[Notice]:

@@ -19,8 +19,8 @@ COMPARISON_ALPHA = 0.006
 _EARLY_ALPHA = 0.0005
 """To stop for a difference. Eight of these and one last look make a false alarm rate of 1%."""
 
-RANKING_LOOKS = (3, 4, 6, 8, 11, 16, 24, 40)
-RANKING_ALPHA = 0.015
+RANKING_LOOKS = (3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 40)
+RANKING_ALPHA = 0.02
 """Stopping on width favours samples that happen to be tight. This keeps coverage above 95%."""
 _TIE = 1.01
 """A difference below this is within what the method itself may add."""

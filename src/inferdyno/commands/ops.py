@@ -12,6 +12,7 @@ from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import AnyPath, Options, as_tuple, check_options, require_positive
 from inferdyno.commands.planner import Choice, Planner
 from inferdyno.commands.subjects import Subject
+from inferdyno.host.conditions import is_virtual
 from inferdyno.models.operators import (
     OperatorCase,
     ceiling_cases,
@@ -27,7 +28,7 @@ from inferdyno.spec.results import Run
 from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Artifact, Workload
 
-_GOAL = Goal(half_width=0.05, min_processes=3, give_up_s=0.75)
+_GOAL = Goal(half_width=0.05, min_processes=3, give_up_s=1.1)
 
 
 def _usable(planner: Planner) -> list[Choice]:
@@ -116,6 +117,7 @@ def ops(
             probe_calls=60,
             probe_s=0.03,
             shared_workers=True,
+            canary=is_virtual(),
             warmup_calls=warmup,
             timed_calls=benchmark,
         )

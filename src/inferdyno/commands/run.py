@@ -8,6 +8,7 @@ from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import AnyPath, ModelOptions, check_options, require_positive
 from inferdyno.commands.planner import Planner
 from inferdyno.commands.subjects import open_subjects, source_text
+from inferdyno.host.conditions import is_virtual
 from inferdyno.spec.plan import Goal, Plan
 from inferdyno.spec.results import Run
 
@@ -29,7 +30,7 @@ def run(*models: AnyPath | Any, warmup: int | None = None, **options: Unpack[Mod
             workload = planner.add_subject(subject)
             choices = planner.choices([file.format for file in subject.artifacts], settings)
             planner.add_group([planner.add_case(workload, choice) for choice in choices])
-        return planner.finish(settings.method(warmup_calls=warmup), Goal())
+        return planner.finish(settings.method(warmup_calls=warmup, canary=is_virtual()), Goal())
 
     sources = tuple(map(source_text, models))
     return measure(Request("run", settings, sources, {"warmup": warmup}), make_plan)

@@ -23,6 +23,11 @@ _SENSORS = {
 _BUSY_CORES = 0.3
 
 
+def is_virtual(root: Path = ROOT) -> bool:
+    """Whether this is a guest of a hypervisor, as far as Linux on x86 says."""
+    return " hypervisor" in (read_text(root / "proc/cpuinfo") or "")
+
+
 def find_sensors(root: Path = ROOT) -> dict[str, str]:
     """Each sensor as `present`, `needs permission` or `absent`."""
     found = {}
@@ -51,7 +56,7 @@ def noise_sources(machine: Machine, busy: float, root: Path = ROOT) -> list[Noti
             f"Other processes are using {busy:.1f} core(s). Runs wait for quiet, and take longer.",
         ),
         "virtual-machine": (
-            " hypervisor" in (read_text(root / "proc/cpuinfo") or ""),
+            is_virtual(root),
             "This is a virtual machine. Other guests can shift times; ratios hold up better.",
         ),
         "governor": (

@@ -11,6 +11,7 @@ import msgspec
 
 from inferdyno.host.cpus import cpu_limits
 from inferdyno.host.workers import Worker, WorkerError
+from inferdyno.runner.canary import Canary
 from inferdyno.store.writer import RunWriter
 
 _START_UP_S = 30.0
@@ -64,6 +65,7 @@ class Crew:
         self._writer = writer
         self._plan = writer.journal.plan
         self._limits = msgspec.to_builtins(cpu_limits())
+        self.canary = Canary() if self._plan.method.canary else None
         self._workers: list[Worker] = []
         self._idle: dict[str, Worker] = {}
         self._spares: defaultdict[int, list[Worker]] = defaultdict(list)
@@ -106,7 +108,7 @@ class Crew:
             return
         started = {}
         for index in cases:
-            # Whatever goes wrong here will go wrong again, and be recorded, when the case is seated.
+            # A failure here will come again, and be recorded, when the case is seated.
             with contextlib.suppress(WorkerError):
                 started[index] = self._start(index)
                 started[index].send("prepare", engine=self._plan.cases[index].target.engine)

@@ -55,21 +55,21 @@ class _Execution:
         left_s = min(left_s, max(0, self._deadline - time.monotonic()))
         self._report(Progress(message, left_s))
 
-    def inspect(self) -> None:
+    def inspect(self, crew: Crew) -> None:
         method, cases = self._plan.method, self._plan.cases
         share_s = (method.time_s or math.inf) * _PROBE_SHARE / max(1, len(self._uninspected))
         checked_against: set[int] = set()
-        with Crew(self._writer) as crew:
-            while self._uninspected:
-                index = self._uninspected[0]
-                self._announce(f"Checking {self._model(index)} on {cases[index].target.engine}")
-                inspect_case(index, crew, self._writer, self._judge, min(method.probe_s, share_s))
-                self._uninspected.pop(0)
-                checked_against.add(index)
-                needed = {n for i in self._uninspected for n in (cases[i].reference, cases[i].peer)}
-                for done in checked_against - needed:
-                    discard_outputs(self._writer, done)
-                    checked_against.remove(done)
+        while self._uninspected:
+            index = self._uninspected[0]
+            self._announce(f"Checking {self._model(index)} on {cases[index].target.engine}")
+            inspect_case(index, crew, self._writer, self._judge, min(method.probe_s, share_s))
+            self._uninspected.pop(0)
+            checked_against.add(index)
+            needed = {n for i in self._uninspected for n in (cases[i].reference, cases[i].peer)}
+            for done in checked_against - needed:
+                discard_outputs(self._writer, done)
+                checked_against.remove(done)
+        crew.end_pass()
         self._wanted = {group: self._processes_wanted(group) for group in self._groups}
 
     def _has_time_for(self, group: int) -> bool:
@@ -80,13 +80,12 @@ class _Execution:
     def _open_groups(self) -> list[int]:
         return [g for g in self._groups if self._wanted[g] and self._has_time_for(g)]
 
-    def measure(self) -> None:
-        with Crew(self._writer) as crew:
-            # Passes spread each group's replicates over the whole run.
-            while groups := self._open_groups():
-                for group in filter(self._has_time_for, groups):
-                    self._replicate(group, crew, len(groups))
-                crew.end_pass()
+    def measure(self, crew: Crew) -> None:
+        # Passes spread each group's replicates over the whole run.
+        while groups := self._open_groups():
+            for group in filter(self._has_time_for, groups):
+                self._replicate(group, crew, len(groups))
+            crew.end_pass()
 
     def _replicate(self, group: int, crew: Crew, open_groups: int) -> None:
         done, now = len(self._journal.timed[group]), time.monotonic()
@@ -100,7 +99,8 @@ def execute(writer: RunWriter, judge: Judge, report: Callable[[Progress], None])
     """Measure until the judge or the time cap says to stop. No worker outlives this call."""
     if not writer.journal.finished:
         execution = _Execution(writer, judge, report)
-        execution.inspect()
-        execution.measure()
+        with Crew(writer) as crew:
+            execution.inspect(crew)
+            execution.measure(crew)
         writer.append(Finished(round(time.monotonic() - execution.started, 3)))
     writer.discard_scratch()

@@ -89,6 +89,8 @@ def inspect_case(index: int, crew: Crew, writer: RunWriter, judge: Judge, probe_
         writer.append(Failed(index, error.failure))
         return
     crew.release(seat)
+    if crew.canary:
+        crew.canary.lost_share()  # It learns each CPU's best speed before any slice is judged.
     # The refusal goes first: a run cut off between the two must not time the case on resuming.
     refusal = judge.refuse(inspected)
     if refusal is not None:

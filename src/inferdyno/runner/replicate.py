@@ -20,6 +20,7 @@ from inferdyno.store.writer import RunWriter
 
 _MEMORY_SHARE = 0.8
 _HOPELESS_AFTER = 2
+_START_UP_SHARE = 0.25
 
 
 def _fit_together(journal: Journal, group: int) -> bool:
@@ -63,7 +64,7 @@ def _play_together(
     deadline: float,
     to_come: int = 0,
 ) -> tuple[list[ProcessTimes], dict[int, Failure]]:
-    journal = writer.journal
+    journal, started = writer.journal, time.monotonic()
     failures: dict[int, Failure] = {}
     players = []
     for case in cases:
@@ -79,10 +80,21 @@ def _play_together(
             player.seat.worker.suspend()
     if loaded := [player for player in players if player.failure is None]:
         method, patience_s = _method(journal, group), _patience_s(journal, group)
+        # However small the cap, a slow start is not paid for the sake of a single call.
+        now = time.monotonic()
+        deadline = max(deadline, now + _START_UP_SHARE * (now - started))
         # A lone case is never suspended, and a sweep has its workers already.
         spares = to_come if len(loaded) > 1 and not method.shared_workers else 0
         meanwhile = functools.partial(crew.start_spares, [p.seat.case for p in loaded], spares)
-        play(loaded, method, rng, patience_s=patience_s, deadline=deadline, meanwhile=meanwhile)
+        play(
+            loaded,
+            method,
+            rng,
+            patience_s=patience_s,
+            deadline=deadline,
+            meanwhile=meanwhile,
+            canary=crew.canary,
+        )
 
     measured = []
     for player in players:

@@ -6,17 +6,19 @@ import math
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from inferdyno.host.workers import WorkerError
+from inferdyno.runner.canary import Canary
 from inferdyno.runner.crew import Seat
+from inferdyno.runner.warmup import is_steady
 from inferdyno.spec.events import Slice, WarmUp, is_quiet
 from inferdyno.spec.plan import Failure, Method
 
 _MAX_SLICE_CALLS = 2000
-_SLOW_CALL_S = 0.2
+_SLOW_CALL_S = 0.1
 """Cold caches and sleeping threads are lost in a call this long, so it gets no re-warming."""
-_WARM_UP_STEP_S = 0.25
+_WARM_UP_STEP_S = 0.06
 _A_BURST = 3
 
 
@@ -42,12 +44,18 @@ def rounds_wanted(warm_ups: Sequence[WarmUp], method: Method) -> int:
 
 
 def _warm(player: Player, method: Method) -> None:
-    """Get past the first call, and past as many more as the case needed when it was watched."""
+    """Get past the first call, and past as many more as the case needed when it was watched.
+
+    Noise can make that number too high, so reaching the steady speed ends it early.
+    """
     left = method.warmup_calls
     if left is None:
         left = max(1, math.ceil(player.warm_up.calls * 1.1))
     while left > 0:
-        left -= player.seat.turn(0, left, _WARM_UP_STEP_S, stay_awake=False).calls
+        turn = player.seat.turn(0, left, _WARM_UP_STEP_S, stay_awake=False)
+        left -= turn.calls
+        if method.warmup_calls is None and is_steady(turn, player.warm_up.call_ns):
+            return
 
 
 def _take_turn(
@@ -69,6 +77,13 @@ def _take_turn(
     player.slices.append(Slice(number, turn.start, turn.calls, turn.lost_share, turn.throttled))
 
 
+def _charge(player: Player, number: int, lost_share: float) -> None:
+    """Add other evidence of disturbance to the slice of this round, if there was one."""
+    for piece in player.slices[-1:]:
+        if piece.round == number and piece.lost_share is not None:
+            player.slices[-1] = replace(piece, lost_share=max(piece.lost_share, lost_share))
+
+
 def play(
     players: Sequence[Player],
     method: Method,
@@ -77,6 +92,7 @@ def play(
     patience_s: float,
     deadline: float,
     meanwhile: Callable[[], None] = lambda: None,
+    canary: Canary | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> None:
     """Warm each player up, then play rounds in random order until enough were undisturbed.
@@ -97,10 +113,16 @@ def play(
         attempt(player, _warm, method)
     wanted = rounds_wanted([player.warm_up for player in players], method)
     number = quiet_rounds = disturbed_in_a_row = 0
+    alone = len(players) == 1 and canary is None
+    before = canary.lost_share() if canary else 0
     while playing := [player for player in players if player.failure is None]:
         started = clock()
         for player in rng.sample(playing, len(playing)):
-            attempt(player, _take_turn, number, method, rng, len(players) == 1)
+            attempt(player, _take_turn, number, method, rng, alone)
+            if canary:
+                after = canary.lost_share()
+                _charge(player, number, max(before, after))
+                before = after
         number += 1
         playing = [player for player in playing if player.failure is None]
         if all(is_quiet(player.slices[-1].lost_share) for player in playing):

@@ -20,27 +20,36 @@ def _level(blocks: Sequence[Turn]) -> int:
     return medians[len(medians) // 4]
 
 
-def _is_flat(blocks: Sequence[Turn]) -> bool:
-    """Whether the last third is level with the third before it. Too few blocks show no trend."""
+def _trend(blocks: Sequence[Turn]) -> float:
+    """The last third over the third before it. Too few blocks show no trend."""
     third = len(blocks) // 3
-    if third < 2:
-        return True
-    middle, last = _level(blocks[-2 * third : -third]), _level(blocks[-third:])
-    return max(middle, last) <= _FLAT * min(middle, last)
+    return _level(blocks[-third:]) / _level(blocks[-2 * third : -third]) if third >= 2 else 1
+
+
+def _is_speeding_up(blocks: Sequence[Turn]) -> bool:
+    """Below all that came before: a mere return to an earlier speed is noise passing."""
+    third = len(blocks) // 3
+    earlier = min(block.median_ns for block in blocks[:-third]) if third >= 2 else 0
+    return _trend(blocks) < 1 / _FLAT and _level(blocks[-third:]) * _FLAT < earlier
+
+
+def is_steady(block: Turn, steady_ns: float) -> bool:
+    """Whether these calls ran at the speed that the case settles to."""
+    return block.median_ns <= _STEADY * steady_ns
 
 
 def _calls_to_settle(blocks: Sequence[Turn], steady_ns: float) -> int:
     """Up to the first steady block. Later slow ones are noise, as are disturbed ones."""
     calls = 0
     for block in blocks:
-        if block.median_ns <= _STEADY * steady_ns:
+        if is_steady(block, steady_ns):
             break
         calls = block.start + block.calls
     return calls
 
 
 def watch_warm_up(take_turn: Callable[[int, float], Turn], calls: int, seconds: float) -> WarmUp:
-    """Run a case for `calls` calls or `seconds`, and longer while its speed is still changing.
+    """Run a case for `calls` calls or `seconds`, and longer while it is still speeding up.
 
     `take_turn(calls, budget_s)` times one block of calls.
     """
@@ -54,8 +63,9 @@ def watch_warm_up(take_turn: Callable[[int, float], Turn], calls: int, seconds: 
             made += block.calls
             spent_s += block.calls * block.median_ns / 1e9
         quiet = [block for block in blocks if is_quiet(block.lost_share)]
-        if _is_flat(quiet):
+        if not _is_speeding_up(quiet):
             break
     evidence = quiet or blocks
     steady_ns = statistics.median_low(b.median_ns for b in evidence[-max(1, len(evidence) // 3) :])
-    return WarmUp(_calls_to_settle(quiet, steady_ns), steady_ns, _is_flat(quiet))
+    settled = 1 / _FLAT <= _trend(quiet) <= _FLAT
+    return WarmUp(_calls_to_settle(quiet, steady_ns), steady_ns, settled)

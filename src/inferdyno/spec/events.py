@@ -67,7 +67,7 @@ class Slice:
     start: int
     calls: int
     lost_share: float | None
-    """Time lost to other processes or to the hypervisor, over the slice's length."""
+    """Time lost to other processes, the hypervisor or its other guests, over the slice's length."""
     throttled: bool = False
 
 

@@ -62,6 +62,8 @@ class Method:
     """Set by the user, these fix the warm-ups in each process, and a case's timed calls in all."""
     shared_workers: bool = False
     """One worker for each target serves all groups in turn, as in a sweep."""
+    canary: bool = False
+    """Also count a slice as disturbed if a fixed scrap of work ran slowly just before or after."""
     time_s: float | None = None
     case_timeout_s: float = 300.0
     tolerance: float | None = None
