@@ -1,10 +1,11 @@
 """The whole of `run`, on mock engines whose timings are known exactly."""
 
+import os
 import sys
 
 import numpy as np
 import pytest
-from support.mocks import codes, events
+from support.mocks import codes, events, workers_of
 
 import inferdyno
 
@@ -84,6 +85,30 @@ def test_without_evidence_or_quiet_every_slice_is_used_and_it_says_so(run_mocks,
     (row,) = run_mocks(a={"evidence": evidence}, flags={"time": 3}).results
     assert row.latency_ms.typical == pytest.approx(1)
     assert code in codes(row)
+
+
+def test_workers_started_during_a_disturbance_serve_once_each_and_none_is_left(run_mocks, monkeypatch):
+    from inferdyno.runner import crew
+
+    seated, spared = [], []
+    real_seat, real_spares = crew.Crew.seat, crew.Crew.start_spares
+
+    def seat(self, index):
+        seated.append(real_seat(self, index))
+        return seated[-1]
+
+    def start_spares(self, *given):
+        real_spares(self, *given)
+        spared.append(len(workers_of(os.getpid())))
+
+    monkeypatch.setattr(crew.Crew, "seat", seat)
+    monkeypatch.setattr(crew.Crew, "start_spares", start_spares)
+    monkeypatch.setattr("inferdyno.runner.replicate._patience_s", lambda *_: 0)
+    a, b = run_mocks(a={"evidence": "always"}, b={"ms": 2}).results
+    assert (a.processes, b.relative.ratio) == (4, pytest.approx(2))
+    assert max(spared) == 2 + 2 * 3
+    assert len({item.worker for item in seated}) == len(seated)
+    assert not workers_of(os.getpid())
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the mock's device is a POSIX file lock")

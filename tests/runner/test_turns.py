@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from types import SimpleNamespace
 
 from inferdyno.runner.crew import Turn
 from inferdyno.runner.turns import Player, play
@@ -15,10 +16,10 @@ class Bench:
     def __init__(self, disturbed=lambda now: False):
         self.now, self.disturbed, self.order = 0.0, disturbed, []
 
-    def player(self, name, call_s=0.001, warm_calls=0):
-        return Player(FakeSeat(self, name, call_s), WarmUp(warm_calls, int(call_s * 1e9), True))
+    def player(self, name, call_s=0.001, warm_calls=0, slow_calls=0):
+        return Player(FakeSeat(self, name, call_s, slow_calls), WarmUp(warm_calls, int(call_s * 1e9), True))
 
-    def play(self, players, method=Method(), patience_s=2.0, deadline=math.inf):  # noqa: B008
+    def play(self, players, method=Method(), patience_s=2.0, deadline=math.inf, **more):  # noqa: B008
         play(
             players,
             method,
@@ -26,12 +27,14 @@ class Bench:
             patience_s=patience_s,
             deadline=deadline,
             clock=lambda: self.now,
+            **more,
         )
 
 
 class FakeSeat:
-    def __init__(self, bench, name, call_s):
+    def __init__(self, bench, name, call_s, slow_calls):
         self.bench, self.name, self.call_s, self.made = bench, name, call_s, 0
+        self.slow_calls = slow_calls
 
     def turn(self, rewarm_s, calls, budget_s, *, stay_awake):
         rewarming = math.ceil(rewarm_s / self.call_s)
@@ -40,7 +43,8 @@ class FakeSeat:
         self.made += rewarming + calls
         self.bench.now += (rewarming + calls) * self.call_s
         self.bench.order.append((self.name, stay_awake))
-        return Turn(self.made - calls, calls, int(self.call_s * 1e9), lost, False)
+        slowness = 2 if self.made - calls < self.slow_calls else 1
+        return Turn(self.made - calls, calls, int(slowness * self.call_s * 1e9), lost, False)
 
 
 def test_every_round_has_every_player_in_a_random_order_and_none_stays_awake():
@@ -62,6 +66,27 @@ def test_disturbed_rounds_are_measured_again():
     assert sum(quiet) == Method.rounds < len(quiet)
 
 
+def test_rounds_that_only_the_canary_saw_disturbed_are_measured_again():
+    bench = Bench()
+    a = bench.player("a")
+    bench.play([a], canary=SimpleNamespace(lost_share=lambda: 0.4 * (0.05 < bench.now < 0.5)))
+    assert sum(piece.lost_share == 0 for piece in a.slices) == Method.rounds < len(a.slices)
+    assert not any(awake for _, awake in bench.order)
+
+
+def test_other_work_is_done_during_a_burst_and_never_in_quiet():
+    bench, times = Bench(disturbed=lambda now: 0.1 < now < 0.6), []
+    bench.play([bench.player("a"), bench.player("b")], meanwhile=lambda: times.append(bench.now))
+    assert 0.1 < min(times) < max(times) < 0.65
+
+
+def test_a_warm_up_that_noise_made_too_long_ends_at_the_steady_speed():
+    bench = Bench()
+    a = bench.player("a", warm_calls=1000)
+    bench.play([a])
+    assert a.slices[0].start < 100
+
+
 def test_a_neighbour_that_never_rests_uses_up_the_patience_and_no_more():
     bench = Bench(disturbed=lambda now: True)
     bench.play([bench.player("a"), bench.player("b")], patience_s=1.0)
@@ -70,7 +95,7 @@ def test_a_neighbour_that_never_rests_uses_up_the_patience_and_no_more():
 
 def test_a_deadline_that_has_passed_allows_one_round():
     bench = Bench()
-    a = bench.player("a", warm_calls=300)
+    a = bench.player("a", warm_calls=300, slow_calls=300)
     bench.play([a], deadline=0)
     assert len(a.slices) == 1
     assert a.slices[0].start >= 300
