@@ -187,3 +187,9 @@ def test_a_cut_off_last_row_and_a_newer_format_are_refused(read, tmp_path):
     assert "line 3: the file ends" in read(whole[:-30]).warnings[0].message
     with pytest.raises(UsageError, match="format 2"):
         read(whole.replace(",1\n", ",2\n"))
+
+
+def test_a_row_of_totals_is_a_bad_row_and_no_newer_format(read):
+    run = read(f"{HEADER},csv_format\n{FIRST},1\n{SECOND},1\nTotal,,,,,1048576,1.734,,,,,2\n")
+    assert len(run.results) == 2
+    assert "line 4" in run.warnings[0].message

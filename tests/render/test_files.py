@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from support.reports import compare_run, model_run, operator_result, sweep, sweep_of
 
+import inferdyno
 from inferdyno.importers.operator_csv import NotResultsError, read_operator_csv
 from inferdyno.render.charts.roofline import roofline_charts
 from inferdyno.render.charts.scaling import scaling_charts
@@ -16,6 +17,7 @@ from inferdyno.render.charts.style import Key, engine_colour
 from inferdyno.render.charts.trends import model_trends, operator_trends
 from inferdyno.render.files import write_report
 from inferdyno.render.operator_csv import write_operator_csv
+from inferdyno.render.quantities import duration_range
 from inferdyno.render.rankings import rankings
 from inferdyno.render.sweeps import operator_results, sweep_points
 from inferdyno.spec.errors import UsageError
@@ -125,6 +127,28 @@ def test_a_sweep_given_as_folder_and_as_csv_counts_once(tmp_path):
     assert len(operator_results([run, sweep(started=LATER)])) == 2 * len(run.results)
 
 
+def test_the_command_keeps_the_chart_library_in_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("INFERDYNO_CACHE", str(tmp_path / "cache"))
+    write_operator_csv(sweep_of(operator_result()), tmp_path / "a.csv")
+    inferdyno.report(tmp_path / "a.csv", output_dir=tmp_path / "out", format="svg")
+    assert list(tmp_path.glob("cache/report/*.js"))
+
+
+def test_comparisons_are_told_apart_and_promise_only_the_whiskers_they_have(tmp_path):
+    run = compare_run()
+    pair = replace(run.comparisons[0], low=None, high=None)
+    runs = [run, replace(run, started=LATER, comparisons=(pair,))]
+    write_report(runs, tmp_path, image_format="svg")
+    text = svg_text(tmp_path / "latency_change.svg")
+    for words in ("lab, 2026-03-01", "lab, 2026-04-01", "Whiskers", "no intervals"):
+        assert text.count(words) == 1
+
+
+def test_an_interval_has_one_unit():
+    assert duration_range((0.0785, 0.137)) == "0.0785–0.137 ms"
+    assert duration_range((0.004, 0.0107)) == "4.00–10.7 µs"
+
+
 def test_a_band_is_drawn_only_from_measured_intervals():
     run = sweep_of(
         operator_result(size=100, latency_ms=Latency(2.0, 1.0, 4.0)),
@@ -145,6 +169,21 @@ def test_the_roofline_bends_at_the_ridge_and_marks_cached_points():
     roof = chart.spec["layer"][0]["data"]["values"]
     assert roof[1:] == [{"x": 10, "y": 100}, {"x": 150, "y": 100}]
     assert roof[0]["y"] == pytest.approx(10 * roof[0]["x"])
+
+
+def test_a_later_sweep_of_one_other_shape_hides_neither_the_roofline_nor_a_trend():
+    ceilings = (Ceiling("cpu", "fp32", 2, 100.0, 10.0),)
+
+    def swept(day, *sizes):
+        when = f"2026-04-0{day}T00:00:00+00:00"
+        results = (operator_result(size=size, time_ms=day, timestamp=when) for size in sizes)
+        return sweep_of(*results, started=when, ceilings=ceilings)
+
+    runs = [swept(1, 8, 16, 32, 64), swept(2, 8, 16, 32), swept(3, 100)]
+    (roofline,) = roofline_charts(runs, *points_of(*runs))
+    assert len(rows_of(roofline)) == 3
+    (trend,) = operator_trends(*points_of(*runs))
+    assert [row["y"] for row in rows_of(trend)] == pytest.approx([1, 2])
 
 
 def test_a_bar_is_named_by_what_really_ran():

@@ -31,6 +31,16 @@ def test_skipping_the_large_shapes_gains_nothing():
     )
 
 
+def test_a_lead_that_the_largest_shape_reverses_says_so():
+    text = answer(
+        operator_result("a", size=8, time_ms=1),
+        operator_result("b", size=8, time_ms=8),
+        operator_result("a", size=512, time_ms=200),
+        operator_result("b", size=512, time_ms=100),
+    )
+    assert text.endswith("leads on matmul (2.00×). But b cpu is faster on the largest matmul.")
+
+
 @pytest.mark.parametrize("other", [latency(1.04, 0.001), latency(1.3, 0.4)])
 def test_a_small_or_uncertain_lead_is_too_close_to_call(other):
     text = answer(operator_result("a"), operator_result("b", latency_ms=other))

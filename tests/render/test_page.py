@@ -124,6 +124,13 @@ def test_thin_evidence_still_gives_a_page(opened):
     assert "(candidate)" in page.locator("#models svg").first.text_content()
 
 
+def test_the_answer_counts_the_warnings_that_the_table_lists(opened):
+    runs = [model_run(), model_run(started="2026-01-01T00:00:00+00:00")]
+    page = opened([replace(run, results=run.results[:3]) for run in runs]).page
+    assert page.locator(".cautions").text_content() == "2 warnings"
+    assert page.locator("#warnings tbody tr").count() == 2
+
+
 def test_a_cached_chart_library_spares_a_new_process_the_slow_imports(tmp_path):
     write_page([], tmp_path / "first.html", cache=tmp_path)
     (cached,) = tmp_path.glob("report/*.js")
@@ -136,3 +143,9 @@ def test_a_cached_chart_library_spares_a_new_process_the_slow_imports(tmp_path):
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b"set()"
     assert len({page.read_bytes() for page in tmp_path.glob("*.html")}) == 1
+
+
+def test_an_operators_row_starts_with_its_case(opened):
+    run = sweep_of(operator_result(model="matmul 1x64x64 @ 64x64"))
+    table = opened([run], width=360).page.locator("#operators [data-title=Results]")
+    assert table.locator("td").first.text_content() == "matmul 1x64x64 @ 64x64"

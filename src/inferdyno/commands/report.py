@@ -12,6 +12,7 @@ from typing import Literal, get_args
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.summary import summarise
 from inferdyno.commands.options import AnyPath
+from inferdyno.host.folders import cache_folder
 from inferdyno.importers.operator_csv import NotResultsError, read_operator_csv
 from inferdyno.render.files import write_report
 from inferdyno.spec.errors import UsageError
@@ -94,5 +95,5 @@ def report(
     if not runs:
         raise UsageError(f"There are no results to report. {notes[0].message}")
     notes += [warning for run in runs if run.command is None for warning in run.warnings]
-    files = write_report(runs, Path(output_dir), image_format=format)
+    files = write_report(runs, Path(output_dir), image_format=format, cache=cache_folder())
     return Report(tuple(runs), tuple(map(str, files)), tuple(notes))

@@ -75,7 +75,9 @@ def read_operator_csv(path: Path) -> Run:
 
 
 def _refuse_newer_format(path: Path, table: Table) -> None:
-    for version in {row.cells.get("csv_format", "") for row in table.rows if not row.fault}:
+    # A spreadsheet's row of totals has no engine, and the sum of the others' formats.
+    rows = (row for row in table.rows if not row.fault and row.cells.get("engine"))
+    for version in {row.cells.get("csv_format", "") for row in rows}:
         if re.fullmatch(r"\d{1,3}", version) and int(version) > CSV_FORMAT:
             raise UsageError(
                 f"{path} has CSV format {version}, and this inferdyno reads up to {CSV_FORMAT}. "

@@ -24,7 +24,8 @@ class Column:
     texts: tuple[str, ...]
     places: tuple[int, ...]
     kind: str
-    """`number`, `text`, `prose` (wraps), `engine` (has a swatch) or `status` (has a badge)."""
+    """`number`, `text`, `prose` (wraps), `name` (wraps on a phone), `engine` (has a swatch) or
+    `status` (has a badge)."""
     menu: bool = False
     """The table offers a menu that filters by this column."""
 

@@ -55,7 +55,8 @@ def _figures(runs: Sequence[Run], points: Sequence[Point]) -> Iterator[tuple[str
     yield "system_comparison", system_charts(points, key)
     yield "roofline", roofline_charts(runs, points, key)
     yield "model_latency", [latency_chart(ranking) for ranking in rankings(runs)]
-    yield "latency_change", [chart for run in runs for chart in change_charts(run)]
+    changes = (change_charts(run, named=len(runs) > 1) for run in runs)
+    yield "latency_change", [chart for charts in changes for chart in charts]
 
 
 def _file_stem(name: str, taken: set[str]) -> str:
@@ -103,6 +104,7 @@ def _panels(charts: Sequence[Chart]) -> list[Spec]:
             "title": {
                 "text": textwrap.wrap(chart.title, width // 8),
                 "subtitle": note + [" "] * (lines - len(note)),
+                "frame": "group",
             },
         }
         for chart, note in zip(charts, notes, strict=True)

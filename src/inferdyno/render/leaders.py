@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferdyno.render.cases import date_text, grouped, precision_of
 from inferdyno.render.quantities import listed, times
 from inferdyno.render.sweeps import USUAL_PRECISION, Point, pooled_ms
 from inferdyno.render.wording import count
 
-_SMALLEST_LEAD = 1.05
+SMALLEST_LEAD = 1.05
 _MACHINES_NAMED = 3
 
 
@@ -30,6 +30,10 @@ class Lead:
     """Every one of these timings has an interval."""
     ahead: bool
     """The lead is at least 5%, and the two intervals, where there are any, do not overlap."""
+    largest_ratio: float | None = None
+    """The ratio on the shape with the most FLOPs, where the cost of a call counts least."""
+    overtaken: bool = False
+    """On that shape, it is the second that is ahead."""
 
 
 def leads(points: Sequence[Point]) -> list[Lead]:
@@ -80,7 +84,15 @@ def _lead(key: tuple[str, str, str], points: Sequence[Point]) -> Lead | None:
         min(members, key=lambda lead: lead.ratio)
         for members in grouped(duels, lambda lead: lead.first).values()
     ]
-    return max(closest, key=lambda lead: lead.ratio, default=None)
+    best = max(closest, key=lambda lead: lead.ratio, default=None)
+    if best is None:
+        return None
+    ours, theirs = newest[best.first], newest[best.second]
+    shared = (point for point in ours.values() if point.shape in theirs)
+    largest = max(shared, key=lambda point: (point.result.flops or 0, point.time_ms))
+    back = _duel(key, theirs, {largest.shape: largest})
+    ratio = theirs[largest.shape].time_ms / largest.time_ms
+    return replace(best, largest_ratio=ratio, overtaken=bool(back and back.ahead))
 
 
 def _duel(
@@ -100,7 +112,7 @@ def _duel(
         shapes=len(pairs),
         shapes_won=sum(one.time_ms < other.time_ms for one, other in pairs),
         bounded=bool(first_bounds and second_bounds),
-        ahead=second_ms / first_ms >= _SMALLEST_LEAD and not overlap,
+        ahead=second_ms / first_ms >= SMALLEST_LEAD and not overlap,
     )
 
 
@@ -113,7 +125,12 @@ def _one_machine(found: Sequence[Lead]) -> str:
     ]
     if close := [lead.operator for lead in found if not lead.ahead]:
         clauses.append(f"{listed(close)} {'is' if len(close) == 1 else 'are'} too close to call")
-    return f"On {found[0].system}{_at(found[0].precision)}, {'; '.join(clauses)}."
+    overtaken = grouped((lead for lead in ahead if lead.overtaken), lambda lead: lead.second)
+    exceptions = "".join(
+        f" But {series} is faster on the largest {listed([lead.operator for lead in lost])}."
+        for series, lost in overtaken.items()
+    )
+    return f"On {found[0].system}{_at(found[0].precision)}, {'; '.join(clauses)}.{exceptions}"
 
 
 def _many_machines(found: Sequence[Lead]) -> list[str]:

@@ -123,11 +123,13 @@ def _cautions(runs: Sequence[Run]) -> str:
     """One line under the answer that points to the warnings."""
     results = [result for run in runs for result in run.results]
     invalid = sum(result.status != "ok" for result in results)
-    notices = {notice for run in runs for notice in run.warnings}
-    notices.update(notice for result in results for notice in result.warnings)
+    notices = sum(
+        len(run.warnings) + len({notice for result in run.results for notice in result.warnings})
+        for run in runs
+    )
     parts = (
         invalid and f"{count(invalid, 'case')} without a valid result",
-        notices and count(len(notices), "warning"),
+        notices and count(notices, "warning"),
     )
     return listed([part for part in parts if isinstance(part, str)])
 

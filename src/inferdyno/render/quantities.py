@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from inferdyno.render.wording import duration, figure
+from inferdyno.render.wording import duration, figure, unit_for
 
 
 def duration_range(bounds_ms: tuple[float, float]) -> str:
-    """Both ends, with the unit once where they share it."""
-    low, high = map(duration, bounds_ms)
-    return f"{low.removesuffix(' ' + high.split()[-1])}–{high}"
+    """Both ends, in the unit that suits the upper one."""
+    low, high = bounds_ms
+    return f"{figure(low * unit_for(high)[1])}–{duration(high)}"
 
 
 def timing(time_ms: float, bounds_ms: tuple[float, float] | None) -> str:

@@ -23,7 +23,7 @@ from inferdyno.render.cases import (
     shape_text,
     valid_time_ms,
 )
-from inferdyno.render.leaders import Lead
+from inferdyno.render.leaders import SMALLEST_LEAD, Lead
 from inferdyno.render.quantities import duration_range, flop_count, share, times
 from inferdyno.render.rankings import side_labels
 from inferdyno.render.wording import change, duration, figure
@@ -75,8 +75,11 @@ def operator_table(results: Sequence[Result]) -> Table:
     timed = partial(_timed_column, results)
     targets, note = _target_columns(results)
     cached = {True: "yes", False: "no", None: None}
+    names = [text_column("Operator", (r.operator for r in results), menu=True)]
+    if any(r.model != r.operator for r in results):
+        names.insert(0, text_column("Case", (r.model for r in results), "name"))
     columns = [
-        text_column("Operator", (r.operator for r in results), menu=True),
+        names[0],
         *targets,
         timed("Latency", valid_time_ms, duration),
         timed("95% interval", interval_ms, duration_range),
@@ -84,7 +87,7 @@ def operator_table(results: Sequence[Result]) -> Table:
         *if_measured(timed("Roofline", lambda r: r.roofline_share, share)),
         text_column("In cache", (cached[r.cache_resident] for r in results)),
         number_column("FLOPs", (r.flops for r in results), flop_count),
-        text_column("Case", (r.model if r.model != r.operator else None for r in results)),
+        *names[1:],
         text_column("Shape", map(shape_text, results)),
         *_date_columns(results),
         *_detail_columns(results),
@@ -106,8 +109,12 @@ def leader_table(leads: Sequence[Lead]) -> Table:
         text_column("Margin", map(_margin, leads), "status"),
         text_column("Next", (lead.second for lead in leads), "engine"),
         number_column("Shapes won", won, lambda pair: f"{pair[0]} of {pair[1]}"),
+        number_column("Lead on the largest", (lead.largest_ratio for lead in leads), times),
     ]
-    note = "The lead is a geometric mean over the shapes that both measured on one machine."
+    note = (
+        "The lead is a geometric mean over the shapes that both measured on one machine. On small "
+        "shapes it is mostly the cost of a call, so see the largest shape too."
+    )
     return Table("Leaders", columns, note)
 
 
@@ -153,7 +160,7 @@ def gate_table(runs: Sequence[Run]) -> Table:
 
 def _margin(lead: Lead) -> str:
     if not lead.ahead:
-        return "too close"
+        return "too close" if lead.ratio < SMALLEST_LEAD else "uncertain"
     return "clear" if lead.bounded else "no interval"
 
 

@@ -98,7 +98,7 @@ def _expand(entry: Mapping[str, Any]) -> Iterator[tuple[list[str], OperatorCase]
     if not _is_tables(rows):
         raise ValueError("'each' must be a list of tables of sizes")
     for operator, row in itertools.product(operators, rows):
-        labels = ["all", OPERATORS[operator].group, operator, *own_groups]
+        labels = ["all", OPERATORS[operator].group, operator, *map(str.lower, own_groups)]
         for sizes in _combinations({**common, **row}):
             yield labels, make_case(operator, sizes)
 

@@ -17,7 +17,7 @@ from inferdyno.render.charts.style import (
     zero_axis,
 )
 from inferdyno.render.quantities import duration_range, times, timing
-from inferdyno.render.rankings import Entry, Ranking, numbered, side_labels
+from inferdyno.render.rankings import Entry, Ranking, numbered, run_name, side_labels
 from inferdyno.render.wording import change, duration
 from inferdyno.spec.results import Run
 
@@ -41,16 +41,14 @@ def latency_chart(ranking: Ranking) -> Chart:
         {
             "mark": {"type": "bar", "size": 14},
             "encoding": {
-                "x": zero_axis("ms", "Time a call", top * 1.22, "time"),
+                "x": zero_axis("ms", "Time per call", top * 1.22, "time"),
                 "color": row_colour(),
             },
         },
         *_whiskers(),
         {"mark": {"type": "text", "align": "left", "dx": 6}, "encoding": figures},
     )
-    bounded = any(row["low"] for row in rows)
-    note = "Whiskers are 95% intervals." if bounded else "These results have no intervals."
-    return Chart(f"Latency: {ranking.title}", f"Shorter is better. {note}", spec)
+    return Chart(f"Latency: {ranking.title}", f"Shorter is better. {_whisker_note(rows)}", spec)
 
 
 def distribution_charts(ranking: Ranking) -> list[Chart]:
@@ -66,7 +64,7 @@ def distribution_charts(ranking: Ranking) -> list[Chart]:
     names = [
         {"at": at + 0.76, "label": entry.label} for at, (entry, _) in enumerate(reversed(drawn))
     ]
-    x = log_axis("from", "Time a call", (row[e] for row in rows for e in ("from", "to")), "time")
+    x = log_axis("from", "Time per call", (row[e] for row in rows for e in ("from", "to")), "time")
     scale = {"domain": [0, len(drawn)], "nice": False}
     y = {"field": "base", "type": "quantitative", "axis": None, "scale": scale}
     bars = {"x": x, "x2": {"field": "to"}, "y": y, "y2": {"field": "top"}}
@@ -86,8 +84,11 @@ def distribution_charts(ranking: Ranking) -> list[Chart]:
     return [Chart(f"Distribution: {ranking.title}", note, spec)]
 
 
-def change_charts(run: Run) -> list[Chart]:
-    """Each comparison's interval against the margin. Empty where none has a ratio."""
+def change_charts(run: Run, *, named: bool = False) -> list[Chart]:
+    """Each comparison's interval against the margin. Empty where none has a ratio.
+
+    `named` puts the run's name in the title.
+    """
     rows: list[Spec] = []
     for pair in run.comparisons:
         sides = base, candidate = run.results[pair.base], run.results[pair.candidate]
@@ -124,12 +125,14 @@ def change_charts(run: Run) -> list[Chart]:
         "layer": [*_whiskers(), {**dots, "encoding": {"x": x, "color": row_colour()}}],
     }
     shade = {"mark": {"type": "rect", "opacity": 0.18}, **band}
-    note = f"Left is faster. Whiskers are 95% intervals; the band is the ±{100 * margin:g}% margin."
-    return [
-        Chart(
-            "Change in latency", note, layered(rows, rows_height(len(rows)), {}, shade, estimates)
-        )
-    ]
+    title = f"Change in latency ({run_name(run)})" if named else "Change in latency"
+    note = f"Left is faster. The band is the ±{100 * margin:g}% margin. {_whisker_note(rows)}"
+    return [Chart(title, note, layered(rows, rows_height(len(rows)), {}, shade, estimates))]
+
+
+def _whisker_note(rows: Sequence[Spec]) -> str:
+    bounded = any(row["low"] is not None for row in rows)
+    return "Whiskers are 95% intervals." if bounded else "These results have no intervals."
 
 
 def _whiskers() -> list[Spec]:

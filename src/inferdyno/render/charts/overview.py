@@ -82,6 +82,8 @@ def heatmap_charts(points: Sequence[Point]) -> list[Chart]:
         {"mark": "text", "encoding": {"text": {"field": "text"}, "color": row_colour()}},
     )
     note = "Mean GFLOPS over the shapes that each engine measured. Redder is faster."
+    if len(cells) < len(operators) * len(names):
+        note += " A blank has no valid result."
     return [Chart("Throughput by operator and engine", note, spec, 90 + 76 * len(names))]
 
 
@@ -96,24 +98,28 @@ def system_charts(points: Sequence[Point], key: Key) -> list[Chart]:
             f"{figure(gflops)} GFLOPS, {duration(time_ms)}"
         )
         rows.append(
-            {"system": system, "series": series, "gflops": gflops, "ms": time_ms, "tip": tip}
+            {"label": system, "series": series, "gflops": gflops, "ms": time_ms, "tip": tip}
         )
-    systems = list(dict.fromkeys(r["system"] for r in sorted(rows, key=lambda r: -r["gflops"])))
+    systems = list(dict.fromkeys(r["label"] for r in sorted(rows, key=lambda r: -r["gflops"])))
     if len(systems) < 2:
         return []
     colour, shape = key.channels(row["series"] for row in rows)
-    axis = {"title": None, "grid": True, "ticks": False, "domain": False, "labelLimit": 130}
-    axis |= {"labelPadding": 6, "labelFontSize": 12}
-    y = {"field": "system", "type": "nominal", "scale": {"domain": systems}, "axis": axis}
+    y = row_axis(systems)
+    track = {
+        "data": {"values": [{"label": system} for system in systems]},
+        "mark": {"type": "rule", "opacity": 0.15},
+        "encoding": {"y": y},
+    }
 
     def chart(title: str, better: str, x: Spec) -> Chart:
         note = f"{better} is better. A mean covers the shapes measured there, which may differ."
         encoding = {"x": x, "y": y, "color": colour, "shape": shape, "tooltip": TOOLTIP}
-        mark = {"mark": {"type": "point", "filled": True, "size": 90, "opacity": 0.9}}
-        return Chart(title, note, layered(rows, 22 * len(systems) + 40, encoding, mark))
+        mark = {"type": "point", "filled": True, "size": 90, "opacity": 0.9}
+        dots = {"mark": mark, "encoding": encoding}
+        return Chart(title, note, layered(rows, rows_height(len(systems)), {}, track, dots))
 
     rate = log_axis("gflops", "Mean GFLOPS", (row["gflops"] for row in rows), "plain")
-    time = log_axis("ms", "Mean time a call", (row["ms"] for row in rows), "time")
+    time = log_axis("ms", "Mean time per call", (row["ms"] for row in rows), "time")
     return [chart("Throughput by machine", "Higher", rate), chart("Time by machine", "Lower", time)]
 
 
@@ -150,7 +156,7 @@ def _spread(by_series: dict[str, list[Point]]) -> Chart:
         },
     )
     return Chart(
-        "Spread of throughput", "Least, quartiles, median and most, over all shapes.", spec
+        "Spread of throughput", "Minimum, quartiles, median and maximum, over all shapes.", spec
     )
 
 

@@ -15,16 +15,23 @@ _CELLS_A_DECADE = 10
 
 
 def roofline_charts(runs: Sequence[Run], points: Sequence[Point], key: Key) -> list[Chart]:
-    """One for each measured ceiling, from the newest sweep of each machine that has it."""
+    """One for each measured ceiling, from the newest sweep of each machine that has it.
+
+    A sweep with under half the points of another is passed over, so that it hides no full one.
+    """
     placed = (point for point in points if point.gflops and point.result.bytes_moved)
     roofs = grouped(placed, lambda point: (point.run, ceiling_of(runs[point.run], point.result)))
-    newest = {}
+    sweeps: dict[str, list[tuple[Ceiling, list[Point]]]] = {}
     for run, ceiling in sorted(roofs, key=lambda roof: date_text(runs[roof[0]].started) or ""):
         if ceiling and (ceiling.gflops or ceiling.bandwidth_gb_s):
             members = roofs[run, ceiling]
             threads = f", {count(ceiling.threads, 'thread')}" if ceiling.threads else ""
             name = f"{members[0].result.system}, {ceiling.device} {ceiling.precision}{threads}"
-            newest[name] = ceiling, members
+            sweeps.setdefault(name, []).append((ceiling, members))
+    newest = {}
+    for name, found in sweeps.items():
+        most = max(len(members) for _, members in found)
+        newest[name] = next(sweep for sweep in reversed(found) if 2 * len(sweep[1]) >= most)
     names = sorted(newest, key=lambda name: (newest[name][0].precision != USUAL_PRECISION, name))
     return [_roofline(name, *newest[name], key) for name in names]
 
@@ -34,7 +41,7 @@ def _roofline(name: str, ceiling: Ceiling, points: Sequence[Point], key: Key) ->
     if len(rows) > _MOST_POINTS:
         rows = list({_cell(row): row for row in rows}.values())
     roof = _roof(ceiling, [row["x"] for row in rows])
-    x = log_axis("x", "FLOPs a byte", (row["x"] for row in rows + roof), "plain")
+    x = log_axis("x", "FLOPs per byte", (row["x"] for row in rows + roof), "plain")
     y = log_axis("y", "GFLOPS", (row["y"] for row in rows + roof), "plain")
     colour, shape = key.channels(row["series"] for row in rows)
     solid = {"condition": {"test": "datum.cached", "value": 0}, "value": 0.85}
@@ -54,7 +61,7 @@ def _roofline(name: str, ceiling: Ceiling, points: Sequence[Point], key: Key) ->
     limits = ((ceiling.bandwidth_gb_s, "GB/s"), (ceiling.gflops, "GFLOPS"))
     note = (
         f"The roof is {listed([f'{figure(value)} {unit}' for value, unit in limits if value])}, "
-        "the best measured. Hollow points fit in the cache, and so may pass its slope."
+        "the best measured. Hollow points fit in the cache, so they can lie above the slope."
     )
     if len(rows) < len(points):
         note += " Points that overlap are drawn once."

@@ -29,7 +29,7 @@ def scaling_charts(name: str, points: Sequence[Point], key: Key) -> list[Chart]:
     singles = (
         [_rows([pair]) for pair in sized] if len(bins) < len(sized) <= _MOST_FAINT_POINTS else []
     )
-    x = log_axis("x", "FLOPs a call", (time["x"] for time, _ in pooled + singles), "count")
+    x = log_axis("x", "FLOPs per call", (time["x"] for time, _ in pooled + singles), "count")
     note = _note(points, pooled=len(bins) < len(sized), faint=bool(singles))
 
     def lines(side: int, title: str, unit: Unit) -> Spec:
@@ -38,7 +38,7 @@ def scaling_charts(name: str, points: Sequence[Point], key: Key) -> list[Chart]:
         return banded_lines(rows, key, x, y, faint)
 
     return [
-        Chart(f"{name}: time", f"Lower is better. {note}", lines(0, "Time a call", "time")),
+        Chart(f"{name}: time", f"Lower is better. {note}", lines(0, "Time per call", "time")),
         Chart(f"{name}: throughput", f"Higher is better. {note}", lines(1, "GFLOPS", "plain")),
     ]
 
@@ -65,9 +65,11 @@ def _rows(members: Sequence[tuple[int, Point]]) -> tuple[Spec, Spec]:
 
 def _note(points: Sequence[Point], *, pooled: bool, faint: bool) -> str:
     machines = len({point.result.system for point in points})
-    bounded = any(point.interval_ms for point in points)
-    note = "Bands are 95% intervals." if bounded else "These results have no intervals."
+    bounded = [point.interval_ms is not None for point in points]
+    where = "" if all(bounded) else ", where every result has one"
+    bands = f"Bands are 95% intervals{where}."
+    note = bands if any(bounded) else "These results have no intervals."
     if pooled:
         across = f", across {machines} machines" if machines > 1 else ""
-        note += f" Lines join the geometric means of like sizes{across}."
+        note += f" Lines join the geometric means of similar sizes{across}."
     return note + (" Faint points are single results." if faint else "")

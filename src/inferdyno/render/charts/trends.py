@@ -51,7 +51,7 @@ def operator_trends(points: Sequence[Point], key: Key) -> list[Chart]:
     for (system, operator), members in sorted(by_operator.items()):
         by_series = grouped(members, lambda point: point.series)
         rows = [row for series in by_series.values() for row in _sweep_rows(series)]
-        note = f"The geometric mean of the shapes that all of a series' sweeps hold. {_CAUTION}"
+        note = f"The geometric mean of the shapes that all of a line's sweeps hold. {_CAUTION}"
         charts += _trend(f"{operator} on {system}", note, rows, key)
     return charts
 
@@ -61,7 +61,7 @@ def _trend(title: str, note: str, rows: Sequence[Spec], key: Key) -> list[Chart]
         return []
     span_ms = max(row["x"] for row in rows) - min(row["x"] for row in rows)
     day_ms = 86_400_000
-    pattern = "%Y-%m-%d" if span_ms > 5 * day_ms else "%b %d %H:%M" if span_ms > 3e5 else "%X"
+    pattern = "%Y-%m-%d" if span_ms > 5 * day_ms else "%b %d %H:%M" if span_ms > 3e5 else "%H:%M:%S"
     x = {
         "field": "x",
         "type": "temporal",
@@ -69,7 +69,7 @@ def _trend(title: str, note: str, rows: Sequence[Spec], key: Key) -> list[Chart]
         "scale": {"type": "utc", "padding": 16},
         "axis": {"format": pattern, "tickCount": 5},
     }
-    y = log_axis("y", "Time a call", heights(rows), "time")
+    y = log_axis("y", "Time per call", heights(rows), "time")
     return [Chart(f"Trend: {title}", note, banded_lines(rows, key, x, y))]
 
 
@@ -98,6 +98,8 @@ def _sweep_rows(points: Sequence[Point]) -> list[Spec]:
             seen[point.run, point.shape] += 1
             sweep = sweeps.setdefault((point.run, seen[point.run, point.shape]), {})
             sweep[point.shape] = when, point
+    widest = max(sweeps.values(), key=len, default={})
+    sweeps = {key: sweep for key, sweep in sweeps.items() if sweep.keys() & widest.keys()}
     shared = set.intersection(*map(set, sweeps.values())) if len(sweeps) > 1 else set()
     if not shared:
         return []
