@@ -75,6 +75,22 @@ def test_an_fp16_file_on_a_cpu_without_fp16_shows_as_fp32(engine, path):
     assert work_by_precision(kernels) == {"fp32": CONV_MACS}
 
 
+@pytest.mark.parametrize("stored", [np.float16, np.int8])
+def test_openvino_weights_that_are_only_stored_small_show_as_fp32(tmp_path, stored):
+    import openvino
+    from openvino import opset13 as ops
+
+    x = ops.parameter([4, 64], np.float32, name="x")
+    weight = ops.constant(noise(32, 64))
+    if stored is np.int8:
+        weight = ops.convert(ops.constant((noise(32, 64) * 20).astype(stored)), np.float32)
+        weight = ops.multiply(weight, ops.constant(noise(32, 1)))
+    model = openvino.Model(ops.matmul(x, weight, False, True), [x])
+    openvino.save_model(model, tmp_path / "m.xml", compress_to_fp16=stored is np.float16)
+    kernels = kernels_of("openvino", tmp_path / "m.xml", {"x": noise(4, 64)})
+    assert work_by_precision(kernels) == {"fp32": 4 * 64 * 32}
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_openvino_gives_the_precision_asked_for_or_refuses(path, precision):
     write_onnx(

@@ -37,6 +37,9 @@ def read_kernels(graph: Any, device: str) -> list[Kernel]:
             precision = PRECISIONS.get(facts["runtimePrecision"].astype(str).lower())
             if kind in _NO_ARITHMETIC:
                 precision = None
+            elif kind in _PRODUCTS and device == "cpu":
+                # That is the narrowest operand's type, but stored weights are widened to match.
+                precision = PRECISIONS.get(node.get_input_element_type(0).get_type_name())
             kernel = Kernel(node.get_friendly_name(), op, device, precision, _macs(kind, node))
             steps.append((int(facts["execOrder"].astype(str)), kernel))
     return [kernel for _, kernel in sorted(steps, key=lambda step: step[0])]
