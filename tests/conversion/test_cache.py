@@ -97,6 +97,7 @@ def test_eviction_takes_the_oldest_and_spares_what_is_in_use(root, monkeypatch):
 def test_show_and_clean_touch_only_our_own_folders(root):
     aged(root / "hub" / "owner" / "repo" / "model.onnx", 0)
     aged(root / "engines" / "plan", 0)
+    aged(root / "builtin" / "net.lock", 0)
     foreign = aged(root / "thesis" / "draft.tex", 99)
     (root / "converted").mkdir()
     (root / "converted" / "link").symlink_to(foreign.parent)

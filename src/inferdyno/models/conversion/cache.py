@@ -25,7 +25,7 @@ _DEFAULT_LIMIT_GB = 10.0
 _PROTECTED_S = 24 * 3600
 # INFERDYNO_CACHE may name a folder that holds other things, so only these are ever touched.
 # Each has the pattern of what is evicted as a whole.
-SECTIONS = {"converted": "*", "exported": "*", "engines": "*", "builtin": "*", "hub": "*/*"}
+SECTIONS = {"converted": "*", "exported": "*", "engines": "*", "builtin": "*.onnx", "hub": "*/*"}
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,9 @@ class Places:
                     return environment
                 able.append(environment)
         if not able:
+            first, *rest = needs
+            packages = f"{first} with {' and '.join(rest)}" if rest else first
             raise UnavailableError(
-                f"No environment has {' with '.join(needs)}. Run `inferdyno env add {recipe}`."
+                f"No environment has {packages}. Run `inferdyno env add {recipe}`."
             )
         return able[0]
