@@ -119,3 +119,18 @@ def test_slices_are_chosen_by_evidence_and_never_by_their_timing():
     never_quiet = Replicate(slow_but_quiet.slices, {0: set()})
     sample = latencies([never_quiet] * 3, 0)
     assert (sample.logs, sample.disturbed) == ((0.0, 0.0, 0.0), True)
+
+
+def test_preemption_that_hits_the_longer_call_harder_gives_no_wrong_verdict():
+    rng = random.Random(7)
+
+    def never_quiet():
+        slices = {0: {0: rng.gauss(0, 0.001)}, 1: {0: rng.gauss(0.5, 0.001)}}
+        fastest = {0: rng.gauss(0, 0.001), 1: rng.gauss(0.01, 0.001)}
+        return Replicate(slices, {0: set(), 1: set()}, fastest_calls=fastest)
+
+    sample = ratios([never_quiet() for _ in range(8)], 0, 1)
+    ratio = sample.estimate(verdicts.COMPARISON_ALPHA)
+    assert ratio.low < math.exp(0.01) < math.exp(0.5) < ratio.high
+    assert verdicts.comparison_verdict(ratio, 2) == "undecided"
+    assert not verdicts.comparison_is_decided(sample.logs, 2, 1, sample.cross_check)

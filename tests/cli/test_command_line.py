@@ -50,6 +50,8 @@ memory_mib energy_j accuracy concurrency throughput fps stages_ms detections err
         ("report", "No run folder or CSV"),
         ("selftest --trials 0", "above 0"),
         ("selftest --engine nope", "no engine"),
+        ("selftest --engine all", "one engine"),
+        ("compare double.onnx double.onnx --junit x --markdown x", "its own file"),
         ("env remove nope", "no managed environment"),
     ],
 )

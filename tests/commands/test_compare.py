@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from support.mocks import doubling_model, mock_flags
+from support.engine_models import write_onnx
+from support.mocks import codes, doubling_model, mock_flags
 
 import inferdyno
 from inferdyno.models.layer_chain import write_layer_chain
@@ -69,6 +71,43 @@ def test_same_outputs_compares_the_two_models_with_each_other(model, tmp_path):
     assert different.exit_status == 1
 
 
+@pytest.mark.parametrize("nodes", ["z = Sub(x, x) y = Div(z, z)", "y = Sub(x, x)"])
+def test_a_candidate_that_gives_only_nan_or_zeros_never_passes(model, nodes):
+    dead = write_onnx(Path("dead.onnx"), f"g (float[1,64] x) => (float[1,64] y) {{ {nodes} }}")
+    run = inferdyno.compare(model, dead, time=0.1, allow_undecided=True)
+    assert ([row.status for row in run.results], run.exit_status) == (["ok", "mismatch"], 4)
+
+
+def test_sides_with_other_input_shapes_are_called_so(model):
+    wide = write_onnx(Path("wide.onnx"), "g (float[8,64] x) => (float[8,64] y) { y = Relu(x) }")
+    (warning,) = inferdyno.compare(model, wide, dry_run=True).warnings
+    assert "takes 1x64, and wide takes 8x64" in warning.message
+
+
+def test_resuming_never_replays_a_verdict_for_a_model_that_has_changed(model, tmp_path):
+    other, said = doubling_model(tmp_path / "other.onnx"), []
+    flags = {"time": 0.1, "run_dir": "ci", "resume": True, "progress": said.append}
+    assert inferdyno.compare(model, other, **flags) == inferdyno.compare(model, other, **flags)
+    assert any("already finished" in progress.message for progress in said)
+    doubling_model(other, factor=3)
+    with pytest.raises(inferdyno.UsageError, match="has changed"):
+        inferdyno.compare(model, other, **flags)
+
+
+@pytest.mark.parametrize("step", ["process 2", "Writing the report"])
+def test_an_interruption_keeps_the_results_and_replaces_earlier_exports(run_mocks, step):
+    def interrupt(progress):
+        if step in progress.message:
+            raise KeyboardInterrupt
+
+    Path("pr.md").write_text("an earlier verdict")
+    flags = {"progress": interrupt, "markdown": "pr.md"}
+    with pytest.raises(inferdyno.Interrupted) as caught:
+        run_mocks(command=inferdyno.compare, a={}, b={"ms": 2}, flags=flags)
+    assert caught.value.run.comparisons[0].ratio == pytest.approx(2)
+    assert ("interrupted" if step == "process 2" else "failed") in Path("pr.md").read_text()
+
+
 def test_folders_pair_models_by_name_and_widen_the_intervals_for_their_number(
     model, mock_env, tmp_path
 ):
@@ -109,6 +148,7 @@ def test_more_threads_than_cores_ends_and_is_measured_as_asked(tmp_path):
     many = 8 * os.cpu_count()
     run = inferdyno.compare(write_layer_chain(2, tmp_path), threads=[1, many], time=2)
     assert [(row.status, row.actual.threads) for row in run.results] == [("ok", 1), ("ok", many)]
+    assert ["oversubscribed" in codes(row) for row in run.results] == [False, True]
 
 
 @pytest.mark.usefixtures("model")

@@ -114,6 +114,19 @@ def test_a_folded_operator_is_never_fast_and_a_slow_one_is_skipped(mock_env):
     assert real.status == "ok"
 
 
+@pytest.mark.usefixtures("no_ceilings")
+def test_a_sweep_that_measures_nothing_leaves_the_earlier_table():
+    Path("profiling_results.csv").write_text("earlier")
+    run = inferdyno.ops(grid=grid({"operator": "relu", "size": 64}), device="npu")
+    assert (run.exit_status, Path("profiling_results.csv").read_text()) == (4, "earlier")
+
+
+def test_a_group_of_the_users_own_is_selected_in_any_case():
+    shapes = grid({"operator": "relu", "size": 8, "group": "Stem"}, {"operator": "tanh", "size": 8})
+    run = inferdyno.ops(grid=shapes, operators="Stem", engine="onnxruntime", dry_run=True)
+    assert [row.operator for row in run.results] == ["relu"]
+
+
 def test_the_full_grid_can_be_listed_without_building_it():
     run = inferdyno.ops(grid="full", engine="onnxruntime", dry_run=True)
     assert len(run.results) == 162

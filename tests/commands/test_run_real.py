@@ -102,6 +102,11 @@ def test_awkward_inputs_and_nested_outputs_run_with_no_options(tmp_path):
     assert run.exit_status == 0
 
 
+def test_a_mistyped_option_fails_the_run_although_another_engine_works(model):
+    run = inferdyno.run(model, option={"onnxruntime": {"nope": 1}}, **BRIEF)
+    assert ([row.status for row in run.results], run.exit_status) == (["unsupported", "ok"], 4)
+
+
 def test_a_random_model_is_ranked_with_a_warning_rather_than_called_wrong(tmp_path):
     graph = "g (float[64] x) => (float[64] y) { r = RandomUniformLike(x)  y = Add(x, r) }"
     for row in inferdyno.run(write_onnx(tmp_path / "m.onnx", graph), **BRIEF).results:

@@ -20,8 +20,9 @@ def test_ranks_by_ratio_and_reports_ties_as_ties(run_mocks):
     assert run.exit_status == 0
 
 
-def test_the_interval_comes_from_processes_not_calls(run_mocks):
-    (row,) = run_mocks(a={"luck": 0.2}, flags={"time": 3}).results
+def test_the_interval_comes_from_processes_not_calls(run_mocks, monkeypatch):
+    monkeypatch.setattr("inferdyno.analysis.verdicts.RANKING_LOOKS", (4,))
+    (row,) = run_mocks(a={"luck": 0.2}).results
     assert row.calls > 100
     assert row.latency_ms.high / row.latency_ms.low > 1.01
 
@@ -87,7 +88,9 @@ def test_without_evidence_or_quiet_every_slice_is_used_and_it_says_so(run_mocks,
     assert code in codes(row)
 
 
-def test_workers_started_during_a_disturbance_serve_once_each_and_none_is_left(run_mocks, monkeypatch):
+def test_workers_started_during_a_disturbance_serve_once_each_and_none_is_left(
+    run_mocks, monkeypatch
+):
     from inferdyno.runner import crew
 
     seated, spared = [], []

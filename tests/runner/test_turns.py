@@ -17,7 +17,9 @@ class Bench:
         self.now, self.disturbed, self.order = 0.0, disturbed, []
 
     def player(self, name, call_s=0.001, warm_calls=0, slow_calls=0):
-        return Player(FakeSeat(self, name, call_s, slow_calls), WarmUp(warm_calls, int(call_s * 1e9), True))
+        return Player(
+            FakeSeat(self, name, call_s, slow_calls), WarmUp(warm_calls, int(call_s * 1e9), True)
+        )
 
     def play(self, players, method=Method(), patience_s=2.0, deadline=math.inf, **more):  # noqa: B008
         play(

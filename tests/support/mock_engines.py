@@ -15,7 +15,8 @@ from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Traits
 
 
 class Clock:
-    now = 0
+    def __init__(self, now):
+        self.now = now
 
     def __call__(self):
         return self.now
@@ -42,7 +43,7 @@ class Loaded:
     def take_the_clock(self):
         from inferdyno.worker import disturbance, session, timing
 
-        clock = timing.perf_counter_ns = session.perf_counter_ns = Clock()
+        clock = timing.perf_counter_ns = session.perf_counter_ns = Clock(time.perf_counter_ns())
         lost = {"none": None, "always": 0.5}.get(self.options.get("evidence"), 0.0)
         disturbance.Witness.lost_share = lambda *_: lost
         return clock

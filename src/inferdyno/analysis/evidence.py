@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from inferdyno.analysis.intervals import MIN_PROCESSES
+from inferdyno.analysis.intervals import MIN_PROCESSES, Estimate, estimate
 from inferdyno.spec.events import ProcessTimes, Timed, is_quiet
 from inferdyno.store.journal import Journal
 
@@ -25,6 +25,8 @@ class Replicate:
     slices: dict[int, _Rounds]
     quiet: dict[int, set[int]]
     interleaved: bool = True
+    fastest_calls: dict[int, float] = field(default_factory=dict)
+    """The logarithm of each process's shortest timed call."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,12 @@ class Sample:
     logs: tuple[float, ...]
     disturbed: bool
     """Too few processes found quiet, so every slice of every process is in it."""
+    cross_check: tuple[float, ...] = ()
+    """For a disturbed ratio, that of the fastest calls: preemption hits longer calls harder."""
+
+    def estimate(self, alpha: float) -> Estimate:
+        """With an interval that misses at this rate."""
+        return estimate(self.logs, alpha, self.cross_check)
 
 
 def _quiet_rounds(replicate: Replicate, cases: Sequence[int], rounds: set[int]) -> set[int] | None:
@@ -92,7 +100,11 @@ def ratios(replicates: Sequence[Replicate], base: int, candidate: int) -> Sample
         bases, candidates = replicate.slices[base], replicate.slices[candidate]
         return statistics.median(candidates[n] - bases[n] for n in rounds) if rounds else None
 
-    return _sample(replicates, [base, candidate], summarise)
+    sample = _sample(replicates, [base, candidate], summarise)
+    if not sample.disturbed:
+        return sample
+    pairs = (r.fastest_calls for r in replicates if {base, candidate} <= set(r.fastest_calls))
+    return replace(sample, cross_check=tuple(calls[candidate] - calls[base] for calls in pairs))
 
 
 def drifts(replicates: Sequence[Replicate], case: int) -> Sample:
@@ -135,11 +147,12 @@ class Evidence:
         return [calls[piece.start : piece.start + piece.calls] for piece in times.slices]
 
     def _read(self, timed: Timed) -> Replicate:
-        slices, quiet = {}, {}
+        slices, quiet, fastest = {}, {}, {}
         for times in timed.processes:
-            pairs = zip(times.slices, self.timed_calls_ms(times), strict=True)
+            pairs = list(zip(times.slices, self.timed_calls_ms(times), strict=True))
+            fastest[times.case] = math.log(min(calls.min() for _, calls in pairs))
             slices[times.case] = {piece.round: math.log(np.median(calls)) for piece, calls in pairs}
             quiet[times.case] = {
                 piece.round for piece in times.slices if is_quiet(piece.lost_share)
             }
-        return Replicate(slices, quiet, timed.interleaved)
+        return Replicate(slices, quiet, timed.interleaved, fastest)

@@ -29,5 +29,6 @@ def gates(goal: Goal, result: int, inspected: Inspected, latency: Estimate) -> l
         found.append(Gate("max-memory", result, None if peak is None else peak <= limit, message))
     if (check := inspected.peer_check) is not None:
         message = check.reason or f"The outputs differ from the base's by {check.error or 0:.2g}."
+        message = message.replace("the reference", "the base")
         found.append(Gate("same-outputs", result, check.passed, message))
     return found

@@ -45,8 +45,16 @@ def log_half_width(spread: float, count: int, alpha: float) -> float:
     return float(stdtrit(count - 1, 1 - alpha / 2)) * spread / math.sqrt(count)
 
 
-def estimate(logs: Sequence[float], alpha: float) -> Estimate:
-    """From one logarithm for each process."""
+def estimate(logs: Sequence[float], alpha: float, cross_check: Sequence[float] = ()) -> Estimate:
+    """From one logarithm for each process.
+
+    With a second reading of a ratio, the value is the one nearer 1, and the interval covers both.
+    """
+    if cross_check:
+        both = (estimate(logs, alpha), estimate(cross_check, alpha))
+        value = min((one.value for one in both), key=lambda ratio: abs(math.log(ratio)))
+        bounds = [bound for one in both for bound in (one.low, one.high) if bound is not None]
+        return Estimate(value, min(bounds, default=None), max(bounds, default=None))
     mean = statistics.fmean(logs)
     if len(logs) < MIN_PROCESSES:
         return Estimate(math.exp(mean))

@@ -13,7 +13,14 @@ from inferdyno.analysis import verdicts
 from inferdyno.analysis.evidence import Evidence, latencies, ratios
 from inferdyno.analysis.gates import within_latency
 from inferdyno.analysis.intervals import MIN_PROCESSES, estimate
-from inferdyno.analysis.outputs import LIMITS, Standard, check_alone, check_outputs, worst
+from inferdyno.analysis.outputs import (
+    LIMITS,
+    Standard,
+    check_alone,
+    check_outputs,
+    dead_beside,
+    worst,
+)
 from inferdyno.analysis.placement import substitution
 from inferdyno.analysis.ranking import fastest, valid_cases
 from inferdyno.spec.events import Inspected, OutputCheck
@@ -80,6 +87,16 @@ class Judge:
         why = "The outputs were not checked: the model gives different ones on every call."
         return check_alone(load(outputs[1]), why)
 
+    def check_peer(
+        self, case: int, outputs: tuple[Path, Path], theirs: tuple[Path, Path] | None
+    ) -> tuple[OutputCheck | None, OutputCheck | None]:
+        """Outputs that are dead where the base's are not are wrong, whatever the gates."""
+        own = self._plan.cases[case]
+        selects = self._plan.workloads[own.workload].selects
+        dead = theirs and dead_beside(_load(outputs[1]), _load(theirs[1]), selects)
+        same = self._plan.goal.same_outputs
+        return dead, self.check(case, outputs, own.peer, theirs) if same else None
+
     def refuse(self, inspected: Inspected) -> Failure | None:
         """A substitute, an operator that was folded away, or a sweep's case that is too slow."""
         case, method = self._plan.cases[inspected.case], self._plan.method
@@ -139,8 +156,9 @@ class Judge:
     def _for_comparison(self, group: int, margin: float) -> int:
         replicates, count = self.evidence.replicates(group), len(self._plan.groups)
         base, candidate = self._plan.groups[group]
-        logs, alpha = ratios(replicates, base, candidate).logs, verdicts.COMPARISON_ALPHA / count
-        decided = verdicts.comparison_is_decided(logs, margin, count)
+        sample, alpha = ratios(replicates, base, candidate), verdicts.COMPARISON_ALPHA / count
+        logs = sample.logs
+        decided = verdicts.comparison_is_decided(logs, margin, count, sample.cross_check)
         if decided and (limit := self._plan.goal.max_latency_ms) is not None:
             latency = estimate(latencies(replicates, candidate).logs, alpha)
             decided = within_latency(latency, limit) is not None

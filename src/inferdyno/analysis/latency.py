@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from inferdyno.analysis.evidence import Evidence, drifts, latencies
+from inferdyno.analysis.evidence import Evidence, drifts, latencies, ratios
 from inferdyno.analysis.intervals import MIN_PROCESSES, Estimate, estimate
 from inferdyno.analysis.verdicts import RANKING_ALPHA
 from inferdyno.spec.results import Histogram, Latency
@@ -59,6 +59,10 @@ def _unsettled(evidence: Evidence, group: int, case: int) -> bool:
 def timing_notices(evidence: Evidence, group: int, case: int) -> list[Notice]:
     """Each reason to trust this case's timing less."""
     sample = latencies(evidence.replicates(group), case)
+    others = set(evidence.journal.remaining(group)) - {case}
+    pairs = (ratios(evidence.replicates(group), other, case) for other in others)
+    threads = evidence.journal.plan.cases[case].target.threads
+    cpus = evidence.journal.manifest.machine.logical_cpus
     slices = [piece for times in evidence.processes(group, case) for piece in times.slices]
     conditions = {
         "no-interval": (
@@ -67,8 +71,12 @@ def timing_notices(evidence: Evidence, group: int, case: int) -> list[Notice]:
             "Allow more --time.",
         ),
         "disturbed": (
-            sample.disturbed,
-            "The machine was never quiet, so the figures include other processes' interference.",
+            sample.disturbed or any(pair.disturbed for pair in pairs),
+            "The machine was seldom quiet, so the figures include others' interference.",
+        ),
+        "oversubscribed": (
+            threads > cpus,
+            f"{threads} threads on {cpus} CPU(s) wait on one another. Use fewer --threads.",
         ),
         "no-noise-evidence": (
             all(piece.lost_share is None for piece in slices),

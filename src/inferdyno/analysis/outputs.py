@@ -146,6 +146,10 @@ def _check_selection(
     return None
 
 
+def _are_blank(outputs: Mapping[str, _Array]) -> bool:
+    return not any(array.dtype.kind == "U" or array.any() for array in outputs.values())
+
+
 def worst(checks: list[OutputCheck]) -> OutputCheck:
     """The gravest outcome, with the largest error among those that have it."""
     order = {False: 2, None: 1, True: 0}
@@ -166,11 +170,27 @@ def check_outputs(
         )
         checks |= dict.fromkeys(moved, second) if second else {}
     result = worst(list(checks.values())) if checks else OutputCheck(True)
-    if result.passed and not any(
-        array.dtype.kind == "U" or array.any() for array in theirs.values()
-    ):
+    if result.passed and _are_blank(theirs):
         return _undecided(result.error, "The outputs are empty or all zeros.", standard)
     return result
+
+
+def dead_beside(
+    ours: Mapping[str, _Array], theirs: Mapping[str, _Array], selects: bool
+) -> OutputCheck | None:
+    """A failure if `ours` holds NaN, or only zeros, and another model's outputs do not.
+
+    A model that selects may honestly find nothing.
+    """
+
+    def has_nan(outputs: Mapping[str, _Array]) -> bool:
+        return check_alone(outputs, "").passed is False
+
+    if has_nan(ours) and not has_nan(theirs):
+        return OutputCheck(False, None, "The outputs hold NaN, and the base's do not.")
+    if not selects and _are_blank(ours) and not _are_blank(theirs):
+        return OutputCheck(False, None, "The outputs are all zeros, and the base's are not.")
+    return None
 
 
 def check_alone(ours: Mapping[str, _Array], why: str) -> OutputCheck:

@@ -6,8 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from inferdyno.analysis.evidence import Evidence, Replicate, latencies, ratios
-from inferdyno.analysis.intervals import estimate
-from inferdyno.analysis.verdicts import ranking_alpha, ranking_verdict
+from inferdyno.analysis.verdicts import RANKING_ALPHA, ranking_alpha, ranking_verdict
 from inferdyno.spec.results import Relative
 
 
@@ -26,7 +25,7 @@ def fastest(replicates: Sequence[Replicate], cases: Sequence[int]) -> int:
     """By paired ratios, which can order a close pair differently from their typical latencies."""
     leader, *others = sorted(cases, key=lambda c: statistics.fmean(latencies(replicates, c).logs))
     for case in others:
-        if statistics.fmean(ratios(replicates, leader, case).logs) < 0:
+        if ratios(replicates, leader, case).estimate(RANKING_ALPHA).value < 1:
             leader = case
     return leader
 
@@ -38,6 +37,6 @@ def rank(replicates: Sequence[Replicate], cases: Sequence[int]) -> dict[int, Rel
     leader = fastest(replicates, cases)
     ranking = {leader: Relative(1.0, 1.0, 1.0, "fastest")}
     for case in set(cases) - {leader}:
-        ratio = estimate(ratios(replicates, leader, case).logs, ranking_alpha(len(cases)))
+        ratio = ratios(replicates, leader, case).estimate(ranking_alpha(len(cases)))
         ranking[case] = Relative(ratio.value, ratio.low, ratio.high, ranking_verdict(ratio))
     return ranking

@@ -8,7 +8,7 @@ from dataclasses import replace
 from inferdyno.analysis import verdicts
 from inferdyno.analysis.evidence import Evidence, ratios
 from inferdyno.analysis.gates import gates
-from inferdyno.analysis.intervals import Estimate, estimate
+from inferdyno.analysis.intervals import Estimate
 from inferdyno.analysis.ranking import rank, valid_cases
 from inferdyno.analysis.roofline import find_ceilings, place_under_roof
 from inferdyno.analysis.rows import result_row
@@ -39,8 +39,7 @@ def _comparison(
     base, candidate = plan.groups[group]
     if len(valid_cases(evidence, group)) < 2:
         return Comparison(numbers[base], numbers[candidate], None, None, None, "undecided", margin)
-    logs = ratios(evidence.replicates(group), base, candidate).logs
-    ratio = estimate(logs, _comparison_alpha(plan))
+    ratio = ratios(evidence.replicates(group), base, candidate).estimate(_comparison_alpha(plan))
     return Comparison(
         numbers[base],
         numbers[candidate],
@@ -65,19 +64,20 @@ def _gates(evidence: Evidence, rows: dict[int, Result], numbers: dict[int, int])
     return found
 
 
-def _imprecision(rows: Sequence[Result], half_width: float) -> list[Notice]:
-    """A ranking stops short of its goal when its time or its patience runs out."""
-    widths = [
-        row.relative.high / row.relative.ratio - 1
-        for row in rows
-        if row.relative and row.relative.high
-    ]
-    wide = [width for width in widths if width > 1.25 * half_width]
-    if not wide:
+def _imprecision(rows: Sequence[Result], plan: Plan) -> list[Notice]:
+    """Measuring stops short of its goal when its time or its patience runs out."""
+    if plan.method.shared_workers or len(rows) == 1:
+        kind, bounds = "latencies", [(r.latency_ms.typical, r.latency_ms.high) for r in rows]
+    else:
+        slower = (r.relative for r in rows if r.relative and r.relative.verdict != "fastest")
+        kind, bounds = "ratios", [(relative.ratio, relative.high) for relative in slower]
+    widths = [high / value - 1 for value, high in bounds if value and high]
+    wide = [width for width in widths if width > 1.25 * plan.goal.half_width]
+    if not wide or plan.method.timed_calls is not None:
         return []
     message = (
-        f"{len(wide)} ratio(s) are known less well than the ±{half_width:.0%} aimed for, "
-        f"the worst to ±{max(wide):.0%}. A longer --time or a quieter machine narrows them."
+        f"Of the {kind}, {len(wide)} of {len(widths)} fell short of ±{plan.goal.half_width:.0%}, "
+        f"the worst at ±{max(wide):.0%}. A longer --time or a quieter machine narrows them."
     )
     return [Notice("imprecise", message)]
 
@@ -126,8 +126,6 @@ def summarise(evidence: Evidence) -> Run:
             place_under_roof(row, ceilings, cache_mib and cache_mib * 2**20) for row in run.results
         )
         run = replace(run, results=tuple(placed), ceilings=ceilings)
-    else:
-        run = replace(
-            run, warnings=(*run.warnings, *_imprecision(run.results, plan.goal.half_width))
-        )
+    if margin is None:
+        run = replace(run, warnings=(*run.warnings, *_imprecision(run.results, plan)))
     return replace(run, exit_status=_exit_status(plan, rows, run))

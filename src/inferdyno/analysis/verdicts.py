@@ -20,7 +20,7 @@ _EARLY_ALPHA = 0.0005
 """To stop for a difference. Eight of these and one last look make a false alarm rate of 1%."""
 
 RANKING_LOOKS = (3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 40)
-RANKING_ALPHA = 0.02
+RANKING_ALPHA = 0.015
 """Stopping on width favours samples that happen to be tight. This keeps coverage above 95%."""
 _TIE = 1.01
 """A difference below this is within what the method itself may add."""
@@ -36,13 +36,17 @@ def comparison_verdict(ratio: Estimate, margin: float) -> Verdict:
     return "undecided"
 
 
-def comparison_is_decided(logs: Sequence[float], margin: float, comparisons: int) -> bool:
+def comparison_is_decided(
+    logs: Sequence[float], margin: float, comparisons: int, cross_check: Sequence[float] = ()
+) -> bool:
     """Whether to stop now, as one of this many comparisons."""
     if len(logs) not in COMPARISON_LOOKS:
         return False
-    if comparison_verdict(estimate(logs, COMPARISON_ALPHA / comparisons), margin) == "equivalent":
-        return True
-    return comparison_verdict(estimate(logs, _EARLY_ALPHA / comparisons), margin) != "undecided"
+    usual, early = (
+        comparison_verdict(estimate(logs, alpha / comparisons, cross_check), margin)
+        for alpha in (COMPARISON_ALPHA, _EARLY_ALPHA)
+    )
+    return usual == "equivalent" or early != "undecided"
 
 
 def ranking_alpha(cases: int) -> float:

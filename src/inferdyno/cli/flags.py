@@ -22,9 +22,7 @@ def _pairs(flag: str, items: list[str], pattern: str, example: str) -> list[tupl
     for item in items:
         match = re.fullmatch(pattern, item, re.DOTALL)
         if match is None:
-            raise UsageError(
-                f"{flag} cannot take '{item}'. Write it as in {flag} {example}, after the models."
-            )
+            raise UsageError(f"{flag} cannot take '{item}'. Write it as in {flag} {example}.")
         if pairs.setdefault(match.groups()[:-1], match.groups()) != match.groups():
             raise UsageError(f"{flag} gives {match.groups()[-2]} two values. Keep one.")
     return list(pairs.values())

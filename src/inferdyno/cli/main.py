@@ -1,4 +1,4 @@
-"""The `inferdyno` program: parse, call, and turn what is raised into an exit status."""
+"""The command line: parse, call, and turn what is raised into an exit status."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from cyclopts import App, CycloptsError, Parameter
 from inferdyno import __version__
 from inferdyno.cli import measuring, upkeep
 from inferdyno.cli.output import say
+from inferdyno.cli.spelling import respell
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import ExitStatus
 
@@ -53,7 +54,7 @@ def call(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
         command, bound, _ = _app().parse_args(
-            list(arguments), print_error=False, exit_on_error=False
+            respell(arguments), print_error=False, exit_on_error=False
         )
         return int(command(*bound.args, **bound.kwargs) or 0)
     except CycloptsError as error:
@@ -67,7 +68,7 @@ def call(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    """The console script."""
+    """Run the process's own command line, and exit."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

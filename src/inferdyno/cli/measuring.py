@@ -35,10 +35,14 @@ def _measure(command: Callable[..., Run], as_json: bool, *models: Any, **options
         show_json(result.to_dict())
     else:
         show(show_run(result))
-    if result.run_dir and result.finished:
+    if result.run_dir and result.exit_status != ExitStatus.INTERRUPTED:
         say(f"Report: {Path(_near(result.run_dir), PAGE)}")
+        if "output" in options and any(row.status == "ok" for row in result.results):
+            say(f"Table: {options['output']}")
     elif result.run_dir:
         resume = ["inferdyno", str(result.command), "--resume", "--run-dir", _near(result.run_dir)]
+        for flag in ("markdown", "junit", "output"):
+            resume += [f"--{flag}", str(options[flag])] if options.get(flag) else []
         say(f"Interrupted. To finish: {shlex.join(resume)}")
     return result.exit_status
 
@@ -145,10 +149,7 @@ def ops(
         Fix the number of timed calls of each case.
     """
     sweep = {"operators": operators or (), "grid": grid, "warmup": warmup, "benchmark": benchmark}
-    status = _measure(inferdyno.ops, json, output=output, **sweep, **options_of(target, limits))
-    if status != ExitStatus.INTERRUPTED and not (limits and limits.dry_run):
-        say(f"Table: {output}")
-    return status
+    return _measure(inferdyno.ops, json, output=output, **sweep, **options_of(target, limits))
 
 
 def selftest(

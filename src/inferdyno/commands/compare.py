@@ -122,9 +122,19 @@ def _choices(planner: Planner, subject: Subject, settings: Settings) -> list[Cho
     return [c for c in choices if c.device == first_devices[c.env, c.offer.traits.name]]
 
 
-def planning(
-    sides: Sequence[Any], settings: Settings, goal: Goal, same_outputs: bool
-) -> Callable[[Planner], Plan]:
+def _unlike_inputs(base: Subject, candidate: Subject) -> list[Notice]:
+    shapes = [
+        ", ".join(sorted("x".join(map(str, port.shape or ())) for port in workload.source.inputs))
+        for workload in (base.workload, candidate.workload)
+    ]
+    message = (
+        f"The sides do different work: {base.workload.model} takes {shapes[0]}, "
+        f"and {candidate.workload.model} takes {shapes[1]}."
+    )
+    return [Notice("unlike-inputs", message)] if shapes[0] != shapes[1] else []
+
+
+def planning(sides: Sequence[Any], settings: Settings, goal: Goal) -> Callable[[Planner], Plan]:
     """How to plan a comparison of one or two models or folders."""
 
     def make_plan(planner: Planner) -> Plan:
@@ -136,15 +146,15 @@ def planning(
         for pair in zip(subjects[::2], subjects[1::2], strict=True):
             first = planner.add_subject(pair[0])
             second = first if pair[0] == pair[1] else planner.add_subject(pair[1])
+            planner.notices += _unlike_inputs(*pair)
             targets = (_choices(planner, *side) for side in zip(pair, flags, strict=True))
             for below, above in zip(*targets, strict=False):
                 if ALL in settings.engine and not below.offer.listing.installed:
                     continue
                 # Every side must give a result, so each is a demand of its own.
                 base = planner.add_case(first, below, demand=str(len(planner.cases)))
-                peer = base if same_outputs else None
                 candidate = planner.add_case(
-                    second, above, demand=str(len(planner.cases)), peer=peer
+                    second, above, demand=str(len(planner.cases)), peer=base
                 )
                 planner.add_group([base, candidate])
         return planner.finish(settings.method(**_FINE_TURNS), goal)
@@ -185,6 +195,7 @@ def compare(
         margin,
         max_latency_ms=max_latency,
         max_memory_mib=max_memory,
+        same_outputs=same_outputs,
         allow_undecided=allow_undecided,
     )
     exports = {
@@ -192,6 +203,8 @@ def compare(
         for p, render in ((markdown, comparison_markdown), (junit, comparison_junit))
         if p
     }
+    if markdown and junit and Path(markdown).resolve() == Path(junit).resolve():
+        raise UsageError(f"--markdown and --junit both name {junit}. Give each its own file.")
     for path in exports:
         check_writable(path)
     sides = [side for side in (base, candidate) if side is not None]
@@ -203,7 +216,9 @@ def compare(
         "allow_undecided": allow_undecided or None,
     }
     request = Request("compare", settings, tuple(map(source_text, sides)), flags)
-    run = measure(request, planning(sides, settings, goal, same_outputs))
-    for path, render in () if settings.dry_run else exports.items():
-        write_whole(path, render(run))
-    return run
+
+    def export(run: Run) -> None:
+        for path, render in exports.items():
+            write_whole(path, render(run))
+
+    return measure(request, planning(sides, settings, goal), export=export)

@@ -89,13 +89,21 @@ def _carry_out(writer: RunWriter, progress: Callable[[Progress], None]) -> Run:
     try:
         execute(writer, judge, progress)
     except KeyboardInterrupt:
-        run = summarise(judge.evidence)
-        raise Interrupted(replace(run, exit_status=ExitStatus.INTERRUPTED)) from None
+        return replace(summarise(judge.evidence), exit_status=ExitStatus.INTERRUPTED)
     return summarise(judge.evidence)
 
 
-def measure(request: Request, make_plan: Callable[[Planner], Plan], *, page: bool = True) -> Run:
-    """Plan and measure, or finish an earlier run, or only estimate. Writes the run's page."""
+def measure(
+    request: Request,
+    make_plan: Callable[[Planner], Plan],
+    *,
+    export: Callable[[Run], None] = lambda _: None,
+    page: bool = True,
+) -> Run:
+    """Plan and measure, or finish an earlier run, or only estimate. Writes the run's page.
+
+    `export` is also given an interrupted run, so that no earlier run's file stands for this one.
+    """
     settings = request.settings
     if settings.dry_run:
         return _dry_run(request, make_plan)
@@ -115,6 +123,9 @@ def measure(request: Request, make_plan: Callable[[Planner], Plan], *, page: boo
             else:
                 writer.reopen()
                 check_resumable(writer.journal, request.command, request.arguments())
+                if writer.journal.finished:
+                    message = "That run had already finished, so nothing is measured now."
+                    settings.progress(Progress(message, lasting=True))
             run = _carry_out(writer, settings.progress)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -122,7 +133,13 @@ def measure(request: Request, make_plan: Callable[[Planner], Plan], *, page: boo
         raise UsageError(
             "The disk is full. What was measured is kept: free some space, then add --resume."
         ) from error
-    if page:
-        settings.progress(Progress("Writing the report"))
-        write_page([run], writer.path / PAGE, cache=cache_folder())
+    try:
+        export(run)
+        if page and run.exit_status != ExitStatus.INTERRUPTED:
+            settings.progress(Progress("Writing the report"))
+            write_page([run], writer.path / PAGE, cache=cache_folder())
+    except KeyboardInterrupt:
+        run = replace(run, exit_status=ExitStatus.INTERRUPTED)
+    if run.exit_status == ExitStatus.INTERRUPTED:
+        raise Interrupted(run)
     return run

@@ -94,7 +94,8 @@ def ops(
     """Time single operators over a grid of shapes, and this machine's ceilings.
 
     `operators` are groups or operators (default: all). `grid` is `default`, `full` or a file of
-    shapes. `output` is the CSV file to write, or None for none. `warmup` fixes the warm-up calls
+    shapes. `output` is the CSV file to write, or None for none; a sweep that measures nothing
+    leaves it alone. `warmup` fixes the warm-up calls
     in each process, and `benchmark` the timed calls of each case.
     """
     settings = check_options(options, Options)
@@ -129,7 +130,9 @@ def ops(
         "warmup": warmup,
         "benchmark": benchmark,
     }
-    run = measure(Request("ops", settings, (), flags), make_plan)
-    if output is not None and not settings.dry_run:
-        write_operator_csv(run, Path(output))
-    return run
+
+    def export(run: Run) -> None:
+        if output is not None and run.finished and any(r.status == "ok" for r in run.results):
+            write_operator_csv(run, Path(output))
+
+    return measure(Request("ops", settings, (), flags), make_plan, export=export)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -125,6 +126,8 @@ def as_tuple(value: object) -> tuple[Any, ...]:
 
 def require_positive(flag: str, value: float | None, *, or_zero: bool = False) -> None:
     """Raise UsageError for a number that is negative, not finite, or zero."""
+    if not isinstance(value, numbers.Real | None):
+        raise UsageError(f"{flag} is {value!r}. Give a number.")
     if value is not None and not (math.isfinite(value) and (value > 0 or (or_zero and value == 0))):
         raise UsageError(
             f"{flag} is {value:g}. Give a number {'of 0 or more' if or_zero else 'above 0'}."
@@ -145,7 +148,12 @@ def _check(settings: Settings) -> None:
     for threads in settings.threads:
         if not isinstance(threads, int) or not 1 <= threads <= _MAX_THREADS:
             raise UsageError(
-                f"--threads is {threads}. Give a whole number from 1 to {_MAX_THREADS}."
+                f"--threads is {threads!r}. Give a whole number from 1 to {_MAX_THREADS}."
+            )
+    for name, shape in settings.shape.items():
+        if not all(isinstance(size, numbers.Integral) for size in shape):
+            raise UsageError(
+                f"The shape of '{name}' must be whole numbers, as in (1, 3, 224, 224)."
             )
     require_positive("--time", settings.time)
     require_positive("--case-timeout", settings.case_timeout)

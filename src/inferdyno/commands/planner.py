@@ -73,7 +73,8 @@ class Planner:
             if isinstance(info, Failure)
             else [d.name for d in info.devices if not d.only_when_named]
         )
-        engine = offer.traits.name if offer.traits.name in settings.engine else None
+        named = offer.traits.name in (*settings.engine, *settings.option)
+        engine = offer.traits.name if named else None
         for device, precision, threads in itertools.product(
             dict.fromkeys(settings.device or found or ["cpu"]),
             dict.fromkeys(settings.precision or [None]),
@@ -136,7 +137,8 @@ class Planner:
             # The engine itself gives the truest cause, if it can be asked without converting.
             found = ", ".join(item.name for item in info.devices)
             reason = f"{target.engine} finds no {target.device} here, only {found}."
-            return native or Failure("unavailable", reason)
+            askable = None if self.settings.dry_run else native
+            return askable or Failure("unavailable", reason)
         if native and (
             native.precision == target.precision
             or (native.precision == "fp32" and target.precision in device.casts)

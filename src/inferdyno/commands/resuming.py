@@ -58,8 +58,9 @@ def _check_engines(journal: Journal) -> None:
                 f"{case.target.engine} was {case.engine_version} when {journal.path} began, "
                 f"and is now {version}. {_AFRESH}"
             )
-        if case.artifact and not (journal.path / case.artifact.path).exists():
-            raise UsageError(f"{case.artifact.path}, which the run needs, is gone. {_AFRESH}")
+        needed = None if journal.finished else case.artifact
+        if needed and not (journal.path / needed.path).exists():
+            raise UsageError(f"{needed.path}, which the run needs, is gone. {_AFRESH}")
 
 
 def _check_models(journal: Journal) -> None:
@@ -78,7 +79,7 @@ def check_resumable(journal: Journal, command: str, arguments: Mapping[str, Any]
             f"{journal.path} was started as `{shlex.join(manifest.repeat)}`. "
             "Resume it with the same arguments, or with only --resume and --run-dir."
         )
-    if not journal.finished:
-        _check_machine(journal)
-        _check_engines(journal)
-        _check_models(journal)
+    # A finished run is checked too: its verdict must not stand for a model that has since changed.
+    _check_machine(journal)
+    _check_engines(journal)
+    _check_models(journal)

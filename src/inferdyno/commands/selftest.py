@@ -10,6 +10,7 @@ from typing import get_args
 
 from inferdyno.analysis.trials import score_trials
 from inferdyno.commands.compare import comparison_goal, planning
+from inferdyno.commands.engines import ALL
 from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import AnyPath, Options, check_options, require_positive
 from inferdyno.host.folders import cache_folder
@@ -69,6 +70,8 @@ def selftest(
         raise UsageError(
             f"There is no neighbour '{neighbour}'. Choose from: {', '.join(get_args(Neighbour))}."
         )
+    if engine == ALL:
+        raise UsageError("selftest measures one engine. Name one with --engine.")
     target = {"engine": engine, "device": device, "threads": threads, "env": env}
     settings = check_options(
         {**target, "time": time, "seed": seed, "run_dir": run_dir, "progress": progress}, Options
@@ -98,8 +101,10 @@ def selftest(
                 monotonic(),
             )
             request = Request("compare", trial, sides, {"margin": margin})
-            runs.append(measure(request, planning(sides, trial, goal, False), page=False))
+            runs.append(measure(request, planning(sides, trial, goal), page=False))
             seconds.append(monotonic() - started)
+            if number == 0 and (failed := [r for r in runs[0].results if r.status != "ok"]):
+                raise UsageError(f"The test model cannot run on that target. {failed[0].reason}")
 
     run = _joined(runs, str(folder), Request("selftest", settings, (), flags).repeat())
     write_page([run], folder / PAGE, cache=cache_folder())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -86,11 +87,13 @@ def _open(source: Any, settings: Settings) -> Model:
 
 def _tell_apart(models: Sequence[Model]) -> list[Model]:
     """Different files of one name are called by their suffixes, or by their folders too."""
+    levels = zip(*(model.path.parent.parts for model in models), strict=False)
+    shared_parts = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
     spellings = (
         lambda model: model.name,
         lambda model: model.path.name,
         lambda model: f"{model.path.parent.name}/{model.name}",
-        lambda model: str(model.path),
+        lambda model: Path(*model.path.parts[shared_parts:]).as_posix(),
     )
     files = Counter(name for name, _ in {(model.name, model.path) for model in models})
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -96,6 +97,9 @@ class Worker:
                 self._child.kill()
 
     def _cause_of_death(self, timeout_s: float) -> Failure:
+        # Its pipe closes before it has ended, and our own kill would hide the real status.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.process.wait(_WATCH_S)
         self.close()
         if self._timed_out:
             return Failure(

@@ -32,6 +32,8 @@ def comparison_junit(run: Run) -> str:
         names[comparison.candidate] = name
         outcome = {"slower": "failure", "undecided": undecided}.get(comparison.verdict)
         sentence = comparison_sentence(run, comparison)
+        if run.exit_status == ExitStatus.INTERRUPTED:
+            outcome, sentence = "error", "The run was interrupted."
         _add_case(suite, name, "error" if comparison.ratio is None else outcome, sentence)
     for gate in run.gates:
         outcome = {True: None, False: "failure", None: undecided}[gate.passed]

@@ -13,6 +13,7 @@ _HEADLINES = {
     ExitStatus.FINE: "passed",
     ExitStatus.SLOWER: "failed",
     ExitStatus.UNDECIDED: "undecided",
+    ExitStatus.INTERRUPTED: "interrupted",
 }
 
 
@@ -44,7 +45,7 @@ def _row(run: Run, comparison: Comparison) -> str:
         _time(candidate),
         change(comparison.ratio) if comparison.ratio else "not measured",
         f"{change(low)} to {change(high)}" if low and high else "none",
-        f"**{comparison.verdict}**",
+        f"**{comparison.verdict if comparison.ratio else 'no result'}**",
     )
     return f"| {' | '.join(cells)} |"
 

@@ -59,7 +59,8 @@ def comparison_sentence(run: Run, comparison: Comparison) -> str:
         sides = (run.results[comparison.base], run.results[comparison.candidate])
         reason = next((side.reason for side in sides if side.status != "ok"), None) or ""
         return f"No verdict on {candidate}: a side gave no valid result. {reason}".strip()
-    size = f"{candidate} takes {change(comparison.ratio)} against {base}"
+    way = "more" if comparison.ratio >= 1 else "less"
+    size = f"{candidate} takes {change(comparison.ratio)[1:]} {way} time than {base}"
     if comparison.low is None or comparison.high is None:
         return f"Undecided: {size}, from too few processes for an interval. Allow more --time."
     size += f" ({change(comparison.low)} to {change(comparison.high)})"
@@ -77,7 +78,12 @@ def answers(run: Run) -> list[str]:
     """One sentence for each model, comparison and gate; none for operators or an imported file."""
     if run.comparisons:
         outcomes = {True: "Passed", False: "Failed", None: "Undecided"}
-        gates = [f"{outcomes[gate.passed]} --{gate.name}: {gate.message}" for gate in run.gates]
+        several = run.comparisons if len(run.comparisons) > 1 else ()
+        whose = {c.candidate: f" for {side_names(run, c)[1]}" for c in several}
+        gates = [
+            f"{outcomes[gate.passed]} --{gate.name}{whose.get(gate.result, '')}: {gate.message}"
+            for gate in run.gates
+        ]
         return [comparison_sentence(run, comparison) for comparison in run.comparisons] + gates
     models = [row for row in run.results if row.operator is None and row.group is not None]
     return [_what_to_ship(list(rows)) for _, rows in itertools.groupby(models, lambda r: r.group)]

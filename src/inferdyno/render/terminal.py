@@ -11,7 +11,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from inferdyno.render.leaders import leads, sweep_answers
 from inferdyno.render.sentences import answers, side_names
+from inferdyno.render.sweeps import operator_results, sweep_points
 from inferdyno.render.wording import change, count, distinct_label, figure, rough_time, unit_for
 from inferdyno.spec.results import Result, Run
 
@@ -176,7 +178,7 @@ def _comparisons(run: Run) -> Iterator[RenderableType]:
         grid.add_row(
             plain(side_names(run, comparison)[1]),
             *map(plain, (*times, *sizes)),
-            plain(comparison.verdict, style),
+            plain(comparison.verdict if ratio else "no result", style),
         )
     yield from (grid, "")
     if notes := _notes(run.results):
@@ -257,4 +259,6 @@ def show_run(run: Run) -> Iterator[RenderableType]:
         plain("warning", "yellow") + plain(f": {w.message}", "default") for w in run.warnings
     )
     if run.finished:
-        yield from (plain(sentence, "bold") for sentence in answers(run))
+        points = sweep_points(operator_results([run]))
+        sentences = sweep_answers(points, leads(points)) if points else answers(run)
+        yield from (plain(sentence, "bold") for sentence in sentences)

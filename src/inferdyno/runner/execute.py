@@ -49,9 +49,18 @@ class _Execution:
     def _model(self, case: int) -> str:
         return self._plan.workloads[self._plan.cases[case].workload].model
 
+    def _left_s(self, group: int, replicates: int) -> float:
+        one_s = replicate_s(self._journal, group)
+        if self._plan.method.time_s is not None:
+            return replicates * one_s
+        spent_s = sum(timed.elapsed_s for timed in self._journal.timed[group])
+        allowed_s = self._plan.goal.give_up_s * len(self._journal.remaining(group)) - spent_s
+        at_least = max(1, self._plan.goal.min_processes - len(self._journal.timed[group]))
+        return min(replicates * one_s, max(at_least * one_s, allowed_s))
+
     def _announce(self, message: str) -> None:
         left_s = sum(inspection_s(self._journal, index) for index in self._uninspected)
-        left_s += sum(n * replicate_s(self._journal, g) for g, n in self._wanted.items() if n)
+        left_s += sum(self._left_s(group, count) for group, count in self._wanted.items() if count)
         left_s = min(left_s, max(0, self._deadline - time.monotonic()))
         self._report(Progress(message, left_s))
 
@@ -91,7 +100,9 @@ class _Execution:
         done, now = len(self._journal.timed[group]), time.monotonic()
         self._announce(f"Timing {self._model(self._plan.groups[group][0])}, process {done + 1}")
         share_s = (self._deadline - now) / (open_groups * max(1, _CAP_REPLICATES - done))
-        measure_replicate(group, crew, self._writer, now + share_s, self._wanted[group] - 1)
+        fitting = (self._deadline - now) / (open_groups * replicate_s(self._journal, group))
+        to_come = int(min(self._wanted[group], fitting)) - 1
+        measure_replicate(group, crew, self._writer, now + share_s, to_come)
         self._wanted[group] = self._processes_wanted(group)
 
 

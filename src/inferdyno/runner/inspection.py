@@ -60,7 +60,8 @@ def _observe(seat: Seat, writer: RunWriter, judge: Judge, probe_s: float) -> Ins
     check = judge.check(index, outputs, case.reference, saved_outputs(writer, case.reference))
     peer_check = None
     if case.peer is not None:
-        peer_check = judge.check(index, outputs, case.peer, saved_outputs(writer, case.peer))
+        failure, peer_check = judge.check_peer(index, outputs, saved_outputs(writer, case.peer))
+        check = failure or check
     fields = {
         **seen,
         "case": index,

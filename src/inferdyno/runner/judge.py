@@ -20,6 +20,11 @@ class Judge(Protocol):
     ) -> OutputCheck:
         """A case's outputs against those of the case `other`, if that gave any."""
 
+    def check_peer(
+        self, case: int, outputs: Outputs, theirs: Outputs | None
+    ) -> tuple[OutputCheck | None, OutputCheck | None]:
+        """Against its peer's: a failure that overrules its own check, and any gate's outcome."""
+
     def refuse(self, inspected: Inspected) -> Failure | None:
         """Why this case must not be timed under its label, if so."""
 

@@ -83,7 +83,7 @@ def _play_together(
         # However small the cap, a slow start is not paid for the sake of a single call.
         now = time.monotonic()
         deadline = max(deadline, now + _START_UP_SHARE * (now - started))
-        # A lone case is never suspended, and a sweep has its workers already.
+        # A lone case may stay awake, and a sweep has its workers already.
         spares = to_come if len(loaded) > 1 and not method.shared_workers else 0
         meanwhile = functools.partial(crew.start_spares, [p.seat.case for p in loaded], spares)
         play(

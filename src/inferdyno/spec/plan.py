@@ -82,6 +82,7 @@ class Goal:
     """Set, in percent, for a comparison: each group is then a base and a candidate."""
     max_latency_ms: float | None = None
     max_memory_mib: float | None = None
+    same_outputs: bool = False
     allow_undecided: bool = False
 
 

@@ -1,0 +1,28 @@
+"""Command lines as people type them."""
+
+import pytest
+
+from inferdyno.cli.spelling import respell
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("run --threads 1,2 a.onnx", "run a.onnx --threads 1 2"),
+        ("run --engine torch openvino timm:resnet18", "run timm:resnet18 --engine torch openvino"),
+        ("compare a.onnx --env /x/python b.ONNX", "compare a.onnx b.ONNX --env /x/python"),
+        ("compare --device cpu old/ new/ --margin 5%", "compare old/ new/ --margin 5 --device cpu"),
+        ("run --option e:k=a,b.xml a.onnx --json", "run a.onnx --json --option e:k=a,b.xml"),
+        ("ops --threads -1 -op conv", "ops -op conv --threads -1"),
+        ("run --threads 1 -- a.onnx", "run --threads 1 -- a.onnx"),
+    ],
+)
+def test_models_are_kept_apart_from_a_flags_values(typed, meant):
+    assert respell(typed.split()) == meant.split()
+
+
+def test_a_model_after_the_flags_runs(cli, model):
+    status, output, _ = cli(
+        "run", "--engine", "onnxruntime", "--threads", "1,2", model, "--dry-run"
+    )
+    assert (status, "2 cases" in output) == (0, True)
