@@ -49,7 +49,7 @@ def _parts(result: Result) -> dict[str, str]:
     return {
         "model": result.model,
         "engine": result.engine,
-        "env": f"in {result.env}",
+        "env": "" if result.env in (None, "default") else f"in {result.env}",
         "device": result.actual.device or result.requested.device,
         "precision": result.actual.precision or result.requested.precision or "",
         "threads": count(threads, "thread") if threads else "",
@@ -59,7 +59,7 @@ def _parts(result: Result) -> dict[str, str]:
 def target_label(result: Result) -> str:
     """Such as `openvino (cpu, fp32, 2 threads)`, by what really ran."""
     parts = _parts(result)
-    where = "" if result.env in (None, "default") else f" {parts['env']}"
+    where = f" {parts['env']}" if parts["env"] and result.env != result.engine else ""
     details = ", ".join(filter(None, (parts["device"], parts["precision"], parts["threads"])))
     return f"{result.engine}{where} ({details})"
 
@@ -67,5 +67,7 @@ def target_label(result: Result) -> str:
 def distinct_label(result: Result, among: Sequence[Result]) -> str:
     """Only what tells a result from the others; empty if nothing does."""
     others = [_parts(other) for other in among]
-    differing = (text for key, text in _parts(result).items() if len({o[key] for o in others}) > 1)
-    return " ".join(differing)
+    parts = _parts(result)
+    keys = {key for key in parts if len({other[key] for other in others}) > 1}
+    keys |= {"engine"} if "env" in keys else set()
+    return " ".join(text for key, text in parts.items() if key in keys and text)
