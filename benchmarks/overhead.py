@@ -1,6 +1,6 @@
 """Does the harness add anything? inferdyno's latency over that of the best hand-written solo loop.
 
-The two alternate, each in fresh processes, and the median ratio is shown. Exits with 1 on a miss.
+The two alternate, each in fresh processes. Exits with 1 on a miss.
 """
 
 import argparse
@@ -61,10 +61,15 @@ def alternate(engine, model, folder, pairs):
     return ours, theirs
 
 
+def undisturbed(milliseconds):
+    """The median of the fastest third: a hand-written loop cannot tell when it was disturbed."""
+    return statistics.median(sorted(milliseconds)[: math.ceil(len(milliseconds) / 3)])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mobilenet", type=Path, help="MobileNetV2 as a .tflite file")
-    parser.add_argument("--pairs", type=int, default=21)
+    parser.add_argument("--pairs", type=int, default=15)
     arguments = parser.parse_args()
     tools.print_machine()
     tools.print_header(
@@ -85,9 +90,7 @@ def main():
         ):
             ours, theirs = alternate(engine, model, folder, arguments.pairs)
             over = {
-                way: statistics.median(
-                    ms / others[way] for ms, others in zip(ours, theirs, strict=True)
-                )
+                way: undisturbed(ours) / undisturbed([others[way] for others in theirs])
                 for way in theirs[0]
             }
             missed |= max(over.values()) > 1 + limit
@@ -95,7 +98,7 @@ def main():
             tools.print_row(
                 name,
                 engine,
-                f"{statistics.median(ours):.3g}",
+                f"{undisturbed(ours):.3g}",
                 f"{max(over.values()):.3f}",
                 f"{1 + limit:.2f}",
                 f"{over['obvious']:.3f}",

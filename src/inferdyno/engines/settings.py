@@ -22,7 +22,7 @@ def check_options(target: Target, known: Collection[str]) -> None:
             if close:
                 advice = f"Did you mean '{close[0]}'?"
             elif len(known) > _MOST_LISTED:
-                advice = "docs/engines.md lists its options."
+                advice = "The manual's page on engines lists its options."
             elif known:
                 advice = f"It has: {', '.join(known)}."
             else:
