@@ -110,8 +110,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lines", nargs="+", choices=LINES, default=list(LINES))
     parser.add_argument("--trials", type=int, default=40)
+    parser.add_argument("--log", type=Path, help="keeps each trial, so that a later call goes on")
     arguments = parser.parse_args()
     results = defaultdict(list)
+    if arguments.log and arguments.log.exists():
+        for record in map(json.loads, arguments.log.read_text().splitlines()):
+            results[record["line"]].append(record)
     with tempfile.TemporaryDirectory() as scratch:
         models = functools.cache(lambda layers: write_layer_chain(layers, Path(scratch)))
         inputs = tools.inputs_of(models(20), scratch)
@@ -120,12 +124,17 @@ def main():
                 line = LINES[name]
                 if line.tool in ("pyperf", "benchmark_app") and seed % PEER_EVERY:
                     continue
+                if any(record["seed"] == seed for record in results[name]):
+                    continue
                 with noisy_neighbour(line.neighbour, seed):
                     result, seconds = tools.timed(trial, line, models, inputs, seed)
-                results[name].append({**result, "seconds": seconds})
-                print(name, json.dumps(results[name][-1]), file=sys.stderr, flush=True)
+                results[name].append({"line": name, "seed": seed, **result, "seconds": seconds})
+                print(json.dumps(results[name][-1]), file=sys.stderr, flush=True)
+                if arguments.log:
+                    with arguments.log.open("a") as log:
+                        print(json.dumps(results[name][-1]), file=log)
 
-    found = {name: summary(LINES[name], trials) for name, trials in results.items()}
+    found = {name: summary(line, results[name]) for name, line in LINES.items() if results[name]}
     counts = ("equivalent", "slower", "faster", "undecided", "covered")
     tools.print_machine()
     tools.print_header("Case", "Trials", *counts, "Median error", "Median time")
