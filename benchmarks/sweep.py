@@ -24,7 +24,7 @@ def inside_s(folder):
         p for group in journal.timed.values() for replicate in group for p in replicate.processes
     )
     records = [*journal.inspected.values(), *timed]
-    return sum(r.load_ns + int(journal.durations_ns(r.array).sum()) for r in records) / 1e9
+    return sum(r.load_ns + int(journal.array(r.array).sum()) for r in records) / 1e9
 
 
 def sweep(folder):

@@ -19,6 +19,8 @@ def private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("INFERDYNO_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("INFERDYNO_ENVS", str(tmp_path_factory.mktemp("envs")))
+        patch.setenv("INFERDYNO_STATE", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("INFERDYNO_LOCK", str(tmp_path_factory.mktemp("lock") / "host.lock"))
         yield
 
 

@@ -13,11 +13,24 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from inferdyno.commands.cache import cache_clean, cache_show
     from inferdyno.commands.compare import compare
+    from inferdyno.commands.conv import conv_import, conv_pick, conv_sweep, conv_train
     from inferdyno.commands.doctor import doctor
     from inferdyno.commands.env import env_add, env_list, env_remove
+    from inferdyno.commands.eval import eval
+    from inferdyno.commands.fleet import (
+        fleet_init,
+        fleet_join,
+        fleet_run,
+        fleet_serve,
+        fleet_status,
+    )
+    from inferdyno.commands.machine import machine_restore, machine_show, machine_tune
     from inferdyno.commands.ops import ops
+    from inferdyno.commands.pipeline import pipeline
+    from inferdyno.commands.profile import profile
     from inferdyno.commands.report import read_run, report
     from inferdyno.commands.run import run
+    from inferdyno.commands.scenarios import ScenarioBuilder, Suite
     from inferdyno.commands.selftest import selftest
     from inferdyno.spec.errors import UsageError
     from inferdyno.spec.plan import Progress
@@ -31,15 +44,32 @@ __all__ = [
     "Progress",
     "Result",
     "Run",
+    "ScenarioBuilder",
+    "Suite",
     "UsageError",
     "cache_clean",
     "cache_show",
     "compare",
+    "conv_import",
+    "conv_pick",
+    "conv_sweep",
+    "conv_train",
     "doctor",
     "env_add",
     "env_list",
     "env_remove",
+    "eval",
+    "fleet_init",
+    "fleet_join",
+    "fleet_run",
+    "fleet_serve",
+    "fleet_status",
+    "machine_restore",
+    "machine_show",
+    "machine_tune",
     "ops",
+    "pipeline",
+    "profile",
     "read_run",
     "report",
     "run",
@@ -51,6 +81,10 @@ _HOMES = {
     "spec.plan": ("Progress",),
     "spec.results": ("Comparison", "Interrupted", "Result", "Run"),
     "commands.cache": ("cache_clean", "cache_show"),
+    "commands.conv": ("conv_import", "conv_pick", "conv_sweep", "conv_train"),
+    "commands.fleet": ("fleet_init", "fleet_join", "fleet_run", "fleet_serve", "fleet_status"),
+    "commands.machine": ("machine_restore", "machine_show", "machine_tune"),
+    "commands.scenarios": ("ScenarioBuilder", "Suite"),
     "commands.env": ("env_add", "env_list", "env_remove"),
     "commands.report": ("read_run",),
 }

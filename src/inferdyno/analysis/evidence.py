@@ -143,7 +143,7 @@ class Evidence:
     def timed_calls_ms(self, times: ProcessTimes) -> list[NDArray[np.float64]]:
         """One array for each slice, with warm-ups left out."""
         # A clock's tick may be longer than a call, and a zero has no logarithm.
-        calls = np.maximum(self.journal.durations_ns(times.array), 1) / 1e6
+        calls = np.maximum(self.journal.array(times.array), 1) / 1e6
         return [calls[piece.start : piece.start + piece.calls] for piece in times.slices]
 
     def _read(self, timed: Timed) -> Replicate:

@@ -35,6 +35,7 @@ def _planned(journal: Journal, group: int, index: int) -> Result:
         env=case.environment.name,
         options=target.options,
         operator=workload.operator,
+        library=case.library,
         config=workload.config,
         inputs={port.name: Tensor(port.shape or (), port.dtype or "") for port in ports},
         flops=workload.flops,

@@ -6,9 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from inferdyno.analysis import verdicts
+from inferdyno.analysis.accuracy import with_accuracy
+from inferdyno.analysis.convolutions import with_convolutions
+from inferdyno.analysis.energy import with_energy
 from inferdyno.analysis.evidence import Evidence, ratios
 from inferdyno.analysis.gates import gates
 from inferdyno.analysis.intervals import Estimate
+from inferdyno.analysis.pipelines import with_pipelines
+from inferdyno.analysis.profiles import with_profiles
 from inferdyno.analysis.ranking import rank, valid_cases
 from inferdyno.analysis.roofline import find_ceilings, place_under_roof
 from inferdyno.analysis.rows import result_row
@@ -16,6 +21,9 @@ from inferdyno.spec.machine import ASSUMED_CACHE_MIB
 from inferdyno.spec.plan import Plan
 from inferdyno.spec.results import Comparison, ExitStatus, Gate, Result, Run
 from inferdyno.spec.target import Notice
+
+_ADDITIONS = (with_accuracy, with_pipelines, with_energy, with_profiles, with_convolutions)
+"""Each adds the figures of its own pass, where the run had one."""
 
 
 def _comparison_alpha(plan: Plan) -> float:
@@ -128,4 +136,7 @@ def summarise(evidence: Evidence) -> Run:
         run = replace(run, results=tuple(placed), ceilings=ceilings)
     if margin is None:
         run = replace(run, warnings=(*run.warnings, *_imprecision(run.results, plan)))
-    return replace(run, exit_status=_exit_status(plan, rows, run))
+    run = replace(run, exit_status=_exit_status(plan, rows, run))
+    for add in _ADDITIONS:
+        run = add(run, evidence, list(rows))
+    return run

@@ -96,9 +96,18 @@ class RunFlags:
     """For made-up inputs and the order of turns."""
     dry_run: Annotated[bool, Parameter(group=RUN)] = False
     """List the cases and estimate the time."""
+    energy: Annotated[bool, Parameter(group=RUN)] = False
+    """Also measure energy, where there is a sensor."""
+    pin: Annotated[list[int], Parameter(group=RUN)] = field(default_factory=list)
+    """Keep the engines on these CPUs."""
+    tune_machine: Annotated[bool, Parameter(group=RUN)] = False
+    """Fix the governor, turbo, SMT and GPU clocks for this run. Needs root."""
+    shard: Annotated[str | None, Parameter(group=RUN)] = None
+    """Measure one part of the groups, as in 2/3."""
 
     def options(self) -> dict[str, Any]:
-        return dict(vars(self))
+        parts = _pairs("--shard", [self.shard] if self.shard else [], r"(\d{1,6})/(\d{1,6})", "2/3")
+        return {**vars(self), "shard": tuple(map(int, parts[0])) if parts else None}
 
 
 def options_of(*groups: TargetFlags | InputFlags | RunFlags | None) -> dict[str, Any]:

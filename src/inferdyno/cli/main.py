@@ -6,12 +6,12 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
 from inferdyno import __version__
-from inferdyno.cli import measuring, upkeep
+from inferdyno.cli import conv, evaluating, fleet, machine, measuring, pipeline, profile, upkeep
 from inferdyno.cli.output import say
 from inferdyno.cli.spelling import respell
 from inferdyno.spec.errors import UsageError
@@ -28,21 +28,19 @@ def _app() -> App:
         version=__version__,
         default_parameter=Parameter(negative=(), consume_multiple=1, show_default=False),
     )
-    commands: tuple[Callable[..., int | None], ...] = (
-        measuring.run,
-        measuring.compare,
-        measuring.ops,
-        upkeep.report,
-        upkeep.doctor,
-        measuring.selftest,
-    )
-    for order, command in enumerate(commands):
+    for order, command in enumerate((measuring.run, measuring.compare, measuring.ops)):
         app.command(command, sort_key=order)
-    env = App(name="env", help="Isolated environments for engines and converters.", sort_key=10)
+    for order, module in enumerate((evaluating, pipeline, profile, conv, fleet), start=10):
+        module.register(app, order)
+    app.command(upkeep.report, sort_key=20)
+    app.command(upkeep.doctor, sort_key=21)
+    app.command(measuring.selftest, sort_key=22)
+    machine.register(app, 32)
+    env = App(name="env", help="Isolated environments for engines and converters.", sort_key=30)
     env.command(upkeep.env_add, name="add")
     env.command(upkeep.env_list, name="list")
     env.command(upkeep.env_remove, name="remove")
-    cache = App(name="cache", help="Disk use of converted models.", sort_key=11)
+    cache = App(name="cache", help="Disk use of converted models.", sort_key=31)
     cache.command(upkeep.cache_show, name="show")
     cache.command(upkeep.cache_clean, name="clean")
     app.command(env)

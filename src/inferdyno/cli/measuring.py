@@ -1,50 +1,20 @@
 """The commands that measure: run, compare, ops and selftest."""
 
-import os
-import shlex
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Group, Parameter
 
 import inferdyno
+from inferdyno.cli.calling import measure_and_show, near
 from inferdyno.cli.flags import RUN, InputFlags, Json, RunFlags, TargetFlags, options_of
 from inferdyno.cli.output import progress_display, say, show, show_json
-from inferdyno.render.terminal import show_run
 from inferdyno.render.terminal_machine import show_selftest
-from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
+from inferdyno.spec.results import PAGE
 from inferdyno.spec.selftest import Neighbour
 
 _VERDICT = Group("Verdict", sort_key=-1)
 _SWEEP = Group("Sweep", sort_key=-1)
-
-
-def _near(path: str) -> str:
-    """Relative to here, if it is under here."""
-    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
-
-
-def _measure(command: Callable[..., Run], as_json: bool, *models: Any, **options: Any) -> int:
-    try:
-        with progress_display() as progress:
-            result = command(*models, progress=progress, **options)
-    except Interrupted as interrupted:
-        result = interrupted.run
-    if as_json:
-        show_json(result.to_dict())
-    else:
-        show(show_run(result))
-    if result.run_dir and result.exit_status != ExitStatus.INTERRUPTED:
-        say(f"Report: {Path(_near(result.run_dir), PAGE)}")
-        if "output" in options and any(row.status == "ok" for row in result.results):
-            say(f"Table: {options['output']}")
-    elif result.run_dir:
-        resume = ["inferdyno", str(result.command), "--resume", "--run-dir", _near(result.run_dir)]
-        for flag in ("markdown", "junit", "output"):
-            resume += [f"--{flag}", str(options[flag])] if options.get(flag) else []
-        say(f"Interrupted. To finish: {shlex.join(resume)}")
-    return result.exit_status
 
 
 def run(
@@ -68,7 +38,7 @@ def run(
     warmup
         Warm-up calls in each process. Default: as many as it is seen to need.
     """
-    return _measure(
+    return measure_and_show(
         inferdyno.run, json, *models, warmup=warmup, **options_of(target, inputs, limits)
     )
 
@@ -119,7 +89,7 @@ def compare(
     gates = {"max_latency": max_latency, "max_memory": max_memory, "same_outputs": same_outputs}
     options = {"margin": margin, "allow_undecided": allow_undecided, **gates}
     options |= {"markdown": markdown, "junit": junit, **options_of(target, inputs, limits)}  # type: ignore[dict-item]
-    return _measure(inferdyno.compare, json, base, candidate, **options)
+    return measure_and_show(inferdyno.compare, json, base, candidate, **options)
 
 
 def ops(
@@ -149,7 +119,9 @@ def ops(
         Fix the number of timed calls of each case.
     """
     sweep = {"operators": operators or (), "grid": grid, "warmup": warmup, "benchmark": benchmark}
-    return _measure(inferdyno.ops, json, output=output, **sweep, **options_of(target, limits))
+    return measure_and_show(
+        inferdyno.ops, json, output=output, **sweep, **options_of(target, limits)
+    )
 
 
 def selftest(
@@ -204,5 +176,5 @@ def selftest(
         show_json(test.to_dict())
     else:
         show(show_selftest(test))
-    say(f"Report: {Path(_near(str(test.run.run_dir)), PAGE)}")
+    say(f"Report: {Path(near(str(test.run.run_dir)), PAGE)}")
     return test.run.exit_status

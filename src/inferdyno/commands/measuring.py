@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -13,16 +13,19 @@ from typing import Any
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.judge import Judge
 from inferdyno.analysis.summary import summarise
+from inferdyno.commands.machine import tuned_for_run
 from inferdyno.commands.options import Settings
 from inferdyno.commands.planner import Planner
 from inferdyno.commands.resuming import check_resumable, folder_to_resume
 from inferdyno.host.folders import cache_folder
+from inferdyno.host.lock import host_lock
 from inferdyno.host.provenance import describe_machine
 from inferdyno.render.page import write_page
 from inferdyno.render.wording import count, rough_time
 from inferdyno.runner.estimate import plan_s
 from inferdyno.runner.execute import execute
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.events import Event, Finished
 from inferdyno.spec.plan import Manifest, Plan, Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
 from inferdyno.store.writer import RunWriter, claim
@@ -46,7 +49,7 @@ class Request:
 
     def repeat(self) -> tuple[str, ...]:
         """As a command line."""
-        words = ["inferdyno", self.command, *self.sources]
+        words = ["inferdyno", *self.command.split("-"), *self.sources]
         for name, value in self.arguments().items():
             if name != "models":
                 values = value if isinstance(value, list) else [] if value is True else [value]
@@ -54,8 +57,27 @@ class Request:
         return tuple(words)
 
 
+def _now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def record(request: Request, events: Iterable[Event]) -> Run:
+    """A finished run folder, with its page, for what was read or learned rather than measured."""
+    with claim(request.settings.run_dir, request.command, resume=False) as writer:
+        plan, machine = Plan((), (), (), request.settings.seed), describe_machine()
+        writer.start(
+            Manifest(request.command, request.repeat(), _now(), machine, plan, request.arguments())
+        )
+        for event in (*events, Finished(0)):
+            writer.append(event)
+        writer.discard_scratch()
+    run = summarise(Evidence(writer.journal))
+    write_page([run], writer.path / PAGE, cache=cache_folder())
+    return run
+
+
 def _start(request: Request, writer: RunWriter, make_plan: Callable[[Planner], Plan]) -> None:
-    started, machine = datetime.now().astimezone().isoformat(timespec="seconds"), describe_machine()
+    started, machine = _now(), describe_machine()
     request.settings.progress(Progress("Looking for engines"))
     with Planner(request.settings, writer, machine) as planner:
         plan = make_plan(planner)
@@ -111,9 +133,11 @@ def measure(
         folder_to_resume(request.command, settings, request.sources) if settings.resume else None
     )
     try:
-        with claim(
-            earlier or settings.run_dir, request.command, resume=earlier is not None
-        ) as writer:
+        with (
+            claim(earlier or settings.run_dir, request.command, resume=bool(earlier)) as writer,
+            host_lock(settings.progress),
+            tuned_for_run(settings.tune_machine, settings.progress),
+        ):
             if earlier is None:
                 _start(request, writer, make_plan)
                 cases = sum(case.role == "result" for case in writer.journal.plan.cases)

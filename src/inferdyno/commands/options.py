@@ -6,11 +6,13 @@ import math
 import numbers
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict
 
+from inferdyno.host.cpus import allowed_cpus
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Method, Progress
 from inferdyno.spec.target import PRECISIONS
@@ -36,6 +38,11 @@ class Options(TypedDict, total=False):
     tolerance: float | None
     seed: int
     dry_run: bool
+    energy: bool
+    pin: int | Sequence[int]
+    tune_machine: bool
+    shard: tuple[int, int] | None
+    """`(2, 3)` measures the second of three parts."""
     progress: Callable[[Progress], None] | None
     """Called between measurements, never during one."""
 
@@ -77,6 +84,10 @@ class Settings:
     case_timeout: float | None = None
     tolerance: float | None = None
     seed: int = 0
+    energy: bool = False
+    pin: tuple[int, ...] = ()
+    tune_machine: bool = False
+    shard: tuple[int, int] | None = None
     run_dir: Path | None = None
     resume: bool = False
     dry_run: bool = False
@@ -91,7 +102,12 @@ class Settings:
     def method(self, **changes: Any) -> Method:
         """The default method, within these limits."""
         return Method(
-            time_s=self.time, case_timeout_s=self.timeout_s, tolerance=self.tolerance, **changes
+            time_s=self.time,
+            case_timeout_s=self.timeout_s,
+            tolerance=self.tolerance,
+            energy=self.energy,
+            pin=self.pin,
+            **changes,
         )
 
     def flags(self) -> dict[str, Any]:
@@ -99,7 +115,7 @@ class Settings:
         spelled = {
             **{
                 name: list(getattr(self, name))
-                for name in ("engine", "device", "precision", "threads", "env")
+                for name in ("engine", "device", "precision", "threads", "env", "pin")
             },
             "option": [
                 f"{e}:{key}={v}" for e, pairs in self.option.items() for key, v in pairs.items()
@@ -112,6 +128,9 @@ class Settings:
             "case_timeout": self.case_timeout,
             "tolerance": self.tolerance,
             "seed": self.seed or None,
+            "energy": self.energy or None,
+            "tune_machine": self.tune_machine or None,
+            "shard": self.shard and "/".join(map(str, self.shard)),
         }
         return {name: value for name, value in spelled.items() if value not in (None, [])}
 
@@ -159,6 +178,13 @@ def _check(settings: Settings) -> None:
     require_positive("--case-timeout", settings.case_timeout)
     require_positive("--tolerance", settings.tolerance, or_zero=True)
     require_positive("--seed", settings.seed, or_zero=True)
+    if absent := [cpu for cpu in settings.pin if cpu not in allowed_cpus()]:
+        usable = ", ".join(map(str, allowed_cpus()))
+        raise UsageError(f"--pin names CPU {absent[0]!r}, and this process may use only {usable}.")
+    if settings.pin and sys.platform == "darwin":
+        raise UsageError("macOS cannot tie a process to CPUs. Leave out --pin.")
+    if settings.shard and not 1 <= settings.shard[0] <= settings.shard[1]:
+        raise UsageError("--shard takes a part and the number of parts, as in --shard 2/3.")
     if settings.resume and settings.dry_run:
         raise UsageError("--resume measures, and --dry-run does not. Drop one of them.")
 
@@ -170,7 +196,7 @@ def check_options(options: Mapping[str, Any], allowed: type[Options]) -> Setting
     given = {name: value for name, value in options.items() if value is not None}
     for name in ("engine", "device", "precision"):
         given[name] = tuple(str(word).lower() for word in as_tuple(given.get(name, ())))
-    given["threads"] = as_tuple(given.get("threads", ()))
+    given |= {name: as_tuple(given.get(name, ())) for name in ("threads", "pin")}
     given["env"] = tuple(map(os.fspath, as_tuple(given.get("env", ()))))
     given["shape"] = {name: tuple(shape) for name, shape in given.get("shape", {}).items()}
     given["dim"] = dict(given.get("dim", {}))

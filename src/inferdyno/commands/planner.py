@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from inferdyno.commands.engines import ALL, Engines, Offer
 from inferdyno.commands.options import Settings
 from inferdyno.commands.subjects import Subject
+from inferdyno.host.cpus import usable_cores
 from inferdyno.models.conversion import Converter, plan_route
 from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
 from inferdyno.spec.machine import Machine
@@ -31,6 +32,8 @@ class Choice:
     threads: int
     demand: tuple[object, ...]
     """The parts of it that the user named."""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """The engine's settings that the command itself chose. The user's come over them."""
 
 
 class Planner:
@@ -47,6 +50,7 @@ class Planner:
         self._envs: dict[int, str | None] = {}
         self._groups: list[tuple[int, ...]] = []
         self._converter = Converter()
+        self._cores = usable_cores(list(settings.pin)) if settings.pin else machine.usable_cores
 
     def __enter__(self) -> Planner:
         return self
@@ -81,9 +85,7 @@ class Planner:
             dict.fromkeys(settings.threads or [None]),
         ):
             demand = (env, engine, device if settings.device else None, precision, threads)
-            yield Choice(
-                offer, env, device, precision, threads or self.machine.usable_cores, demand
-            )
+            yield Choice(offer, env, device, precision, threads or self._cores, demand)
 
     def add_subject(self, subject: Subject) -> int:
         """Returns the workload's index."""
@@ -98,7 +100,7 @@ class Planner:
         info = self.engines.describe(offer)
         native = _native_file(subject, choice)
         precision = choice.precision or (native or subject.workload.source).precision
-        options = self.settings.option.get(offer.traits.name, {})
+        options = {**choice.options, **self.settings.option.get(offer.traits.name, {})}
         target = Target(offer.traits.name, choice.device, precision, choice.threads, options)
         outcome = (
             info
@@ -175,7 +177,7 @@ class Planner:
         owner = self.engines.owner(source.format, self._envs[workload])
         if owner is None:
             return None
-        target = Target(owner.traits.name, "cpu", source.precision, self.machine.usable_cores)
+        target = Target(owner.traits.name, "cpu", source.precision, self._cores)
         for index in cases:
             case = self.cases[index]
             if case.artifact == source and replace(case.target, threads=target.threads) == target:
@@ -201,13 +203,14 @@ class Planner:
             reference = self._reference(workload, cases)
             for index in cases if reference is None else {*cases, reference}:
                 self.cases[index] = replace(self.cases[index], reference=reference)
+        part, parts = self.settings.shard or (1, 1)
         return Plan(
             tuple(self._portable(subject.workload) for subject in self._subjects),
             tuple(
                 replace(c, artifact=c.artifact and self._portable_file(c.artifact))
                 for c in self.cases
             ),
-            tuple(self._groups),
+            tuple(self._groups[part - 1 :: parts]),
             self.settings.seed,
             method,
             goal,

@@ -49,6 +49,7 @@ class Worker:
             reason = f"Could not start {environment.python}: {error.strerror}."
             raise WorkerError(Failure("unavailable", reason)) from error
         self.suspend, self.resume = self._child.suspend, self._child.resume
+        self.pid = self._child.process.pid
         self._greeted = self._timed_out = False
         self._deadline = math.inf
         self._closed = threading.Event()

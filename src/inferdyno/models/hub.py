@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from inferdyno.host.extras import require
 from inferdyno.host.folders import cache_folder
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.telemetry import TELEMETRY_OFF
@@ -60,8 +61,4 @@ def parse_hub_file(source: str) -> HubFile:
 
 def _client() -> Any:
     os.environ.update(TELEMETRY_OFF)
-    try:
-        import huggingface_hub
-    except ImportError as error:
-        raise UsageError("hf: models need an extra. Run: pip install 'inferdyno[hf]'") from error
-    return huggingface_hub
+    return require("huggingface_hub", "hf", "An hf: model")

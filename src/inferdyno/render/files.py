@@ -8,13 +8,18 @@ from typing import Any, Literal
 
 import vl_convert
 
+from inferdyno.render.accuracy import section as accuracy
 from inferdyno.render.cases import grouped
 from inferdyno.render.charts.models import change_charts, latency_chart
 from inferdyno.render.charts.overview import heatmap_charts, overall_charts, system_charts
 from inferdyno.render.charts.roofline import roofline_charts
 from inferdyno.render.charts.scaling import scaling_charts
 from inferdyno.render.charts.style import VEGA_LITE, Chart, Key, Spec, theme
+from inferdyno.render.convolutions import section as convolutions
+from inferdyno.render.energy import section as energy
 from inferdyno.render.page import newest_first, write_page
+from inferdyno.render.pipelines import section as pipelines
+from inferdyno.render.profiles import section as profiles
 from inferdyno.render.rankings import rankings
 from inferdyno.render.statistics_files import write_statistics
 from inferdyno.render.sweeps import Point, operator_results, sweep_points
@@ -57,6 +62,8 @@ def _figures(runs: Sequence[Run], points: Sequence[Point]) -> Iterator[tuple[str
     yield "model_latency", [latency_chart(ranking) for ranking in rankings(runs)]
     changes = (change_charts(run, named=len(runs) > 1) for run in runs)
     yield "latency_change", [chart for charts in changes for chart in charts]
+    for topic in (accuracy, pipelines, profiles, convolutions, energy):
+        yield from topic.figures(runs)
 
 
 def _file_stem(name: str, taken: set[str]) -> str:

@@ -3,15 +3,20 @@
 from collections.abc import Callable, Sequence
 
 from inferdyno.render import tables
+from inferdyno.render.accuracy import section as accuracy
 from inferdyno.render.blocks import Block, Charts, Choice, Section
-from inferdyno.render.cases import grouped
+from inferdyno.render.cases import grouped, is_bare_model
 from inferdyno.render.charts.models import change_charts, distribution_charts, latency_chart
 from inferdyno.render.charts.overview import heatmap_charts, overall_charts, system_charts
 from inferdyno.render.charts.roofline import roofline_charts
 from inferdyno.render.charts.scaling import scaling_charts
 from inferdyno.render.charts.style import Chart, Key
 from inferdyno.render.charts.trends import model_trends, operator_trends
+from inferdyno.render.convolutions import section as convolutions
+from inferdyno.render.energy import section as energy
 from inferdyno.render.leaders import leads, sweep_answers
+from inferdyno.render.pipelines import section as pipelines
+from inferdyno.render.profiles import section as profiles
 from inferdyno.render.provenance import provenance, warnings
 from inferdyno.render.rankings import rankings, run_name
 from inferdyno.render.sentences import answers
@@ -35,7 +40,7 @@ def _comparisons(runs: Sequence[Run]) -> Section:
 
 
 def _models(runs: Sequence[Run]) -> Section:
-    results = [result for run in runs for result in run.results if result.operator is None]
+    results = [result for run in runs for result in run.results if is_bare_model(result)]
     charts = [
         (ranking.title, Charts([latency_chart(ranking), *distribution_charts(ranking)]))
         for ranking in rankings(runs)
@@ -43,9 +48,7 @@ def _models(runs: Sequence[Run]) -> Section:
     shown: list[Block] = [block for _, block in charts]
     if len(charts) > _SHOWN_TOGETHER:
         shown = [Choice("Model", charts)]
-    ranked = [
-        run for run in runs if not run.comparisons and any(not r.operator for r in run.results)
-    ]
+    ranked = [run for run in runs if not run.comparisons and any(map(is_bare_model, run.results))]
     return Section(
         "Models",
         [tables.model_table(results), *shown, _menu("Trend", model_trends(runs))],
@@ -89,8 +92,13 @@ def _answers(runs: Sequence[Run], *, named: bool) -> list[tuple[str, str]]:
 
 SECTIONS: tuple[Callable[[Sequence[Run]], Section], ...] = (
     _comparisons,
+    accuracy.section,
+    pipelines.section,
+    profiles.section,
+    convolutions.section,
     _models,
     _operators,
+    energy.section,
     warnings,
     provenance,
 )

@@ -120,7 +120,7 @@ def _heading(row: Result) -> Text:
     return plain(row.model, "bold") + plain(f"  {', '.join(shown)}", "not bold")
 
 
-def _notes(rows: Sequence[Result]) -> list[Text]:
+def notes_on(rows: Sequence[Result]) -> list[Text]:
     """Each failure, conversion and warning once, with the rows that it is about."""
     about: dict[tuple[str, str], list[Result]] = {}
     for row in rows:
@@ -155,7 +155,7 @@ def _rankings(run: Run) -> Iterator[RenderableType]:
         yield from (_heading(rows[0]), _speed_table(rows), "")
         if loaded := [row for row in rows if row.load_ms is not None]:
             yield from (_cost_table(loaded), "")
-        if notes := _notes(rows):
+        if notes := notes_on(rows):
             yield Group(*notes, "")
 
 
@@ -181,7 +181,7 @@ def _comparisons(run: Run) -> Iterator[RenderableType]:
             plain(comparison.verdict if ratio else "no result", style),
         )
     yield from (grid, "")
-    if notes := _notes(run.results):
+    if notes := notes_on(run.results):
         yield Group(*notes, "")
 
 
@@ -229,7 +229,7 @@ def _sweep(run: Run) -> Iterator[RenderableType]:
             f"Ceilings ({where}): {figure(ceiling.gflops)} GFLOPS, "
             f"{figure(ceiling.bandwidth_gb_s)} GB/s."
         )
-    yield from _notes(run.results)
+    yield from notes_on(run.results)
 
 
 def _dry_run(run: Run, estimate_s: float) -> Iterator[RenderableType]:

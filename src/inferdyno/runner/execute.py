@@ -1,4 +1,4 @@
-"""Carries out whatever is left of a plan: first each case alone, then replicate after replicate."""
+"""Carries out what is left of a plan: each case alone, the replicates, then the other passes."""
 
 from __future__ import annotations
 
@@ -6,15 +6,22 @@ import math
 import time
 from collections.abc import Callable
 
+from inferdyno.runner.counters import count_cases
 from inferdyno.runner.crew import Crew
+from inferdyno.runner.energy import meter_cases
 from inferdyno.runner.estimate import inspection_s, replicate_s
 from inferdyno.runner.inspection import discard_outputs, inspect_case
 from inferdyno.runner.judge import Judge
+from inferdyno.runner.passes import Pass
+from inferdyno.runner.pipelines import stream_cases
+from inferdyno.runner.profiling import profile_cases
 from inferdyno.runner.replicate import measure_replicate
+from inferdyno.runner.scoring import score_cases
 from inferdyno.spec.events import Finished
 from inferdyno.spec.plan import Progress
 from inferdyno.store.writer import RunWriter
 
+_LATER_PASSES = (score_cases, stream_cases, profile_cases, count_cases, meter_cases)
 _PROBE_SHARE = 0.2
 """The most of a time cap that watching warm-up may take."""
 _CAP_REPLICATES = 5
@@ -113,5 +120,7 @@ def execute(writer: RunWriter, judge: Judge, report: Callable[[Progress], None])
         with Crew(writer) as crew:
             execution.inspect(crew)
             execution.measure(crew)
+            for later in _LATER_PASSES:
+                later(Pass(writer, crew, judge, report))
         writer.append(Finished(round(time.monotonic() - execution.started, 3)))
     writer.discard_scratch()

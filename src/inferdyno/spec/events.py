@@ -5,7 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Union
 
+from inferdyno.spec.accuracy import Scored
+from inferdyno.spec.convolutions import Counted, ImportedTimes, Trained
+from inferdyno.spec.energy import Metered
+from inferdyno.spec.layers import Profiled
+from inferdyno.spec.pipeline import Detected, Streamed
 from inferdyno.spec.plan import Failure
+from inferdyno.spec.profiles import ProfileRead
 from inferdyno.spec.results import Memory
 from inferdyno.spec.target import Kernel, Placement
 
@@ -107,4 +113,8 @@ class Finished:
     elapsed_s: float
 
 
-Event = Union[Inspected, Timed, Failed, Finished]
+Event = Union[
+    Inspected, Timed, Failed, Finished, Scored, Metered, Streamed, Detected, Profiled, ProfileRead,
+    Counted, ImportedTimes, Trained,
+]  # fmt: skip
+"""Each is stored under its class's name in lower case, so none may be renamed."""

@@ -40,6 +40,8 @@ class Case:
     """The case whose outputs are taken as right. It may be this one."""
     peer: int | None = None
     """A case of another model whose outputs these are also compared with."""
+    library: str | None = None
+    """What the target is called where it stands for a convolution library."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,12 @@ class Method:
     time_s: float | None = None
     case_timeout_s: float = 300.0
     tolerance: float | None = None
+    energy: bool = False
+    profile: Literal["never", "always", "if-slower"] = "never"
+    counters: tuple[str, ...] = ()
+    """Hardware counters to collect."""
+    pin: tuple[int, ...] = ()
+    """The only CPUs that workers may use."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,13 @@ from dataclasses import asdict, dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
 
+from inferdyno.spec.accuracy import Accuracy
+from inferdyno.spec.convolutions import SelectorFigures
+from inferdyno.spec.energy import Energy
+from inferdyno.spec.layers import Difference
 from inferdyno.spec.machine import Machine
+from inferdyno.spec.pipeline import PipelineFigures
+from inferdyno.spec.profiles import Profile
 from inferdyno.spec.target import Notice
 
 JSON_FORMAT = 1
@@ -29,12 +35,6 @@ class ExitStatus(IntEnum):
 
 Status = Literal["ok", "mismatch", "unsupported", "unavailable", "skipped", "failed", "timeout"]
 Verdict = Literal["equivalent", "slower", "faster", "undecided"]
-
-# Every document has every key of the JSON format, whichever command wrote it.
-_UNFILLED_RESULT_KEYS = (
-    "library", "scenario", "energy_j", "accuracy", "throughput", "fps", "stages_ms", "detections",
-    "error_rate",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,22 @@ class Result:
     device_ms: float | None = None
     copy_ms: Copies | None = None
     memory_mib: Memory = Memory()
+    energy_j: float | None = None
+    """For one call, with the idle power in it."""
+    energy: Energy | None = None
+    accuracy: Accuracy | None = None
+    library: str | None = None
+    counters: dict[str, float | None] = field(default_factory=dict)
     concurrency: int = 1
+    throughput: float | None = None
+    scenario: str | None = None
+    fps: float | None = None
+    fps_low: float | None = None
+    fps_high: float | None = None
+    stages_ms: dict[str, float] | None = None
+    detections: int | None = None
+    error_rate: float | None = None
+    pipeline: PipelineFigures | None = None
     warnings: tuple[Notice, ...] = ()
     histogram: Histogram | None = field(default=None, repr=False)
 
@@ -219,16 +234,18 @@ class Run:
     comparisons: tuple[Comparison, ...] = ()
     gates: tuple[Gate, ...] = ()
     ceilings: tuple[Ceiling, ...] = ()
+    profiles: tuple[Profile, ...] = ()
+    differences: tuple[Difference, ...] = ()
+    selector: SelectorFigures | None = None
+    best: int | None = None
     warnings: tuple[Notice, ...] = ()
     exit_status: ExitStatus = ExitStatus.FINE
 
     def to_dict(self) -> dict[str, Any]:
         """The `--json` document."""
         document = {"format": JSON_FORMAT, **asdict(self)}
-        document.update(best=None, profiles=[], selector=None)
         for row in document["results"]:
             del row["histogram"]
-            row.update(dict.fromkeys(_UNFILLED_RESULT_KEYS))
         return document
 
 

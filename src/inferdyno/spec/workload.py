@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from inferdyno.spec.accuracy import Samples
+from inferdyno.spec.pipeline import Pipeline
 from inferdyno.spec.target import Notice
 
 
@@ -71,3 +73,7 @@ class Workload:
     operator: str | None = None
     config: dict[str, Any] | None = None
     notices: tuple[Notice, ...] = ()
+    samples: Samples | None = None
+    """Labelled images to score it on."""
+    pipeline: Pipeline | None = None
+    """The stages that are timed with it."""

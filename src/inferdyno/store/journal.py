@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 import msgspec
 import numpy as np
@@ -19,12 +19,8 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 EVENTS = "events.jsonl"
 ARRAYS = "arrays"
-EVENT_TYPES: dict[str, Any] = {
-    "inspected": Inspected,
-    "timed": Timed,
-    "failed": Failed,
-    "finished": Finished,
-}
+EVENT_TYPES: dict[str, Any] = {kind.__name__.lower(): kind for kind in get_args(Event)}
+_Event = TypeVar("_Event", bound=Event)
 
 
 def is_run_folder(path: Path) -> bool:
@@ -45,6 +41,7 @@ class Journal:
             index: case.refusal for index, case in enumerate(self.plan.cases) if case.refusal
         }
         self.finished = False
+        self._others: defaultdict[type, list[Any]] = defaultdict(list)
 
     def add(self, event: Event) -> None:
         """Take in one more event."""
@@ -54,23 +51,40 @@ class Journal:
             self.timed[event.group].append(event)
         elif isinstance(event, Failed):
             self.failures[event.case] = event.failure
-        else:
+        elif isinstance(event, Finished):
             self.finished = True
+        else:
+            self._others[type(event)].append(event)
+
+    def events(self, kind: type[_Event]) -> list[_Event]:
+        """Those of one of the passes after timing, or of an import, in order."""
+        return self._others[kind]
+
+    def sound_cases(self) -> list[int]:
+        """The cases among the results that ran, and gave no wrong outputs."""
+        return [
+            index
+            for group in range(len(self.plan.groups))
+            for index in self.remaining(group)
+            if self.plan.cases[index].role == "result"
+            and index in self.inspected
+            and self.inspected[index].check.passed is not False
+        ]
 
     def remaining(self, group: int) -> list[int]:
         """The cases of a group that have not failed."""
         return [case for case in self.plan.groups[group] if case not in self.failures]
 
-    def durations_ns(self, array: str) -> NDArray[np.int64]:
-        """The calls that an event names."""
-        path = self.path / ARRAYS / Path(array).name
+    def array(self, name: str) -> NDArray[Any]:
+        """One that an event names."""
+        path = self.path / ARRAYS / Path(name).name
         try:
-            durations: NDArray[np.int64] = np.load(path)
+            values: NDArray[Any] = np.load(path)
         except (OSError, ValueError, EOFError) as error:
             raise UsageError(
                 f"{path} is missing or damaged. Copy the whole run folder again, with {ARRAYS}/."
             ) from error
-        return durations
+        return values
 
 
 def _read_manifest(folder: Path) -> Manifest:

@@ -29,6 +29,11 @@ def _read_input(path: str, source: Port, port: Port) -> Any:
     assert source.shape is not None
     stored = np.load(path, mmap_mode="r" if math.prod(source.shape) else None)
     values = np.asarray(stored).reshape(-1)[: math.prod(source.shape)].reshape(source.shape)
+    return as_port(values, source, port)
+
+
+def as_port(values: Any, source: Port, port: Port) -> Any:
+    """A new array for an artifact's input, from values for the source model's."""
     if port.axes is not None:
         values = values.transpose(port.axes)
     if port.dtype == "string":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import importlib
 import json
 import os
 import traceback
@@ -51,6 +52,10 @@ class _Requests:
 
             self._session = Session(**arguments)
             return self._session.load_ns
+        if "." in op:  # A pass with a module of its own, whose function is handed the session.
+            module, _, function = op.partition(".")
+            handle = getattr(importlib.import_module(f"inferdyno.worker.{module}"), function)
+            return handle(self._session, **arguments)
         reply = getattr(self._session, op)(**arguments)
         if op == "close":
             self._session = None

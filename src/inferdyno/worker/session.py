@@ -56,19 +56,20 @@ class Session:
     ) -> None:
         gc.enable()
         self._witness = Witness(CpuLimits(**limits))
-        self._artifact = _artifact(artifact)
+        self.artifact = _artifact(artifact)
         engine = registry.find(target["engine"])
+        self.target, self.source_inputs = Target(**target), _ports(source_inputs)
         self._idle_mib, _ = memory.resident_and_peak()
-        self._arrays = arrays.read_inputs(input_files, _ports(source_inputs), self._artifact.inputs)
+        self.arrays = arrays.read_inputs(input_files, self.source_inputs, self.artifact.inputs)
         memory.forget_peak()
 
         start = perf_counter_ns()
-        self._loaded = engine.load(self._artifact, Target(**target))
+        self.loaded = engine.load(self.artifact, self.target)
         self.load_ns = perf_counter_ns() - start
         self._loaded_mib, self._peak_mib = memory.resident_and_peak()
 
         start = perf_counter_ns()
-        self._inputs = self._loaded.put(self._arrays)
+        self.inputs = self.loaded.put(self.arrays)
         self._put_ns = perf_counter_ns() - start
         self._durations = array("q")
         self._checksum: int | None = None
@@ -78,15 +79,15 @@ class Session:
     def outputs(self, path: str) -> dict[str, Any]:
         """Call once and save the outputs, unless they are those that were saved last."""
         start = perf_counter_ns()
-        outputs = self._loaded.run(self._inputs)
+        outputs = self.loaded.run(self.inputs)
         ran = perf_counter_ns()
         self._durations.append(ran - start)
         self._note_peak()
         fetching = perf_counter_ns()
-        fetched = self._loaded.get(outputs)
+        fetched = self.loaded.get(outputs)
         get_ns = perf_counter_ns() - fetching
 
-        comparable = arrays.comparable_outputs(fetched, self._artifact.outputs)
+        comparable = arrays.comparable_outputs(fetched, self.artifact.outputs)
         previous, self._checksum = self._checksum, arrays.checksum(comparable)
         if previous != self._checksum:
             np.savez(path, **comparable)  # type: ignore[arg-type]
@@ -100,7 +101,7 @@ class Session:
         Returns the first timed call's index, their number, their median, the share of their time
         that was lost to others, and whether the control group was throttled.
         """
-        run, inputs = self._loaded.run, self._inputs
+        run, inputs = self.loaded.run, self.inputs
         rewarming = time_calls(run, inputs, _MAX_REWARM_CALLS if rewarm_ns else 0, rewarm_ns)
         before = self._witness.read()
         timed = time_calls(run, inputs, calls, budget_ns)
@@ -122,26 +123,26 @@ class Session:
     def inspect(self) -> dict[str, Any]:
         """What really ran. Only `close` may follow."""
         self._note_peak()
-        device_ns = getattr(self._loaded, "device_ns", None)
+        device_ns = getattr(self.loaded, "device_ns", None)
         report = {
             "put_ns": self._put_ns,
-            "placement": asdict(self._loaded.actual),
+            "placement": asdict(self.loaded.actual),
             "memory_mib": {
                 "idle": self._idle_mib,
                 "loaded": self._loaded_mib,
                 "peak": self._peak_mib,
             },
             "device_ns": device_ns
-            and statistics.median_low(device_ns(self._inputs) for _ in range(9)),
+            and statistics.median_low(device_ns(self.inputs) for _ in range(9)),
         }
         gc.enable()
-        kernels = self._loaded.kernels(self._inputs)
+        kernels = self.loaded.kernels(self.inputs)
         return {**report, "kernels": kernels and [asdict(kernel) for kernel in kernels]}
 
     def close(self) -> None:
         """Free the model, so that this process can load another."""
-        self._inputs = None
-        self._loaded.close()
+        self.inputs = None
+        self.loaded.close()
 
     def _note_peak(self) -> None:
         _, peak = memory.resident_and_peak()

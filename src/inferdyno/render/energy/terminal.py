@@ -1,0 +1,12 @@
+"""To be written."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from inferdyno.spec.results import Run
+
+
+def show_energy(run: Run) -> Iterator[RenderableType]:
+    """Nothing where the run has none."""
+    yield from ()

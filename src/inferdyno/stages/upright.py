@@ -1,0 +1,37 @@
+"""Any image that Pillow reads, upright and in 8-bit RGB."""
+
+from __future__ import annotations
+
+import warnings
+from typing import IO, Any
+
+import numpy as np
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+MAX_PIXELS = 120_000_000
+# Pillow would hand some other formats, such as EPS, to an outside program.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
+
+
+class UnreadableImageError(Exception):
+    """The message says why, without the file's name."""
+
+
+def open_upright(source: str | IO[bytes]) -> Any:
+    """The first frame, as a Pillow image. Transparency is dropped, as in training."""
+    from PIL import Image, ImageOps
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            with Image.open(source, formats=_FORMATS) as stored:
+                if stored.width * stored.height > MAX_PIXELS:
+                    raise UnreadableImageError(f"it has over {MAX_PIXELS:,} pixels")
+                image = ImageOps.exif_transpose(stored)
+            if image.mode.startswith("I"):  # Pillow would clip these 16-bit values, not scale them.
+                image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+            return image.convert("RGB")
+    except Image.UnidentifiedImageError as error:
+        raise UnreadableImageError("it is not an image") from error
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from error
