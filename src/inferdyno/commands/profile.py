@@ -1,0 +1,51 @@
+"""`inferdyno profile`: which layers and devices take the time?"""
+
+from __future__ import annotations
+
+from typing import Any, Unpack
+
+from inferdyno.commands.measuring import Request, measure
+from inferdyno.commands.options import AnyPath, ModelOptions, check_options
+from inferdyno.commands.planner import Planner
+from inferdyno.commands.profile_files import is_profile_file, read_profiles
+from inferdyno.commands.subjects import is_module, open_subjects, source_text
+from inferdyno.host.conditions import is_virtual
+from inferdyno.render.profiles.exports import write_profile_files
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.plan import Goal, Plan
+from inferdyno.spec.results import Run
+
+_MODEST_GOAL = Goal(half_width=0.1, min_processes=3, give_up_s=4.0)
+"""The unprofiled latency is only a yardstick here. `run` and `compare` measure it closely."""
+
+
+def profile(*sources: AnyPath | Any, **options: Unpack[ModelOptions]) -> Run:
+    """Profile models on every target, or read the profiles that other tools wrote.
+
+    Models are named as for `run`; with none, a built-in ResNet-18 runs. The kernels are in
+    `Run.profiles`. `Run.differences` sets each other target against the first, or with one target,
+    each other model against the first.
+
+    Raises UsageError for bad input, and Interrupted on Ctrl-C. A case that fails is a result.
+    """
+    settings = check_options(options, ModelOptions)
+    texts = tuple(map(source_text, sources))
+    files = [str(s) for s in sources if s is not None and not is_module(s) and is_profile_file(s)]
+    if files and len(files) < len(sources):
+        model = next(text for text in texts if text not in files)
+        raise UsageError(
+            f"{files[0]} is taken for another tool's profile, and {model} for a model. "
+            "Give only models, or only profiles."
+        )
+    if files:
+        return read_profiles(files, settings)
+
+    def make_plan(planner: Planner) -> Plan:
+        for subject in open_subjects(sources or [None], settings, planner.writer):
+            workload = planner.add_subject(subject)
+            choices = planner.choices([file.format for file in subject.artifacts], settings)
+            planner.add_group([planner.add_case(workload, choice) for choice in choices])
+        method = settings.method(profile="always", probe_s=0.5, canary=is_virtual())
+        return planner.finish(method, _MODEST_GOAL)
+
+    return measure(Request("profile", settings, texts), make_plan, export=write_profile_files)
