@@ -1,0 +1,107 @@
+"""The files and vendor libraries behind the sensors and the machine's settings."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from inferdyno.host.cpus import ROOT
+
+INSTALL_EXTRA = "Run: pip install 'inferdyno[sensors]'"
+_NVIDIA_FILES = ("proc/driver/nvidia/version", "dev/nvidiactl", "dev/dxg")
+_AMD_FILES = ("sys/class/kfd/kfd", "dev/kfd")
+
+
+class SensorError(Exception):
+    """The hardware is here and cannot be read. The message is a sentence or two that says why."""
+
+
+@dataclass(frozen=True)
+class System:
+    """This machine, unless it is given another tree and other libraries."""
+
+    root: Path = ROOT
+    load: Callable[[str], Any] = importlib.import_module
+    platform: str = sys.platform
+
+    def has(self, *names: str) -> bool:
+        """Whether any of these paths exists."""
+        return any(next(self.root.glob(name), None) for name in names)
+
+
+def this_system() -> System:
+    """The one place where the real machine is chosen."""
+    return System()
+
+
+@contextlib.contextmanager
+def nvml(system: System) -> Iterator[Any]:
+    """The `pynvml` module, initialised; None with no NVIDIA driver. Raises SensorError."""
+    certain = system.has(*_NVIDIA_FILES[:2])
+    library = None
+    if certain or system.platform == "win32" or system.has(*_NVIDIA_FILES):
+        try:
+            module = system.load("pynvml")
+        except ImportError as error:
+            raise SensorError(f"Reading NVIDIA GPUs needs an extra. {INSTALL_EXTRA}") from error
+        try:
+            module.nvmlInit()
+            library = module
+        except module.NVMLError as error:
+            if certain:  # On Windows and WSL, only trying shows whether there is a driver.
+                raise SensorError(f"NVML did not start: {error}.") from error
+    try:
+        yield library
+    finally:
+        if library is not None:
+            with contextlib.suppress(library.NVMLError):
+                library.nvmlShutdown()
+
+
+def nvidia_gpus(library: Any) -> dict[int, Any]:
+    """Handles by NVML's index, less those of GPUs that this process may not open."""
+    handles = {}
+    with contextlib.suppress(library.NVMLError):
+        for index in range(library.nvmlDeviceGetCount()):
+            with contextlib.suppress(library.NVMLError):
+                handles[index] = library.nvmlDeviceGetHandleByIndex(index)
+    return handles
+
+
+@contextlib.contextmanager
+def amd_smi(system: System) -> Iterator[Any]:
+    """The `amdsmi` module, initialised; None with no AMD compute driver. Raises SensorError."""
+    if not system.has(*_AMD_FILES):
+        yield None
+        return
+    try:
+        library = system.load("amdsmi")
+    except (ImportError, KeyError, OSError, AttributeError) as error:  # KeyError: ROCm is absent.
+        message = "Reading AMD GPUs needs ROCm and the amdsmi package that comes with it."
+        raise SensorError(message) from error
+    try:
+        library.amdsmi_init()
+    except library.AmdSmiException as error:
+        raise SensorError(f"AMD SMI did not start: {one_line(error)}.") from error
+    try:
+        yield library
+    finally:
+        with contextlib.suppress(library.AmdSmiException):
+            library.amdsmi_shut_down()
+
+
+def amd_gpus(library: Any) -> dict[int, Any]:
+    """Handles by AMD SMI's index."""
+    with contextlib.suppress(library.AmdSmiException):
+        return dict(enumerate(library.amdsmi_get_processor_handles()))
+    return {}
+
+
+def one_line(error: Exception) -> str:
+    """A vendor's message, to go inside a sentence."""
+    return " ".join(str(error).split()).rstrip(".")
