@@ -75,7 +75,7 @@ class Table:
         cell = row.cells.get(column, "")
         if is_blank(cell):
             return None
-        readings = _readings(cell)
+        readings = readings_of(cell)
         values = set(readings.values())
         if len(values) > 1 and self.decimal_mark is None:
             raise BadRowError(
@@ -102,16 +102,17 @@ def read_table(path: Path, *, required: Collection[str], numeric: Collection[str
         with path.open("rb") as file:
             # Only the top is read at first: a pattern such as `*` also matches large models.
             top = file.read(_HEADER_WITHIN_BYTES)
-            delimiter, skipped = _find_header(top.decode(_encoding(top), "replace"), required)
+            delimiter, skipped = _find_header(top.decode(encoding_of(top), "replace"), required)
             text, notices = _decode(top + file.read(), path)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     rows = tuple(_rows(text, delimiter, skipped, required))
     cells = {row.cells.get(column, "") for row in rows if not row.fault for column in numeric}
-    return Table(rows, _decimal_mark(cells, delimiter), notices)
+    return Table(rows, decimal_mark_of(cells, delimiter), notices)
 
 
-def _encoding(data: bytes) -> str:
+def encoding_of(data: bytes) -> str:
+    """The encoding that a file's first bytes suggest."""
     for mark, encoding in _BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return encoding
@@ -122,7 +123,7 @@ def _encoding(data: bytes) -> str:
 
 
 def _decode(data: bytes, path: Path) -> tuple[str, tuple[Notice, ...]]:
-    encoding = _encoding(data)
+    encoding = encoding_of(data)
     try:
         return data.decode(encoding), ()
     except UnicodeDecodeError:
@@ -192,7 +193,7 @@ def _rows(text: str, delimiter: str, skipped: int, required: Collection[str]) ->
         yield Row(where, dict(zip(header, cells, strict=False)), fault)
 
 
-def _readings(cell: str) -> dict[str, float]:
+def readings_of(cell: str) -> dict[str, float]:
     """What a cell means under each decimal mark that fits it."""
     return {
         mark: float(cell.translate(_TO_FLOAT_TEXT[mark]))
@@ -201,9 +202,9 @@ def _readings(cell: str) -> dict[str, float]:
     }
 
 
-def _decimal_mark(cells: Collection[str], delimiter: str) -> str | None:
+def decimal_mark_of(cells: Collection[str], delimiter: str) -> str | None:
     """The mark that the file's unambiguous numbers, such as `0,5` or `1.25`, agree on."""
     if delimiter == "," and not any("," in cell for cell in cells):
         return "."
-    marks = {mark for found in map(_readings, cells) if len(found) == 1 for mark in found}
+    marks = {mark for found in map(readings_of, cells) if len(found) == 1 for mark in found}
     return marks.pop() if len(marks) == 1 else None

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Literal
+import math
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any, Iterable, Literal
 
 from inferdyno.spec.target import Notice
+
+HOST = "cpu"
+DRP_AI = "drp-ai"
+TVM_REPORT = "tvm-report"
+"""The `source` of a TVM or DRP-AI report, each of whose rows is a subgraph."""
+EXPORT_FORMAT = 1
+"""The version of the columns and keys that exported tables and traces add to TVM's and Chrome's."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,13 @@ class Profile:
     mapped_share: float | None = None
     """The share of kernel time that is tied to source nodes, or that the engine added."""
     estimated: bool = False
+    inferences: int | None = None
+    """How many the times are averaged over, where that is known."""
+    hardware: str | None = None
+    """The device's own name, where a file gives it."""
+    counters: dict[str, float] = field(default_factory=dict)
+    """Over a whole inference, between kernels too, where a file gives them."""
+    counter_units: dict[str, str] = field(default_factory=dict)
     warnings: tuple[Notice, ...] = ()
 
 
@@ -88,3 +104,45 @@ class ProfileRead:
     """A profile came from another tool's file."""
 
     profile: Profile
+
+
+def _total(kernels: Iterable[KernelTime]) -> float | None:
+    known = [kernel.ms for kernel in kernels if kernel.ms is not None]
+    return math.fsum(known) if known else None
+
+
+def _ratio(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+def assemble(name: str, source: str, kernels: Iterable[KernelTime], **fields: Any) -> Profile:
+    """A profile with its total, shares, GFLOPS, devices and `split_by` worked out.
+
+    `kernels` are in execution order, and a subgraph is an unbroken run of them on one device.
+    `fields` are any others of `Profile`, and replace what would be worked out.
+    """
+    rows = list(kernels)
+    total_ms = _total(rows)
+    placed = [(row.device, row) for row in rows if row.device]
+    pieces = [device for device, _ in placed]
+    if source != TVM_REPORT:
+        pieces = [device for device, _ in groupby(pieces)]
+    devices = {}
+    for device in dict.fromkeys(pieces):
+        ms = _total(row for where, row in placed if where == device)
+        devices[device] = DeviceTime(ms, pieces.count(device), _ratio(ms, total_ms))
+    left = (row.op or row.name for row in rows if row.device == HOST and not row.added)
+    derived: dict[str, Any] = {
+        "total_ms": total_ms,
+        "devices": devices,
+        "split_by": tuple(dict.fromkeys(left)) if len(devices) > 1 else (),
+        "kernels": tuple(
+            replace(
+                row,
+                share=_ratio(row.ms, total_ms),
+                gflops=_ratio(row.flops / 1e6, row.ms) if row.flops else row.gflops,
+            )
+            for row in rows
+        ),
+    }
+    return Profile(name, source, **{**derived, **fields})

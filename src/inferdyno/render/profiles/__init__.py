@@ -1,1 +1,1 @@
-"""To be written."""
+"""Profiles as the terminal, the page and exported files show them."""
