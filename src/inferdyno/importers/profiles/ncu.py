@@ -23,7 +23,8 @@ TITLE = "Nsight Compute log"
 _STATUS = re.compile(r"^==(PROF|ERROR|WARNING)== (.*)", re.MULTILINE)
 _HEADER = re.compile(r'(?:^|[,;\t])"?Kernel Name"?(?:[,;\t]|$)', re.MULTILINE)
 _LAUNCH = re.compile(
-    r"^ {1,4}(\S.*?)(?: \(\d+, \d+, \d+\)x\(\d+, \d+, \d+\)|, \d{4}-\w+-\d+ [\d:]+|, Block Size .*?)"
+    r"^ {1,4}(\S.*?)"
+    r"(?: \(\d+, \d+, \d+\)x\(\d+, \d+, \d+\)|, \d{4}-\w+-\d+ [\d:]+|, Block Size .*?)"
     r"(?:, Context \d+, Stream \d+)?(?:, Device (\d+))?(?:, CC [\d.]+)?(?:, Invocations (\d+))?$"
 )
 _TIMES = (
