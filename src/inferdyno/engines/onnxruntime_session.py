@@ -180,6 +180,7 @@ def _session_options(target: Target, provider: str) -> Any:
     settings.check_options(target, (*_SESSION_OPTIONS, *passed_on, *_CONFIG_FLAGS, *_CONFIG_COUNTS))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = target.threads
+    options.use_deterministic_compute = target.deterministic
     # OpenVINO optimises the graph itself, and lacks the fused operators that ONNX Runtime makes.
     level = settings.choice(
         target, "optimization", _LEVELS, "none" if provider == _OPENVINO else "all"

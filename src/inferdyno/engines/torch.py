@@ -196,8 +196,11 @@ def _configure(target: Target, kind: str) -> None:
     flush = settings.flag(target, "flush_denormal")
     if not torch.set_flush_denormal(flush) and flush:
         raise UnsupportedError("Option 'flush_denormal' is not available on this CPU.")
+    if target.deterministic:
+        torch.manual_seed(0)
     if kind != "cuda":
         return
+    torch.backends.cudnn.deterministic = target.deterministic
     torch.backends.cudnn.benchmark = settings.flag(target, "cudnn_benchmark")
     tf32 = settings.flag(target, "tf32")
     # cuDNN uses TF32 for fp32 by default. There is an older and a newer switch, and PyTorch

@@ -17,7 +17,7 @@ _HEADLINES = {
 }
 
 
-def _text(words: str) -> str:
+def markdown_text(words: str) -> str:
     """Character references keep a name from becoming markup, a link, a mention or a new cell."""
     line = " ".join(words.split())
     return re.sub(
@@ -39,8 +39,8 @@ def _row(run: Run, comparison: Comparison) -> str:
     base, candidate = run.results[comparison.base], run.results[comparison.candidate]
     low, high = comparison.low, comparison.high
     cells = (
-        *map(_text, side_names(run, comparison)),
-        _text(target_label(candidate)),
+        *map(markdown_text, side_names(run, comparison)),
+        markdown_text(target_label(candidate)),
         _time(base),
         _time(candidate),
         change(comparison.ratio) if comparison.ratio else "not measured",
@@ -60,12 +60,12 @@ def comparison_markdown(run: Run) -> str:
         "|---|---|---|--:|--:|--:|---|---|",
         *(_row(run, comparison) for comparison in run.comparisons),
         "",
-        *(f"- {_text(sentence)}" for sentence in answers(run)),
-        *(f"- Warning: {_text(warning.message)}" for warning in warnings),
+        *(f"- {markdown_text(sentence)}" for sentence in answers(run)),
+        *(f"- Warning: {markdown_text(warning.message)}" for warning in warnings),
         "",
     ]
     if run.machine:
         lines.append(
-            f"Measured together on {_text(run.machine.cpu)} by {_code(shlex.join(run.repeat))}."
+            f"Measured together on {markdown_text(run.machine.cpu)} by {_code(shlex.join(run.repeat))}."
         )
     return "\n".join(lines) + "\n"

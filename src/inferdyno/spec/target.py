@@ -24,6 +24,8 @@ class Target:
     precision: str = "fp32"
     threads: int = 1
     options: dict[str, str] = field(default_factory=dict)
+    deterministic: bool = False
+    """Ask the engine for kernels that give the same bits on every run."""
 
 
 @dataclass(frozen=True)
