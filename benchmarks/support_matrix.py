@@ -9,23 +9,9 @@ import tempfile
 from pathlib import Path
 
 import inferdyno
+from inferdyno.models.suite import SUITE
 
 ENGINES = ("torch", "onnxruntime", "openvino", "litert")
-MODELS = (
-    "torchvision:convnext_tiny",
-    "timm:deit_tiny_distilled_patch16_224",
-    "torchvision:densenet121",
-    "torchvision:efficientnet_b0",
-    "torchvision:inception_v3",
-    "timm:levit_128s",
-    "torchvision:mnasnet1_0",
-    "torchvision:mobilenet_v2",
-    "torchvision:mobilenet_v3_small",
-    "timm:mobilevit_xxs",
-    "torchvision:resnet18",
-    "torchvision:resnet50",
-    "torchvision:squeezenet1_1",
-)
 REQUIRED_CELLS = 48
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "classifiers.md"
 
@@ -56,11 +42,11 @@ def row(*cells):
 
 def page(runs, working):
     by_model = {model: {r.engine: r for r in run.results} for model, run in runs.items()}
-    machine, first = runs[MODELS[0]].machine, by_model[MODELS[0]]
+    machine, first = runs[SUITE[0]].machine, by_model[SUITE[0]]
     lines = [
         "# Classifiers on the CPU engines",
         "",
-        f"{working} of {len(MODELS) * len(ENGINES)} cells work. Each row is one run:",
+        f"{working} of {len(SUITE) * len(ENGINES)} cells work. Each row is one run:",
         "",
         "```sh",
         "inferdyno run MODEL --random-weights --device cpu --time 1 \\",
@@ -90,7 +76,7 @@ def page(runs, working):
 
 
 def main():
-    runs = {model: measure(model) for model in MODELS}
+    runs = {model: measure(model) for model in SUITE}
     working = sum(result.status == "ok" for run in runs.values() for result in run.results)
     PAGE.write_text(page(runs, working), encoding="utf-8")
     return 0 if working >= REQUIRED_CELLS else 1

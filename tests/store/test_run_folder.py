@@ -22,7 +22,7 @@ def contains(found, expected):
     return found == (pytest.approx(expected) if isinstance(expected, float) else expected)
 
 
-@pytest.mark.parametrize("command", ["run", "compare", "ops"])
+@pytest.mark.parametrize("command", [path.stem for path in sorted(SAMPLES.glob("*-1/*.json"))])
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_saved_run_of_every_format_gives_the_results_that_it_gave_then(version, command):
     folder = SAMPLES / f"format-{version}" / command

@@ -1,11 +1,153 @@
-"""To be written."""
+"""Top-1 and top-5, the change from the reference, and what a bad score most likely means."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from inferdyno.analysis.evidence import Evidence
-from inferdyno.spec.results import Run
+from inferdyno.analysis.intervals import Estimate
+from inferdyno.analysis.latency import histogram, latency_figures
+from inferdyno.analysis.proportions import paired_difference, wilson
+from inferdyno.analysis.samples import sample_table
+from inferdyno.spec.accuracy import Accuracy, Samples, SampleTable, Scored
+from inferdyno.spec.results import ExitStatus, Result, Run
+from inferdyno.spec.target import Notice
+from inferdyno.store.journal import Journal
+
+_NAMED = 3
+_AGREEMENT = 0.8
+"""Quantization flips the samples that were near ties. Wrong arithmetic flips most."""
+
+
+def _right(table: SampleTable) -> Any:
+    return table.top[:, 0] == table.labels
+
+
+def _accuracy(table: SampleTable, reference: SampleTable | None) -> Accuracy:
+    total, right = len(table.files), _right(table)
+    first, five = int(right.sum()), int((table.top == table.labels[:, None]).any(axis=1).sum())
+    (low1, high1), (low5, high5) = wilson(first, total), wilson(five, total)
+    accuracy = Accuracy(
+        total, first / total, five / total,
+        top1_low=low1, top1_high=high1, top5_low=low5, top5_high=high5,
+    )  # fmt: skip
+    if reference is None:
+        return accuracy
+    lost, gained = table.files[_right(reference) & ~right], table.files[right & ~_right(reference)]
+    low, high = paired_difference(len(gained), len(lost), total)
+    return replace(
+        accuracy,
+        change=(len(gained) - len(lost)) / total,
+        change_low=low,
+        change_high=high,
+        lost=tuple(lost.tolist()),
+        gained=tuple(gained.tolist()),
+    )
+
+
+def _is_near_chance(table: SampleTable, classes: int) -> bool:
+    right = int(_right(table).sum())
+    chance, total = 1 / classes, len(table.files)
+    return right / total < 1.5 * chance + 0.03 and wilson(right, total)[0] < chance + 0.03
+
+
+def _likely_cause(table: SampleTable, reference: SampleTable | None, classes: int) -> str:
+    guesses = table.top[:, 0]
+    if reference is not None and not _is_near_chance(reference, classes):
+        return "The reference does well, so the conversion or the precision is at fault."
+    if (guesses < 0).mean() > 0.5:
+        return "The outputs hold NaN."
+    if classes > 3 and max((guesses == table.labels + step).mean() for step in (-1, 1)) > 0.3:
+        return "The predictions are the labels shifted by one: look for a background class."
+    if len(np.unique(guesses)) <= max(1, len(np.unique(table.labels)) // 4):
+        return (
+            "Most images get the same few classes, so the pixels are probably scaled wrongly "
+            "(see --mean and --std), or the weights are random."
+        )
+    return "The predictions vary, so the classes are probably numbered in another order."
+
+
+def _notices(
+    accuracy: Accuracy, table: SampleTable, reference: SampleTable | None, classes: int
+) -> Iterator[Notice]:
+    if names := [f"{name} ({why})" for name, why in accuracy.unreadable.items()]:
+        more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+        listing = "; ".join(names[:_NAMED]) + more
+        yield Notice("unreadable-images", f"{len(names):,} image(s) were left out: {listing}.")
+    if _is_near_chance(table, classes):
+        cause = _likely_cause(table, reference, classes)
+        yield Notice("near-chance", f"Top-1 is {accuracy.top1:.1%}, near chance. {cause}")
+
+
+def _with_samples(row: Result, table: SampleTable) -> Result:
+    """The distribution is that of the samples, and the peaks cover them too."""
+    memory, latency = row.memory_mib, row.latency_ms
+    host, device = (np.fmax.reduce(v) for v in (table.host_peak_mib, table.device_peak_mib))
+    if host >= (memory.peak or 0):
+        memory = replace(memory, peak=float(host))
+    if device >= (memory.device_peak or 0):
+        memory = replace(memory, device_peak=float(device))
+    row = replace(row, samples=table, memory_mib=memory)
+    if latency.typical is None:
+        return row
+    typical = Estimate(latency.typical, latency.low, latency.high)
+    return replace(
+        row,
+        latency_ms=latency_figures(typical, table.latency_ms),
+        histogram=histogram(table.latency_ms),
+        calls=len(table.latency_ms),
+    )
+
+
+def _with_agreement(row: Result, table: SampleTable, reference: SampleTable) -> Result:
+    """Where one image could not decide whether the outputs are right, all of them can."""
+    others = tuple(notice for notice in row.warnings if notice.code != "outputs-unchecked")
+    if len(others) == len(row.warnings):
+        return row
+    agreement = float((table.top[:, 0] == reference.top[:, 0]).mean())
+    if agreement >= _AGREEMENT:
+        return replace(row, warnings=others)
+    message = f"Only {agreement:.0%} of its predictions are the reference's."
+    return replace(row, warnings=(*others, Notice("outputs-unchecked", message)))
+
+
+def _chunks(journal: Journal, case: int | None, samples: Samples) -> list[Scored]:
+    """Empty until every sample has had its turn: a part would pass for the whole."""
+    chunks = sorted((e for e in journal.events(Scored) if e.case == case), key=lambda e: e.start)
+    scored = sum(len(journal.array(chunk.array)) for chunk in chunks)
+    whole = scored + sum(len(chunk.unreadable) for chunk in chunks) == samples.count
+    return chunks if whole and scored and case not in journal.failures else []
+
+
+def _scored_row(row: Result, journal: Journal, index: int) -> Result:
+    case = journal.plan.cases[index]
+    samples = journal.plan.workloads[case.workload].samples
+    if samples is None or not (chunks := _chunks(journal, index, samples)):
+        return row
+    table, reference = sample_table(journal, samples, chunks), None
+    if case.reference != index and (theirs := _chunks(journal, case.reference, samples)):
+        reference = sample_table(journal, samples, theirs)
+        # Images that changed before a resumed run would leave nothing to pair.
+        reference = reference if np.array_equal(reference.files, table.files) else None
+    files = journal.array(samples.files)
+    unreadable = {str(files[n]): why for chunk in chunks for n, why in chunk.unreadable.items()}
+    accuracy = replace(
+        _accuracy(table, reference), unreadable=unreadable, preprocessing=samples.preprocessing
+    )
+    notices = _notices(accuracy, table, reference, max(chunk.classes for chunk in chunks))
+    row = replace(_with_samples(row, table), accuracy=accuracy, warnings=(*row.warnings, *notices))
+    return _with_agreement(row, table, reference) if reference else row
 
 
 def with_accuracy(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     """`cases` holds the index in the plan of each of the run's results."""
-    return run
+    journal = evidence.journal
+    if not any(workload.samples for workload in journal.plan.workloads):
+        return run
+    rows = tuple(_scored_row(r, journal, case) for r, case in zip(run.results, cases, strict=True))
+    status = run.exit_status if any(row.accuracy for row in rows) else ExitStatus.NO_RESULT
+    return replace(run, results=rows, exit_status=status)

@@ -52,7 +52,8 @@ class Judge:
         limit = max(LIMITS.get(precision, LIMITS["fp32"]) for precision in precisions)
         return Standard(
             limit if tolerance is None else tolerance,
-            workload.made_up_inputs,
+            # One image decides no more than made-up inputs do. Its samples will, later.
+            workload.made_up_inputs or workload.samples is not None,
             workload.selects,
             coarse=tolerance is None and "int8" in precisions,
         )

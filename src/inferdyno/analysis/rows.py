@@ -31,6 +31,8 @@ def _planned(journal: Journal, group: int, index: int) -> Result:
         group=group,
         model_sha256=workload.sha256,
         converter=case.artifact.converter if case.artifact else None,
+        file_bytes=case.artifact.size_bytes if case.artifact else None,
+        weight_bytes=case.artifact.weight_bytes if case.artifact else None,
         engine_version=case.engine_version,
         env=case.environment.name,
         options=target.options,

@@ -54,19 +54,27 @@ class TargetFlags:
 
 @Parameter(name="*")
 @dataclass(frozen=True)
-class InputFlags:
-    shape: Annotated[list[str], Parameter(group=INPUT)] = field(default_factory=list)
-    """NAME=1x3x224x224, for an input with free dimensions."""
-    dim: Annotated[list[str], Parameter(group=INPUT)] = field(default_factory=list)
-    """NAME=4, for a free dimension such as batch."""
-    input_data: Annotated[Path | None, Parameter(group=INPUT)] = None
-    """An .npz file of real inputs, by name."""
+class WeightFlags:
     calibration: Annotated[Path | None, Parameter(group=INPUT)] = None
     """An .npz file of samples for int8, by input name."""
     weights: Annotated[Path | None, Parameter(group=INPUT)] = None
     """A .pth or .safetensors file for a timm: or torchvision: architecture."""
     random_weights: Annotated[bool, Parameter(group=INPUT)] = False
     """Seeded weights for an architecture, for timing alone."""
+
+    def options(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class InputFlags(WeightFlags):
+    shape: Annotated[list[str], Parameter(group=INPUT)] = field(default_factory=list)
+    """NAME=1x3x224x224, for an input with free dimensions."""
+    dim: Annotated[list[str], Parameter(group=INPUT)] = field(default_factory=list)
+    """NAME=4, for a free dimension such as batch."""
+    input_data: Annotated[Path | None, Parameter(group=INPUT)] = None
+    """An .npz file of real inputs, by name."""
 
     def options(self) -> dict[str, Any]:
         sizes = r"(.+)=([0-9]{1,18}(?:[xX,][0-9]{1,18})*)"
@@ -110,6 +118,6 @@ class RunFlags:
         return {**vars(self), "shard": tuple(map(int, parts[0])) if parts else None}
 
 
-def options_of(*groups: TargetFlags | InputFlags | RunFlags | None) -> dict[str, Any]:
+def options_of(*groups: TargetFlags | WeightFlags | RunFlags | None) -> dict[str, Any]:
     """The keyword arguments for a command's function."""
     return {name: value for group in groups if group for name, value in group.options().items()}

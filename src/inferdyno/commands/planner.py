@@ -155,11 +155,11 @@ class Planner:
             if self.settings.dry_run:
                 routes = plan_route(subject.workload.source, **wanted)  # type: ignore[arg-type]
                 return replace(subject.workload.source, converter=", ".join(routes) or None)
-            return self._converter.provide(
+            made = self._converter.provide(
                 subject.workload,
                 **wanted,  # type: ignore[arg-type]
                 environment=offer.environment,
-                calibration=self.settings.calibration,
+                calibration=subject.calibration or self.settings.calibration,
                 timeout_s=self.settings.case_timeout,
                 log_folder=self.writer.logs,
                 announce=lambda text: self.settings.progress(
@@ -170,6 +170,8 @@ class Planner:
             return Failure("unsupported", str(error))
         except UnavailableError as error:
             return Failure("unavailable", str(error))
+        calibrated = subject.calibration_notices if made.precision == "int8" else ()
+        return replace(made, notices=(*made.notices, *calibrated))
 
     def _reference(self, workload: int, cases: Sequence[int]) -> int | None:
         """The source, unconverted, on the CPU in its own engine. A planned case may be that."""

@@ -16,12 +16,21 @@ from inferdyno.commands.options import Settings
 from inferdyno.models.conversion import check_calibration
 from inferdyno.models.conversion.exports import export_architecture, export_module, is_architecture
 from inferdyno.models.native_files import native_artifact
-from inferdyno.models.sources import Model, open_model
+from inferdyno.models.sources import Model, download_configuration, open_model
 from inferdyno.models.workloads import make_workloads
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
+from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Artifact, Workload
 from inferdyno.store.writer import RunWriter
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A model, and the user's other files of it."""
+
+    model: Model
+    others: Sequence[Model]
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,9 @@ class Subject:
 
     workload: Workload
     native_files: tuple[Artifact, ...] = ()
+    calibration: Path | None = None
+    """Its own samples for int8, in place of `--calibration`."""
+    calibration_notices: tuple[Notice, ...] = ()
 
     @property
     def artifacts(self) -> tuple[Artifact, ...]:
@@ -128,29 +140,43 @@ def _check_weights(architectures: int, settings: Settings) -> None:
         raise UsageError("--weights fits one architecture, and several are named. Run them apart.")
 
 
-def open_subjects(sources: Sequence[Any], settings: Settings, writer: RunWriter) -> list[Subject]:
-    """One for each source, in order. Their inputs are written into the run folder."""
+def _architectures(sources: Sequence[Any]) -> list[str]:
+    files = (file for source in sources for file in _split(source)[1])
+    return [file for file in files if isinstance(file, str) and is_architecture(file)]
+
+
+def open_models(
+    sources: Sequence[Any], settings: Settings, *, with_configuration: bool = False
+) -> list[Opened]:
+    """One for each source, in order. `with_configuration` also downloads a hub model's."""
     entries = [_split(source) for source in sources]
-    named = [f for _, files in entries for f in files if isinstance(f, str) and is_architecture(f)]
-    _check_weights(len(set(named)), settings)
+    _check_weights(len(set(_architectures(sources))), settings)
     settings.progress(Progress("Reading the models"))
     opened = [[_open(file, settings) for file in files] for _, files in entries]
+    for _, (first, *_) in entries if with_configuration else ():
+        download_configuration(first)
     firsts = [
-        replace(ms[0], name=name or ms[0].name)
-        for (name, _), ms in zip(entries, opened, strict=True)
+        replace(models[0], name=name or models[0].name)
+        for (name, _), models in zip(entries, opened, strict=True)
     ]
+    named = _tell_apart(firsts)
+    return [Opened(first, models[1:]) for first, models in zip(named, opened, strict=True)]
 
+
+def open_subjects(sources: Sequence[Any], settings: Settings, writer: RunWriter) -> list[Subject]:
+    """One for each source, in order. Their inputs are written into the run folder."""
+    opened = open_models(sources, settings)
     input_data = settings.input_data
     if input_data is None and (
-        modules := [m for m, s in zip(firsts, sources, strict=True) if is_module(s)]
+        modules := [each.model for each, s in zip(opened, sources, strict=True) if is_module(s)]
     ):
         input_data = _example_data(modules[0], settings.example_inputs, writer.scratch)
     # An architecture's batch is fixed when it is exported.
-    dims = {k: v for k, v in settings.dim.items() if k != "batch" or len(named) < len(sources)}
+    all_exported = len(_architectures(sources)) >= len(sources)
     workloads = make_workloads(
-        _tell_apart(firsts),
+        [each.model for each in opened],
         shapes=settings.shape,
-        dims=dims,
+        dims={k: v for k, v in settings.dim.items() if k != "batch" or not all_exported},
         input_data=input_data,
         seed=settings.seed,
         folder=writer.arrays,
@@ -158,6 +184,6 @@ def open_subjects(sources: Sequence[Any], settings: Settings, writer: RunWriter)
     if settings.calibration is not None:
         check_calibration(settings.calibration, workloads)
     return [
-        Subject(workload, tuple(native_artifact(other, workload) for other in others))
-        for workload, (_, *others) in zip(workloads, opened, strict=True)
+        Subject(workload, tuple(native_artifact(other, workload) for other in each.others))
+        for workload, each in zip(workloads, opened, strict=True)
     ]

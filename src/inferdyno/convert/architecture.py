@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import importlib.util
+import json
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ def main(arguments: list[str]) -> None:
 
 
 def export(request: dict[str, Any]) -> dict[str, Any]:
-    """Write `model.pt2`, whose one input is named `input`, into the request's folder."""
+    """Write `model.pt2`, whose one input is named `input`, and `config.json` as timm does."""
     import torch
 
     from inferdyno.convert.architecture_weights import fitted, liven, read_weights
@@ -28,7 +29,9 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
     library, _, name = source.partition(":")
     create = _timm if library == "timm" else _torchvision
     torch.manual_seed(request["seed"])
-    model, default_shape = create(name, pretrained=not (weights or random))
+    model, preprocessing = create(name, pretrained=not (weights or random))
+    default_shape = (1, *preprocessing["input_size"])
+    Path(request["folder"], "config.json").write_text(json.dumps({"pretrained_cfg": preprocessing}))
     if weights:
         model = fitted(model, read_weights(weights), lambda n: create(name, num_classes=n)[0])
     example = torch.zeros(request["shape"] or (request["batch"], *default_shape[1:]))
@@ -75,7 +78,7 @@ def _import_torchvision() -> None:
     importlib.import_module("torchvision")
 
 
-def _timm(name: str, pretrained: bool = False, **options: Any) -> tuple[Any, tuple[int, ...]]:
+def _timm(name: str, pretrained: bool = False, **options: Any) -> tuple[Any, dict[str, Any]]:
     import timm
 
     if not timm.is_model(name):
@@ -84,12 +87,11 @@ def _timm(name: str, pretrained: bool = False, **options: Any) -> tuple[Any, tup
         model = timm.create_model(name, pretrained=pretrained, **options)
     except (OSError, RuntimeError) as error:
         raise _no_weights(f"timm:{name}", error) from error
-    return model, (1, *model.pretrained_cfg["input_size"])
+    keys = ("input_size", "crop_pct", "interpolation", "mean", "std")
+    return model, {key: model.pretrained_cfg[key] for key in keys if key in model.pretrained_cfg}
 
 
-def _torchvision(
-    name: str, pretrained: bool = False, **options: Any
-) -> tuple[Any, tuple[int, ...]]:
+def _torchvision(name: str, pretrained: bool = False, **options: Any) -> tuple[Any, dict[str, Any]]:
     from torchvision import models
 
     classifiers = models.list_models(module=models)
@@ -100,8 +102,14 @@ def _torchvision(
         model = models.get_model(name, weights=default if pretrained else None, **options)
     except OSError as error:
         raise _no_weights(f"torchvision:{name}", error) from error
-    size = default.transforms().crop_size[0]
-    return model, (1, 3, size, size)
+    steps = default.transforms()
+    return model, {
+        "input_size": (3, steps.crop_size[0], steps.crop_size[0]),
+        "crop_pct": steps.crop_size[0] / steps.resize_size[0],
+        "interpolation": steps.interpolation.value,
+        "mean": steps.mean,
+        "std": steps.std,
+    }
 
 
 def _unknown(library: str, name: str, known: list[str]) -> UsageError:

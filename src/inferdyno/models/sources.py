@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import importlib
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,8 @@ _FORMATS = {
     ".mlpackage": "mlpackage",
 }
 MODEL_SUFFIXES = tuple(_FORMATS)
+CONFIGURATION_FILES = ("preprocessor_config.json", "config.json")
+"""Where transformers and timm keep a model's preprocessing."""
 
 _TITLES = {
     "onnx": "ONNX",
@@ -80,6 +83,15 @@ def _open_from_hub(source: str) -> Model:
     for side_file in _read(path, model_format).side_files:
         remote.beside(side_file.relative_to(path.parent)).download()
     return open_model(path)
+
+
+def download_configuration(source: object) -> None:
+    """Of an `hf:` model, if its repository has one."""
+    if isinstance(source, str) and source.startswith("hf:"):
+        for name in CONFIGURATION_FILES:
+            with contextlib.suppress(UsageError):
+                replace(parse_hub_file(source), file=name).download()
+                return
 
 
 def _format_of(path: Path) -> str:

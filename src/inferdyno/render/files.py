@@ -23,6 +23,7 @@ from inferdyno.render.profiles import section as profiles
 from inferdyno.render.rankings import rankings
 from inferdyno.render.statistics_files import write_statistics
 from inferdyno.render.sweeps import Point, operator_results, sweep_points
+from inferdyno.render.wording import printable_in_xml
 from inferdyno.render.writing import write_whole
 from inferdyno.spec.results import Run
 
@@ -31,7 +32,6 @@ ImageFormat = Literal["png", "pdf", "svg"]
 _PANEL_WIDTH = 480
 _PANELS_A_FILE = 6
 _PIXELS_A_LETTER = 5.3
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def write_report(
@@ -124,4 +124,4 @@ def _printable(value: Any) -> Any:
         return {key: _printable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_printable(item) for item in value]
-    return _NOT_IN_XML.sub("\ufffd", value) if isinstance(value, str) else value
+    return printable_in_xml(value) if isinstance(value, str) else value

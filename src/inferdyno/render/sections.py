@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from inferdyno.render import tables
 from inferdyno.render.accuracy import section as accuracy
+from inferdyno.render.accuracy.wording import scored
 from inferdyno.render.blocks import Block, Charts, Choice, Section
 from inferdyno.render.cases import grouped, is_bare_model
 from inferdyno.render.charts.models import change_charts, distribution_charts, latency_chart
@@ -52,7 +53,7 @@ def _models(runs: Sequence[Run]) -> Section:
     return Section(
         "Models",
         [tables.model_table(results), *shown, _menu("Trend", model_trends(runs))],
-        _answers(ranked, named=len(runs) > 1),
+        _answers([run for run in ranked if not scored(run.results)], named=len(runs) > 1),
     )
 
 

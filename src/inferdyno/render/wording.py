@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 from inferdyno.spec.results import Result
@@ -42,6 +43,11 @@ def change(ratio: float) -> str:
 def count(number: int, noun: str) -> str:
     """`1 thread`, `2 threads`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def printable_in_xml(text: str) -> str:
+    """With the characters that XML cannot hold replaced."""
+    return re.sub("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
 
 
 def _parts(result: Result) -> dict[str, str]:

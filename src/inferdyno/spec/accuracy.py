@@ -1,28 +1,119 @@
-"""Accuracy."""
+"""Accuracy on labelled images: how they are prepared, what is recorded, and the figures."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
+
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
+TOP_K = 5
+
+WORKBOOK_SPELLINGS = {"onnxruntime": "onnx", "litert": "tflite"}
+"""Each engine's name in its workbook's. Any other engine is written as it is."""
+
+
+@dataclass(frozen=True)
+class Crop:
+    """From a file to 8-bit pixels. Models with equal crops share those pixels."""
+
+    height: int
+    width: int
+    resize: int | None
+    """The short side before the centre is cut out. None stretches the whole image to fit."""
+    interpolation: str = "bilinear"
+    channels: int = 3
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """From a file to a classifier's input."""
+
+    crop: Crop
+    mean: tuple[float, ...] | None
+    """Of pixels scaled to 0..1. None gives the model raw pixels."""
+    std: tuple[float, ...] | None
+    channels_last: bool = False
+    bgr: bool = False
+    origin: str = ""
+    """Where the settings came from, for people."""
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Labelled images."""
+    """The images that a workload is scored on."""
+
+    folder: str
+    count: int
+    files: str
+    """The array of their paths, from `folder`."""
+    labels: str
+    """The array of their classes, numbered as this model's outputs are."""
+    preprocessing: Preprocessing
 
 
 @dataclass(frozen=True)
 class Scored:
-    """One chunk."""
+    """A case ran alone, in a fresh process, on the chunk of samples from `start`."""
 
     case: int
+    start: int
+    array: str
+    """A record for each readable sample: see `SCORE_FIELDS`."""
+    trace: str
+    """Rows of nanoseconds, host MiB and device MiB, at 100 Hz from the start of the process."""
+    classes: int
+    unreadable: dict[int, str]
+    """Why each such sample could not be read."""
+
+
+SCORE_FIELDS = [
+    ("sample", "<i8"),
+    ("top", "<i4", (TOP_K,)),
+    ("start_ns", "<i8"),
+    ("duration_ns", "<i8"),
+    ("resident_mib", "<f4"),
+    ("peak_mib", "<f4"),
+]
+"""`top` is padded with -1. The memory is just before the call, and at most during it."""
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """On labelled images."""
+    """Shares from 0 to 1, with 95% intervals."""
 
     samples: int
     top1: float | None = None
     top5: float | None = None
     map: float | None = None
     map50: float | None = None
+    top1_low: float | None = None
+    top1_high: float | None = None
+    top5_low: float | None = None
+    top5_high: float | None = None
+    change: float | None = None
+    """Top-1 less the reference's, paired by sample. None for the reference itself."""
+    change_low: float | None = None
+    change_high: float | None = None
+    lost: tuple[str, ...] = ()
+    """The images that the reference got right and this did not."""
+    gained: tuple[str, ...] = ()
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """The images that were left out, and why."""
+    preprocessing: Preprocessing | None = None
+
+
+@dataclass(frozen=True)
+class SampleTable:
+    """NumPy arrays with an entry for each scored sample. NaN is what was not measured."""
+
+    files: Any
+    labels: Any
+    top: Any
+    latency_ms: Any
+    host_peak_mib: Any
+    host_mean_mib: Any
+    device_peak_mib: Any
+    device_mean_mib: Any
+    trace: Any
+    """Rows of seconds, host MiB and device MiB. Processes follow one another without a gap."""
+    device_loaded_mib: float | None

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Literal
 
-from inferdyno.spec.accuracy import Accuracy
+from inferdyno.spec.accuracy import Accuracy, SampleTable
 from inferdyno.spec.convolutions import SelectorFigures
 from inferdyno.spec.energy import Energy
 from inferdyno.spec.layers import Difference
@@ -135,6 +135,8 @@ class Result:
     """Results of one run with the same group were measured in turns, and can be ranked."""
     model_sha256: str | None = None
     converter: str | None = None
+    file_bytes: int | None = None
+    weight_bytes: int | None = None
     engine_version: str | None = None
     env: str | None = None
     options: dict[str, str] = field(default_factory=dict)
@@ -175,6 +177,7 @@ class Result:
     pipeline: PipelineFigures | None = None
     warnings: tuple[Notice, ...] = ()
     histogram: Histogram | None = field(default=None, repr=False)
+    samples: SampleTable | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -243,9 +246,10 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """The `--json` document."""
-        document = {"format": JSON_FORMAT, **asdict(self)}
+        rows = tuple(replace(row, histogram=None, samples=None) for row in self.results)
+        document = {"format": JSON_FORMAT, **asdict(replace(self, results=rows))}
         for row in document["results"]:
-            del row["histogram"]
+            del row["histogram"], row["samples"]
         return document
 
 

@@ -46,6 +46,9 @@ class Artifact:
     converter: str | None = None
     """The routes and versions that made it; None for the user's own file."""
     notices: tuple[Notice, ...] = ()
+    size_bytes: int | None = None
+    """With any side files. This and `weight_bytes` are read only for an evaluation."""
+    weight_bytes: int | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,9 @@ _DEFAULT_LIMIT_GB = 10.0
 _PROTECTED_S = 24 * 3600
 # INFERDYNO_CACHE may name a folder that holds other things, so only these are ever touched.
 # Each has the pattern of what is evicted as a whole.
-SECTIONS = {"converted": "*", "exported": "*", "engines": "*", "builtin": "*.onnx", "hub": "*/*"}
+_EVICTED = {"converted": "*", "exported": "*", "engines": "*", "builtin": "*.onnx", "hub": "*/*"}
+SECTIONS = {**_EVICTED, "datasets": "[!.]*"}
+"""Data sets go only with `cache clean`: walking their files would slow every run."""
 
 
 @dataclass(frozen=True)
@@ -102,10 +104,10 @@ def limit_bytes() -> int:
     )
 
 
-def items() -> list[Item]:
+def items(sections: Mapping[str, str] = SECTIONS) -> list[Item]:
     """Everything that is kept, least recently used first."""
     found = []
-    for section, pattern in SECTIONS.items():
+    for section, pattern in sections.items():
         for path in (cache_folder() / section).glob(pattern):
             with contextlib.suppress(OSError):  # Another process has just removed it.
                 found.append(_measure(section, path))
@@ -114,7 +116,7 @@ def items() -> list[Item]:
 
 def evict(keep: Collection[Path] = ()) -> None:
     """Come down to the limit, sparing `keep` and whatever another run may still be using."""
-    kept = items()
+    kept = items(_EVICTED)
     excess = sum(item.size_bytes for item in kept) - limit_bytes()
     for item in kept:
         if excess <= 0 or item.used > time.time() - _PROTECTED_S:

@@ -1,1 +1,1 @@
-"""To be written."""
+"""Accuracy on labelled images, as tables, charts and workbooks."""

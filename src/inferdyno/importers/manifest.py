@@ -1,0 +1,32 @@
+"""Reads a `manifest.csv`: an image's path and its class on each row."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from inferdyno.importers.table import NoHeaderError, read_table
+from inferdyno.spec.errors import UsageError
+
+_CLASS_COLUMNS = ("wnid", "label")
+
+
+def read_manifest(path: Path) -> tuple[list[str], list[str]]:
+    """The files, with forward slashes, and their classes. No row is skipped in silence."""
+    try:
+        table = read_table(path, required=("rel_path",), numeric=())
+    except NoHeaderError as error:
+        raise UsageError(
+            f"{path} has {error}. A manifest needs the columns rel_path, and wnid or label."
+        ) from error
+    files, classes = [], []
+    for row in table.rows:
+        file = row.cells.get("rel_path", "")
+        name = next(filter(None, map(row.cells.get, _CLASS_COLUMNS)), "")
+        if row.fault or not (file and name):
+            fault = row.fault or "it needs a rel_path, and a wnid or a label"
+            raise UsageError(f"{path}, {row.where}: {fault}. Mend or delete that row.")
+        files.append(file.replace("\\", "/"))
+        classes.append(name.lower() if row.cells.get("wnid") else name)
+    if not files:
+        raise UsageError(f"{path} lists no images. Add a row for each.")
+    return files, classes

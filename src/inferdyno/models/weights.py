@@ -1,0 +1,45 @@
+"""How many of a model's bytes are its weights, as they are stored."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import re
+import zipfile
+from pathlib import Path
+
+from inferdyno.models.sources import Model
+
+_TORCH_TENSOR = re.compile(r"/(data|constants|data/(weights|constants))/(\d+|\w+_\d+)$")
+
+
+def _onnx(path: Path) -> int:
+    import onnx
+
+    graph = onnx.load(path, load_external_data=False).graph
+    constants = [a.t for node in graph.node for a in node.attribute if a.HasField("t")]
+    return sum(
+        math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        for tensor in (*graph.initializer, *constants)
+    )
+
+
+def _tflite(path: Path) -> int:
+    import tflite
+
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        model = tflite.Model.GetRootAs(data, 0)
+        buffers = map(model.Buffers, range(model.BuffersLength()))
+        return int(sum(buffer.DataLength() or buffer.Size() for buffer in buffers))
+
+
+def weight_bytes(model: Model) -> int:
+    """Constants count too, since no format tells them from learned parameters."""
+    if model.format == "onnx":
+        return _onnx(model.path)
+    if model.format == "tflite":
+        return _tflite(model.path)
+    if model.format in ("pt2", "torchscript"):
+        with zipfile.ZipFile(model.path) as archive:
+            return sum(m.file_size for m in archive.infolist() if _TORCH_TENSOR.search(m.filename))
+    return sum(file.stat().st_size for file in model.graph.side_files if file.suffix == ".bin")

@@ -1,0 +1,95 @@
+"""Preprocessing, and the statistics of accuracy."""
+
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from support.labelled import colour_model
+
+from inferdyno import UsageError
+from inferdyno.analysis.accuracy import _accuracy
+from inferdyno.analysis.proportions import paired_difference, wilson
+from inferdyno.models.preprocessing import preprocessing_for
+from inferdyno.models.sources import open_model
+from inferdyno.render.spreadsheet import sheet_names
+from inferdyno.spec.accuracy import Crop, Preprocessing
+from inferdyno.spec.workload import Port
+from inferdyno.stages.classifying import model_input, top_classes
+
+TIMM = {"input_size": [3, 224, 224], "crop_pct": 224 / 232, "interpolation": "bicubic"}
+HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+
+
+@pytest.mark.parametrize(
+    ("size", "files", "flags", "crop", "mean"),
+    [
+        ("224", {}, {}, Crop(224, 224, 256), 0.485),
+        ("299", {}, {}, Crop(299, 299, 342), 0.485),
+        ("S", {"config.json": {"pretrained_cfg": TIMM}}, {}, Crop(224, 224, 232, "bicubic"), 0.485),
+        ("224", {"config.json": ["other"]}, {"mean": [0]}, Crop(224, 224, 256), 0),
+        (
+            "224",
+            {"config.json": {"pretrained_cfg": TIMM}},
+            {"resize": 256, "interpolation": "bilinear"},
+            Crop(224, 224, 256),
+            0.485,
+        ),
+        (
+            "S",
+            {"preprocessor_config.json": {"size": {"height": 384, "width": 384}, **HALVES}},
+            {},
+            Crop(384, 384, None),
+            0.5,
+        ),
+    ],
+)
+def test_flags_come_over_the_models_own_settings_and_those_over_imagenets(
+    tmp_path, size, files, flags, crop, mean
+):
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    steps = preprocessing_for(open_model(colour_model(tmp_path / "m.onnx", size=size)), flags)
+    assert (steps.crop, steps.mean[0]) == (crop, mean)
+
+
+def test_a_free_image_size_is_never_guessed(tmp_path):
+    with pytest.raises(UsageError, match="--crop 224"):
+        preprocessing_for(open_model(colour_model(tmp_path / "m.onnx", size="S")), {})
+
+
+def test_a_quantized_input_gets_the_same_real_values():
+    pixels = np.array([[[0, 51, 255]]], np.uint8)
+    steps = Preprocessing(Crop(1, 1, 1), (0.5,), (0.25,), bgr=True)
+    real = model_input(pixels, steps, Port("x", dtype="float32"))
+    stored = model_input(pixels, steps, Port("x", dtype="int8", scale=0.02, zero_point=3))
+    assert real.ravel() == pytest.approx([2, -1.2, -2])
+    assert (stored.shape, stored.ravel().tolist()) == ((1, 3, 1, 1), [103, -57, -97])
+
+
+def test_ties_go_to_the_lowest_class_and_nan_to_none():
+    assert top_classes(np.array([0.0, 2, 2])) == [1, 2, 0, -1, -1]
+    assert top_classes(np.array([np.nan, 1])) == [-1] * 5
+
+
+def test_the_change_is_paired_and_names_the_images_that_flipped():
+    def table(*guesses):
+        files = np.array(list("abcd"))
+        return SimpleNamespace(files=files, labels=np.zeros(4), top=np.array(guesses)[:, None])
+
+    accuracy = _accuracy(table(1, 1, 0, 0), table(0, 0, 0, 1))
+    assert (accuracy.change, accuracy.lost, accuracy.gained) == (-0.25, ("a", "b"), ("d",))
+
+
+@pytest.mark.parametrize("total", [20, 200, 1000])
+def test_intervals_cover_the_truth(total):
+    draws = np.random.default_rng(0).multinomial(total, [0.01, 0.03, 0.77, 0.19], 2000).tolist()
+    shares = (wilson(gained + both, total) for gained, _, both, _ in draws)
+    changes = (paired_difference(gained, lost, total) for gained, lost, _, _ in draws)
+    assert np.mean([low <= 0.78 <= high for low, high in shares]) > 0.93
+    assert np.mean([low <= -0.02 <= high for low, high in changes]) > 0.94
+
+
+def test_sheet_names_are_cut_and_kept_apart():
+    names = sheet_names(["a" * 40, "A" * 35, "summary", "x/y"], ["Summary"])
+    assert names == ["a" * 31, "A" * 29 + "~2", "summary~2", "x_y"]
