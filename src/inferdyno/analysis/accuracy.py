@@ -134,7 +134,7 @@ def _scored_row(row: Result, journal: Journal, index: int) -> Result:
         # Images that changed before a resumed run would leave nothing to pair.
         reference = reference if np.array_equal(reference.files, table.files) else None
     files = journal.array(samples.files)
-    unreadable = {str(files[n]): why for chunk in chunks for n, why in chunk.unreadable.items()}
+    unreadable = {str(files[n]): why for chunk in chunks for n, why in chunk.unreadable}
     accuracy = replace(
         _accuracy(table, reference), unreadable=unreadable, preprocessing=samples.preprocessing
     )

@@ -103,4 +103,4 @@ def class_numbers(data: Labelled, outputs: int | None, model: str) -> dict[str, 
                 f"The data has a class {name!r}, which is not among those of {model}. Check the "
                 f"model, or list its classes in {data.folder / _CLASS_LIST}, one a line."
             )
-    return numbers
+    return {name: numbers[name] for name in names}

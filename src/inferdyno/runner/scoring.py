@@ -34,7 +34,7 @@ class _Chunk:
     path: Path
     start: int
     readable: list[int]
-    unreadable: dict[int, str]
+    unreadable: list[tuple[int, str]]
 
 
 def _samples_of(journal: Journal, case: int) -> Samples | None:
@@ -43,7 +43,7 @@ def _samples_of(journal: Journal, case: int) -> Samples | None:
 
 def _prepare(work: Pass, samples: Samples, start: int, stop: int) -> _Chunk:
     """In a process of its own, so that no image can cost the run its memory."""
-    chunk = _Chunk(work.writer.scratch / "pixels", start, [], {})
+    chunk = _Chunk(work.writer.scratch / "pixels", start, [], [])
     chunk.path.unlink(missing_ok=True)
     if not os.path.isdir(samples.folder):
         raise UsageError(f"The images in {samples.folder} are gone. Put them back, and --resume.")
@@ -61,7 +61,7 @@ def _prepare(work: Pass, samples: Samples, start: int, stop: int) -> _Chunk:
                     if reason is None:
                         chunk.readable.append(sample)
                     else:
-                        chunk.unreadable[sample] = reason
+                        chunk.unreadable.append((sample, reason))
     except WorkerError as error:
         raise UsageError(
             f"Cannot prepare the images: {error} What was measured is kept for --resume."
@@ -112,7 +112,7 @@ def _score(work: Pass, case: int, samples: Samples, chunk: _Chunk) -> None:
     array, traced = (f"case-{case}-{kind}-{chunk.start}.npy" for kind in ("samples", "memory"))
     np.save(work.writer.arrays / array, np.array(rows, np.dtype(SCORE_FIELDS)))
     np.save(work.writer.arrays / traced, np.reshape(trace, (-1, 3)))
-    work.writer.append(Scored(case, chunk.start, array, traced, classes, chunk.unreadable))
+    work.writer.append(Scored(case, chunk.start, array, traced, classes, tuple(chunk.unreadable)))
 
 
 def score_cases(work: Pass) -> None:

@@ -62,8 +62,8 @@ class Scored:
     trace: str
     """Rows of nanoseconds, host MiB and device MiB, at 100 Hz from the start of the process."""
     classes: int
-    unreadable: dict[int, str]
-    """Why each such sample could not be read."""
+    unreadable: tuple[tuple[int, str], ...]
+    """Each sample that could not be read, and why."""
 
 
 SCORE_FIELDS = [
