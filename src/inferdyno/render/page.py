@@ -100,19 +100,29 @@ def _title(runs: Sequence[Run]) -> str:
     subjects = list(dict.fromkeys(r.model for r in results if r.operator is None))
     if len(subjects) > _NAMED_IN_TITLE:
         subjects = [count(len(subjects), "model")]
-    if any(result.operator is not None for result in results):
+    if any(result.operator is not None and result.library is None for result in results):
         subjects.append("operators" if subjects else "Operators")
+    if any(result.library for result in results):
+        subjects.append("convolutions" if subjects else "Convolutions")
     systems = sorted({result.system for result in results})
     where = listed(systems) if len(systems) <= _NAMED_IN_TITLE else f"{len(systems)} machines"
-    return f"{listed(subjects)} on {where}" if results else "No results"
+    return f"{listed(subjects)} on {where}" if results else _title_without_results(runs)
+
+
+def _title_without_results(runs: Sequence[Run]) -> str:
+    names = [profile.name for run in runs for profile in run.profiles]
+    if names:
+        return listed(names) if len(names) <= _NAMED_IN_TITLE else count(len(names), "profile")
+    return "A convolution selector" if any(run.selector for run in runs) else "No results"
 
 
 def _summary(runs: Sequence[Run]) -> str:
     days = sorted({date[:10] for run in runs if (date := date_text(run.started))})
-    cpus = {run.machine.cpu if run.machine else None for run in runs}
+    cpus = {run.machine.cpu if run.machine and run.results else None for run in runs}
+    results = sum(len(run.results) for run in runs)
     parts = (
         count(len(runs), "run") if len(runs) > 1 else None,
-        count(sum(len(run.results) for run in runs), "result"),
+        count(results, "result") if results else None,
         cpus.pop() if len(cpus) == 1 else None,
         " to ".join(dict.fromkeys(days[:1] + days[-1:])),
     )
@@ -122,11 +132,14 @@ def _summary(runs: Sequence[Run]) -> str:
 def _cautions(runs: Sequence[Run]) -> str:
     """One line under the answer that points to the warnings."""
     results = [result for run in runs for result in run.results]
+    profiles = [profile for run in runs for profile in run.profiles]
     invalid = sum(result.status != "ok" for result in results)
+    invalid += sum(profile.status != "ok" and profile.result is None for profile in profiles)
     notices = sum(
         len(run.warnings) + len({notice for result in run.results for notice in result.warnings})
         for run in runs
     )
+    notices += len({notice for profile in profiles for notice in profile.warnings})
     parts = (
         invalid and f"{count(invalid, 'case')} without a valid result",
         notices and count(notices, "warning"),

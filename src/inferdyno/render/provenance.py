@@ -9,6 +9,7 @@ from inferdyno.render.quantities import listed
 from inferdyno.render.rankings import run_name
 from inferdyno.render.wording import count, figure
 from inferdyno.spec.machine import Machine
+from inferdyno.spec.profiles import Profile
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.target import Notice
 
@@ -24,6 +25,9 @@ def warnings(runs: Sequence[Run]) -> Section:
         noticed = ((notice, result) for result in run.results for notice in _notices(result))
         for notice, members in grouped(noticed, lambda pair: pair[0]).items():
             rows.append((name, notice, _cases([result for _, result in members])))
+        about = ((notice, profile) for profile in run.profiles for notice in _notices(profile))
+        for notice, profiles in grouped(about, lambda pair: pair[0]).items():
+            rows.append((name, notice, "; ".join(profile.name for _, profile in profiles)))
     columns = [
         text_column("Kind", (notice.code for _, notice, _ in rows), "status", menu=True),
         text_column("Message", (notice.message for _, notice, _ in rows), "prose"),
@@ -46,7 +50,7 @@ def provenance(runs: Sequence[Run]) -> Section:
     return Section("Provenance", [Choice("Run", options)])
 
 
-def _notices(result: Result) -> Iterator[Notice]:
+def _notices(result: Result | Profile) -> Iterator[Notice]:
     if result.status != "ok":
         yield Notice(result.status, result.reason or "No reason was recorded.")
     yield from result.warnings
@@ -60,7 +64,7 @@ def _cases(results: Sequence[Result]) -> str:
 
 
 def _case(result: Result) -> str:
-    target = (result.engine, result.requested.device, result.requested.precision)
+    target = (result.library or result.engine, result.requested.device, result.requested.precision)
     return f"{subject_text(result)} on {' '.join(filter(None, target))}"
 
 
@@ -73,11 +77,15 @@ def _facts(run: Run) -> list[tuple[str, str]]:
     }
     started = date_text(run.started)
     systems = sorted({result.system for result in run.results})
+    machine = _machine_facts(run.machine) if run.machine else [("Machine", listed(systems))]
+    if run.machine and run.profiles and not run.results:
+        # The times are of whichever machine wrote the files.
+        machine = [("Files read on", run.machine.system), machine[-1]]
     facts = [
         ("Run folder" if run.command else "Imported from", run.run_dir),
         ("Started", started and f"{started} UTC"),
         ("State", None if run.finished else "not finished"),
-        *(_machine_facts(run.machine) if run.machine else [("Machine", listed(systems))]),
+        *machine,
         ("Engines", ", ".join(engines)),
         ("Model SHA-256", "\n".join(hashes)),
         ("Seed", None if run.seed is None else str(run.seed)),

@@ -1,15 +1,18 @@
 """Other profilers' files, each recognised by its content. One module reads each format."""
 
+import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from inferdyno.importers.profiles import ncu, nvprof, relay, tvm
+from inferdyno.importers.profiles import ncu, nvprof, openvino, relay, tflite, trace, trtexec, tvm
 from inferdyno.importers.profiles.text import CutOffError, DamagedError, read_text, read_top
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.profiles import Profile
 
-_TEXT_FORMATS = (nvprof, ncu, tvm, relay)
+_TEXT_FORMATS = (nvprof, ncu, trtexec, tflite, openvino, tvm, relay)
+"""A profiler's log may hold the output of the program that it ran, so those come first."""
+_JSON_FORMATS = (trtexec, openvino, tvm)
 _KNOWN = (
     "a TVM or DRP-AI table, CSV or JSON, a Relay log, an ONNX Runtime trace, a trtexec profile, "
     "timing file or log, OpenVINO counters, a TFLite benchmark_model log, an nvprof log or "
@@ -50,10 +53,13 @@ def _recognise(path: Path) -> tuple[str, Callable[[], Profile]]:
     for start, message in _EXPORT_FIRST.items():
         if top.startswith(start):
             raise UsageError(f"{path} is {message}")
-    if top.lstrip().startswith("{") and tvm.recognises_json(top):
-        return tvm.TITLE, lambda: tvm.read_json(name, read_text(path))
+    if re.match(r'\s*(?:\[\s*)?\{\s*"', top):
+        if trace.recognises_json(top):
+            return trace.TITLE, lambda: trace.read(name, path, top)
+        if kind := next((module for module in _JSON_FORMATS if module.recognises_json(top)), None):
+            return kind.TITLE, lambda: kind.read_json(name, read_text(path))
     text = read_text(path) if top.count("\0") < 8 else "\0"
-    if not text.strip():
+    if re.fullmatch(r"\s*(?:\[\s*\]?\s*)?", text):
         raise UsageError(f"{path} is empty. The profiler wrote nothing: profile again.")
     if found := next((module for module in _TEXT_FORMATS if module.recognises(text)), None):
         return found.TITLE, lambda: found.read(name, text)

@@ -18,6 +18,11 @@ MAX_TEXT = 256 * 2**20
 LARGEST = 1e30
 """No time or counter is as large, and sums of numbers below it stay finite."""
 MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1.0, "s": 1e3}
+PRECISIONS = {
+    "float": "fp32", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "double": "fp64",
+    "float64": "fp64", "int8": "int8", "uint8": "int8",
+}  # fmt: skip
+"""By a tensor's type."""
 
 _TOP = 1 << 16
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")

@@ -10,6 +10,7 @@ import msgspec
 
 from inferdyno.importers.profiles.exported import exported_fields, exported_kernel
 from inferdyno.importers.profiles.text import (
+    PRECISIONS,
     CutOffError,
     DamagedError,
     aligned_cells,
@@ -41,9 +42,6 @@ _COMPILERS = (
     "ethos-n", "ethosn", "ethosu", "tensorrt", "tidl", "vitis_ai",
 )  # fmt: skip
 _TVM_DEVICE = re.compile(r"(cpu|cuda|gpu|opencl|vulkan|metal|rocm|hexagon|webgpu)(\d+)")
-_PRECISIONS = {
-    "float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8": "int8", "uint8": "int8",
-}  # fmt: skip
 
 
 class _Report(msgspec.Struct):
@@ -204,7 +202,9 @@ def _profile(
         timed = clock and (row.get(column) or not ours)
         ms = amount(row.get(column), f"the time of {row['Name']}", mark) * scale if timed else None
         count = int(amount(row["Count"], "a count", mark)) if row.get("Count") else None
-        kernel = KernelTime(row["Name"], device=_device(row.get("Device", "")), ms=ms, count=count)
+        kernel = KernelTime(
+            row["Name"], device=device_of(row.get("Device", "")), ms=ms, count=count
+        )
         own = exported_kernel(kernel, row) if ours else _described(kernel, row, counters(row))
         kernels.append(own)
     profile = assemble(name, fields.pop("source", TVM_REPORT), kernels, **fields)
@@ -232,11 +232,12 @@ def _described(kernel: KernelTime, row: Row, counters: dict[str, float]) -> Kern
         return replace(kernel, device=_accelerator(compiler))
     op = re.sub(r"^fused_|(?<=[a-z\d])_\d+_*$", "", _MODULE.sub("", kernel.name, count=1))
     added = op.startswith("VM::") or op in ("layout_transform", "__nop", "__copy", "device_copy")
-    precision = None if added else _PRECISIONS.get((shapes or "").partition("[")[0])
+    precision = None if added else PRECISIONS.get((shapes or "").partition("[")[0])
     return replace(kernel, op=op, added=added, precision=precision, device=kernel.device or HOST)
 
 
-def _device(cell: str) -> str | None:
+def device_of(cell: str) -> str | None:
+    """Our name for what the Device column calls `cpu0` or `cuda1`."""
     if found := _TVM_DEVICE.fullmatch(cell):
         return found[1] if found[2] == "0" else f"{found[1]}:{found[2]}"
     return cell or None

@@ -102,13 +102,13 @@ def _table(profile: Profile, rows: list[dict[str, Any]], counters: list[str]) ->
     lines = [
         {column: column for column in columns},
         *sorted(rows, key=lambda row: -row.get("Duration (us)", 0)),
-        {"Name": "-" * 10},
         {"Name": "Sum", **footer, "Count": calls or None},
         {"Name": "Total", "Duration (us)": whole_us},
     ]
     grid = [[_text(column, line.get(column)) for column in columns] for line in lines]
     widths = [max(map(len, cells)) for cells in zip(*grid, strict=True)]
     body = [_aligned(cells, widths) for cells in grid]
+    body.insert(-2, "-" * 10)
     settings = [f"{key}: {value}" for key, value in _about(profile).items()]
     return "\n".join([*body, "", "Configuration", "-" * 13, *settings, ""])
 
