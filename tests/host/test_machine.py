@@ -4,10 +4,12 @@ import sys
 from dataclasses import replace
 
 import pytest
+from support.fake_sensors import libraries
 
 from inferdyno.host.conditions import find_sensors, noise_sources
 from inferdyno.host.cpus import cpu_quota, usable_cores
 from inferdyno.host.provenance import describe_machine
+from inferdyno.host.sensors.system import System
 
 CPU = "sys/devices/system/cpu"
 
@@ -66,7 +68,7 @@ def test_provenance_sensors_and_noise_come_from_the_system(tmp_path):
         "proc/driver/nvidia/gpus/0/information": "Model: \t Test GPU\n",
         "sys/class/accel/accel0/device/vendor": "0x8086",
         "sys/class/accel/accel0/device/device": "0x7d1d",
-        "sys/class/powercap/intel-rapl:0/energy_uj": "1",
+        f"{CPU}/cpu0/cpufreq/scaling_cur_freq": "1",
         f"{CPU}/cpu0/cache/index3/size": "16384K",
         f"{CPU}/intel_pstate/no_turbo": "0",
     }
@@ -78,9 +80,8 @@ def test_provenance_sensors_and_noise_come_from_the_system(tmp_path):
         16,
     )
     assert machine.accelerators == ("Test GPU", "Intel NPU 0x7d1d")
-    assert [name for name, state in find_sensors(root).items() if state == "present"] == [
-        "RAPL energy"
-    ]
+    sensors = find_sensors(System(root, libraries()))
+    assert [name for name, state in sensors.items() if state == "present"] == ["CPU frequency"]
     found = {
         notice.code for notice in noise_sources(replace(machine, governor="powersave"), 1.0, root)
     }

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import os
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
 from inferdyno.host.cpus import ROOT, read_text
+from inferdyno.host.sensors import system as systems
+from inferdyno.host.sensors.device_memory import device_memory_reader
+from inferdyno.host.sensors.meter import READERS, Meter
+from inferdyno.host.sensors.system import System
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.target import Notice
 
@@ -15,12 +21,9 @@ _SENSORS = {
     "scheduling delays": "proc/self/schedstat",
     "CPU frequency": "sys/devices/system/cpu/cpu0/cpufreq/scaling_cur_freq",
     "CPU counters": "sys/bus/event_source/devices/[ca][pr][um]*/type",
-    "RAPL energy": "sys/class/powercap/intel-rapl:*/energy_uj",
-    "Jetson power rails": "sys/bus/i2c/drivers/ina3221*/*/name",
-    "NVIDIA driver": "proc/driver/nvidia/version",
-    "AMD GPU driver": "sys/class/kfd/kfd/dev",
 }
 _BUSY_CORES = 0.3
+_TRIAL_S = 0.3
 
 
 def is_virtual(root: Path = ROOT) -> bool:
@@ -28,13 +31,36 @@ def is_virtual(root: Path = ROOT) -> bool:
     return " hypervisor" in (read_text(root / "proc/cpuinfo") or "")
 
 
-def find_sensors(root: Path = ROOT) -> dict[str, str]:
-    """Each sensor as `present`, `needs permission` or `absent`."""
+def _rest() -> int:
+    time.sleep(_TRIAL_S)
+    return 0
+
+
+def _energy_sensors(system: System) -> Iterator[tuple[str, str]]:
+    """Each is tried, since a file that can be opened may still hold a counter that never moves."""
+    for name, reader in READERS.items():
+        with reader(system) as channels:
+            meter = Meter(channels)
+            if meter.sound(channels):
+                meter.measure(channels, _rest)
+        if not channels or not meter.faults:
+            yield name, "present" if channels else "absent"
+        else:
+            state = "partly usable" if meter.sound(channels) else "unusable"
+            yield name, f"{state}: {next(iter(meter.faults.values()))}"
+
+
+def find_sensors(system: System | None = None) -> dict[str, str]:
+    """Each as `present`, `absent`, `needs permission`, `unusable: WHY` or `partly usable: WHY`."""
+    system = system or systems.this_system()
     found = {}
     for name, pattern in _SENSORS.items():
-        path = next(root.glob(pattern), None)
+        path = next(system.root.glob(pattern), None)
         readable = path is not None and os.access(path, os.R_OK)
         found[name] = "absent" if path is None else "present" if readable else "needs permission"
+    found.update(_energy_sensors(system))
+    with device_memory_reader(system) as reader:
+        found["GPU memory"] = "present" if reader else "absent"
     return found
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +38,29 @@ def allowed_cpus() -> list[int]:
     with contextlib.suppress(AttributeError):
         return psutil.Process().cpu_affinity()
     return list(range(os.cpu_count() or 1))
+
+
+@contextlib.contextmanager
+def held_to(cpus: Sequence[int]) -> Iterator[None]:
+    """Keep this thread on these CPUs, if there are any. A process that it starts inherits them."""
+    with contextlib.ExitStack() as stack:
+        if cpus and sys.platform == "linux":
+            stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+            os.sched_setaffinity(0, cpus)
+        elif cpus:
+            stack.callback(psutil.Process().cpu_affinity, allowed_cpus())
+            psutil.Process().cpu_affinity(list(cpus))
+        yield
+
+
+def cpus_of(pid: int) -> set[int]:
+    """Every CPU that some thread of a process may use; empty where the system does not say."""
+    cpus: set[int] = set()
+    if sys.platform == "linux":
+        for thread in Path(f"/proc/{pid}/task").glob("*"):
+            with contextlib.suppress(OSError):  # The thread may just have ended.
+                cpus |= os.sched_getaffinity(int(thread.name))
+    return cpus
 
 
 def _quota_of(group: Path) -> Quota | None:
@@ -76,7 +101,7 @@ def usable_cores(cpus: list[int], root: Path = ROOT) -> int:
     return max(1, min(cores, math.floor(quota.cpus))) if quota else cores
 
 
-def cpu_limits() -> CpuLimits:
-    """What a worker started now will be held to."""
-    cpus, quota = len(allowed_cpus()), cpu_quota()
+def cpu_limits(pin: Sequence[int] = ()) -> CpuLimits:
+    """What a worker started now, on the CPUs in `pin` if there are any, will be held to."""
+    cpus, quota = len(set(pin or allowed_cpus())), cpu_quota()
     return CpuLimits(min(cpus, quota.cpus), str(quota.stat_file)) if quota else CpuLimits(cpus)

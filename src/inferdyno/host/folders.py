@@ -18,3 +18,9 @@ def environments_folder() -> Path:
     """For managed environments. It may not exist yet."""
     chosen = os.environ.get("INFERDYNO_ENVS")
     return Path(chosen).absolute() if chosen else platformdirs.user_data_path("inferdyno") / "envs"
+
+
+def state_folder() -> Path:
+    """For what must survive a crash, such as settings to restore. It may not exist yet."""
+    chosen = os.environ.get("INFERDYNO_STATE")
+    return Path(chosen).absolute() if chosen else platformdirs.user_state_path("inferdyno")

@@ -13,6 +13,7 @@ from typing import IO
 
 import psutil
 
+from inferdyno.host.cpus import held_to
 from inferdyno.host.folders import cache_folder
 from inferdyno.spec.telemetry import TELEMETRY_OFF
 
@@ -23,6 +24,7 @@ class Child:
     """`module.main(arguments)` in a process group of its own. Use it as a context manager.
 
     Start it from a thread that outlives it: Linux ties the parent-death signal to that thread.
+    A variable given as None is removed. With `cpus`, it runs on no others from its start.
     """
 
     def __init__(
@@ -33,7 +35,8 @@ class Child:
         *,
         log: IO[bytes],
         piped: bool = False,
-        variables: Mapping[str, str] | None = None,
+        variables: Mapping[str, str | None] | None = None,
+        cpus: Sequence[int] = (),
     ) -> None:
         environment = {
             **os.environ,
@@ -41,14 +44,15 @@ class Child:
             "INFERDYNO_CACHE": str(cache_folder()),
             **(variables or {}),
         }
-        self.process = subprocess.Popen(
-            [python, "-I", "-X", "utf8", str(_BOOT), str(os.getpid()), module, *arguments],
-            stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
-            stdout=subprocess.PIPE if piped else log,
-            stderr=log,
-            env=environment,
-            process_group=None if sys.platform == "win32" else 0,
-        )
+        with held_to(cpus):
+            self.process = subprocess.Popen(
+                [python, "-I", "-X", "utf8", str(_BOOT), str(os.getpid()), module, *arguments],
+                stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
+                stdout=subprocess.PIPE if piped else log,
+                stderr=log,
+                env={name: value for name, value in environment.items() if value is not None},
+                process_group=None if sys.platform == "win32" else 0,
+            )
         if sys.platform == "win32":
             from inferdyno.host.windows_job import end_with_this_process
 

@@ -8,6 +8,7 @@ import math
 import subprocess
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,27 @@ from inferdyno.spec.messages import GREETING
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import Environment
 
-# NumPy's BLAS would otherwise start a thread for each core, and spin beside the engine's own.
-_VARIABLES = {"OPENBLAS_NUM_THREADS": "1"}
+_THREAD_COUNTS = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+_THREAD_CAPS = ("OMP_THREAD_LIMIT", "OMP_DYNAMIC", "MKL_DOMAIN_NUM_THREADS")
+_THREAD_PLACES = ("OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _WATCH_S = 0.5
 _LOG_TAIL_BYTES = 8192
+
+
+def _variables(threads: int | None, pinned: bool) -> dict[str, str | None]:
+    """So that --threads and --pin decide, and not whatever the user's shell has set."""
+    # NumPy's BLAS would otherwise start a thread for each core, and spin beside the engine's own.
+    variables: dict[str, str | None] = {"OPENBLAS_NUM_THREADS": "1"}
+    if threads is not None:
+        variables |= dict.fromkeys(_THREAD_COUNTS, str(threads)) | dict.fromkeys(_THREAD_CAPS)
+    if pinned:  # These pools would choose their own CPUs, whatever mask they inherit.
+        variables |= {**dict.fromkeys(_THREAD_PLACES), "TVM_BIND_THREADS": "0"}
+    return variables
 
 
 class WorkerError(Exception):
@@ -33,7 +51,14 @@ class WorkerError(Exception):
 class Worker:
     """A fresh process in an engine's environment. Whatever it prints is appended to `log`."""
 
-    def __init__(self, environment: Environment, log: Path) -> None:
+    def __init__(
+        self,
+        environment: Environment,
+        log: Path,
+        *,
+        threads: int | None = None,
+        cpus: Sequence[int] = (),
+    ) -> None:
         self._log = log
         try:
             with log.open("ab") as stream:
@@ -43,7 +68,8 @@ class Worker:
                     "inferdyno.worker.main",
                     log=stream,
                     piped=True,
-                    variables=_VARIABLES,
+                    variables=_variables(threads, bool(cpus)),
+                    cpus=cpus,
                 )
         except OSError as error:
             reason = f"Could not start {environment.python}: {error.strerror}."

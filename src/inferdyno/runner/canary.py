@@ -9,7 +9,10 @@ from __future__ import annotations
 import contextlib
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from time import perf_counter_ns
+
+from inferdyno.host.cpus import held_to
 
 _MAX_CPUS = 4
 _REPEATS = 4
@@ -45,13 +48,16 @@ def time_cpus() -> dict[int, int]:
 class Canary:
     """Compares each CPU's speed now with its own best. Ask only while no worker runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, pin: Sequence[int] = ()) -> None:
+        self._pin = pin
         self._best: defaultdict[int, list[int]] = defaultdict(list)
 
     def lost_share(self) -> float:
         """The share of its speed that the worst-hit CPU lacks; zero unless its core is shared."""
+        with held_to(self._pin):
+            durations = time_cpus()
         slowdown = 1.0
-        for cpu, duration in time_cpus().items():
+        for cpu, duration in durations.items():
             best = self._best[cpu] = sorted([*self._best[cpu], duration])[:_BEST_KEPT]
             slowdown = max(slowdown, duration / best[-1])
         return round(1 - 1 / slowdown, 4) if slowdown > _SHARED_CORE else 0.0

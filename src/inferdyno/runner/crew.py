@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from inferdyno.host.cpus import cpu_limits
+from inferdyno.host.cpus import allowed_cpus, cpu_limits
 from inferdyno.host.workers import Worker, WorkerError
 from inferdyno.runner.canary import Canary
+from inferdyno.spec.errors import UsageError
 from inferdyno.store.writer import RunWriter
 
 _START_UP_S = 30.0
@@ -64,8 +65,14 @@ class Crew:
     def __init__(self, writer: RunWriter) -> None:
         self._writer = writer
         self._plan = writer.journal.plan
-        self._limits = msgspec.to_builtins(cpu_limits())
-        self.canary = Canary() if self._plan.method.canary else None
+        pin = self._plan.method.pin
+        if lost := sorted(set(pin) - set(allowed_cpus())):
+            raise UsageError(
+                f"--pin names CPU {lost[0]}, which this process can no longer use. Name others; "
+                "with --tune-machine, only the first CPU of each core stays online."
+            )
+        self._limits = msgspec.to_builtins(cpu_limits(pin))
+        self.canary = Canary(pin) if self._plan.method.canary else None
         self._workers: list[Worker] = []
         self._idle: dict[str, Worker] = {}
         self._spares: defaultdict[int, list[Worker]] = defaultdict(list)
@@ -142,7 +149,8 @@ class Crew:
 
     def _start(self, index: int) -> Worker:
         log = self._writer.logs / f"case-{index}.log"
-        self._workers.append(Worker(self._plan.cases[index].environment, log))
+        case, pin = self._plan.cases[index], self._plan.method.pin
+        self._workers.append(Worker(case.environment, log, threads=case.target.threads, cpus=pin))
         return self._workers[-1]
 
     def _end(self, worker: Worker) -> None:
@@ -151,4 +159,4 @@ class Crew:
 
     def _key(self, index: int) -> str:
         case = self._plan.cases[index]
-        return repr((case.environment, case.target))
+        return repr((case.environment, case.target, case.library))

@@ -1,7 +1,152 @@
-"""To be written."""
+"""The pass in which each case is called back to back, alone, beside the energy sensors."""
 
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from inferdyno.host.sensors.channels import Channel
+from inferdyno.host.sensors.meter import Meter, open_meter
+from inferdyno.host.workers import WorkerError
+from inferdyno.runner.coverage import candidates, covering, needed_part, obstacle
+from inferdyno.runner.crew import Seat, Turn
 from inferdyno.runner.passes import Pass
+from inferdyno.spec.energy import Metered, Window
+from inferdyno.spec.plan import Method, Plan, Progress
+
+_WINDOWS = 3
+_WINDOW_S = 1.0
+"""Outside a sweep. A sweep gives each case one window, as short as its sensors allow."""
+_IDLE_LASTS_S = 60.0
+_TURN_CALLS = 100_000
+_TURN_S = 1.0
+
+
+def _schedule(channels: Sequence[Channel], method: Method) -> tuple[float, float, int]:
+    """Seconds for the sensors to follow the load, seconds in a window, and how many windows."""
+    lag_s, window_s = max(c.lag_s for c in channels), max(c.window_s for c in channels)
+    if method.shared_workers:
+        return lag_s, window_s, 1
+    return lag_s, max(window_s, _WINDOW_S), _WINDOWS
+
+
+def _case_s(meter: Meter, method: Method, device: str) -> float:
+    channels = candidates(meter, device)
+    if obstacle(meter, channels, device):
+        return 0
+    lag_s, window_s, windows = _schedule(meter.sound(channels), method)
+    return lag_s + windows * window_s
+
+
+def metering_s(plan: Plan) -> float:
+    """About how long this pass takes on this machine, for a plan of which nothing has run."""
+    if not plan.method.energy:
+        return 0
+    cases = (plan.cases[index] for group in plan.groups for index in group)
+    devices = [case.target.device for case in cases if case.role == "result" and not case.refusal]
+    with open_meter() as meter:
+        return sum(_case_s(meter, plan.method, device) for device in devices)
+
+
+def _keep_busy(seat: Seat, seconds: float) -> list[Turn]:
+    turns: list[Turn] = []
+    deadline = time.perf_counter() + seconds
+    while (left_s := deadline - time.perf_counter()) > 0 or not turns:
+        turns.append(seat.turn(0, _TURN_CALLS, min(max(left_s, 0), _TURN_S), stay_awake=True))
+    return turns
+
+
+def _busy_window(meter: Meter, channels: Sequence[Channel], seat: Seat, seconds: float) -> Window:
+    turns: list[Turn] = []
+
+    def work() -> int:
+        turns.extend(_keep_busy(seat, seconds))
+        return sum(turn.calls for turn in turns)
+
+    window = meter.measure(channels, work)
+    lost = (turn.lost_share for turn in turns if turn.lost_share is not None)
+    return replace(window, lost_share=max(lost, default=None))
+
+
+class _Metering:
+    def __init__(self, work: Pass, meter: Meter) -> None:
+        self._crew, self._meter, self._journal = work.crew, meter, work.writer.journal
+        self._method = self._journal.plan.method
+        self._idles: dict[str, tuple[float, Window]] = {}
+
+    def device(self, case: int) -> str:
+        """Where it really ran."""
+        return self._journal.inspected[case].placement.device
+
+    def _idle(self, device: str) -> Window:
+        """Measured afresh now and then, since it drifts as the machine warms up."""
+        taken_at, window = self._idles.get(device, (-math.inf, None))
+        if window is None or time.monotonic() - taken_at > _IDLE_LASTS_S:
+            channels = self._meter.sound(candidates(self._meter, device))
+            lag_s, window_s, _ = _schedule(channels, self._method)
+
+            def rest() -> int:
+                time.sleep(window_s)
+                return 0
+
+            time.sleep(lag_s)
+            window = self._meter.measure(channels, rest)
+            self._idles[device] = (time.monotonic(), window)
+        return window
+
+    def _observe(self, seat: Seat, idle: Window) -> Metered:
+        meter, device = self._meter, self.device(seat.case)
+        seat.await_load()
+        seat.turn(0, 1, 0, stay_awake=True)
+        channels = covering(meter, seat, device)
+        if reason := obstacle(meter, channels, device):
+            return Metered(seat.case, reason=reason)
+        if warm_ups := self._journal.inspected[seat.case].warm_up.calls:
+            seat.turn(0, warm_ups, self._method.probe_s, stay_awake=True)
+        lag_s, window_s, wanted = _schedule(meter.sound(channels), self._method)
+        _keep_busy(seat, lag_s)
+        windows: list[Window] = []
+        # A call may be longer than several windows.
+        while len(windows) < wanted and sum(w.seconds for w in windows) < wanted * window_s:
+            windows.append(_busy_window(meter, channels, seat, window_s))
+        names = {channel.name for channel in channels}
+        idle = replace(idle, readings=tuple(r for r in idle.readings if r.sensor in names))
+        return Metered(seat.case, tuple(windows), idle, needed_part(meter, device))
+
+    def measure(self, case: int) -> Metered:
+        """A case that fails here keeps its timings."""
+        meter, device = self._meter, self.device(case)
+        channels = candidates(meter, device)
+        idle = None if obstacle(meter, channels, device) else self._idle(device)
+        # The idle window may have shown that a counter is stuck.
+        if (reason := obstacle(meter, channels, device)) or idle is None:
+            return Metered(case, reason=reason)
+        seat = None
+        try:
+            seat = self._crew.seat(case)
+            metered = self._observe(seat, idle)
+        except WorkerError as error:
+            if seat is not None:
+                self._crew.dismiss(seat)
+            return Metered(case, reason=f"The case failed beside the sensors. {error}")
+        self._crew.release(seat)
+        return metered
 
 
 def meter_cases(work: Pass) -> None:
     """Does nothing unless the plan asks for it."""
+    journal, plan = work.writer.journal, work.writer.journal.plan
+    if not plan.method.energy:
+        return
+    done = {metered.case for metered in journal.events(Metered)}
+    cases = [case for case in journal.sound_cases() if case not in done]
+    with open_meter() as meter:
+        metering = _Metering(work, meter)
+        costs_s = [_case_s(meter, plan.method, metering.device(case)) for case in cases]
+        for number, case in enumerate(cases):
+            model = plan.workloads[plan.cases[case].workload].model
+            work.report(Progress(f"Measuring the energy of {model}", sum(costs_s[number:])))
+            work.writer.append(metering.measure(case))
+    work.crew.end_pass()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from inferdyno.runner.energy import metering_s
 from inferdyno.store.journal import Journal
 
 _START_S = 0.4
@@ -48,4 +49,4 @@ def plan_s(journal: Journal) -> float:
     cases = [index for index in range(len(plan.cases)) if index not in journal.failures]
     total_s = sum(inspection_s(journal, index) for index in cases)
     total_s += _REPLICATES * sum(replicate_s(journal, group) for group in range(len(plan.groups)))
-    return min(total_s, plan.method.time_s or total_s)
+    return min(total_s, plan.method.time_s or total_s) + metering_s(plan)

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+from typing import Any
+
 import msgspec
 
+from inferdyno.host.cpus import cpus_of
+from inferdyno.host.sensors.device_memory import MemoryReader, device_memory_reader
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.crew import Crew, Seat, Turn
 from inferdyno.runner.judge import Judge, Outputs
 from inferdyno.runner.warmup import watch_warm_up
 from inferdyno.spec.events import Failed, Inspected, WarmUp
+from inferdyno.spec.target import Notice
 from inferdyno.store.writer import RunWriter
 
 
@@ -26,9 +32,33 @@ def discard_outputs(writer: RunWriter, case: int) -> None:
         path.unlink(missing_ok=True)
 
 
-def _observe(seat: Seat, writer: RunWriter, judge: Judge, probe_s: float) -> Inspected:
+def _device_memory(writer: RunWriter, index: int) -> contextlib.AbstractContextManager[Any]:
+    plan = writer.journal.plan
+    wanted = plan.cases[index].target.device != "cpu" and not plan.method.shared_workers
+    return device_memory_reader() if wanted else contextlib.nullcontext()
+
+
+def _pin_notices(seat: Seat, pin: tuple[int, ...]) -> list[Notice]:
+    """A process may always widen its own mask."""
+    if not pin or not (others := cpus_of(seat.worker.pid) - set(pin)):
+        return []
+    message = (
+        f"The engine moved threads outside --pin, to CPU {', '.join(map(str, sorted(others)))}."
+    )
+    return [Notice("pin-ignored", message)]
+
+
+def _observe(
+    seat: Seat, writer: RunWriter, judge: Judge, probe_s: float, device_mib: MemoryReader | None
+) -> Inspected:
     plan, index = writer.journal.plan, seat.case
     case, method = plan.cases[index], plan.method
+
+    held_mib: list[float] = []
+
+    def note_device_memory() -> None:
+        if device_mib and (mib := device_mib(seat.worker.pid)):
+            held_mib.append(mib)
 
     def take_turn(calls: int, budget_s: float) -> Turn:
         return seat.turn(0, calls, budget_s, stay_awake=True)
@@ -36,9 +66,11 @@ def _observe(seat: Seat, writer: RunWriter, judge: Judge, probe_s: float) -> Ins
     def save_outputs(call: str) -> dict[str, int]:
         path = writer.scratch / f"outputs-{index}-{call}.npz"
         reply: dict[str, int] = seat.ask("outputs", stay_awake=True, path=str(path))
+        note_device_memory()
         return reply
 
     seat.await_load()
+    note_device_memory()
     first = save_outputs("first")
     watched = case.role != "reference" and method.warmup_calls is None
     # A call that fills the probe by itself is watched only through the second one, below.
@@ -51,7 +83,11 @@ def _observe(seat: Seat, writer: RunWriter, judge: Judge, probe_s: float) -> Ins
 
     array = f"case-{index}-alone.npy"
     seat.ask("save", stay_awake=True, path=str(writer.arrays / array))
+    note_device_memory()
+    strays = _pin_notices(seat, method.pin)
     seen = seat.ask("inspect")
+    seen["placement"]["notices"] += strays
+    seen["memory_mib"]["device_peak"] = max(held_mib, default=None)
     if method.shared_workers:
         seen["memory_mib"] = {}  # It would include what earlier cases left behind.
 
@@ -82,7 +118,8 @@ def inspect_case(index: int, crew: Crew, writer: RunWriter, judge: Judge, probe_
     seat = None
     try:
         seat = crew.seat(index)
-        inspected = _observe(seat, writer, judge, probe_s)
+        with _device_memory(writer, index) as device_mib:
+            inspected = _observe(seat, writer, judge, probe_s, device_mib)
     except WorkerError as error:
         if seat is not None:
             crew.dismiss(seat)

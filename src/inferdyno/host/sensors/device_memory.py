@@ -14,7 +14,8 @@ MemoryReader = Callable[[int], float | None]
 _MIB = 1 << 20
 
 
-def _nvidia_bytes(library: Any, handle: Any, pid: int) -> Any:
+def nvidia_bytes(library: Any, handle: Any, pid: int) -> Any:
+    """What a process holds on one card; None where that is not known."""
     # A process that uses Vulkan or OpenGL is in the second list, and may be in both.
     for listing in (
         "nvmlDeviceGetComputeRunningProcesses",
@@ -27,7 +28,8 @@ def _nvidia_bytes(library: Any, handle: Any, pid: int) -> Any:
     return None
 
 
-def _amd_bytes(library: Any, handle: Any, pid: int) -> Any:
+def amd_bytes(library: Any, handle: Any, pid: int) -> Any:
+    """What a process holds on one card; None where that is not known."""
     with contextlib.suppress(library.AmdSmiException):
         for entry in library.amdsmi_get_gpu_process_list(handle):
             # Before ROCm 6.1 the list holds handles.
@@ -39,8 +41,8 @@ def _amd_bytes(library: Any, handle: Any, pid: int) -> Any:
 
 
 _VENDORS = (
-    (systems.nvml, systems.nvidia_gpus, _nvidia_bytes),
-    (systems.amd_smi, systems.amd_gpus, _amd_bytes),
+    (systems.nvml, systems.nvidia_gpus, nvidia_bytes),
+    (systems.amd_smi, systems.amd_gpus, amd_bytes),
 )
 
 

@@ -1,1 +1,1 @@
-"""To be written."""
+"""Energy in the terminal and on the page."""

@@ -1,12 +1,71 @@
-"""To be written."""
+"""The table of energy that a measuring command prints."""
 
-from collections.abc import Iterator
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import RenderableType
+from rich.table import Table
 
-from inferdyno.spec.results import Run
+from inferdyno.render.cases import grouped
+from inferdyno.render.energy.figures import joules, metered, sensors_text, watts
+from inferdyno.render.terminal import plain, table
+from inferdyno.render.wording import distinct_label
+from inferdyno.spec.energy import Energy
+from inferdyno.spec.results import Result, Run
+
+_Rows = Sequence[tuple[Result, Energy]]
+
+
+def _median(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.median(known) if known else None
+
+
+def _cases(rows: _Rows) -> Table:
+    grid = table("energy of", "a call", "above\nidle", "a GFLOP", "power", "idle\npower")
+    results = [row for row, _ in rows]
+    for row, energy in rows:
+        cells = (
+            row.scenario or distinct_label(row, results) or row.engine,
+            *map(joules, (row.energy_j, energy.above_idle_j, energy.per_gflop_j)),
+            *map(watts, (energy.power_w, energy.idle_power_w)),
+        )
+        grid.add_row(*map(plain, cells))
+    return grid
+
+
+def _sweep(rows: _Rows) -> Table:
+    headers = ("energy of", "target", "least\na GFLOP", "median\npower", "idle\npower")
+    grid = table(*headers, text_columns=2)
+    series = grouped(
+        rows, lambda pair: (pair[0].operator, pair[0].env, pair[0].engine, pair[0].requested)
+    )
+    targets = {key[1:]: Result("", "", key[2], key[3], env=key[1]) for key in series}
+    for key, members in series.items():
+        energies = [energy for _, energy in members]
+        cells = (
+            key[0] or "",
+            distinct_label(targets[key[1:]], list(targets.values())) or key[2],
+            joules(min((e.per_gflop_j for e in energies if e.per_gflop_j), default=None)),
+            watts(_median(energy.power_w for energy in energies)),
+            watts(_median(energy.idle_power_w for energy in energies)),
+        )
+        grid.add_row(*map(plain, cells))
+    return grid
 
 
 def show_energy(run: Run) -> Iterator[RenderableType]:
     """Nothing where the run has none."""
-    yield from ()
+    rows = metered(run.results)
+    if not rows:
+        return
+    sweep = any(row.operator for row, _ in rows)
+    if totalled := [(row, energy) for row, energy in rows if row.energy_j is not None]:
+        yield _sweep(totalled) if sweep else _cases(totalled)
+        sums = dict.fromkeys(" + ".join(energy.counted) for _, energy in totalled)
+        yield plain(f"Sensors: {'; '.join(sums)}", "dim")
+    for row, energy in () if sweep else rows:
+        if row.energy_j is None:
+            label = distinct_label(row, run.results) or row.engine
+            yield plain(f"Energy a call by sensor, {label}: {sensors_text(energy)}")
+    yield ""

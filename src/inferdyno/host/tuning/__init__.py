@@ -1,0 +1,1 @@
+"""The settings that move timings: finding them, changing them, and putting them back."""

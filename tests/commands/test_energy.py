@@ -1,0 +1,240 @@
+"""`--energy`, device memory and `--pin`, through whole runs with fake sensors."""
+
+import ctypes
+import json
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from support.fake_sensors import NVIDIA, Card, Load, Nvml, apple, libraries, rapl_zone, tree
+from support.mocks import codes, events, mock_flags
+
+import inferdyno
+from inferdyno.analysis.energy import _row
+from inferdyno.host.cpus import allowed_cpus, cpu_limits, cpus_of
+from inferdyno.host.sensors.meter import Meter, open_meter
+from inferdyno.host.sensors.system import System
+from inferdyno.runner import canary, coverage, energy
+from inferdyno.runner.crew import Seat
+from inferdyno.spec.energy import Metered, Reading, Window
+from inferdyno.spec.results import Requested, Result
+from inferdyno.worker import cuda
+
+QUICK = {"energy": True, "time": 0.2}
+SAMPLE = Path(__file__).parents[1] / "store/samples/format-1/energy"
+needs_two_cpus = pytest.mark.skipif(
+    sys.platform != "linux" or len(allowed_cpus()) < 2, reason="needs two CPUs and their masks"
+)
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Puts fake hardware in this machine's place, and shortens the windows."""
+    monkeypatch.setattr(energy, "_schedule", lambda _, m: (0, 0.1, 1 if m.shared_workers else 3))
+
+    def use(files, platform="linux", **modules):
+        system = System(tree(tmp_path / "root", files), libraries(**modules), platform)
+        monkeypatch.setattr("inferdyno.host.sensors.system.this_system", lambda: system)
+        return system
+
+    return use
+
+
+def around_turns(monkeypatch, before, after=lambda seat, turn: None):
+    turn = Seat.turn
+
+    def watched(seat, *arguments, **keywords):
+        before(seat)
+        taken = turn(seat, *arguments, **keywords)
+        after(seat, taken)
+        return taken
+
+    monkeypatch.setattr(Seat, "turn", watched)
+
+
+def message(result, code):
+    return next(warning.message for warning in result.warnings if warning.code == code)
+
+
+def test_a_planted_cost_for_each_call_is_found_above_the_idle_power(
+    install, monkeypatch, cli, model, mock_env
+):
+    cpu, dram, spent = Load(5), Load(1), [0.0]
+
+    def charge(seat, turn):
+        spent[0] += turn.calls * (0.2, 0.6)[seat.case]
+
+    around_turns(monkeypatch, lambda _: None, charge)
+    blocks = {"cpu_total": lambda: cpu.joules() + spent[0], "dram": dram.joules}
+    install({}, "darwin", zeus_apple_silicon=apple(**blocks, gpu=lambda: 0, ane=lambda: 0))
+    mocks = mock_flags(mock_env, a={"real": 1, "ms": 2}, b={"real": 1, "ms": 2})
+    status, out, _ = cli("run", model, *mocks, "--energy", "--time", 0.2, "--run-dir", "r")
+    assert status == 0
+    for row, planted_j in zip(inferdyno.read_run("r").results, (0.2, 0.6), strict=True):
+        figures = row.energy
+        assert figures.above_idle_j == pytest.approx(planted_j, rel=0.05)
+        assert figures.idle_power_w == pytest.approx(6, rel=0.4)
+        assert row.energy_j == pytest.approx(figures.host_j + figures.dram_j)
+        assert figures.min_j <= row.energy_j <= figures.max_j
+        assert not codes(row) & {"energy-not-measured", "energy-partial"}
+    assert "Sensors: Apple CPU + Apple DRAM" in out
+    assert "Above idle" in Path("r/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("files", "reason", "windows"),
+    [
+        ({}, "no energy sensor", 0),
+        (rapl_zone("intel-rapl:0", "package-0", "junk"), "holds no number", 0),
+        (rapl_zone("intel-rapl:0", "package-0", 5), "is stuck", 1),
+    ],
+    ids=["absent", "unreadable", "stuck"],
+)
+def test_without_a_working_sensor_energy_is_null_and_no_case_is_run_for_it(
+    install, monkeypatch, run_mocks, files, reason, windows
+):
+    install(files)
+    calls, measure = [], Meter.measure
+    monkeypatch.setattr(Meter, "measure", lambda *a: calls.append(w := measure(*a)) or w)
+    run = run_mocks(a={}, b={}, flags=QUICK)
+    assert [window.calls for window in calls] == [0] * windows
+    assert run.exit_status == 0
+    for row in run.results:
+        assert (row.status, row.energy_j, row.energy) == ("ok", None, None)
+        assert reason in message(row, "energy-not-measured")
+
+
+def test_a_gpu_case_counts_its_own_card_and_its_memory(install, monkeypatch, run_mocks):
+    used, other = Card("GPU-0", Load(200).joules), Card("GPU-1", Load(70).joules)
+    install(NVIDIA, pynvml=Nvml(other, used))
+    around_turns(monkeypatch, lambda seat: used.processes.update({seat.worker.pid: 300 << 20}))
+    flags = {**QUICK, "device": "gpu"}
+    on_gpu, fell_back = run_mocks(a={"real": 1}, b={"device": "cpu"}, flags=flags).results
+    assert (on_gpu.memory_mib.device_peak, on_gpu.energy.counted) == (300, ("NVIDIA GPU 1",))
+    assert on_gpu.energy.gpu_power_w == pytest.approx(200, rel=0.4)
+    assert "leaves out the host" in message(on_gpu, "energy-partial")
+    assert fell_back.energy_j is None
+
+
+def test_a_sweep_shares_one_worker_and_one_idle_window(install, monkeypatch, tmp_path, cli):
+    monkeypatch.chdir(tmp_path)
+    install({}, "darwin", zeus_apple_silicon=apple(cpu_total=Load(5).joules, gpu=int, ane=int))
+    pids, busy = set(), energy._keep_busy
+    monkeypatch.setattr(energy, "_keep_busy", lambda s, t: pids.add(s.worker.pid) or busy(s, t))
+    flags = ("-op", "relu", "--engine", "onnxruntime", "--energy", "--time", 0.5, "--run-dir", "r")
+    status, out, _ = cli("ops", *flags)
+    metered, rows = events("r", "metered"), inferdyno.read_run("r").results
+    assert (status, len(pids), len({json.dumps(event["idle"]) for event in metered})) == (0, 1, 1)
+    assert len(rows) > 1
+    assert all(
+        row.energy.per_gflop_j == pytest.approx(row.energy_j / row.flops * 1e9) for row in rows
+    )
+    assert "a GFLOP" in out
+
+
+def test_a_case_that_fails_beside_the_sensors_keeps_its_timings(install, monkeypatch, run_mocks):
+    install({}, "darwin", zeus_apple_silicon=apple(cpu_total=Load(5).joules, gpu=int, ane=int))
+    busy = energy._keep_busy
+    monkeypatch.setattr(
+        energy, "_keep_busy", lambda s, t: psutil.Process(s.worker.pid).kill() or busy(s, t)
+    )
+    (row,) = run_mocks(a={}, flags=QUICK).results
+    assert (row.status, row.energy_j) == ("ok", None)
+    assert "failed beside the sensors" in message(row, "energy-not-measured")
+
+
+def figures(needs, *readings, lost_share=None):
+    window = Window(2.0, tuple(Reading(*reading) for reading in readings), 10, lost_share)
+    idle = replace(window, readings=tuple(replace(r, joules=4.0) for r in window.readings), calls=0)
+    row = Result("", "m", "e", Requested("cpu"), flops=2 * 10**9)
+    return _row(row, Metered(0, (window,), idle, needs))
+
+
+def test_a_total_holds_each_part_once_and_never_half_of_one():
+    whole = figures(
+        "gpu", ("p0", "host", 10), ("p1", "host", 20), ("d", "dram", 5), ("g", "gpu", 65)
+    )
+    assert (whole.energy_j, whole.energy.per_gflop_j, whole.energy.host_j) == (10, 5, 3)
+    assert (whole.energy.idle_power_w, whole.energy.above_idle_j, whole.warnings) == (8, 8.4, ())
+    half = figures("host", ("p0", "host", 10), ("p1", "host", None, "Stuck."))
+    assert (half.energy_j, half.energy.host_j, codes(half)) == (None, None, {"energy-not-measured"})
+    no_dram = figures("host", ("p0", "host", 3), ("d", "dram", None, "Stuck."), lost_share=0.5)
+    assert (no_dram.energy_j, no_dram.energy.above_idle_j) == (0.3, None)
+    assert codes(no_dram) == {"energy-partial", "energy-disturbed"}
+
+
+def test_rails_are_never_summed():
+    assert figures("board", ("VDD_IN", "board", 20), ("VDD_SOC", "rail", 5)).energy_j == 2
+    row = figures(
+        "board", ("total", "board", None, "None."), ("CPU", "rail", 5), ("GPU", "rail", 9)
+    )
+    assert (row.energy_j, row.energy.sensors_j) == (None, {"CPU": 0.5, "GPU": 0.9})
+
+
+def test_a_cuda_device_is_matched_by_uuid_and_never_by_its_number(install, monkeypatch):
+    def give_uuid(raw, device):
+        ctypes.memmove(raw, bytes([device.value]) * 16, 16)
+
+    def give_device(pointer, ordinal):
+        pointer.contents.value = ordinal + 1
+
+    driver = SimpleNamespace(cuInit=int, cuDeviceGet=give_device, cuDeviceGetUuid=give_uuid)
+    monkeypatch.setattr(cuda, "_driver", lambda: driver)
+    seat = SimpleNamespace(
+        ask=lambda op, stay_awake, ordinal: cuda.device_uuid(None, ordinal),
+        worker=SimpleNamespace(pid=1),
+    )
+    cards = Card("GPU-02020202-0202-0202-0202-020202020202"), Card("GPU-other")
+    with open_meter(install(NVIDIA, pynvml=Nvml(*cards))) as meter:
+        found = [coverage.covering(meter, seat, device) for device in ("cuda:1", "cuda", "cpu")]
+    assert [[channel.name for channel in some] for some in found] == [["NVIDIA GPU 0"], [], []]
+
+
+def test_a_saved_run_gives_the_energy_that_it_gave_then():
+    expected = json.loads(SAMPLE.with_suffix(".json").read_text())["results"]
+    found = json.loads(json.dumps(inferdyno.read_run(SAMPLE).to_dict()))["results"]
+    assert all(row["energy_j"] for row in expected)
+    for now, then in zip(found, expected, strict=True):
+        assert now["energy_j"] == pytest.approx(then["energy_j"])
+        assert {key: now["energy"][key] for key in then["energy"]} == then["energy"]
+
+
+@needs_two_cpus
+def test_pinned_workers_start_on_their_cpus_with_their_own_thread_counts(monkeypatch, model):
+    cpu, before, seen = allowed_cpus()[-1], allowed_cpus(), set()
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    monkeypatch.setenv("OMP_THREAD_LIMIT", "1")
+
+    def look(seat):
+        variables = psutil.Process(seat.worker.pid).environ()
+        counts = (variables["OMP_NUM_THREADS"], variables.get("OMP_THREAD_LIMIT"))
+        seen.add((*cpus_of(seat.worker.pid), *counts))
+
+    around_turns(monkeypatch, look)
+    run = inferdyno.run(model, engine="onnxruntime", pin=cpu, threads=[1, 2], time=0.2)
+    assert seen == {(cpu, "1", None), (cpu, "2", None)}
+    assert [(r.actual.threads, "pin-ignored" in codes(r)) for r in run.results] == [
+        (1, False),
+        (2, False),
+    ]
+    assert (allowed_cpus(), cpu_limits([cpu, cpu]).cpus) == (before, 1)
+
+
+@needs_two_cpus
+def test_an_engine_that_leaves_its_cpus_is_named(monkeypatch, run_mocks):
+    cpus = allowed_cpus()
+    around_turns(monkeypatch, lambda seat: os.sched_setaffinity(seat.worker.pid, cpus))
+    (row,) = run_mocks(a={}, flags={"pin": cpus[0], "time": 0.2}).results
+    assert f"CPU {cpus[1]}" in message(row, "pin-ignored")
+
+
+@needs_two_cpus
+def test_the_canary_watches_only_the_pinned_cpus(monkeypatch):
+    cpu, seen = allowed_cpus()[-1], []
+    monkeypatch.setattr(canary, "time_cpus", lambda: seen.append(allowed_cpus()) or {})
+    canary.Canary([cpu]).lost_share()
+    assert seen == [[cpu]]
