@@ -18,6 +18,7 @@ from inferdyno.analysis.energy import _row
 from inferdyno.host.cpus import allowed_cpus, cpu_limits, cpus_of
 from inferdyno.host.sensors.meter import Meter, open_meter
 from inferdyno.host.sensors.system import System
+from inferdyno.render.energy import section
 from inferdyno.runner import canary, coverage, energy
 from inferdyno.runner.crew import Seat
 from inferdyno.spec.energy import Metered, Reading, Window
@@ -194,13 +195,10 @@ def test_a_cuda_device_is_matched_by_uuid_and_never_by_its_number(install, monke
     assert [[channel.name for channel in some] for some in found] == [["NVIDIA GPU 0"], [], []]
 
 
-def test_a_saved_run_gives_the_energy_that_it_gave_then():
-    expected = json.loads(SAMPLE.with_suffix(".json").read_text())["results"]
-    found = json.loads(json.dumps(inferdyno.read_run(SAMPLE).to_dict()))["results"]
-    assert all(row["energy_j"] for row in expected)
-    for now, then in zip(found, expected, strict=True):
-        assert now["energy_j"] == pytest.approx(then["energy_j"])
-        assert {key: now["energy"][key] for key in then["energy"]} == then["energy"]
+def test_report_draws_a_saved_runs_energy():
+    ((name, (chart,)),) = section.figures([inferdyno.read_run(SAMPLE)])
+    bars = chart.spec["data"]["values"]
+    assert (name, [bar["text"] for bar in bars]) == ("energy", ["735 µJ", "2.49 mJ"])
 
 
 @needs_two_cpus

@@ -11,6 +11,7 @@ _BYTES_PER_S = 8e9
 _LOAD_BYTES_PER_S = 2e8
 _UNKNOWN_CALL_S = 0.01
 _REPLICATES = 6
+_SAMPLE_S = 0.005
 
 
 def _call_and_load_s(journal: Journal, index: int) -> tuple[float, float]:
@@ -43,10 +44,20 @@ def replicate_s(journal: Journal, group: int) -> float:
     return total_s
 
 
+def _scoring_s(journal: Journal, index: int) -> float:
+    case = journal.plan.cases[index]
+    samples = journal.plan.workloads[case.workload].samples
+    if samples is None or case.role != "result":
+        return 0
+    call_s, load_s = _call_and_load_s(journal, index)
+    return samples.count * (call_s + _SAMPLE_S) + load_s
+
+
 def plan_s(journal: Journal) -> float:
     """For a whole plan of which nothing has run."""
     plan = journal.plan
     cases = [index for index in range(len(plan.cases)) if index not in journal.failures]
     total_s = sum(inspection_s(journal, index) for index in cases)
     total_s += _REPLICATES * sum(replicate_s(journal, group) for group in range(len(plan.groups)))
-    return min(total_s, plan.method.time_s or total_s) + metering_s(plan)
+    uncapped_s = sum(_scoring_s(journal, index) for index in cases) + metering_s(plan)
+    return min(total_s, plan.method.time_s or total_s) + uncapped_s
