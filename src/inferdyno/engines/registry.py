@@ -23,6 +23,8 @@ _BUILT_IN = {
     "tensorrt": "TensorRt",
     "tvm": "Tvm",
 }
+# These run one operator rather than a model, so `--engine` and `doctor` do not list them.
+_UNLISTED = {"torchconv": "TorchConv"}
 
 
 def names() -> list[str]:
@@ -32,9 +34,9 @@ def names() -> list[str]:
 
 def find(name: str) -> Engine:
     """The adapter called `name`. Raises UnavailableError for an unknown name or a broken plugin."""
-    if name in _BUILT_IN:
+    if adapter := _BUILT_IN.get(name) or _UNLISTED.get(name):
         module = importlib.import_module(f"inferdyno.engines.{name}")
-        return cast("Engine", getattr(module, _BUILT_IN[name])())
+        return cast("Engine", getattr(module, adapter)())
     plugin = _plugins().get(name)
     if plugin is None:
         raise UnavailableError(f"There is no engine '{name}'. Choose from: {', '.join(names())}.")

@@ -46,7 +46,7 @@ def operator_results(runs: Sequence[Run]) -> list[tuple[int, Result]]:
     # Run folders come first, because they hold more than the CSVs written from them.
     for index in sorted(range(len(runs)), key=lambda index: runs[index].command is None):
         for result in runs[index].results:
-            if result.operator is None:
+            if result.operator is None or result.library:  # A library has a section of its own.
                 continue
             measurement = (
                 result.system, moment(result.timestamp), result.engine, result.requested,

@@ -1,0 +1,1 @@
+"""Single convolutions: the shapes of known networks, and a file of one for each library."""

@@ -1,0 +1,90 @@
+"""Counts a CPU's hardware events over calls of the loaded case, through perf_event_open(2)."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import os
+import platform
+import struct
+import sys
+from typing import Any, Mapping, Sequence
+
+from inferdyno.worker.timing import time_calls
+
+_SYSCALLS = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "armv7l": 364, "ppc64le": 319}
+_ATTRIBUTES = struct.Struct("=IIQQQQQ16x")
+"""The first version of `perf_event_attr`: type, size, config, two for sampling, format, flags."""
+_WITH_TIMES = 0b11
+_USER_SPACE_ONLY = 1 << 5 | 1 << 6
+_READING = struct.Struct("=QQQ")
+_MOST_CALLS = 10_000
+_WARM_UP_NS, _COUNTING_NS = 20_000_000, 50_000_000
+
+
+def _open(kind: int, config: int, thread: int) -> int:
+    number = _SYSCALLS.get(platform.machine()) if sys.platform == "linux" else None
+    if number is None:
+        raise OSError(errno.ENOSYS, "no such call")
+    attributes = _ATTRIBUTES.pack(
+        kind, _ATTRIBUTES.size, config, 0, 0, _WITH_TIMES, _USER_SPACE_ONLY
+    )
+    any_cpu = no_group = -1
+    rest = map(ctypes.c_long, (thread, any_cpu, no_group, 0))
+    descriptor = ctypes.CDLL(None, use_errno=True).syscall(
+        ctypes.c_long(number), ctypes.create_string_buffer(attributes), *rest
+    )
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return int(descriptor)
+
+
+def _open_on_every_thread(event: Sequence[int], stack: contextlib.ExitStack) -> list[int]:
+    """Inheriting would miss the engine's threads, which exist already."""
+    tasks = "/proc/self/task"
+    descriptors = []
+    for thread in os.listdir(tasks) if os.path.isdir(tasks) else ["0"]:
+        with contextlib.suppress(ProcessLookupError):
+            descriptors.append(_open(event[0], event[1], int(thread)))
+            stack.callback(os.close, descriptors[-1])
+    return descriptors
+
+
+def _why(error: OSError) -> str:
+    if error.errno in (errno.EACCES, errno.EPERM):
+        return (
+            "Reading the CPU's counters is not permitted. Set kernel.perf_event_paranoid to 2 or "
+            "less; a container also needs CAP_PERFMON."
+        )
+    if error.errno == errno.ENOSYS:
+        return "This system has no perf_event_open, which the CPU's counters need."
+    if error.errno in (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP, errno.EINVAL):
+        return "This CPU does not offer the counter. Most virtual machines offer none."
+    return f"The CPU's counters could not be opened: {error.strerror}."
+
+
+def _read(descriptors: Sequence[int]) -> list[int]:
+    """The count, and the nanoseconds for which it was wanted and was really counted."""
+    readings = [_READING.unpack(os.read(each, _READING.size)) for each in descriptors]
+    return [sum(column) for column in zip(*readings)]
+
+
+def count(session: Any, events: Mapping[str, Sequence[int]]) -> dict[str, Any]:
+    """`readings` holds what `_read` gives, over `calls` calls. `problem` explains any that lack."""
+    run, inputs = session.loaded.run, session.inputs
+    time_calls(run, inputs, _MOST_CALLS, _WARM_UP_NS)
+    opened, problem = {}, None
+    with contextlib.ExitStack() as stack:
+        for name, event in events.items():
+            try:
+                opened[name] = _open_on_every_thread(event, stack)
+            except OSError as error:
+                problem = _why(error)
+        before = {name: _read(descriptors) for name, descriptors in opened.items()}
+        calls = len(time_calls(run, inputs, _MOST_CALLS, _COUNTING_NS))
+        readings = {
+            name: [end - start for start, end in zip(before[name], _read(descriptors))]
+            for name, descriptors in opened.items()
+        }
+    return {"calls": calls, "readings": readings, "problem": problem}
