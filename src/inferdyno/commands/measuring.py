@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -29,6 +31,9 @@ from inferdyno.spec.events import Event, Finished
 from inferdyno.spec.plan import Manifest, Plan, Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
 from inferdyno.store.writer import RunWriter, claim
+
+fleet_progress: ContextVar[Callable[[Progress], None] | None] = ContextVar("fleet", default=None)
+"""Set in a fleet's job. Progress then goes to the fleet, which also writes the only page."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,46 @@ def _carry_out(writer: RunWriter, progress: Callable[[Progress], None]) -> Run:
     return summarise(judge.evidence)
 
 
+def _begin(request: Request, writer: RunWriter, make_plan: Callable[[Planner], Plan]) -> None:
+    _start(request, writer, make_plan)
+    cases = sum(case.role == "result" for case in writer.journal.plan.cases)
+    estimate_s = plan_s(writer.journal)
+    message = f"Measuring {count(cases, 'case')}, in about {rough_time(estimate_s)}."
+    request.settings.progress(Progress(message, estimate_s, lasting=True))
+
+
+def _reopen(request: Request, writer: RunWriter) -> None:
+    writer.reopen()
+    check_resumable(writer.journal, request.command, request.arguments())
+    if writer.journal.finished:
+        message = "That run had already finished, so nothing is measured now."
+        request.settings.progress(Progress(message, lasting=True))
+
+
+def _measured(
+    request: Request, make_plan: Callable[[Planner], Plan], locks: contextlib.ExitStack
+) -> Run:
+    settings = request.settings
+    earlier = (
+        folder_to_resume(request.command, settings, request.sources) if settings.resume else None
+    )
+    try:
+        with claim(earlier or settings.run_dir, request.command, resume=bool(earlier)) as writer:
+            locks.enter_context(host_lock(settings.progress))
+            with tuned_for_run(settings.tune_machine, settings.progress):
+                if earlier is None:
+                    _begin(request, writer, make_plan)
+                else:
+                    _reopen(request, writer)
+                return _carry_out(writer, settings.progress)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise UsageError(
+            "The disk is full. What was measured is kept: free some space, then add --resume."
+        ) from error
+
+
 def measure(
     request: Request,
     make_plan: Callable[[Planner], Plan],
@@ -126,44 +171,21 @@ def measure(
 
     `export` is also given an interrupted run, so that no earlier run's file stands for this one.
     """
+    if relay := fleet_progress.get():
+        request, page = replace(request, settings=replace(request.settings, progress=relay)), False
     settings = request.settings
     if settings.dry_run:
         return _dry_run(request, make_plan)
-    earlier = (
-        folder_to_resume(request.command, settings, request.sources) if settings.resume else None
-    )
-    try:
-        with (
-            claim(earlier or settings.run_dir, request.command, resume=bool(earlier)) as writer,
-            host_lock(settings.progress),
-            tuned_for_run(settings.tune_machine, settings.progress),
-        ):
-            if earlier is None:
-                _start(request, writer, make_plan)
-                cases = sum(case.role == "result" for case in writer.journal.plan.cases)
-                estimate_s = plan_s(writer.journal)
-                message = f"Measuring {count(cases, 'case')}, in about {rough_time(estimate_s)}."
-                settings.progress(Progress(message, estimate_s, lasting=True))
-            else:
-                writer.reopen()
-                check_resumable(writer.journal, request.command, request.arguments())
-                if writer.journal.finished:
-                    message = "That run had already finished, so nothing is measured now."
-                    settings.progress(Progress(message, lasting=True))
-            run = _carry_out(writer, settings.progress)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise UsageError(
-            "The disk is full. What was measured is kept: free some space, then add --resume."
-        ) from error
-    try:
-        export(run)
-        if page and run.exit_status != ExitStatus.INTERRUPTED:
-            settings.progress(Progress("Writing the report"))
-            write_page([run], writer.path / PAGE, cache=cache_folder())
-    except KeyboardInterrupt:
-        run = replace(run, exit_status=ExitStatus.INTERRUPTED)
+    # The host stays locked for the page too: drawing it would disturb a run that is waiting.
+    with contextlib.ExitStack() as until_the_end:
+        run = _measured(request, make_plan, until_the_end)
+        try:
+            export(run)
+            if page and run.exit_status != ExitStatus.INTERRUPTED:
+                settings.progress(Progress("Writing the report"))
+                write_page([run], Path(str(run.run_dir), PAGE), cache=cache_folder())
+        except KeyboardInterrupt:
+            run = replace(run, exit_status=ExitStatus.INTERRUPTED)
     if run.exit_status == ExitStatus.INTERRUPTED:
         raise Interrupted(run)
     return run

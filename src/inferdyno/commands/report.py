@@ -11,6 +11,8 @@ from typing import Literal, get_args
 
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.summary import summarise
+from inferdyno.commands.archives import is_archive, read_archive
+from inferdyno.commands.fleet_results import merged, read_fleet
 from inferdyno.commands.options import AnyPath
 from inferdyno.host.folders import cache_folder
 from inferdyno.importers.operator_csv import NotResultsError, read_operator_csv
@@ -18,6 +20,7 @@ from inferdyno.render.files import write_report
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import Run
 from inferdyno.spec.target import Notice
+from inferdyno.store.fleet import is_fleet_folder, read_record
 from inferdyno.store.journal import is_run_folder, read_journal
 
 ImageFormat = Literal["png", "pdf", "svg"]
@@ -34,19 +37,28 @@ class Report:
 
 
 def read_run(run_dir: AnyPath) -> Run:
-    """The results in a run folder, finished or not, as its command would return them."""
-    return summarise(Evidence(read_journal(Path(run_dir).absolute())))
+    """The results in a run folder, a fleet's folder or an archive, as its command returned them."""
+    path = Path(run_dir).absolute()
+    if is_fleet_folder(path):
+        return merged(path, read_record(path), read_fleet(path))
+    return read_archive(path) if is_archive(path) else summarise(Evidence(read_journal(path)))
+
+
+def _read(path: Path) -> list[Run]:
+    if is_fleet_folder(path):
+        return read_fleet(path.absolute())
+    return [read_run(path) if path.is_dir() or is_archive(path) else read_operator_csv(path)]
 
 
 def _within(path: Path) -> Iterator[Path]:
     """A run folder or a file stands for itself; any other folder for the runs and CSVs in it."""
-    if not path.is_dir() or is_run_folder(path):
+    if not path.is_dir() or is_run_folder(path) or is_fleet_folder(path):
         yield path
         return
     for child in sorted(path.glob("[!.]*")):
         if child.is_dir():
             yield from (inner for inner in _within(child) if inner.is_dir())
-        elif child.suffix.lower() == ".csv":
+        elif child.suffix.lower() == ".csv" or is_archive(child):
             yield child
 
 
@@ -63,16 +75,17 @@ def _paths(sources: Sequence[AnyPath]) -> list[Path]:
     return list(found.values())
 
 
-def _without_copies(read: dict[Path, Run], notes: list[Notice]) -> list[Run]:
-    """A sweep's CSV beside its own run folder would count every point twice."""
+def _without_copies(read: Sequence[tuple[Path, Run]], notes: list[Notice]) -> list[Run]:
+    """A CSV or an archive beside its own run folder would count every point twice."""
     folders = {
-        (run.results[0].system, run.started) for run in read.values() if run.command and run.results
+        (run.results[0].system, run.started) for path, run in read if path.is_dir() and run.results
     }
-    runs = []
-    for path, run in read.items():
-        if run.command is None and {(row.system, row.timestamp) for row in run.results} <= folders:
+    runs, seen = [], set()
+    for path, run in read:
+        if not path.is_dir() and {(row.system, row.timestamp) for row in run.results} <= folders:
             notes.append(Notice("skipped-file", f"Skipped {path}: its run folder is also given."))
-        else:
+        elif (place := Path(run.run_dir or path).resolve()) not in seen:
+            seen.add(place)  # A machine's folder may be given beside its fleet's.
             runs.append(run)
     return runs
 
@@ -80,15 +93,16 @@ def _without_copies(read: dict[Path, Run], notes: list[Notice]) -> list[Run]:
 def report(
     *sources: AnyPath, output_dir: AnyPath = "visualizations", format: ImageFormat = "png"
 ) -> Report:
-    """Merge run folders and operator CSVs, given as paths or patterns (default: `*.csv`)."""
+    """Merge run folders, archives and operator CSVs, by path or pattern (default: `*.csv`)."""
     if format not in get_args(ImageFormat):
         raise UsageError(
             f"There is no format '{format}'. Choose from: {', '.join(get_args(ImageFormat))}."
         )
-    read, notes = {}, []
+    read: list[tuple[Path, Run]] = []
+    notes = []
     for path in _paths(sources or ["*.csv"]):
         try:
-            read[path] = read_run(path) if path.is_dir() else read_operator_csv(path)
+            read += [(path, run) for run in _read(path)]
         except NotResultsError as error:
             notes.append(Notice("skipped-file", f"Skipped: {error}"))
     runs = _without_copies(read, notes)

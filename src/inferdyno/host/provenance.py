@@ -95,7 +95,7 @@ def describe_machine(root: Path = ROOT) -> Machine:
         accelerators = _linux_accelerators(root)
     cpus, quota = allowed_cpus(), cpu_quota(root)
     return Machine(
-        system=platform.node(),
+        system=os.environ.get("INFERDYNO_SYSTEM") or platform.node(),
         os=f"{platform.system()} {platform.release()} {platform.machine()}",
         cpu=cpu or platform.machine(),
         cpu_features=tuple(sorted(flag for flag in flags if flag.startswith(_FEATURES))),

@@ -1,5 +1,6 @@
 """Writes an operator sweep as CSV: the inherited columns first, then ours."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from inferdyno.render.cases import ceiling_of
@@ -15,8 +16,13 @@ from inferdyno.spec.results import Latency, Result, Run
 
 def write_operator_csv(run: Run, path: Path) -> None:
     """One row for each operator result, whatever its status."""
+    write_sweeps_csv([run], path)
+
+
+def write_sweeps_csv(runs: Sequence[Run], path: Path) -> None:
+    """Several machines' sweeps in one file, each row with its own machine's ceilings."""
     header = INHERITED_COLUMNS + ADDED_COLUMNS
-    rows = (_cells(run, result) for result in run.results if result.operator is not None)
+    rows = (_cells(run, row) for run in runs for row in run.results if row.operator is not None)
     write_csv(path, header, ([row[column] for column in header] for row in rows))
 
 

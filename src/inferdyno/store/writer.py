@@ -72,7 +72,8 @@ class RunWriter:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
 
-def _new_folder(command: str) -> Path:
+def new_folder(command: str) -> Path:
+    """An empty one under the default parent, named for this moment."""
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{command}"
     DEFAULT_PARENT.mkdir(exist_ok=True)
     for number in itertools.count(1):
@@ -86,7 +87,7 @@ def _new_folder(command: str) -> Path:
 def _make_folders(path: Path | None, command: str, made: list[Path]) -> RunWriter:
     if path is None:
         made += [] if DEFAULT_PARENT.exists() else [DEFAULT_PARENT]
-        path = _new_folder(command)
+        path = new_folder(command)
         made.append(path)
     writer = RunWriter(path.absolute())
     for folder in (writer.path, writer.arrays, writer.logs, writer.scratch):
@@ -115,7 +116,7 @@ def claim(path: Path | None, command: str, *, resume: bool) -> Iterator[RunWrite
     except filelock.Timeout:
         raise UsageError(f"Another inferdyno is writing to {path}. Wait for it to end.") from None
     except OSError as error:
-        raise _unwritable(path, error) from error
+        raise unwritable(path, error) from error
     try:
         with lock:
             yield writer
@@ -130,10 +131,10 @@ def new_parent_folder(path: Path | None, command: str) -> Iterator[Path]:
     try:
         if path is not None and path.is_dir() and any(path.iterdir()):
             raise UsageError(f"{path} is not empty. Name another --run-dir.")
-        folder = (path or _new_folder(command)).absolute()
+        folder = (path or new_folder(command)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise _unwritable(path, error) from error
+        raise unwritable(path, error) from error
     try:
         yield folder
     finally:
@@ -141,7 +142,8 @@ def new_parent_folder(path: Path | None, command: str) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _unwritable(path: Path | None, error: OSError) -> UsageError:
+def unwritable(path: Path | None, error: OSError) -> UsageError:
+    """What to raise when a run folder cannot be made."""
     return UsageError(
         f"Cannot write a run folder at {path or DEFAULT_PARENT.absolute()}: {error.strerror}. "
         "Name a writable place with --run-dir."

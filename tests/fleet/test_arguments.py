@@ -1,0 +1,85 @@
+"""Which files a command line sends, and how it reads on another machine."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from inferdyno.commands.fleet_arguments import pack
+from inferdyno.models import side_files
+from inferdyno.runner.fleet.chunks import inside
+from inferdyno.spec.fleet import Errand
+
+
+@pytest.fixture
+def packed(tmp_path, monkeypatch):
+    """Makes the files, and gives the machines' words and the files sent."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *names, **more):
+        for name in names:
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).touch()
+        parcel = pack(Errand(tuple(line.split()), str(tmp_path), **more))
+        sent = sorted(name.removeprefix(f"{parcel.folder}/") for name in parcel.files)
+        return " ".join(parcel.words), sent
+
+    return run
+
+
+def test_models_go_with_their_weights_and_names_stay_names(packed):
+    line = "run --engine openvino net=a.xml,b.tflite c.mlpackage --input-data=x.npz"
+    line += " --env py hf:o/r/m.onnx"
+    wanted = ["a.bin", "a.xml", "b.tflite", "c.mlpackage/Data/w.bin", "x.npz"]
+    assert packed(line, *wanted, "openvino/secret", "py/bin/python", "run/x") == (line, wanted)
+
+
+def test_external_weights_are_found_across_blocks_and_only_beside_the_model(packed, monkeypatch):
+    weights = [onnx.numpy_helper.from_array(np.ones(8, "f"), name) for name in "abcd"]
+    for tensor, location in zip(weights, ("w.data", "sub/" + "n" * 200, "../up"), strict=False):
+        onnx.external_data_helper.set_external_data(tensor, location)
+    graph = onnx.helper.make_graph([], "g", [], [], weights)
+    Path("m").mkdir()
+    Path("m/m.onnx").write_bytes(onnx.helper.make_model(graph).SerializeToString())
+    monkeypatch.setattr(side_files, "_BLOCK_BYTES", 7)
+    wanted = ["m/m.onnx", "m/sub/" + "n" * 200, "m/w.data"]
+    assert packed("profile m/m.onnx", *wanted, "up", "m/other")[1] == wanted
+
+
+def test_an_absolute_path_leads_to_the_machines_copy(tmp_path):
+    (tmp_path / "m.onnx").touch()
+    parcel = pack(Errand(("run", str(tmp_path / "m.onnx"), "/only/there.onnx"), os.getcwd()))
+    root, (name,) = Path("/job/files"), parcel.files
+    assert os.path.normpath(root / parcel.folder / parcel.words[1]) == str(inside(root, name))
+    assert parcel.words[2] == "/only/there.onnx"
+
+
+def test_a_manifest_and_a_configuration_bring_what_they_name(packed):
+    Path("d").mkdir()
+    Path("d/manifest.csv").write_text("rel_path;wnid\nimg\\1.jpg;n1\n")
+    named = {"output_path": "out", "test_images_path": "./pics", "model_paths": {"y": "y.onnx"}}
+    Path("c.json").write_text(json.dumps({**named, "name": "out"}))
+    wanted = ["d/classes.txt", "d/img/1.jpg", "d/manifest.csv"]
+    assert packed("eval --data d/manifest.csv", *wanted, "d/img/2.jpg")[1] == wanted
+    wanted = ["m/onnx/m.onnx", "m/preprocessor_config.json"]
+    assert packed("eval m/onnx/m.onnx", *wanted, "config.json")[1] == wanted
+    wanted = ["c.json", "extra", "pics/a.png", "y.onnx"]
+    others = ("out/old", "pics/.DS_Store")
+    assert packed("pipeline -config c.json", *wanted, *others, send=("extra",))[1] == wanted
+
+
+def test_outputs_are_not_sent_and_are_written_in_the_jobs_own_folder(packed):
+    words, sent = packed("compare --markdown ../up/a.md a.onnx --junit=/b.xml", "a.onnx", "a.md")
+    assert (words, sent) == ("compare --markdown a.md a.onnx --junit=b.xml", ["a.onnx"])
+    assert packed("conv sweep -o old.csv", "old.csv") == ("conv sweep -o old.csv", [])
+
+
+@pytest.mark.skipif(os.name == "nt", reason="makes links")
+def test_a_folder_is_sent_through_its_links_but_not_in_circles(packed):
+    Path("data").mkdir()
+    Path("data/again").symlink_to(".")
+    Path("data/cats").symlink_to("../elsewhere")
+    assert packed("eval --data data", "elsewhere/1.jpg")[1] == ["data/cats/1.jpg"]
