@@ -112,6 +112,15 @@ class Judge:
                 return Failure("skipped", f"{reason} Raise --case-timeout to measure it.")
         return substitution(case, inspected)
 
+    def is_slower(self, group: int) -> bool:
+        """Whether that is a comparison's verdict on its candidate."""
+        margin = self._plan.goal.margin
+        if margin is None or len(valid_cases(self.evidence, group)) < 2:
+            return False
+        sample = ratios(self.evidence.replicates(group), *self._plan.groups[group])
+        ratio = sample.estimate(verdicts.COMPARISON_ALPHA / len(self._plan.groups))
+        return verdicts.comparison_verdict(ratio, margin) == "slower"
+
     def processes_wanted(self, group: int) -> int:
         """Zero once the goal is met at a planned look, or once trying longer is not worth it."""
         goal, method = self._plan.goal, self._plan.method

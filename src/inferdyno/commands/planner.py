@@ -205,19 +205,25 @@ class Planner:
             reference = self._reference(workload, cases)
             for index in cases if reference is None else {*cases, reference}:
                 self.cases[index] = replace(self.cases[index], reference=reference)
-        part, parts = self.settings.shard or (1, 1)
         return Plan(
             tuple(self._portable(subject.workload) for subject in self._subjects),
             tuple(
                 replace(c, artifact=c.artifact and self._portable_file(c.artifact))
                 for c in self.cases
             ),
-            tuple(self._groups[part - 1 :: parts]),
+            self._own_groups(),
             self.settings.seed,
             method,
             goal,
             tuple(self.notices),
         )
+
+    def _own_groups(self) -> tuple[tuple[int, ...], ...]:
+        """Those of this shard. Every shard needs all the ceilings for its roofline."""
+        part, parts = self.settings.shard or (1, 1)
+        dealt = [g for g in self._groups if all(self.cases[i].role != "ceiling" for i in g)]
+        others = set(dealt) - set(dealt[part - 1 :: parts])
+        return tuple(group for group in self._groups if group not in others)
 
     def _inside(self, path: str) -> str:
         folders = (self.writer.arrays, self.writer.scratch)

@@ -26,8 +26,8 @@ _PROTECTED_S = 24 * 3600
 # INFERDYNO_CACHE may name a folder that holds other things, so only these are ever touched.
 # Each has the pattern of what is evicted as a whole.
 _EVICTED = {"converted": "*", "exported": "*", "engines": "*", "builtin": "*.onnx", "hub": "*/*"}
-SECTIONS = {**_EVICTED, "datasets": "[!.]*"}
-"""Data sets go only with `cache clean`: walking their files would slow every run."""
+SECTIONS = {**_EVICTED, "datasets": "[!.]*", "fleet": "*"}
+"""Data sets, and what a fleet sent, go only with `cache clean`: walking their files would slow every run."""
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def _model(rows: list[Result]) -> Iterator[RenderableType]:
         "top-1 %\n(95% interval)",
         "top-5\n%",
         "change,\npoints",
-        "typical\nms",
+        "time\nms",
         "peak\nMiB",
     )
     for row, label in zip(rows, target_labels(rows), strict=True):
