@@ -53,6 +53,7 @@ def compare(
     max_memory: Annotated[float | None, Parameter(group=_VERDICT)] = None,
     same_outputs: Annotated[bool, Parameter(group=_VERDICT)] = False,
     allow_undecided: Annotated[bool, Parameter(group=_VERDICT)] = False,
+    explain: Annotated[bool, Parameter(group=_VERDICT)] = False,
     markdown: Annotated[Path | None, Parameter(group=_VERDICT)] = None,
     junit: Annotated[Path | None, Parameter(group=_VERDICT)] = None,
     target: TargetFlags | None = None,
@@ -81,13 +82,15 @@ def compare(
         Fail if the two sides' outputs differ.
     allow_undecided
         Let an undecided verdict pass.
+    explain
+        After a slower verdict, profile both sides and name the layers that lost the time.
     markdown
         Write a summary for a pull request to this file.
     junit
         Write JUnit XML to this file.
     """
     gates = {"max_latency": max_latency, "max_memory": max_memory, "same_outputs": same_outputs}
-    options = {"margin": margin, "allow_undecided": allow_undecided, **gates}
+    options = {"margin": margin, "allow_undecided": allow_undecided, "explain": explain, **gates}
     options |= {"markdown": markdown, "junit": junit, **options_of(target, inputs, limits)}  # type: ignore[dict-item]
     return measure_and_show(inferdyno.compare, json, base, candidate, **options)
 

@@ -17,10 +17,12 @@ from inferdyno.commands.options import (
     require_positive,
 )
 from inferdyno.commands.planner import Choice, Planner
+from inferdyno.commands.source_nodes import with_source_nodes
 from inferdyno.commands.subjects import Subject, is_module, open_subjects, source_text
 from inferdyno.models.sources import MODEL_SUFFIXES
 from inferdyno.render.junit import comparison_junit
 from inferdyno.render.markdown import comparison_markdown
+from inferdyno.render.profiles.exports import write_profile_files
 from inferdyno.render.writing import check_writable, write_whole
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Goal, Plan
@@ -134,7 +136,9 @@ def _unlike_inputs(base: Subject, candidate: Subject) -> list[Notice]:
     return [Notice("unlike-inputs", message)] if shapes[0] != shapes[1] else []
 
 
-def planning(sides: Sequence[Any], settings: Settings, goal: Goal) -> Callable[[Planner], Plan]:
+def planning(
+    sides: Sequence[Any], settings: Settings, goal: Goal, *, explain: bool = False
+) -> Callable[[Planner], Plan]:
     """How to plan a comparison of one or two models or folders."""
 
     def make_plan(planner: Planner) -> Plan:
@@ -157,7 +161,8 @@ def planning(sides: Sequence[Any], settings: Settings, goal: Goal) -> Callable[[
                     second, above, demand=str(len(planner.cases)), peer=base
                 )
                 planner.add_group([base, candidate])
-        return planner.finish(settings.method(**_FINE_TURNS), goal)
+        method = settings.method(**_FINE_TURNS, profile="if-slower" if explain else "never")
+        return with_source_nodes(planner.finish(method, goal), planner.writer)
 
     return make_plan
 
@@ -178,6 +183,7 @@ def compare(
     max_memory: float | None = None,
     same_outputs: bool = False,
     allow_undecided: bool = False,
+    explain: bool = False,
     markdown: AnyPath | None = None,
     junit: AnyPath | None = None,
     **options: Unpack[ModelOptions],
@@ -186,7 +192,8 @@ def compare(
 
     `margin` is a percentage (default 2). `max_latency` (ms) and `max_memory` (MiB) limit the
     candidate. `markdown` and `junit` are files to write. The verdicts are in `Run.comparisons`, the
-    limits in `Run.gates`, and `Run.exit_status` sums both up.
+    limits in `Run.gates`, and `Run.exit_status` sums both up. With `explain`, both sides of each
+    slower verdict are profiled, and `Run.differences` says which layers lost the time.
     """
     settings = check_options(options, ModelOptions)
     require_positive("--max-latency", max_latency)
@@ -214,11 +221,13 @@ def compare(
         "max_memory": max_memory,
         "same_outputs": same_outputs or None,
         "allow_undecided": allow_undecided or None,
+        "explain": explain or None,
     }
     request = Request("compare", settings, tuple(map(source_text, sides)), flags)
 
     def export(run: Run) -> None:
         for path, render in exports.items():
             write_whole(path, render(run))
+        write_profile_files(run)
 
-    return measure(request, planning(sides, settings, goal), export=export)
+    return measure(request, planning(sides, settings, goal, explain=explain), export=export)

@@ -8,6 +8,7 @@ from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import AnyPath, ModelOptions, check_options
 from inferdyno.commands.planner import Planner
 from inferdyno.commands.profile_files import is_profile_file, read_profiles
+from inferdyno.commands.source_nodes import with_source_nodes
 from inferdyno.commands.subjects import is_module, open_subjects, source_text
 from inferdyno.host.conditions import is_virtual
 from inferdyno.render.profiles.exports import write_profile_files
@@ -23,8 +24,8 @@ def profile(*sources: AnyPath | Any, **options: Unpack[ModelOptions]) -> Run:
     """Profile models on every target, or read the profiles that other tools wrote.
 
     Models are named as for `run`; with none, a built-in ResNet-18 runs. The kernels are in
-    `Run.profiles`. `Run.differences` sets each other target against the first, or with one target,
-    each other model against the first.
+    `Run.profiles`. `Run.differences` sets each model's other targets against its first, and on
+    each target, the other models against the first.
 
     Raises UsageError for bad input, and Interrupted on Ctrl-C. A case that fails is a result.
     """
@@ -46,6 +47,6 @@ def profile(*sources: AnyPath | Any, **options: Unpack[ModelOptions]) -> Run:
             choices = planner.choices([file.format for file in subject.artifacts], settings)
             planner.add_group([planner.add_case(workload, choice) for choice in choices])
         method = settings.method(profile="always", probe_s=0.5, canary=is_virtual())
-        return planner.finish(method, _MODEST_GOAL)
+        return with_source_nodes(planner.finish(method, _MODEST_GOAL), planner.writer)
 
     return measure(Request("profile", settings, texts), make_plan, export=write_profile_files)

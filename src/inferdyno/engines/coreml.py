@@ -113,17 +113,28 @@ class _Model:
     def kernels(self, inputs: Any) -> list[Kernel] | None:
         return self._plan
 
+    def profiler(self, arrays: Arrays, scratch: str) -> Any:
+        from inferdyno.engines.coreml_layers import PlanProfiler
+
+        if self._plan is None:
+            raise UnsupportedError(
+                "Core ML estimates operations' costs only for an ML program on macOS 14.4 or newer."
+            )
+        inputs = self.put(arrays)
+        return PlanProfiler(lambda: self.run(inputs), self._compute_plan, self._plan, self._spec)
+
     def close(self) -> None:
         self._model = self._spec = None
 
     @functools.cached_property
     def _plan(self) -> list[Kernel] | None:
-        if _macos() < (14, 4):
-            return None
+        return planned_kernels(self._compute_plan, self._spec) if _macos() >= (14, 4) else None
+
+    @functools.cached_property
+    def _compute_plan(self) -> Any:
         from coremltools.models.compute_plan import MLComputePlan
 
-        plan = MLComputePlan.load_from_path(self._compiled_path, self._model.compute_unit)
-        return planned_kernels(plan, self._spec)
+        return MLComputePlan.load_from_path(self._compiled_path, self._model.compute_unit)
 
 
 def _import() -> Any:

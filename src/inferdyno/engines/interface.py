@@ -16,6 +16,9 @@ class Loaded(Protocol):
     """A model that is ready to run. Each call returns when the device has finished.
 
     It may also have `device_ns(inputs)`, which runs once and returns the device's own timing.
+
+    For `inferdyno profile` it has `profiler(arrays, scratch)`, which takes the arrays of `put` and
+    an empty folder, and returns an `engines.profiling.Profiler`. Only that is used afterwards.
     """
 
     actual: Placement

@@ -11,9 +11,11 @@ import numpy as np
 
 from inferdyno.engines import litert_gpu, settings
 from inferdyno.engines.interface import Arrays, Loaded
+from inferdyno.engines.profiling import shapes_text
 from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import filter_macs, match_ports, matrix_macs
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
+from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
 from inferdyno.spec.workload import Artifact
 
@@ -105,17 +107,41 @@ class _Interpreter:
         return [self._copy(tensor["index"]) for tensor in self._outputs]
 
     def kernels(self, inputs: Any) -> list[Kernel] | None:
+        return [step.kernel for step in self._operators().values()]
+
+    def profiler(self, arrays: Arrays, scratch: str) -> Any:
+        from inferdyno.engines.litert_layers import KernelProfiler
+        from inferdyno.engines.litert_native import ProfiledModel
+
+        if settings.flag(self._target, "xnnpack_latest"):
+            raise UnsupportedError("LiteRT's profiler cannot be given option 'xnnpack_latest'.")
+        if any(array.dtype.kind == "U" for array in arrays.values()):
+            raise UnsupportedError("LiteRT's profiler cannot be given string inputs.")
+        self.put(arrays)
+        named = {
+            tensor["name"]: array.astype(tensor["dtype"], copy=False)
+            for tensor, array in zip(self._inputs, arrays.values())
+        }
+        operators = self._operators()
+        self.close()
+        delegated = settings.flag(self._target, "xnnpack", True)
+        model = ProfiledModel(self._artifact.path, named, self._target.threads, delegated)
+        return KernelProfiler(model, operators)
+
+    def _operators(self) -> dict[int, Step]:
+        """Those that depend on an input, by their indices in the file."""
         if self._stale_shapes:
             # XNNPACK resizes the tensors inside its partitions without telling the interpreter.
             self.close()
             plain = _Interpreter(
                 self._artifact, replace(self._target, options={"xnnpack": "false"})
             )
-            return plain.kernels(plain.put(self._arrays))
-        self.run(inputs)  # Some shapes are settled only by a call.
+            plain.put(self._arrays)
+            return plain._operators()
+        self.run(None)  # Some shapes are settled only by a call.
         native = self._interpreter._interpreter
         varying = {tensor["index"] for tensor in self._inputs}
-        kernels = []
+        steps = {}
         # The file's operators keep their places; XNNPACK's nodes, which run most, are appended.
         for node in range(native.NumNodes()):
             op = native.NodeName(node)
@@ -124,11 +150,18 @@ class _Interpreter:
             if op == "DELEGATE" or not writes or varying.isdisjoint(reads):
                 continue
             varying.update(writes)
-            dtypes = [np.dtype(native.TensorType(index, 0)).name for index in reads]
-            shapes = [native.TensorSize(index, 0).tolist() for index in (writes[0], *reads)]
-            name = native.TensorName(writes[0], 0)
-            kernels.append(Kernel(name, op, "cpu", _precision(op, dtypes), _macs(op, *shapes)))
-        return kernels
+            dtypes = [np.dtype(native.TensorType(i, 0)).name for i in (*reads, *writes)]
+            shapes = [native.TensorSize(i, 0).tolist() for i in (*reads, *writes)]
+            names = tuple(native.TensorName(index, 0) for index in writes)
+            macs = _macs(op, shapes[len(reads)], *shapes[: len(reads)])
+            steps[node] = Step(
+                Kernel(names[0], op, "cpu", _precision(op, dtypes[: len(reads)]), macs),
+                shapes_text(zip(dtypes, shapes)),
+                tensors=names,
+                reads=tuple(f"%{index}" for index in reads),
+                writes=tuple(f"%{index}" for index in writes),
+            )
+        return steps
 
     def close(self) -> None:
         self._interpreter = None

@@ -87,14 +87,29 @@ class _Plain:
         arrays = self._arrays
         self.close()
         with tempfile.TemporaryDirectory(prefix="inferdyno-") as folder:
-            prefix = os.path.join(folder, "profile")
-            session = sessions.open_session(self._artifact, self._target, profile_prefix=prefix)
+
+            def configure(options: Any) -> None:
+                options.enable_profiling = True
+                options.profile_file_prefix = os.path.join(folder, "profile")
+                # A packed weight is freed, and its shape is then missing from the profile.
+                options.add_session_config_entry("session.disable_prepacking", "1")
+
+            session = sessions.open_session(self._artifact, self._target, configure)
             try:
                 profiled = type(self)(session, self._artifact, self._target)
                 profiled.run(profiled.put(arrays))
             finally:
                 path = session.end_profiling()
             return read_kernels(path, self._target)
+
+    def profiler(self, arrays: Arrays, scratch: str) -> Any:
+        from inferdyno.engines.onnxruntime_layers import SessionProfiler
+
+        self.close()
+        artifact, target = self._artifact, self._target
+        return SessionProfiler(
+            artifact, target, arrays, scratch, lambda session: type(self)(session, artifact, target)
+        )
 
     def close(self) -> None:
         self._session = self._native = None

@@ -12,7 +12,7 @@ from inferdyno.engines.onnxruntime_session import CPU, CUDA, ROUTES
 from inferdyno.engines.tensors import attention_macs, filter_macs, matrix_macs, product_macs
 from inferdyno.spec.target import Kernel, Target
 
-_SUFFIX = "_kernel_time"
+SUFFIX = "_kernel_time"
 _PRECISIONS = {
     "float": "fp32",
     "double": "fp64",
@@ -40,21 +40,23 @@ def read_kernels(path: str, target: Target) -> list[Kernel]:
     """The kernels in a profile of one call, in the order in which they started."""
     with open(path, encoding="utf-8", errors="replace") as file:
         events = json.load(file, strict=False)
-    nodes = [e for e in events if e.get("cat") == "Node" and e["name"].endswith(_SUFFIX)]
-    kernels = [_kernel(event, target) for event in sorted(nodes, key=lambda event: event["ts"])]
-    if any(_is_subgraph(event["args"]) for event in nodes):
+    nodes = [e for e in events if e.get("cat") == "Node" and e["name"].endswith(SUFFIX)]
+    kernels = [kernel_of(event, target) for event in sorted(nodes, key=lambda event: event["ts"])]
+    if any(is_subgraph(event["args"]) for event in nodes):
         # A subgraph hides its precision and its work, and the remainder would pass for the whole.
         return [replace(kernel, precision=None, macs=0) for kernel in kernels]
     return kernels
 
 
-def _is_subgraph(details: dict[str, Any]) -> bool:
+def is_subgraph(details: dict[str, Any]) -> bool:
+    """Whether an event with these arguments is of many nodes that a provider compiled."""
     if details["provider"] == ROUTES["dml"].provider:
         return bool(details["op_name"].startswith("DmlFusedNode"))
     return details["provider"] not in (CPU, CUDA)
 
 
-def _kernel(event: dict[str, Any], target: Target) -> Kernel:
+def kernel_of(event: dict[str, Any], target: Target) -> Kernel:
+    """From one of the profile's events."""
     details = event["args"]
     op = details["op_name"]
     # Each tensor is one {type: shape} pair.
@@ -66,7 +68,7 @@ def _kernel(event: dict[str, Any], target: Target) -> Kernel:
     if provider == ROUTES[kind].provider:
         device = target.device
     return Kernel(
-        name=event["name"][: -len(_SUFFIX)],
+        name=event["name"][: -len(SUFFIX)],
         op=op,
         device=device,
         precision=_precision(op, [dtype for dtype, _ in inputs]),

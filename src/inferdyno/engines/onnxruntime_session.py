@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from inferdyno.engines import settings
 from inferdyno.engines.reasons import one_line
@@ -112,8 +112,10 @@ def devices() -> tuple[Device, ...]:
     return tuple(found)
 
 
-def open_session(artifact: Artifact, target: Target, profile_prefix: str | None = None) -> Any:
-    """An `InferenceSession` whose first provider is the target's."""
+def open_session(
+    artifact: Artifact, target: Target, configure: Callable[[Any], None] = lambda _: None
+) -> Any:
+    """An `InferenceSession` whose first provider is the target's. `configure` gets its options."""
     import onnxruntime
 
     kind, index = settings.split_device(target, ROUTES)
@@ -125,11 +127,7 @@ def open_session(artifact: Artifact, target: Target, profile_prefix: str | None 
     if index and not route.numbered:
         raise UnavailableError(f"onnxruntime has only one '{kind}' device.")
     options = _session_options(target, route.provider)
-    if profile_prefix is not None:
-        options.enable_profiling = True
-        options.profile_file_prefix = profile_prefix
-        # A packed weight is freed, and its shape is then missing from the profile.
-        options.add_session_config_entry("session.disable_prepacking", "1")
+    configure(options)
     settings.check_precision(artifact, target, route.casts)
     if kind in _HALF_ONLY and target.precision not in ("fp16", "int8"):
         raise UnsupportedError(f"The {kind} device has no {target.precision}. Ask for fp16.")

@@ -6,7 +6,8 @@ import functools
 import os
 import re
 import sys
-from typing import Any
+from dataclasses import replace
+from typing import Any, Callable
 
 import numpy as np
 
@@ -63,7 +64,13 @@ class OpenVino:
         except RuntimeError as error:
             raise UnsupportedError(_refusal(error, target)) from error
         actual = _placement(compiled, artifact, target)
-        return _Request(compiled, inputs, outputs, actual, bool(model.get_sinks()))
+
+        def counted() -> _Request:
+            return self.load(
+                artifact, replace(target, options={**target.options, "PERF_COUNT": "YES"})
+            )
+
+        return _Request(compiled, inputs, outputs, actual, bool(model.get_sinks()), counted)
 
 
 class _Request:
@@ -74,6 +81,7 @@ class _Request:
         outputs: list[int],
         actual: Placement,
         stateful: bool,
+        load_counted: Callable[[], _Request],
     ) -> None:
         from openvino import _pyopenvino
 
@@ -81,7 +89,7 @@ class _Request:
         self._compiled, self._inputs, self._outputs = compiled, inputs, outputs
         self._request = compiled.create_infer_request()
         self._tensors: list[Any] = []
-        self._stateful = stateful
+        self._stateful, self._load_counted = stateful, load_counted
         # The Python wrapper inspects the inputs and wraps the outputs on every call.
         self._infer: Any = _pyopenvino.InferRequest.infer.__get__(self._request)
 
@@ -117,6 +125,13 @@ class _Request:
         except RuntimeError:  # The NPU's compiled graph is opaque.
             return None
         return read_kernels(graph, self.actual.device)
+
+    def profiler(self, arrays: Arrays, scratch: str) -> Any:
+        from inferdyno.engines.openvino_layers import CounterProfiler
+
+        self.close()
+        new = self._load_counted()
+        return CounterProfiler(new, new._request, new._compiled, new.put(arrays), scratch)
 
     def close(self) -> None:
         self._infer = self._request = self._compiled = None

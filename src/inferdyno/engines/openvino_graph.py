@@ -20,6 +20,11 @@ _PRODUCTS = (
 
 def read_kernels(graph: Any, device: str) -> list[Kernel]:
     """The steps of a runtime model that depend on an input, in execution order."""
+    return [kernel for _, kernel in runtime_nodes(graph, device)]
+
+
+def runtime_nodes(graph: Any, device: str) -> list[tuple[Any, Kernel]]:
+    """The same steps, each with its node."""
     constant: set[str] = set()
     steps = []
     for node in graph.get_ordered_ops():
@@ -41,8 +46,8 @@ def read_kernels(graph: Any, device: str) -> list[Kernel]:
                 # That is the narrowest operand's type, but stored weights are widened to match.
                 precision = PRECISIONS.get(node.get_input_element_type(0).get_type_name())
             kernel = Kernel(node.get_friendly_name(), op, device, precision, _macs(kind, node))
-            steps.append((int(facts["execOrder"].astype(str)), kernel))
-    return [kernel for _, kernel in sorted(steps, key=lambda step: step[0])]
+            steps.append((int(facts["execOrder"].astype(str)), node, kernel))
+    return [(node, kernel) for _, node, kernel in sorted(steps, key=lambda step: step[0])]
 
 
 def _macs(kind: str, node: Any) -> int:

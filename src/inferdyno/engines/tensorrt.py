@@ -132,10 +132,16 @@ class _Context:
         self._drop_graph()  # A graph's launch bypasses the profiler.
         self._context.profiler = self._profiler = Profiler()
         self.run(inputs)
-        inspector = self._engine.create_engine_inspector()
-        inspector.execution_context = self._context  # For the dimensions that were free.
-        inspected = inspector.get_engine_information(trt.LayerInformationFormat.JSON)
-        return read_kernels(inspected, layer_ms, self.actual.device)
+        return read_kernels(self._inspect(), layer_ms, self.actual.device)
+
+    def profiler(self, arrays: Arrays, scratch: str) -> Any:
+        from inferdyno.engines.tensorrt_profile import LayerProfiler
+
+        inputs = self.put(arrays)
+        self._drop_graph()
+        return LayerProfiler(
+            self._context, lambda: self.run(inputs), self._inspect, self.actual.device
+        )
 
     def close(self) -> None:
         self._drop_graph()
@@ -148,6 +154,13 @@ class _Context:
         for event in self._events:
             cuda.call("cudaEventDestroy", event)
         cuda.call("cudaStreamDestroy", self._stream)
+
+    def _inspect(self) -> str:
+        import tensorrt as trt
+
+        inspector = self._engine.create_engine_inspector()
+        inspector.execution_context = self._context  # For the dimensions that were free.
+        return str(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
 
     def _enqueue(self) -> None:
         if self._graph is not None:

@@ -116,6 +116,12 @@ class _Module:
 
         return trace_kernels(self._program.forward, inputs, self.actual.device)
 
+    def profiler(self, arrays: Arrays, scratch: str) -> Any:
+        from inferdyno.engines.torch_layers import OperatorProfiler
+
+        inputs = self.put(arrays)
+        return OperatorProfiler(self.run, self._program, inputs, self.actual.device, self._compiled)
+
     def close(self) -> None:
         import torch
 

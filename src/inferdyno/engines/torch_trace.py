@@ -7,6 +7,7 @@ from typing import Any, Callable, Sequence
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from inferdyno.engines.profiling import shapes_text
 from inferdyno.engines.tensors import attention_macs, filter_macs, product_macs
 from inferdyno.engines.torch_program import PRECISIONS
 from inferdyno.spec.target import Kernel
@@ -26,17 +27,20 @@ def trace_kernels(
     forward: Callable[..., Any], arguments: Sequence[Any], device: str
 ) -> list[Kernel]:
     """Runs `forward` once. `device` names the accelerator, if any tensor is on one."""
-    tracer = _Tracer(device)
+    tracer = Tracer(device)
     # TorchScript's optimiser would fuse operators into kernels that bypass the dispatcher.
     with torch.jit.optimized_execution(False), tracer:
         forward(*arguments)
     return tracer.kernels
 
 
-class _Tracer(TorchDispatchMode):  # type: ignore[misc]
+class Tracer(TorchDispatchMode):  # type: ignore[misc]
+    """Lists the operators dispatched while it is entered, and their tensors' shapes."""
+
     def __init__(self, device: str) -> None:
         super().__init__()
         self.kernels: list[Kernel] = []
+        self.shapes: list[str | None] = []
         self._device = device
 
     @classmethod
@@ -58,6 +62,9 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
                     precision=_precision(func, op, operands),
                     macs=_macs(op, args, results[0].shape),
                 )
+            )
+            self.shapes.append(
+                shapes_text((str(t.dtype).partition(".")[2], t.shape) for t in operands + results)
             )
         return result
 

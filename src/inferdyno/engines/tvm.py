@@ -9,9 +9,12 @@ import numpy as np
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
+from inferdyno.engines.profiling import shapes_text
 from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import attention_macs, filter_macs, match_ports, product_macs
+from inferdyno.engines.tvm_layers import HookProfiler, fused_operators
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
+from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target, Traits
 from inferdyno.spec.workload import Artifact
 
@@ -77,9 +80,8 @@ class _Machine:
 
         module, self._inputs, self._outputs = _read(artifact)
         self._kernels = _kernels(module["main"])
-        host = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()})
-        with host:
-            module = relax.get_pipeline("zero")(module)
+        self._artifact = artifact
+        module, host = _fuse(module)
         parallel = any(
             "T.parallel(" in function.script() for _, function in module.functions_items()
         )
@@ -103,6 +105,12 @@ class _Machine:
 
     def kernels(self, inputs: Any) -> list[Kernel] | None:
         return self._kernels
+
+    def profiler(self, arrays: Arrays, scratch: str) -> Any:
+        # Keeping the module from loading would add its weights to the memory that is measured.
+        main = _fuse(_read(self._artifact)[0])[0]["main"]
+        inputs, steps = self.put(arrays), _fused_steps(main)
+        return HookProfiler(self._machine, lambda: self.run(inputs), steps, main.script())
 
     def close(self) -> None:
         self._main = self._machine = None
@@ -133,6 +141,40 @@ def _read(artifact: Artifact) -> tuple[Any, list[int], list[int] | None]:
     module = relax.transform.DecomposeOpsForInference()(from_onnx(model, shapes))
     module = relax.transform.FoldConstant()(module)
     return module, inputs, outputs if len(model.graph.output) > 1 else None
+
+
+def _fuse(module: Any) -> tuple[Any, Any]:
+    """The module with its operators fused, and the target that they were fused for."""
+    import tvm
+    from tvm import relax
+
+    host = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()})
+    with host:
+        return relax.get_pipeline("zero")(module), host
+
+
+def _fused_steps(function: Any) -> list[Step]:
+    """The calls of fused functions, and as steps of count 0 whatever else passes tensors on."""
+    from tvm.relax.analysis import free_vars
+
+    names: dict[Any, str] = {}
+    steps = []
+    for binding in (each for block in function.body.blocks for each in block.bindings):
+        call, name = binding.value, names.setdefault(binding.var, f"%{len(names)}")
+        reads = tuple(names[each] for each in free_vars(call) if each in names)
+        if getattr(getattr(call, "op", None), "name", "") != "relax.call_tir":
+            steps.append(Step(Kernel(name, "copy", "cpu"), count=0, reads=reads, writes=(name,)))
+            continue
+        callee = str(call.args[0].name_hint)
+        op, *then = fused_operators(callee)
+        kinds = [*map(_type_of, call.args[1].fields), _type_of(binding.var)]
+        dtypes, shapes = [str(getattr(k, "dtype", "")) for k in kinds], list(map(_shape, kinds))
+        precision = None if op in _NO_ARITHMETIC else _PRECISIONS.get(dtypes[0])
+        transposed = "_transpose" if op.startswith("conv") and then[:1] == ["transpose"] else ""
+        macs = _macs(op + transposed, shapes[-1], *shapes[:-1])
+        kernel, text = Kernel(callee, op, "cpu", precision, macs), shapes_text(zip(dtypes, shapes))
+        steps.append(Step(kernel, text, then=tuple(then), reads=reads, writes=(name,)))
+    return steps
 
 
 def _kernels(function: Any) -> list[Kernel]:

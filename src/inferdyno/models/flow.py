@@ -31,6 +31,10 @@ class Step:
     inputs: Sequence[str]
     outputs: Sequence[str]
     amount: int | None = None
+    name: str = ""
+    """Set on one step for each operator: what the file calls it."""
+    tensor_names: Sequence[str] = ()
+    """What the file calls the outputs, where `outputs` holds keys of the reader's own."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class Flow:
     selects: bool = False
     data_dependent: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """The operators whose time depends on values, each with the inputs that reach it."""
+    operators: Sequence[Step] = field(default=(), repr=False, compare=False)
+    """The steps that have names."""
+    varying: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+    """The tensors that depend on the inputs' values."""
 
 
 def follow(steps: Sequence[Step], inputs: Sequence[str], outputs: Iterable[str]) -> Flow:
@@ -58,7 +66,13 @@ def follow(steps: Sequence[Step], inputs: Sequence[str], outputs: Iterable[str])
             selected.update(step.outputs)
         if step.kind in ("filter", "control"):
             dependent[step.op] = dependent.get(step.op, frozenset()) | sources
-    return Flow(_valid_values(steps, inputs), not selected.isdisjoint(outputs), dependent)
+    return Flow(
+        _valid_values(steps, inputs),
+        not selected.isdisjoint(outputs),
+        dependent,
+        [step for step in steps if step.name],
+        frozenset(reached),
+    )
 
 
 def overlap(first: range, second: range) -> range:

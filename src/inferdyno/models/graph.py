@@ -49,6 +49,8 @@ class Trace:
     fits: bool = True
     """False if the inputs are known to break the graph, as when they overrun a table."""
     output_shapes: Mapping[str, Shape] = field(default_factory=dict)
+    macs_by_output: Mapping[str, int | None] = field(default_factory=dict, compare=False)
+    """Each operator's part of `macs`, under its first output."""
 
 
 Tracer: TypeAlias = Callable[[Mapping[str, Shape], Mapping[str, Array]], Trace]

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Iterator
 
+from inferdyno.render.profiles.gaps import layer_label, shown_layers, signed, summary
 from inferdyno.render.sentences import answers, side_names
-from inferdyno.render.wording import change, duration, target_label
+from inferdyno.render.wording import change, duration, figure, target_label
 from inferdyno.spec.results import Comparison, ExitStatus, Result, Run
 
+_LAYERS_SHOWN = 5
 _HEADLINES = {
     ExitStatus.FINE: "passed",
     ExitStatus.SLOWER: "failed",
@@ -50,6 +53,20 @@ def _row(run: Run, comparison: Comparison) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def _explanations(run: Run) -> Iterator[str]:
+    """What `--explain` found, or why it found nothing."""
+    for profile in run.profiles:
+        if profile.status != "ok":
+            yield from (markdown_text(f"No profile of {profile.name}: {profile.reason}"), "")
+    for difference in run.differences:
+        yield from (markdown_text(summary(run, difference)), "")
+        yield from ("| Layer | Base ms | Candidate ms | Gap ms |", "|---|--:|--:|--:|")
+        for layer in shown_layers(difference, _LAYERS_SHOWN):
+            times = (figure(layer.base_ms), figure(layer.candidate_ms), signed(layer.gap_ms))
+            yield f"| {' | '.join((markdown_text(layer_label(layer)), *times))} |"
+        yield ""
+
+
 def comparison_markdown(run: Run) -> str:
     """The outcome, a row for each comparison, the sentences, any warnings, and the provenance."""
     warnings = dict.fromkeys((*run.warnings, *(w for row in run.results for w in row.warnings)))
@@ -63,9 +80,9 @@ def comparison_markdown(run: Run) -> str:
         *(f"- {markdown_text(sentence)}" for sentence in answers(run)),
         *(f"- Warning: {markdown_text(warning.message)}" for warning in warnings),
         "",
+        *_explanations(run),
     ]
     if run.machine:
-        lines.append(
-            f"Measured together on {markdown_text(run.machine.cpu)} by {_code(shlex.join(run.repeat))}."
-        )
+        cpu, command = markdown_text(run.machine.cpu), _code(shlex.join(run.repeat))
+        lines.append(f"Measured together on {cpu} by {command}.")
     return "\n".join(lines) + "\n"

@@ -28,5 +28,8 @@ class Judge(Protocol):
     def refuse(self, inspected: Inspected) -> Failure | None:
         """Why this case must not be timed under its label, if so."""
 
+    def is_slower(self, group: int) -> bool:
+        """Whether that is a comparison's verdict on its candidate."""
+
     def processes_wanted(self, group: int) -> int:
         """About how many more replicates a group needs. Zero stops it."""

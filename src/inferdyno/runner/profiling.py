@@ -1,7 +1,155 @@
-"""To be written."""
+"""The profiled pass. Cases take turns, one running at a time, so that all meet the same machine."""
 
+from __future__ import annotations
+
+import contextlib
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+import psutil
+
+from inferdyno.host.cpus import cpu_limits
+from inferdyno.host.workers import WorkerError
+from inferdyno.runner.crew import Seat
 from inferdyno.runner.passes import Pass
+from inferdyno.spec.events import is_quiet
+from inferdyno.spec.layers import NODES_FILE, Burst, Profiled
+from inferdyno.spec.plan import Progress
+from inferdyno.store.journal import Journal
+
+GRAPHS = "graphs"
+_MOST_TOGETHER = 8
+_MEMORY_SHARE = 0.4
+"""Of what is available. A profiler may load the model a second time."""
+_QUIET_BURSTS, _MOST_BURSTS, _FEWEST_BURSTS = 8, 20, 3
+_CASE_S = 3.0
+"""A slow case makes do with the bursts that fit in this time."""
+# Few calls are needed, and some profilers lose precision as calls add up.
+_WARM_UP_CALLS = range(3, 21)
+_WARM_UP_NS, _REWARM_CALLS = 10**9, 3
+_BURST_CALLS, _BURST_NS = 4, 30 * 10**6
+
+
+@dataclass
+class _Player:
+    seat: Seat
+    call_s: float
+    bursts: list[Burst] = field(default_factory=list)
+
+    def wants_more(self) -> bool:
+        quiet = sum(is_quiet(burst.lost_share) for burst in self.bursts)
+        spent_s = self.call_s * sum(burst.calls for burst in self.bursts)
+        enough = quiet >= _QUIET_BURSTS or len(self.bursts) >= _MOST_BURSTS or spent_s > _CASE_S
+        return len(self.bursts) < _FEWEST_BURSTS or not enough
 
 
 def profile_cases(work: Pass) -> None:
     """Does nothing unless the plan asks for it."""
+    journal = work.writer.journal
+    plan = journal.plan
+    if plan.method.profile == "never":
+        return
+    sound, done = set(journal.sound_cases()), {event.case for event in journal.events(Profiled)}
+    groups = [
+        [case for case in group if case in sound - done]
+        for number, group in enumerate(plan.groups)
+        if plan.method.profile == "always" or work.judge.is_slower(number)
+    ]
+    # A comparison's sides are all that need to meet; `profile` also sets models side by side.
+    if plan.goal.margin is None:
+        groups = [[case for group in groups for case in group]]
+    for group in groups:
+        for cases in _batches(journal, group):
+            with tempfile.TemporaryDirectory(
+                dir=work.writer.scratch, ignore_cleanup_errors=True
+            ) as scratch:
+                _profile_together(work, cases, scratch)
+
+
+def _batches(journal: Journal, cases: Sequence[int]) -> Iterator[list[int]]:
+    """As many as fit in memory together. A device that could not hold two gets one at a time."""
+    apart = any(not timed.interleaved for group in journal.timed.values() for timed in group)
+    room_mib = _MEMORY_SHARE * psutil.virtual_memory().available / 2**20
+    batch: list[int] = []
+    for case in cases:
+        peaks = (journal.inspected[each].memory_mib.peak or 0 for each in (*batch, case))
+        if batch and (apart or len(batch) == _MOST_TOGETHER or math.fsum(peaks) > room_mib):
+            yield batch
+            batch = []
+        batch.append(case)
+    if batch:
+        yield batch
+
+
+def _profile_together(work: Pass, cases: Sequence[int], scratch: str) -> None:
+    plan, players = work.writer.journal.plan, dict[int, _Player]()
+
+    @contextlib.contextmanager
+    def recording_failure(case: int) -> Iterator[None]:
+        try:
+            yield
+        except WorkerError as error:
+            unsupported = error.failure.status in ("unsupported", "unavailable")
+            reason = error.failure.reason
+            work.writer.append(Profiled(case, "unsupported" if unsupported else "failed", reason))
+            if player := players.pop(case, None):
+                work.crew.dismiss(player.seat)
+
+    for case in cases:
+        model = plan.workloads[plan.cases[case].workload].model
+        work.report(Progress(f"Profiling {model} on {plan.cases[case].target.engine}"))
+        with recording_failure(case):
+            call_s = work.writer.journal.inspected[case].warm_up.call_ns / 1e9
+            players[case] = _Player(work.crew.seat(case), call_s)
+            _start(work, players[case].seat, tempfile.mkdtemp(dir=scratch))
+    while any(player.wants_more() for player in players.values()):
+        for case, player in list(players.items()):
+            # A quick case goes on for as long as the others, unless they are much slower.
+            if player.wants_more() or player.call_s * _MOST_BURSTS < _CASE_S:
+                with recording_failure(case):
+                    player.bursts.append(_burst(work, player))
+    for case, player in list(players.items()):
+        with recording_failure(case):
+            work.writer.append(_finish(work, player))
+            work.crew.dismiss(player.seat)
+
+
+def _start(work: Pass, seat: Seat, scratch: str) -> None:
+    seat.await_load()
+    seat.ask("profiling.start", scratch=scratch, limits=msgspec.to_builtins(cpu_limits()))
+    needed = work.writer.journal.inspected[seat.case].warm_up.calls
+    calls = min(max(needed, _WARM_UP_CALLS[0]), _WARM_UP_CALLS[-1])
+    # The first call may compile for longer than the whole budget.
+    for warm in ([1, 1], [calls - 1, _WARM_UP_NS]):
+        seat.ask("profiling.burst", warm=warm, timed=[0, 0])
+
+
+def _burst(work: Pass, player: _Player) -> Burst:
+    canary, rewarm_s = work.crew.canary, work.writer.journal.plan.method.rewarm_s
+    before = canary.lost_share() if canary else 0
+    warm = [_REWARM_CALLS if player.call_s < 0.1 else 0, int(rewarm_s * 1e9)]
+    start, calls, lost = player.seat.ask(
+        "profiling.burst", warm=warm, timed=[_BURST_CALLS, _BURST_NS]
+    )
+    shared = max(before, canary.lost_share()) if canary else 0
+    return Burst(start, calls, max(lost or 0, shared) if shared else lost)
+
+
+def _finish(work: Pass, player: _Player) -> Profiled:
+    writer, index = work.writer, player.seat.case
+    case, array = writer.journal.plan.cases[index], f"case-{index}-profile.npy"
+    (writer.path / GRAPHS).mkdir(exist_ok=True)
+    graph = writer.path / GRAPHS / f"case-{index}-{case.target.engine}"
+    seen = player.seat.ask("profiling.finish", array=str(writer.arrays / array), graph=str(graph))
+    nodes = writer.scratch / NODES_FILE.format(workload=case.workload)
+    fields = {
+        **seen,
+        "case": index,
+        "array": array,
+        "bursts": msgspec.to_builtins(player.bursts),
+        "source": msgspec.json.decode(nodes.read_bytes()) if nodes.exists() else [],
+    }
+    return msgspec.convert(fields, Profiled)

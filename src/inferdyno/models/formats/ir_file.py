@@ -195,7 +195,8 @@ def _steps(net: _Net) -> Iterator[Step]:
     for layer in net.inputs:
         yield Step(layer.op, "view", [net.names[layer.outputs[0]]], layer.outputs)
     for layer in net.layers:
-        yield Step(layer.op, _KINDS.get(layer.op, "other"), layer.inputs, layer.outputs)
+        kind = _KINDS.get(layer.op, "other")
+        yield Step(layer.op, kind, layer.inputs, layer.outputs, name=layer.name)
         if layer.op in _VIEWS:
             yield Step(layer.op, "view", layer.inputs[:1], layer.outputs)
         elif layer.op == "Gather":
@@ -242,6 +243,7 @@ def _trace(
     return Trace(
         total_macs(_macs(layer, found) for layer in net.layers),
         output_shapes={net.names[name]: found[name] for name in net.outputs if name in found},
+        macs_by_output={each.outputs[0]: _macs(each, found) for each in net.layers if each.outputs},
     )
 
 

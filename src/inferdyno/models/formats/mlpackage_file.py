@@ -180,7 +180,8 @@ def _blob_end(file: Path, offset: int) -> int:
 
 def _steps(operations: Sequence[_Operation], shapes: Mapping[str, Shape]) -> Iterator[Step]:
     for each in operations:
-        yield Step(each.op, _KINDS.get(each.op, "other"), each.inputs, each.outputs)
+        name = "".join(each.outputs[:1])
+        yield Step(each.op, _KINDS.get(each.op, "other"), each.inputs, each.outputs, name=name)
         # The converter wraps negative indices with a select, whose `a` is the index unchanged.
         source = each.arguments.get("a" if each.op == "select" else "x", "")
         if each.op in (*_VIEWS, "select"):

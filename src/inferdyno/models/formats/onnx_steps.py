@@ -36,12 +36,13 @@ class _Lister:
             self._dims[value.name] = [dim.dim_value for dim in value.type.tensor_type.shape.dim]
         for tensor in graph.initializer:
             self._note(tensor.name, tensor)
-        for node in graph.node:
+        for index, node in enumerate(graph.node):
             if (constant := constant_tensor(node)) is not None:
                 self._note(node.output[0], constant)
             elif node.op_type in _SAME_SHAPE and node.input and node.input[0] in self._dims:
                 self._dims[node.output[0]] = self._dims[node.input[0]]
-            yield from self._nested(node) if subgraphs(node) else self._plain(node)
+            name = node.name or f"{node.op_type}_{index}"
+            yield from (self._nested if subgraphs(node) else self._plain)(node, name)
 
     def _note(self, name: str, tensor: TensorProto) -> None:
         self._dims[name] = list(tensor.dims)
@@ -54,9 +55,9 @@ class _Lister:
         dims = self._dims.get(table, [])
         return max(dims[axis], 0) or None if -len(dims) <= axis < len(dims) else None
 
-    def _plain(self, node: onnx.NodeProto) -> Iterator[Step]:
+    def _plain(self, node: onnx.NodeProto, name: str) -> Iterator[Step]:
         op, inputs, outputs = node.op_type, list(node.input), list(node.output)
-        yield Step(op, _KINDS.get(op, "other"), inputs, outputs)
+        yield Step(op, _KINDS.get(op, "other"), inputs, outputs, name=name)
         if op in LAYOUT_OPS or op in ("Cast", "CastLike", "Clip", "Pad", "Abs", *_GATHERS):
             yield Step(op, "view", inputs[:1], outputs)
         elif op in ("Concat", "Where", "Min", "Max"):
@@ -81,7 +82,7 @@ class _Lister:
         elif op == "Add" and first in self._numbers:
             yield Step(op, "view", [second], outputs, self._numbers[first])
 
-    def _nested(self, node: onnx.NodeProto) -> Iterator[Step]:
+    def _nested(self, node: onnx.NodeProto, name: str) -> Iterator[Step]:
         op, inputs = node.op_type, list(node.input)
         deciding = {"If": inputs, "Loop": inputs[:2]}.get(op, [])
         results = []
@@ -97,4 +98,4 @@ class _Lister:
         if op == "Loop":
             deciding = deciding + results[:1]
         yield Step(op, "control", deciding, [])
-        yield Step(op, _KINDS.get(op, "other"), inputs + results, list(node.output))
+        yield Step(op, _KINDS.get(op, "other"), inputs + results, list(node.output), name=name)

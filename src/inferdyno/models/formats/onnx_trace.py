@@ -42,7 +42,8 @@ def trace(
         return Trace(fits=False)
     outputs = [value.name for value in model.graph.output]
     known = {name: walk.shapes[name] for name in outputs if name in walk.shapes}
-    return Trace(total_macs(count for _, count in walk.macs), output_shapes=known)
+    total = total_macs(count for _, count in walk.macs)
+    return Trace(total, output_shapes=known, macs_by_output=dict(walk.macs))
 
 
 def macs_by_output(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> dict[str, int]:

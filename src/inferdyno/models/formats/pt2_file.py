@@ -63,6 +63,8 @@ class _Node:
     arguments: Mapping[str, Any]
     opaque: bool
     """It holds products that are not counted, or may do."""
+    name: str
+    """Its module's path and its operator, or in the top module the graph's own name for it."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,11 @@ def _nodes(graph: Any, tensors: dict[str, Any]) -> Iterator[_Node]:
             yield from nested
         elif any(each.opaque or _is_product(each.op) for each in nested):
             opaque = True
-        yield _Node(op, inputs, outputs, arguments, opaque)
+        # Modules are listed from the outermost, each as key,path,class.
+        modules = (node.get("metadata") or {}).get("nn_module_stack", "")
+        path = "".join(modules.rpartition(";")[2].split(",")[1:2])
+        name = f"{path}/{op}" if path else "".join(outputs[:1])
+        yield _Node(op, inputs, outputs, arguments, opaque, name)
 
 
 def _tensor_names(value: Any) -> Iterator[str]:
@@ -182,7 +188,7 @@ def _inputs(program: _Program, path: Path) -> tuple[Input, ...]:
 def _steps(program: _Program) -> Iterator[Step]:
     for node in program.nodes:
         gives_indices = node.op in ("max", "min") and len(node.outputs) == 2
-        yield Step(node.op, _KINDS.get(node.op, "other"), node.inputs, node.outputs)
+        yield Step(node.op, _KINDS.get(node.op, "other"), node.inputs, node.outputs, name=node.name)
         if gives_indices:
             yield Step(node.op, "rank", node.inputs, node.outputs[1:])
         elif node.op in _VIEWS:
@@ -249,6 +255,7 @@ def _trace(program: _Program, shapes: Mapping[str, Shape], _: Mapping[str, Array
         total_macs(_macs(node, found) for node in program.nodes),
         all(size <= program.limits.get(symbol, size) for symbol, size in symbols.items()),
         {name: found[name] for name in program.outputs if name in found},
+        {node.outputs[0]: _macs(node, found) for node in program.nodes if node.outputs},
     )
 
 

@@ -222,9 +222,11 @@ def _input(name: str, tensor: _Tensor, path: Path) -> Input:
 def _steps(net: _Net) -> Iterator[Step]:
     for name, key in net.inputs.items():
         yield Step("input", "view", [name], [key])
-    for operator in net.operators:
+    for index, operator in enumerate(net.operators):
         op, inputs, outputs = operator.op, operator.node.inputs, operator.node.outputs
-        yield Step(op, _KINDS.get(op, "other"), inputs, outputs)
+        names = [net.tensors[key].name for key in outputs]
+        name = "".join(names[:1]) or f"{op}_{index}"
+        yield Step(op, _KINDS.get(op, "other"), inputs, outputs, name=name, tensor_names=names)
         if op in _VIEWS:
             yield Step(op, "view", inputs[:1], outputs)
         elif op in ("GATHER", "EMBEDDING_LOOKUP", "GATHER_ND"):
@@ -255,6 +257,9 @@ def _trace(net: _Net, shapes: Mapping[str, Shape], values: Mapping[str, Array]) 
     return Trace(
         total_macs(_macs(operator, found) for operator in net.operators),
         output_shapes={net.tensors[key].name: found[key] for key in net.outputs if key in found},
+        macs_by_output={
+            key: _macs(each, found) for each in net.operators for key in each.node.outputs[:1]
+        },
     )
 
 

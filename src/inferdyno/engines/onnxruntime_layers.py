@@ -1,0 +1,214 @@
+"""ONNX Runtime under its profiler, with each kernel's place in the optimised graph."""
+
+from __future__ import annotations
+
+import bisect
+import json
+import os
+import re
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any, Callable, Iterator, NamedTuple
+
+from inferdyno.engines import onnxruntime_session as sessions
+from inferdyno.engines.interface import Arrays
+from inferdyno.engines.onnxruntime_profile import SUFFIX, is_subgraph, kernel_of
+from inferdyno.engines.profiling import HOST_TIMES, Recording, shapes_text
+from inferdyno.spec.layers import Step
+from inferdyno.spec.target import Kernel, Target
+from inferdyno.spec.workload import Artifact
+
+_ADDED = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
+_CONTROL = ("If", "Loop", "Scan")
+_DTYPES = {"float": "float32", "double": "float64"}
+_LARGEST_GRAPH = 16 << 20
+"""Versions before 1.16 cannot leave the weights out."""
+
+
+class _Node(NamedTuple):
+    name: str
+    op: str
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    activation: str | None
+
+
+class SessionProfiler:
+    """`bind` makes the adapter's own caller for a session, so that calls are made as when timed."""
+
+    def __init__(
+        self,
+        artifact: Artifact,
+        target: Target,
+        arrays: Arrays,
+        scratch: str,
+        bind: Callable[[Any], Any],
+    ) -> None:
+        self._target, self._graph_path = target, Path(scratch, "graph.onnx")
+
+        def configure(options: Any) -> None:
+            options.enable_profiling = True
+            options.profile_file_prefix = os.path.join(scratch, "profile")
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+            # A graph in which a provider has compiled nodes cannot be saved.
+            if target.device.partition(":")[0] in ("cpu", "cuda"):
+                options.optimized_model_filepath = str(self._graph_path)
+                key = "session.optimized_model_external_initializers_file_name"
+                options.add_session_config_entry(key, "weights")
+
+        self._session = sessions.open_session(artifact, target, configure)
+        self._loaded = bind(self._session)
+        self._inputs = self._loaded.put(arrays)
+
+    def run(self, _: None) -> object:
+        return self._loaded.run(self._inputs)
+
+    def read(self) -> None:
+        """The engine keeps its events until the end."""
+
+    def finish(self) -> Recording:
+        with open(self._session.end_profiling(), encoding="utf-8", errors="replace") as file:
+            calls = _calls(json.load(file, strict=False))
+        # A branch may run in some calls only.
+        events = {event["name"]: event for call in reversed(calls) for event in call}
+        counts = Counter(event["name"] for event in calls[-1])
+        content = self._graph_path.read_bytes() if self._graph_path.exists() else b""
+        kernels = [kernel_of(event, self._target) for event in events.values()]
+        nodes, members = _nodes_for(kernels, content), self._members(list(events.values()))
+        steps = [
+            _step(kernel, event, node, members.get(name, ()), counts[name] or 1)
+            for kernel, (name, event), node in zip(kernels, events.items(), nodes)
+        ]
+        rows = []
+        for call in calls:
+            times = dict.fromkeys(events, 0.0)
+            for event in call:
+                times[event["name"]] += event["dur"] * 1000
+            rows.append(list(times.values()))
+        queued = self._target.device.partition(":")[0] in ("cuda", "dml")
+        return Recording(
+            steps,
+            rows,
+            (".onnx", content) if 0 < len(content) <= _LARGEST_GRAPH else None,
+            notices=(HOST_TIMES,) if queued else (),
+        )
+
+    def _members(self, events: list[dict[str, Any]]) -> dict[str, tuple[str, ...]]:
+        """The nodes in each subgraph that a provider compiled. Both are listed as they were made."""
+        assignments = getattr(self._session, "get_provider_graph_assignment_info", list)
+        members: dict[str, tuple[str, ...]] = {}
+        fused = sorted((e for e in events if is_subgraph(e["args"])), key=_node_index)
+        for provider in {event["args"]["provider"] for event in fused}:
+            own = [event["name"] for event in fused if event["args"]["provider"] == provider]
+            parts = [part for part in assignments() if part.ep_name == provider]
+            if len(parts) == len(own):
+                for name, part in zip(own, parts):
+                    members[name] = tuple(node.name for node in part.get_nodes())
+        return members
+
+
+def _node_index(event: dict[str, Any]) -> int:
+    return int(event["args"].get("node_index", event["args"].get("graph_index", 0)))
+
+
+def _calls(events: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """Each call's kernels, without those in a branch or a loop, timed with their parent."""
+    starts = sorted(event["ts"] for event in events if event["name"] == "model_run")
+    calls: list[list[dict[str, Any]]] = [[] for _ in starts]
+    kernels = (e for e in events if e.get("cat") == "Node" and e["name"].endswith(SUFFIX))
+    inside_until: defaultdict[int, int] = defaultdict(int)
+    for event in sorted(kernels, key=lambda event: (event["ts"], -event["dur"])):
+        if event["ts"] < inside_until[event["tid"]]:
+            continue
+        if event["args"]["op_name"] in _CONTROL:
+            inside_until[event["tid"]] = event["ts"] + event["dur"]
+        calls[bisect.bisect_right(starts, event["ts"]) - 1].append(event)
+    return calls
+
+
+def _step(
+    kernel: Kernel, event: dict[str, Any], node: _Node | None, members: tuple[str, ...], count: int
+) -> Step:
+    details = event["args"]
+    tensors = (*details.get("input_type_shape", ()), *details.get("output_type_shape", ()))
+    shapes = shapes_text(
+        (_DTYPES.get(kind, kind), dims) for tensor in tensors for kind, dims in tensor.items()
+    )
+    if kernel.op in _ADDED:
+        reads, writes = (node.reads, node.writes) if node else ((), ())
+        return Step(kernel, shapes, count, reads=reads, writes=writes, added=True)
+    node = node or _Node(kernel.name, kernel.op, (), (), None)
+    name = re.sub(r"(_token_\d+|_nhwc)+$", "", node.name)
+    # A kernel in the blocked layout is named after the tensor that it made before its last fusions.
+    blocked = re.fullmatch(r"(.+?)(_bn|_mul)?_nchwc", name)
+    then = ["Add"] if blocked and kernel.op == "Conv" and any(node.reads[3:]) else []
+    then += [node.activation] if blocked and node.activation else []
+    return Step(
+        kernel,
+        shapes,
+        count,
+        nodes=members or (() if blocked or not name else (name,)),
+        tensors=(blocked[1], f"{blocked[1]}{blocked[2] or ''}") if blocked else node.writes,
+        then=tuple(then),
+        reads=tuple(filter(None, node.reads)),
+        writes=tuple(filter(None, node.writes)),
+    )
+
+
+def _nodes_for(kernels: list[Kernel], model: bytes) -> list[_Node | None]:
+    """By name. Nodes with none are saved in the order in which they run."""
+    nodes = [
+        _node(node)
+        for graph in _fields(memoryview(model), 7)  # ModelProto.graph
+        for node in _fields(graph, 1)  # GraphProto.node
+    ]
+    named = {node.name: node for node in nodes if node.name}
+    unnamed: defaultdict[str, list[_Node]] = defaultdict(list)
+    for node in reversed(nodes):
+        if not node.name:
+            unnamed[node.op].append(node)
+    return [
+        named.get(kernel.name) or (unnamed[kernel.op].pop() if unnamed[kernel.op] else None)
+        for kernel in kernels
+    ]
+
+
+def _node(proto: memoryview) -> _Node:
+    """The numbers are those of NodeProto's fields and AttributeProto's, in onnx.proto."""
+    activations = [
+        text
+        for attribute in _fields(proto, 5)
+        if _texts(attribute, 1) == ("activation",)
+        for text in _texts(attribute, 4)
+    ]
+    name, op = ("".join(_texts(proto, number)) for number in (3, 4))
+    return _Node(name, op, _texts(proto, 1), _texts(proto, 2), next(iter(activations), None))
+
+
+def _texts(message: memoryview, number: int) -> tuple[str, ...]:
+    return tuple(str(field, "utf-8", "replace") for field in _fields(message, number))
+
+
+def _fields(message: memoryview, number: int) -> Iterator[memoryview]:
+    """A protocol buffer's strings or messages. The onnx package may be absent where this runs."""
+    place = 0
+    while place < len(message):
+        key, place = _varint(message, place)
+        if key & 7 == 0:
+            _, place = _varint(message, place)
+        elif key & 7 == 2:
+            size, place = _varint(message, place)
+            if key >> 3 == number:
+                yield message[place : place + size]
+            place += size
+        else:
+            place += 8 if key & 7 == 1 else 4
+
+
+def _varint(message: memoryview, place: int) -> tuple[int, int]:
+    value = shift = 0
+    while True:
+        byte = message[place]
+        value, place, shift = value | (byte & 0x7F) << shift, place + 1, shift + 7
+        if byte < 0x80:
+            return value, place

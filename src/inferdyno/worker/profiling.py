@@ -1,0 +1,95 @@
+"""The profiled pass: `start`, any number of `burst`s, and `finish`, in a process of its own."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Sequence
+
+import numpy as np
+
+from inferdyno.engines.profiling import Profiler
+from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.layers import Step
+from inferdyno.spec.messages import CpuLimits
+from inferdyno.worker.disturbance import Witness
+from inferdyno.worker.session import Session
+from inferdyno.worker.timing import time_calls
+
+
+@dataclass
+class _Pass:
+    profiler: Profiler
+    witness: Witness
+    durations: list[int] = field(default_factory=list)
+
+    def call(self, most: int, budget_ns: int) -> int:
+        """Up to `most` calls, until they have taken `budget_ns`. Returns their number."""
+        first = len(self.durations)
+        while len(self.durations) - first < most and sum(self.durations[first:]) < budget_ns:
+            self.durations += time_calls(self.profiler.run, None, 1, 0)
+            self.profiler.read()
+        return len(self.durations) - first
+
+
+_passes: dict[Session, _Pass] = {}
+
+
+def start(session: Session, scratch: str, limits: dict[str, Any]) -> None:
+    """Put the case under its engine's profiler, which may keep files in `scratch`."""
+    make = getattr(session.loaded, "profiler", None)
+    if make is None:
+        target = session.target
+        raise UnsupportedError(
+            f"The {target.engine} adapter has no profiler for the {target.device} device."
+        )
+    witness = Witness(CpuLimits(**limits))
+    _passes[session] = _Pass(make(session.arrays, scratch), witness)
+
+
+def burst(session: Session, warm: list[int], timed: list[int]) -> list[Any]:
+    """Warm up, then make the calls that count. Each is a most calls, and a budget in nanoseconds.
+
+    Returns the first counted call's index, their number, and the share of time lost to others.
+    """
+    current = _passes[session]
+    current.call(*warm)
+    first, before = len(current.durations), current.witness.read()
+    calls = current.call(*timed)
+    lost = current.witness.lost_share(before, current.witness.read())
+    return [first, calls, lost and round(lost, 4)]
+
+
+def finish(session: Session, array: str, graph: str) -> dict[str, Any]:
+    """Save every call's times as `array`, and the engine's graph as `graph` plus a suffix."""
+    gc.enable()
+    current = _passes.pop(session)
+    recording = current.profiler.finish()
+    if len(recording.ns) != len(current.durations):
+        raise RuntimeError(
+            f"The profiler recorded {len(recording.ns)} calls of {len(current.durations)}."
+        )
+    rows = [[whole, *row] for whole, row in zip(current.durations, recording.ns)]
+    np.save(array, np.asarray(rows, np.float32))
+    suffix, content = recording.graph or (".txt", _listing(recording.steps).encode())
+    Path(graph + suffix).write_bytes(content)
+    return {
+        "steps": [asdict(step) for step in recording.steps],
+        "estimated": recording.estimated,
+        "notices": [asdict(notice) for notice in recording.notices],
+    }
+
+
+def _listing(steps: Sequence[Step]) -> str:
+    """For an engine with no file of its own: its steps, in their pieces on each device."""
+    lines = []
+    pieces = itertools.groupby(steps, lambda step: step.kernel.device)
+    for number, (device, piece) in enumerate(pieces):
+        lines.append(f"subgraph {number} on {device}")
+        for step in piece:
+            result = f"{', '.join(step.writes)} = " if step.writes else ""
+            note = step.shapes or step.kernel.name if step.count else "optimised away"
+            lines.append(f"  {result}{step.kernel.op}({', '.join(step.reads)})  # {note}")
+    return "\n".join(lines) + "\n"
