@@ -163,6 +163,8 @@ def test_a_total_holds_each_part_once_and_never_half_of_one():
     assert (whole.energy.idle_power_w, whole.energy.above_idle_j, whole.warnings) == (8, 8.4, ())
     half = figures("host", ("p0", "host", 10), ("p1", "host", None, "Stuck."))
     assert (half.energy_j, half.energy.host_j, codes(half)) == (None, None, {"energy-not-measured"})
+    card = figures("gpu", ("p0", "host", 10), ("p1", "host", None, "Stuck."), ("g", "gpu", 60))
+    assert (card.energy_j, card.warnings[0].message) == (6, "Energy leaves out p0, p1. Stuck.")
     no_dram = figures("host", ("p0", "host", 3), ("d", "dram", None, "Stuck."), lost_share=0.5)
     assert (no_dram.energy_j, no_dram.energy.above_idle_j) == (0.3, None)
     assert codes(no_dram) == {"energy-partial", "energy-disturbed"}

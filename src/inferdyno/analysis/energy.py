@@ -64,12 +64,13 @@ def _with_total(
 
 def _omissions(readings: Sequence[Reading]) -> list[Notice]:
     """What a total of host, memory and device leaves out."""
-    missing = {r.sensor: r.reason for r in readings if r.joules is None and r.part in _ADDENDS}
+    reasons = {r.part: r.reason for r in readings if r.joules is None and r.part in _ADDENDS}
+    missing = list(dict.fromkeys(r.sensor for r in readings if r.part in reasons))
     if not any(reading.part == "host" for reading in readings):
-        missing["the host"] = _NO_HOST
+        missing, reasons = ["the host", *missing], {"host": _NO_HOST, **reasons}
     if not missing:
         return []
-    message = f"Energy leaves out {', '.join(missing)}. {next(iter(missing.values()))}"
+    message = f"Energy leaves out {', '.join(missing)}. {next(iter(reasons.values()))}"
     return [Notice("energy-partial", message)]
 
 
