@@ -9,6 +9,7 @@ from support.mocks import doubling_model
 
 import inferdyno
 from inferdyno.analysis.merging import merge
+from inferdyno.spec.layers import Difference
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.results import Comparison, ExitStatus, Gate, Requested, Result, Run
 
@@ -21,6 +22,7 @@ def machine_run(system, status=ExitStatus.FINE):
         comparisons=(Comparison(0, 1, 1, 1, 1, "equivalent", 2),),
         gates=(Gate("max-latency", 1, True, system),),
         profiles=(Profile(system, "e", result=1), Profile("a file", "tvm")),
+        differences=(Difference(0, 1, 0.0, ()),),
         exit_status=status,
     )
 
@@ -31,6 +33,7 @@ def test_indices_still_point_at_their_own_machines_rows():
     assert [(c.base, c.candidate) for c in run.comparisons] == [(0, 1), (2, 3), (4, 5)]
     assert [(gate.message, gate.result) for gate in run.gates] == [("a", 1), ("b", 3), ("c", 5)]
     assert [profile.result for profile in run.profiles] == [1, None, 3, None, 5, None]
+    assert [(d.base, d.candidate) for d in run.differences] == [(0, 1), (2, 3), (4, 5)]
 
 
 @pytest.mark.parametrize(("statuses", "worst"), [((0, 3), 3), ((3, 1, 0), 1), ((1, 4), 4)])

@@ -23,13 +23,17 @@ def _joined(first: Run, second: Run) -> Run:
     )
     gates = (replace(gate, result=gate.result + rows) for gate in second.gates)
     profiles = (replace(p, result=_shift(p.result, rows)) for p in second.profiles)
+    before = len(first.profiles)
+    differences = (
+        replace(d, base=d.base + before, candidate=d.candidate + before) for d in second.differences
+    )
     return replace(
         first,
         results=(*first.results, *results),
         comparisons=(*first.comparisons, *comparisons),
         gates=(*first.gates, *gates),
         profiles=(*first.profiles, *profiles),
-        differences=(*first.differences, *second.differences),
+        differences=(*first.differences, *differences),
     )
 
 

@@ -25,11 +25,11 @@ COMMANDS = ("run", "compare", "ops", "eval", "pipeline", "profile", "conv sweep"
 _OUTPUTS = ("o", "output", "output-dir", "markdown", "junit", "save-images")
 _NO_FILES = (
     "engine", "device", "precision", "threads", "env", "option", "shape", "dim", "pin", "op",
-    "operators", "formats", "resolutions", "libraries", "library", "metrics", "head",
+    "operators", "formats", "resolutions", "library", "metrics", "head",
 )  # fmt: skip
 """Their values are names, even where a folder here has the same one."""
 _THE_FLEETS = ("run-dir", "resume", "json")
-_FLAG = re.compile(r"--?([a-z][a-z0-9-]*)(?:=(.*))?", re.DOTALL)
+_FLAG = re.compile(r"--?([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
 _REMOTE = re.compile(r"(hf|timm|torchvision|https?):")
 _CLASS_LISTS = ("classes.txt", "imagenet_class_index.json")
 _CONFIGURATION_BYTES = 1 << 20
@@ -172,7 +172,7 @@ def pack(errand: Errand) -> Parcel:
     parcel = packer.parcel
     for word in errand.words[len(parcel.words) :]:
         if match := _FLAG.fullmatch(word):
-            flag = match[1]
+            flag = match[1].replace("_", "-")
             if flag in _THE_FLEETS:
                 raise UsageError(f"--{flag} is the fleet's own flag. Put it before the --.")
             if flag == "watch":

@@ -79,6 +79,9 @@ def check_resumable(journal: Journal, command: str, arguments: Mapping[str, Any]
             f"{journal.path} was started as `{shlex.join(manifest.repeat)}`. "
             "Resume it with the same arguments, or with only --resume and --run-dir."
         )
+    untuned = manifest.arguments.get("tune_machine") and not arguments.get("tune_machine")
+    if untuned and not journal.finished:
+        raise UsageError(f"{journal.path} was measured on a tuned machine. Add --tune-machine.")
     # A finished run is checked too: its verdict must not stand for a model that has since changed.
     _check_machine(journal)
     _check_engines(journal)

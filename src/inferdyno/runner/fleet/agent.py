@@ -73,7 +73,7 @@ def _store(pieces: list[tuple[str, int]], payload: memoryview) -> None:
 
 
 def _set_by_nanny(worker: Any) -> list[str]:
-    """Such as OMP_NUM_THREADS=1, which would halve an engine's speed or worse."""
+    """Such as OMP_NUM_THREADS=1, which would hold an engine to one core."""
     settings = sys.modules["dask"].config.get("distributed.nanny")
     names = [*settings.get("pre-spawn-environ", {}), *settings.get("environ", {}), "PYTHONHASHSEED"]
     return names if worker.nanny else []
@@ -140,10 +140,10 @@ async def _wait(job: str, seconds: float) -> dict[str, Any]:
     return {"state": "failed", "reason": _failure(place, status), "status": status}
 
 
-async def _stop(job: str) -> None:
+async def _stop(job: str, within_s: float = _GRACE_S) -> None:
     if running := _running.get(job):
         running.child.process.terminate()
-        if not await _ends_within(running, _GRACE_S):
+        if not await _ends_within(running, min(within_s, _GRACE_S)):
             running.child.kill()
             await running.ended.wait()
 
@@ -185,8 +185,8 @@ async def _answer(request: dict[str, Any], payload: memoryview, worker: Any) -> 
             _start(job, order, worker)
         case {"op": "wait", "job": job, "seconds": seconds}:
             return encode(await _wait(job, seconds))
-        case {"op": "stop", "job": job}:
-            await _stop(job)
+        case {"op": "stop", "job": job, "seconds": seconds}:
+            await _stop(job, seconds)
         case {"op": "listing", "job": job}:
             return encode({"files": await asyncio.to_thread(_listing, job)})
         case {"op": "read", "job": job, "pieces": pieces}:

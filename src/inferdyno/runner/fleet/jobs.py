@@ -98,7 +98,7 @@ class Remote:
 
     def _stop(self) -> None:
         with contextlib.suppress(MachineError):
-            self._ask("stop")
+            self._ask("stop", seconds=self._link.timeout_s / 2)
 
     def _follow(self) -> State:
         timeout_s = self._link.timeout_s
