@@ -1,11 +1,199 @@
-"""To be written."""
+"""A pipeline's figures: frames a second, its stages, what it used alone, and its mAP."""
 
+from __future__ import annotations
+
+import itertools
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-from inferdyno.analysis.evidence import Evidence
-from inferdyno.spec.results import Run
+import numpy as np
+from numpy.typing import NDArray
+
+from inferdyno.analysis.evidence import Evidence, Replicate, latencies
+from inferdyno.analysis.intervals import estimate
+from inferdyno.analysis.ranking import rank, valid_cases
+from inferdyno.analysis.verdicts import RANKING_ALPHA
+from inferdyno.spec.accuracy import Accuracy
+from inferdyno.spec.events import is_quiet
+from inferdyno.spec.pipeline import (
+    STAGES,
+    Detected,
+    Pipeline,
+    PipelineFigures,
+    Streamed,
+    Sustained,
+    stages_file,
+)
+from inferdyno.spec.results import ExitStatus, Relative, Result, Run
+from inferdyno.spec.target import Notice
+from inferdyno.store.journal import Journal
+
+_PARTS = 4
+_STEP_MIB = 1.0
+_TRACE_POINTS = 100
+
+
+def keeps_growing(memory_mib: Sequence[float]) -> bool:
+    """Whether each quarter's lowest reading is above the last's. A cache that fills levels off."""
+    if len(memory_mib) < 2 * _PARTS:
+        return False
+    floors = [part.min() for part in np.array_split(np.array(memory_mib), _PARTS)]
+    return all(later - earlier > _STEP_MIB for earlier, later in itertools.pairwise(floors))
+
+
+def alerts(fps: float, min_fps: float | None, memory_mib: Sequence[float]) -> tuple[Notice, ...]:
+    """`memory_mib` holds the readings so far, in order."""
+    raised = []
+    if min_fps is not None and fps < min_fps:
+        raised.append(Notice("low-fps", f"{fps:.1f} FPS is below --min-fps {min_fps:g}."))
+    if keeps_growing(memory_mib):
+        span = f"from {memory_mib[0]:,.0f} to {memory_mib[-1]:,.0f} MiB"
+        raised.append(Notice("memory-growing", f"Memory keeps growing: {span}."))
+    return tuple(raised)
+
+
+def _pipeline(journal: Journal, case: int) -> Pipeline | None:
+    return journal.plan.workloads[journal.plan.cases[case].workload].pipeline
+
+
+def _mean_stages_ms(evidence: Evidence, group: int, case: int) -> list[NDArray[np.float64]]:
+    """For each process, over its undisturbed calls. A median would hide the costly images."""
+    disturbed = latencies(evidence.replicates(group), case).disturbed
+    means = []
+    for times in evidence.processes(group, case):
+        stages = evidence.journal.array(stages_file(times.array))
+        slices = [piece for piece in times.slices if disturbed or is_quiet(piece.lost_share)]
+        if calls := [stages[piece.start : piece.start + piece.calls] for piece in slices]:
+            means.append(np.concatenate(calls).mean(axis=0) / 1e6)
+    return means
+
+
+def _with_speed(row: Result, means: Sequence[NDArray[np.float64]]) -> Result:
+    assert row.pipeline is not None
+    call = estimate([math.log(stages.sum()) for stages in means], RANKING_ALPHA)
+    shares = np.mean([stages / stages.sum() for stages in means], axis=0)
+    frames_ms = 1000 * (row.pipeline.scenario.batch_size or 1)
+    return replace(
+        row,
+        fps=frames_ms / call.value,
+        fps_low=call.high and frames_ms / call.high,
+        fps_high=call.low and frames_ms / call.low,
+        stages_ms=dict(zip(STAGES, (shares * call.value).tolist(), strict=True)),
+        pipeline=replace(row.pipeline, call_ms=call.value),
+    )
+
+
+def _sustained(event: Streamed, samples: NDArray[np.float64], batch: int) -> Sustained:
+    seconds, calls, memory_mib = samples[:, :3].T
+    trace = np.column_stack([seconds.cumsum().round(3), memory_mib.round(1)])
+    return Sustained(
+        frames=int(calls.sum()) * batch,
+        duration_s=float(seconds.sum()),
+        fps=float(calls.sum() * batch / seconds.sum()),
+        stages_s=dict(zip(STAGES, (samples[:, 3:].sum(axis=0) / 1e9).tolist(), strict=True)),
+        memory_mean_mib=float(memory_mib.mean()),
+        memory_end_mib=float(memory_mib[-1]),
+        memory_peak_mib=event.peak_mib and max(event.peak_mib, float(memory_mib.max())),
+        memory_growth_mib=float(memory_mib[-1] - memory_mib[0]) if len(samples) > 1 else None,
+        collections=event.collections,
+        image_bytes=event.image_bytes,
+        usage=event.usage,
+        memory_trace=tuple(map(tuple, trace[:: math.ceil(len(trace) / _TRACE_POINTS)].tolist())),
+    )
+
+
+def _with_stream(row: Result, journal: Journal, event: Streamed, asked: Pipeline) -> Result:
+    samples, batch = journal.array(event.samples), asked.scenario.batch_size or 1
+    sustained = _sustained(event, samples, batch)
+    notices, streams = list(row.warnings), asked.concurrency
+    if asked.watch:  # It has one process, and the watch is the better evidence.
+        row = _with_speed(row, [samples[:, 3:].sum(axis=0) / samples[:, 1].sum() / 1e6])
+        notices = [notice for notice in notices if notice.code not in ("no-interval", "disturbed")]
+        judged = float((samples[:, 1] * batch / samples[:, 0]).min())
+    else:
+        judged = sustained.fps if streams > 1 or row.fps is None else row.fps
+    notices += alerts(judged, asked.min_fps, samples[:, 2].tolist())
+    if event.head == "none" and not asked.scenario.head:
+        message = "The outputs are not those of a known head, so there are no detections."
+        notices.append(Notice("unknown-head", f"{message} Name one with --head."))
+    threads, cpus = row.requested.threads or 1, journal.manifest.machine.logical_cpus
+    if streams > 1 and streams * threads > cpus:
+        message = f"{streams} streams of {threads} thread(s) wait on one another on {cpus} CPU(s)."
+        notices.append(Notice("oversubscribed", f"{message} Use fewer --threads or streams."))
+    assert row.pipeline is not None
+    return replace(
+        row,
+        throughput=sustained.fps,
+        detections=None if event.head == "none" else event.detections,
+        pipeline=replace(row.pipeline, head=event.head, sustained=sustained),
+        warnings=tuple(notices),
+    )
+
+
+def _with_scores(row: Result, event: Detected) -> Result:
+    cautions = (Notice("map-doubtful", event.caution),) if event.caution else ()
+    scored = Accuracy(samples=event.images, map=event.map, map50=event.map50)
+    accuracy = None if event.map is None else scored
+    return replace(row, accuracy=accuracy, warnings=(*row.warnings, *cautions))
+
+
+def _ranked_by_frame(evidence: Evidence, group: int) -> dict[int, Relative]:
+    """A call's time would count against the larger batch."""
+
+    def shift(case: int) -> float:
+        asked = _pipeline(evidence.journal, case)
+        return math.log((asked and asked.scenario.batch_size) or 1)
+
+    replicates = [
+        Replicate(
+            {c: {n: log - shift(c) for n, log in logs.items()} for c, logs in each.slices.items()},
+            each.quiet,
+            each.interleaved,
+            {case: log - shift(case) for case, log in each.fastest_calls.items()},
+        )
+        for each in evidence.replicates(group)
+    ]
+    return rank(replicates, valid_cases(evidence, group))
+
+
+def _row(row: Result, evidence: Evidence, case: int, relative: Relative | None) -> Result:
+    journal = evidence.journal
+    asked = _pipeline(journal, case)
+    assert asked is not None
+    row = replace(
+        row,
+        scenario=asked.scenario.name,
+        concurrency=asked.concurrency,
+        pipeline=PipelineFigures(asked.scenario, asked.head, asked.images),
+        relative=relative,
+        copy_ms=None,  # A call includes them, as its transfer stage.
+        gflops=None,
+    )
+    if row.status != "ok" or row.group is None:
+        return row
+    row = _with_speed(row, _mean_stages_ms(evidence, row.group, case))
+    assert row.stages_ms is not None
+    gflops = row.flops and row.flops / row.stages_ms["inference"] / 1e6
+    row = replace(row, error_rate=asked.broken / asked.images, gflops=gflops)
+    for streamed in (event for event in journal.events(Streamed) if event.case == case):
+        row = _with_stream(row, journal, streamed, asked)
+    for detected in (event for event in journal.events(Detected) if event.case == case):
+        row = _with_scores(row, detected)
+    return row
 
 
 def with_pipelines(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     """`cases` holds the index in the plan of each of the run's results."""
-    return run
+    if not cases or _pipeline(evidence.journal, cases[0]) is None:
+        return run
+    ranking: dict[int, Relative] = {}
+    for group in range(len(evidence.journal.plan.groups)):
+        ranking |= _ranked_by_frame(evidence, group)
+    rows = tuple(
+        _row(row, evidence, case, ranking.get(case))
+        for case, row in zip(cases, run.results, strict=True)
+    )
+    too_slow = any(notice.code == "low-fps" for row in rows for notice in row.warnings)
+    status = run.exit_status or (ExitStatus.SLOWER if too_slow else ExitStatus.FINE)
+    return replace(run, results=rows, exit_status=status)

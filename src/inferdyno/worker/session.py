@@ -8,17 +8,21 @@ import statistics
 from array import array
 from dataclasses import asdict
 from time import perf_counter_ns
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from inferdyno.engines import registry
 from inferdyno.spec.messages import CpuLimits
+from inferdyno.spec.pipeline import STAGES, stages_file
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact, Port
 from inferdyno.worker import arrays, memory
 from inferdyno.worker.disturbance import Witness
 from inferdyno.worker.timing import time_calls
+
+if TYPE_CHECKING:
+    from inferdyno.worker.stream import Stream
 
 _MAX_REWARM_CALLS = 1000
 
@@ -44,7 +48,11 @@ def _artifact(fields: dict[str, Any]) -> Artifact:
 
 
 class Session:
-    """Loads on construction, and keeps the duration of every call made since."""
+    """Loads on construction, and keeps the duration of every call made since.
+
+    A file after those of the inputs is a pipeline's feed. A call is then a whole batch of images
+    through its stages.
+    """
 
     def __init__(
         self,
@@ -59,6 +67,9 @@ class Session:
         self.artifact = _artifact(artifact)
         engine = registry.find(target["engine"])
         self.target, self.source_inputs = Target(**target), _ports(source_inputs)
+        feeds = input_files[len(source_inputs) :]
+        if feeds:  # Before the first reading, so that OpenCV's memory is not charged to the model.
+            from inferdyno.worker.stream import Stream
         self._idle_mib, _ = memory.resident_and_peak()
         self.arrays = arrays.read_inputs(input_files, self.source_inputs, self.artifact.inputs)
         memory.forget_peak()
@@ -71,6 +82,7 @@ class Session:
         start = perf_counter_ns()
         self.inputs = self.loaded.put(self.arrays)
         self._put_ns = perf_counter_ns() - start
+        self.stream: Stream | None = Stream(feeds[0], self) if feeds else None
         self._durations = array("q")
         self._checksum: int | None = None
         # A collection in a timed call would be charged to the engine.
@@ -78,13 +90,14 @@ class Session:
 
     def outputs(self, path: str) -> dict[str, Any]:
         """Call once and save the outputs, unless they are those that were saved last."""
+        stream = self.stream
         start = perf_counter_ns()
-        outputs = self.loaded.run(self.inputs)
+        outputs = self.loaded.run(self.inputs) if stream is None else stream.first_batch()
         ran = perf_counter_ns()
         self._durations.append(ran - start)
         self._note_peak()
         fetching = perf_counter_ns()
-        fetched = self.loaded.get(outputs)
+        fetched = self.loaded.get(outputs) if stream is None else outputs
         get_ns = perf_counter_ns() - fetching
 
         comparable = arrays.comparable_outputs(fetched, self.artifact.outputs)
@@ -101,7 +114,8 @@ class Session:
         Returns the first timed call's index, their number, their median, the share of their time
         that was lost to others, and whether the control group was throttled.
         """
-        run, inputs = self.loaded.run, self.inputs
+        stream = self.stream
+        run, inputs = (self.loaded.run, self.inputs) if stream is None else (stream.call, None)
         rewarming = time_calls(run, inputs, _MAX_REWARM_CALLS if rewarm_ns else 0, rewarm_ns)
         before = self._witness.read()
         timed = time_calls(run, inputs, calls, budget_ns)
@@ -119,6 +133,8 @@ class Session:
     def save(self, path: str) -> None:
         """Write every call's duration so far."""
         np.save(path, np.asarray(self._durations))
+        if self.stream is not None:
+            np.save(stages_file(path), self.stream.rows()[:, : len(STAGES)])
 
     def inspect(self) -> dict[str, Any]:
         """What really ran. Only `close` may follow."""
@@ -141,7 +157,7 @@ class Session:
 
     def close(self) -> None:
         """Free the model, so that this process can load another."""
-        self.inputs = None
+        self.inputs = self.stream = None
         self.loaded.close()
 
     def _note_peak(self) -> None:

@@ -1,0 +1,171 @@
+"""COCO's annotation files, which of their categories a model's classes mean, and mAP."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+
+from inferdyno.spec.errors import UsageError
+
+CONFIDENCE, NMS = 0.001, 0.7
+"""The thresholds at which detectors are scored."""
+_MOST_BYTES = 1 << 30
+_UNUSED_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+_COCO_IDS = tuple(number for number in range(1, 91) if number not in _UNUSED_IDS)
+_COCO_NAMES = """person, bicycle, car, motorcycle, airplane, bus, train, truck, boat,
+traffic light, fire hydrant, stop sign, parking meter, bench, bird, cat, dog, horse, sheep, cow,
+elephant, bear, zebra, giraffe, backpack, umbrella, handbag, tie, suitcase, frisbee, skis,
+snowboard, sports ball, kite, baseball bat, baseball glove, skateboard, surfboard, tennis racket,
+bottle, wine glass, cup, fork, knife, spoon, bowl, banana, apple, sandwich, orange, broccoli,
+carrot, hot dog, pizza, donut, cake, chair, couch, potted plant, bed, dining table, toilet, tv,
+laptop, mouse, remote, keyboard, cell phone, microwave, oven, toaster, sink, refrigerator, book,
+clock, vase, scissors, teddy bear, hair drier, toothbrush"""
+
+
+class Image(msgspec.Struct, frozen=True):
+    id: int | str
+    file_name: str
+
+
+class Box(msgspec.Struct, frozen=True):
+    image_id: int | str
+    category_id: int
+    bbox: tuple[float, float, float, float]
+    area: float | None = None
+    iscrowd: int | bool = 0
+
+
+class Category(msgspec.Struct, frozen=True):
+    id: int
+    name: str = ""
+
+
+class Annotations(msgspec.Struct, frozen=True):
+    """Only what scoring boxes needs: masks are never held in memory."""
+
+    images: list[Image]
+    annotations: list[Box]
+    categories: list[Category]
+
+
+def _the_file(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    inside = [*path.glob("*.json"), *path.glob("annotations/*.json")]
+    chosen = [file for file in inside if file.name.startswith("instances")] or inside
+    if len(chosen) != 1:
+        raise UsageError(
+            f"{path} is a folder with {len(chosen)} JSON files. Give --annotations one file, "
+            "such as instances_val2017.json."
+        )
+    return chosen[0]
+
+
+def read_annotations(path: Path) -> Annotations:
+    """A file of up to 1 GiB, or a folder that holds one."""
+    path = _the_file(path)
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise UsageError(f"{path} has over 1 GiB. Cut it down to the images that you score.")
+        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        return msgspec.json.decode(data, type=Annotations, strict=False)
+    except OSError as error:
+        raise UsageError(f"Cannot read --annotations {path}: {error.strerror}.") from error
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is not a COCO file of boxes ({error}). Give --annotations one with images, "
+            "annotations and categories, such as instances_val2017.json."
+        ) from error
+
+
+def match_images(annotations: Annotations, names: Sequence[str]) -> dict[str, Image]:
+    """The names that are annotated: whole, or by a last part that only one of them has."""
+    by_base: dict[str, list[str]] = {}
+    for name in names:
+        by_base.setdefault(PurePosixPath(name).name, []).append(name)
+    matched = {}
+    for image in annotations.images:
+        written = PurePosixPath(image.file_name.replace("\\", "/"))
+        namesakes = by_base.get(written.name, [])
+        if str(written) in namesakes:
+            matched[str(written)] = image
+        elif len(namesakes) == 1:
+            matched.setdefault(namesakes[0], image)
+    return dict(sorted(matched.items()))
+
+
+def write_subset(annotations: Annotations, images: Sequence[Image], path: Path) -> None:
+    """These images alone, each numbered by its place among them."""
+    places = {image.id: place for place, image in enumerate(images)}
+    subset = Annotations(
+        [Image(place, image.file_name) for place, image in enumerate(images)],
+        [
+            msgspec.structs.replace(box, image_id=places[box.image_id])
+            for box in annotations.annotations
+            if box.image_id in places
+        ],
+        annotations.categories,
+    )
+    path.write_bytes(msgspec.json.encode(subset))
+
+
+def category_ids(classes: int | None, categories: Sequence[Category]) -> dict[int, int]:
+    """The category of each of a model's classes. Their number is None where outputs hide it."""
+    ids = sorted({category.id for category in categories})
+    if classes != len(ids):
+        if classes in (80, None) and set(ids) <= set(_COCO_IDS):
+            return dict(enumerate(_COCO_IDS))
+        if classes in (91, max(ids, default=0) + 1):  # DETR's classes are the ids themselves.
+            return {number: number for number in ids}
+    return dict(enumerate(ids))
+
+
+def class_names(classes: int | None, categories: Sequence[Category]) -> dict[int, str]:
+    """By the categories, or with none by COCO's, for a model with as many classes as it has."""
+    if not categories and classes in (80, 91):
+        categories = list(map(Category, _COCO_IDS, map(str.strip, _COCO_NAMES.split(","))))
+    names = {category.id: category.name for category in categories}
+    return {at: names[id_] for at, id_ in category_ids(classes, categories).items() if id_ in names}
+
+
+def mean_average_precision(
+    truth: Annotations, found: Any, ids: Mapping[int, int]
+) -> tuple[float, float] | None:
+    """Over IoU 0.5 to 0.95, and at 0.5, for the rows of `Detected.array`. None with no boxes."""
+    from faster_coco_eval import COCO, COCOeval_faster
+
+    known = {category.id for category in truth.categories}
+    boxes = [
+        {
+            **msgspec.structs.asdict(box),
+            "id": number,
+            "bbox": list(box.bbox),
+            "area": box.area or box.bbox[2] * box.bbox[3],
+            "iscrowd": int(box.iscrowd),
+        }
+        for number, box in enumerate(truth.annotations, start=1)
+        if box.category_id in known
+    ]
+    if all(box["iscrowd"] for box in boxes):
+        return None
+    results = [
+        {
+            "image_id": int(image),
+            "category_id": ids[int(kind)],
+            "bbox": [left, top, right - left, bottom - top],
+            "score": score,
+        }
+        for image, left, top, right, bottom, score, kind in found.tolist()
+        if ids.get(int(kind)) in known
+    ]
+    if not results:
+        return 0.0, 0.0
+    right = COCO({**msgspec.to_builtins(truth), "annotations": boxes})
+    scorer = COCOeval_faster(right, right.loadRes(results), "bbox", print_function=lambda *_: None)
+    scorer.evaluate()
+    scorer.accumulate()
+    scorer.summarize()
+    return float(scorer.stats[0]), float(scorer.stats[1])

@@ -1,0 +1,146 @@
+"""A pipeline's two JSON files: the configuration, and a set of scenarios."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.pipeline import Scenario
+
+_MOST_BYTES = 4 << 20
+
+
+class Config(msgspec.Struct, frozen=True):
+    """Its paths have been resolved."""
+
+    output_dir: str | None = None
+    test_images_path: str | None = None
+    model_paths: dict[str, str] = {}
+    engine: str | None = None
+    max_concurrency: int | None = None
+    timeout_seconds: float | None = None
+    save_detailed_log: bool = False
+
+
+class _Resolution(msgspec.Struct):
+    width: int
+    height: int
+    name: str = ""
+
+
+class _Entry(msgspec.Struct):
+    name: str = ""
+    model_type: str | None = None
+    model_path: str | None = None
+    engine_type: str | None = None
+    resolution: _Resolution | None = None
+    image_format: str = "jpeg"
+    batch_size: int | None = None
+    iterations: int = Scenario.iterations
+    warmup_runs: int = Scenario.warmup_runs
+    head: str | None = None
+    confidence: float = Scenario.confidence
+    nms: float = Scenario.nms
+
+
+class _Set(msgspec.Struct):
+    scenarios: list[_Entry]
+    name: str = ""
+    description: str = ""
+
+
+_File = TypeVar("_File", Config, _Set)
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest of the known words, or else all of them."""
+    known = list(known)
+    close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.5)
+    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(known)}."
+
+
+def _check_keys(fields: Any, kind: type[msgspec.Struct], where: str) -> None:
+    if not isinstance(fields, dict):
+        return
+    for key in fields:
+        if key not in kind.__struct_fields__:
+            raise UsageError(
+                f"{where} has the unknown key '{key}'. {nearest(key, kind.__struct_fields__)}"
+            )
+    entries = fields.get("scenarios")
+    for number, entry in enumerate(entries if isinstance(entries, list) else (), start=1):
+        _check_keys(entry, _Entry, f"{where}, scenario {number},")
+    _check_keys(fields.get("resolution"), _Resolution, f"{where} in its resolution,")
+
+
+def _read(path: Path, kind: type[_File], flag: str) -> _File:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise UsageError(f"{path} has over 4 MiB, which is too much for {flag}.")
+        fields = json.loads(data)
+    except OSError as error:
+        raise UsageError(f"Cannot read {flag} {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not JSON: {error}. Mend it there.") from error
+    if kind is _Set and isinstance(fields, list):
+        fields = {"scenarios": fields}
+    _check_keys(fields, kind, str(path))
+    try:
+        return msgspec.convert(fields, kind)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise UsageError(f"{path} does not suit {flag}: {error}.") from error
+
+
+def _located(text: str, file: Path) -> str:
+    """From the working folder, or else from beside the file that names it."""
+    if "\0" in text:
+        raise UsageError(f"A path in {file} holds a null character. Remove it.")
+    path, beside = Path(text).expanduser(), file.parent / text
+    return text if text.startswith("hf:") else str(beside if _only(beside, path) else path)
+
+
+def _only(there: Path, absent: Path) -> bool:
+    return os.path.exists(there) and not os.path.exists(absent)
+
+
+def read_config(path: Path) -> Config:
+    """Raises UsageError, which names a misspelt key and the nearest right one."""
+    config = _read(path, Config, "--config")
+    return msgspec.structs.replace(
+        config,
+        test_images_path=config.test_images_path and _located(config.test_images_path, path),
+        model_paths={kind: _located(text, path) for kind, text in config.model_paths.items()},
+    )
+
+
+def read_scenarios(path: Path) -> list[Scenario]:
+    """As `read_config`. Their values are not checked yet, and a name or a model may be empty."""
+    entries = _read(path, _Set, "--scenarios").scenarios
+    if not entries:
+        raise UsageError(f"{path} lists no scenarios. Add one.")
+    return [
+        Scenario(
+            entry.name,
+            _located(entry.model_path, path) if entry.model_path else "",
+            entry.model_type or None,
+            entry.engine_type or None,
+            entry.resolution and (entry.resolution.width, entry.resolution.height),
+            entry.image_format,
+            entry.batch_size,
+            entry.iterations,
+            entry.warmup_runs,
+            entry.head,
+            entry.confidence,
+            entry.nms,
+        )
+        for entry in entries
+    ]

@@ -1,0 +1,179 @@
+"""From a model's outputs to one image's detections.
+
+Each is a row of left, top, right and bottom in the image's own pixels, a score and a class.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Sequence
+
+import cv2
+import numpy as np
+
+from inferdyno.stages.recipes import find, strides_of
+from inferdyno.stages.tensors import Fit
+
+MOST_DETECTIONS = 100
+_TOP_CLASSES = 5
+_MOST_CANDIDATES = 30_000
+
+
+def _corners(centres: Any) -> Any:
+    half = centres[:, 2:4] / 2
+    return np.concatenate([centres[:, :2] - half, centres[:, :2] + half], axis=1)
+
+
+def _rows(boxes: Any, scores: Any, classes: Any) -> Any:
+    return np.column_stack([boxes, scores, classes]).astype(np.float32)
+
+
+def _best(rows: Any, confidence: float, most: int = MOST_DETECTIONS) -> Any:
+    rows = rows[(rows[:, 4] > confidence) & np.isfinite(rows).all(axis=1)]
+    return rows[np.argsort(-rows[:, 4], kind="stable")[:most]]
+
+
+def suppress(rows: Any, overlap: float) -> Any:
+    """Greedy non-maximum suppression within each class, of rows whose best come first."""
+    if len(rows) < 2:
+        return rows
+    boxes = rows[:, :4].astype(np.float64)
+    apart = np.ptp(boxes) + 1
+    boxes[:, 2:] -= boxes[:, :2]
+    boxes[:, :2] += rows[:, 5:6].astype(np.float64) * apart  # Classes then never overlap.
+    kept = cv2.dnn.NMSBoxes(boxes.tolist(), rows[:, 4].tolist(), 0, overlap)
+    return rows[np.asarray(kept, int).reshape(-1)[:MOST_DETECTIONS]]
+
+
+def _softmax(logits: Any) -> Any:
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
+
+
+@functools.lru_cache(maxsize=4)
+def _grid(cells: int, size: tuple[int, int]) -> Any:
+    """Each cell's column, row and stride."""
+    strides = strides_of(cells, size)
+    if strides is None:
+        raise ValueError(f"{cells} rows are no grid of {size[0]}x{size[1]} pixels")
+    levels = []
+    for stride in strides:
+        down, across = np.indices((-(-size[1] // stride), -(-size[0] // stride))).reshape(2, -1)
+        levels.append(np.column_stack([across, down, np.full_like(down, stride)]))
+    return np.concatenate(levels).astype(np.float32)
+
+
+class Head:
+    """Raises ValueError or IndexError for outputs that its family of models does not give."""
+
+    def __init__(self, name: str, output_names: Sequence[str], size: tuple[int, int]) -> None:
+        self.name, self._names, self._size = name, output_names, size
+        self.classes: int | None = None
+        """Known after a call, where the outputs show it."""
+        self._decode = getattr(self, f"_{name.replace('-', '_')}")
+
+    def detect(
+        self, outputs: Sequence[Any], slot: int, fit: Fit, confidence: float, overlap: float
+    ) -> Any:
+        """Those of one image in the batch that score above `confidence`, best first."""
+        rows = self._decode(outputs, slot, confidence)
+        if self.name in ("yolov5", "yolov8", "yolox"):
+            rows = suppress(_best(rows, confidence, _MOST_CANDIDATES), overlap)
+        else:
+            rows = _best(rows, confidence)
+        if len(rows):
+            source = np.float32(fit.source * 2)  # type: ignore[arg-type]
+            if self.name != "dfine":  # That one is told the image's size.
+                rows[:, :4] -= (fit.left, fit.top) * 2
+                rows[:, :4] *= source / np.array((fit.width, fit.height) * 2)
+            np.clip(rows[:, :4], 0, source, out=rows[:, :4])
+        return rows
+
+    def _in_pixels(self, boxes: Any) -> Any:
+        """Exports for TFLite give fractions of the image."""
+        return boxes * (self._size * 2) if len(boxes) and boxes.max() < 2 else boxes
+
+    def _yolov8(self, outputs: Sequence[Any], slot: int, confidence: float) -> Any:
+        table = outputs[0][slot]
+        if not strides_of(table.shape[1], self._size) and len(table) > table.shape[1]:
+            table = table.T
+        self.classes = len(table) - 4
+        best = table[4:].max(axis=0)
+        kept = np.flatnonzero(best > confidence)
+        table = table[:, kept]
+        return _rows(self._in_pixels(_corners(table[:4].T)), best[kept], table[4:].argmax(axis=0))
+
+    def _with_objectness(self, table: Any, centres: Any) -> Any:
+        self.classes = table.shape[1] - 5
+        scores = table[:, 4] * table[:, 5:].max(axis=1)
+        return _rows(self._in_pixels(_corners(centres)), scores, table[:, 5:].argmax(axis=1))
+
+    def _yolov5(self, outputs: Sequence[Any], slot: int, confidence: float) -> Any:
+        table = outputs[0][slot]
+        table = table[table[:, 4] > confidence]
+        return self._with_objectness(table, table)
+
+    def _yolox(self, outputs: Sequence[Any], slot: int, confidence: float) -> Any:
+        table = outputs[0][slot]
+        grid = _grid(len(table), self._size)
+        if table[-1, 0] > self._size[0] / 2:  # The last cell's x: the graph decodes its own boxes.
+            return self._yolov5(outputs, slot, confidence)
+        kept = table[:, 4] > confidence
+        table, grid = table[kept], grid[kept]
+        centres = np.hstack([table[:, :2] + grid[:, :2], np.exp(table[:, 2:4].clip(max=20))])
+        return self._with_objectness(table, centres * grid[:, 2:])
+
+    def _yolo_end2end(self, outputs: Sequence[Any], slot: int, confidence: float) -> Any:
+        table = outputs[0]
+        if table.shape[1:] == (7,):  # YOLOv7's: the image, the box, the class and the score.
+            table = table[table[:, 0] == slot][:, [1, 2, 3, 4, 6, 5]]
+        elif table.shape[2:] == (6,):
+            table = table[slot]
+        else:
+            raise ValueError("a detection has six or seven values")
+        table = table[table[:, 4] > confidence]
+        return _rows(self._in_pixels(table[:, :4]), table[:, 4], table[:, 5])
+
+    def _output(self, outputs: Sequence[Any], word: str, otherwise: int) -> int:
+        index = find(self._names, word) if len(self._names) == len(outputs) else None
+        return otherwise if index is None else index
+
+    def _dfine(self, outputs: Sequence[Any], slot: int, confidence: float) -> Any:
+        labels, boxes, scores = (
+            outputs[self._output(outputs, word, place)][slot]
+            for place, word in enumerate(("label", "box", "score"))
+        )
+        return _rows(boxes.reshape(-1, 4), scores, labels)
+
+    def _logits_and_boxes(self, outputs: Sequence[Any], slot: int) -> tuple[Any, Any]:
+        at = self._output(outputs, "box", int(outputs[1].shape[-1] == 4))
+        logits = outputs[self._output(outputs, "logit", 1 - at)][slot].astype(np.float32)
+        return logits, _corners(outputs[at][slot]) * (self._size * 2)
+
+    def _dfine_raw(self, outputs: Sequence[Any], slot: int, confidence: float) -> Any:
+        if len(outputs) == 1:
+            table = outputs[0][slot]
+            scores, boxes = table[:, 4:], _corners(table) * (self._size * 2)
+        else:
+            logits, boxes = self._logits_and_boxes(outputs, slot)
+            scores = 1 / (1 + np.exp(-logits.clip(-50, 50)))
+        self.classes = scores.shape[1]
+        queries, classes = np.nonzero(scores > confidence)
+        return _rows(boxes[queries], scores[queries, classes], classes)
+
+    def _detr(self, outputs: Sequence[Any], slot: int, confidence: float) -> Any:
+        logits, boxes = self._logits_and_boxes(outputs, slot)
+        scores = _softmax(logits)[:, :-1]
+        self.classes = scores.shape[1]
+        return _rows(boxes, scores.max(axis=1), scores.argmax(axis=1))
+
+    def _classifier(self, outputs: Sequence[Any], slot: int, confidence: float) -> Any:
+        scores = outputs[0][slot].reshape(-1).astype(np.float32)
+        if scores.min() < 0 or scores.sum() > 1.5:
+            scores = _softmax(scores)
+        self.classes = len(scores)
+        top = np.argpartition(-scores, min(_TOP_CLASSES, len(scores)) - 1)[:_TOP_CLASSES]
+        return _rows(np.tile((0, 0, *self._size), (len(top), 1)), scores[top], top)
+
+    def _none(self, outputs: Sequence[Any], slot: int, confidence: float) -> Any:
+        return np.empty((0, 6), np.float32)

@@ -1,0 +1,187 @@
+"""A pipeline around a loaded model, and the requests of its passes. A call is one whole batch."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import json
+import os
+import random
+import sys
+from array import array
+from time import perf_counter_ns
+from typing import TYPE_CHECKING, Any, Iterator, Sequence
+
+import numpy as np
+
+from inferdyno.spec.errors import UnavailableError, UnsupportedError
+from inferdyno.spec.pipeline import STAGES, Feed
+from inferdyno.stages.recipes import recognise, width_and_height
+from inferdyno.worker import arrays, memory
+from inferdyno.worker.timing import time_calls
+
+if TYPE_CHECKING:
+    from inferdyno.worker.session import Session
+
+try:
+    import cv2
+
+    from inferdyno.stages.decoding import decode
+    from inferdyno.stages.heads import Head
+    from inferdyno.stages.tensors import Batch, Fit
+except ImportError as error:
+    raise UnavailableError(
+        f"A pipeline needs OpenCV in the engine's environment ({error}). "
+        f"Run: uv pip install --python {sys.executable} opencv-python-headless pillow"
+    ) from error
+
+
+def _read(path: bytes) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
+
+
+class Stream:
+    """Keeps each call's stage times and detections, until they are taken."""
+
+    def __init__(self, path: str, session: Session) -> None:
+        cv2.setNumThreads(0)  # A second pool's threads would fight the engine's for the cores.
+        with open(path, "rb") as file:
+            self.feed = feed = Feed(**json.load(file))
+        self._files = [os.fsencode(os.path.join(os.path.dirname(path), f)) for f in feed.files]
+        self._session, self._arrays = session, dict(session.arrays)
+        port = session.source_inputs[feed.image_input]
+        assert port.shape is not None
+        size, self.batch_size = width_and_height(port.shape), port.shape[0]
+        self.head = Head(feed.head or self._recognise(size), feed.output_names, size)
+        self._batch = Batch(self.head.name, port)
+        self._fits: list[Fit] = []
+        self._outputs: list[Any] = []
+        self.image_bytes = 0
+        self._rows = array("q")
+        # Each process draws its own sample of the images, so an interval covers their variety.
+        self._order: Iterator[int] = itertools.cycle(
+            random.sample(range(len(self._files)), len(self._files))
+        )
+
+    def _recognise(self, size: tuple[int, int]) -> str:
+        session = self._session
+        fetched = session.loaded.get(session.loaded.run(session.inputs))
+        outputs = arrays.comparable_outputs(fetched, session.artifact.outputs).values()
+        inputs = [port.name for port in session.source_inputs]
+        return recognise(inputs, self.feed.output_names, [o.shape for o in outputs], size) or "none"
+
+    def in_order(self, start: int) -> Iterator[int]:
+        """The images from this one on, round and round."""
+        return (index % len(self._files) for index in itertools.count(start))
+
+    def call(self, order: Iterator[int] | None = None) -> list[Any]:
+        """Take the next images, of `order` or of a shuffle, from their files to detections.
+
+        Returns the model's outputs.
+        """
+        clock, batch, loaded = perf_counter_ns, self._batch, self._session.loaded
+        read_ns = decode_ns = resize_ns = normalise_ns = 0
+        self._fits = []
+        filled = clock()
+        for slot, index in zip(range(self.batch_size), order or self._order):
+            data = _read(self._files[index])
+            read = clock()
+            image = decode(data)
+            decoded = clock()
+            pixels, fit = batch.resize(image)
+            resized = clock()
+            batch.normalise(pixels, fit, slot)
+            self._fits.append(fit)
+            self.image_bytes += len(data)
+            read_ns += read - filled
+            decode_ns += decoded - read
+            resize_ns += resized - decoded
+            filled = clock()
+            normalise_ns += filled - resized
+        inputs = loaded.put(self._inputs())
+        put = clock()
+        outputs = loaded.run(inputs)
+        ran = clock()
+        fetched = loaded.get(outputs)
+        got = clock()
+        ports = self._session.artifact.outputs
+        self._outputs = list(arrays.comparable_outputs(fetched, ports).values())
+        found = sum(map(len, self.detections(self.feed.confidence, self.feed.nms)))
+        before = (read_ns, decode_ns, resize_ns, normalise_ns)
+        self._rows.extend((*before, put - filled + got - ran, ran - put, clock() - got, found))
+        return fetched
+
+    def first_batch(self) -> list[Any]:
+        """A call on the same images in every process, whose outputs can be compared."""
+        return self.call(self.in_order(0))
+
+    def _inputs(self) -> dict[str, Any]:
+        """In the layout and the type of the artifact, which may be a conversion."""
+        sources, ports = self._session.source_inputs, self._session.artifact.inputs
+        source, port = sources[self.feed.image_input], ports[self.feed.image_input]
+        alike = {**vars(source), "name": port.name} == vars(port)
+        tensor = self._batch.tensor
+        self._arrays[port.name] = tensor if alike else arrays.as_port(tensor, source, port)
+        if self.feed.sizes_input is not None:
+            source, port = sources[self.feed.sizes_input], ports[self.feed.sizes_input]
+            sizes = np.array([fit.source for fit in self._fits])
+            self._arrays[port.name] = arrays.as_port(sizes, source, port)
+        return self._arrays
+
+    def detections(self, confidence: float, overlap: float) -> list[Any]:
+        """For each image of the latest call."""
+        try:
+            return [
+                self.head.detect(self._outputs, slot, fit, confidence, overlap)
+                for slot, fit in enumerate(self._fits)
+            ]
+        except (ValueError, IndexError) as error:
+            shapes = ", ".join("x".join(map(str, output.shape)) for output in self._outputs)
+            raise UnsupportedError(
+                f"Outputs of {shapes} are not those of a {self.head.name} head. "
+                "Name another with --head, or time the model with --head none."
+            ) from error
+
+    def rows(self) -> Any:
+        """For each call since `forget`: the nanoseconds of `STAGES`, and the detections."""
+        return np.array(self._rows).reshape(-1, len(STAGES) + 1)
+
+    def forget(self) -> None:
+        """Drop what was kept of the calls so far."""
+        self._rows, self.image_bytes = array("q"), 0
+
+
+def _collections() -> int:
+    return sum(generation["collections"] for generation in gc.get_stats())
+
+
+def stretch(session: Session, start: int, calls: int, budget_ns: int, log: bool) -> dict[str, Any]:
+    """Run on from image `start` as an application would, with garbage collection on."""
+    stream = session.stream
+    assert stream is not None
+    gc.enable()
+    stream.forget()
+    collections = _collections()
+    durations = time_calls(stream.call, stream.in_order(start), calls, budget_ns)
+    rows = stream.rows()
+    return {
+        "head": stream.head.name,
+        "calls": len(durations),
+        "busy_ns": sum(durations),
+        "totals": rows.sum(axis=0).tolist(),
+        "log": rows.tolist() if log else [],
+        "collections": _collections() - collections,
+        "image_bytes": stream.image_bytes,
+        "peak_mib": memory.resident_and_peak()[1],
+    }
+
+
+def detect(session: Session, start: int, thresholds: Sequence[Sequence[float]]) -> dict[str, Any]:
+    """One batch's detections at each pair of a confidence and an overlap."""
+    stream = session.stream
+    assert stream is not None
+    stream.forget()
+    stream.call(stream.in_order(start))
+    found = [[rows.tolist() for rows in stream.detections(*pair)] for pair in thresholds]
+    return {"head": stream.head.name, "classes": stream.head.classes, "found": found}
