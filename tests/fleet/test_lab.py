@@ -19,6 +19,8 @@ from support.lab import Lab, until
 from support.mocks import doubling_model, events, mock_flags, start
 
 import inferdyno
+from inferdyno.host.folders import cache_folder
+from inferdyno.render.vega_script import vega_script
 
 pytest.importorskip("distributed")
 pytestmark = pytest.mark.xdist_group("fleet")
@@ -234,7 +236,7 @@ def test_bad_input_on_every_machine_is_one_error_and_a_dry_run_leaves_nothing(
 
 
 @pytest.mark.large
-def test_an_ordinary_dask_worker_works_and_its_thread_limits_stay_out(lab, fleet, model, mock_env):
+def test_an_ordinary_dask_worker_works_and_its_nannys_settings_stay_out(lab, fleet, model, mock_env):
     files = [f"--tls-{flag}={lab.tls / name}" for flag, name in
              (("ca-file", "ca.pem"), ("cert", "worker.pem"), ("key", "worker.key"))]  # fmt: skip
     lab.start("dask", "-m", "distributed.cli.dask_worker", lab.address, "--name", "dask", *files,
@@ -257,8 +259,8 @@ def test_an_ordinary_dask_worker_works_and_its_thread_limits_stay_out(lab, fleet
     finally:
         lab.processes["dask"].terminate()
         lab.processes.pop("dask").wait()
-    assert any(found.get("OMP_NUM_THREADS") == "1" for found in nannied)
-    assert not {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_"} & set(variables)
+    assert any("MALLOC_TRIM_THRESHOLD_" in found for found in nannied)
+    assert not {"MALLOC_TRIM_THRESHOLD_", "PYTHONHASHSEED"} & set(variables)
 
 
 def _ignoring_exits(look):
@@ -304,7 +306,7 @@ def run_watching_memory(lab, model):
 
 @pytest.mark.large
 def test_a_500_mb_model_is_sent_once_in_memory_that_does_not_grow(lab, model):
-    inferdyno.fleet_run(["run", model, "--engine", "onnxruntime", "--time", 0.01], local=1)
+    vega_script(cache_folder())  # Or the first client alone would hold its bundler in memory.
     _, small = run_watching_memory(lab, heavy_model(Path("small.onnx"), 50))
     said, large = run_watching_memory(lab, heavy_model(Path("large.onnx"), 500))
     print(f"Peak MiB with 50 MB: {small}; with 500 MB: {large}", file=sys.stderr)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -135,7 +136,8 @@ class _Packer:
                     self._add(base / relative)
         if not os.path.isabs(os.path.expanduser(word)):
             return word.replace(os.sep, "/")
-        return "../" * len(self.parcel.folder.split("/")) + _name(path)
+        way = posixpath.relpath(f"/{_name(path)}", f"/{self.parcel.folder}")
+        return f"./{way}" if way.startswith(("-", "~")) else way
 
     def _input(self, word: str) -> str:
         if sent := self.send(word):
