@@ -26,7 +26,7 @@ COMMANDS = ("run", "compare", "ops", "eval", "pipeline", "profile", "conv sweep"
 _OUTPUTS = ("o", "output", "output-dir", "markdown", "junit", "save-images")
 _NO_FILES = (
     "engine", "device", "precision", "threads", "env", "option", "shape", "dim", "pin", "op",
-    "operators", "formats", "resolutions", "library", "metrics", "head",
+    "operators", "image-format", "resolution", "library", "metrics", "head",
 )  # fmt: skip
 """Their values are names, even where a folder here has the same one."""
 _THE_FLEETS = ("run-dir", "resume", "json")

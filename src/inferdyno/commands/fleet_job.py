@@ -63,17 +63,15 @@ def _unpack(place: Workplace, order: Order) -> None:
 
 
 def _gather_outputs(place: Workplace, order: Order) -> None:
-    """Whatever is new in the working folder goes home inside the run folder."""
+    """Whatever is new goes home inside the run folder, by its path from the working folder."""
     from inferdyno.store.fleet import FILES
 
-    here = os.getcwd()
-    for folder, _, names in os.walk(here):
-        for path in (os.path.join(folder, name) for name in names):
-            relative = os.path.relpath(path, here).replace(os.sep, "/")
-            if f"{order.folder}/{relative}".lstrip("/") not in order.files:
-                destination = place.run / FILES / relative
-                destination.parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(path, destination)
+    for path in list(place.files.rglob("*")):
+        name = path.relative_to(place.files).as_posix()
+        if name not in order.files and path.is_file():
+            destination = place.run / FILES / name.removeprefix(f"{order.folder}/")
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, destination)
 
 
 def _measure(place: Workplace, order: Order, call: Callable[[Sequence[str]], int]) -> int:
