@@ -19,9 +19,9 @@ _KNOWN = (
     "Nsight Compute's output"
 )
 _EXPORT_FIRST = {
-    "NVR\0": "an Nsight Compute report. Export it: ncu --import FILE --csv --page raw > FILE.csv",
-    "SQLite format 3": "a database. If it is nvprof's, export it: nvprof -i FILE --log-file LOG",
-    "version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`.",
+    b"NVR\0": "an Nsight Compute report. Export it: ncu --import FILE --csv --page raw > FILE.csv",
+    b"SQLite format 3": "a database. If it is nvprof's, export it: nvprof -i FILE --log-file LOG",
+    b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`.",
 }
 
 
@@ -49,10 +49,12 @@ def read_profile(path: Path) -> Profile:
 def _recognise(path: Path) -> tuple[str, Callable[[], Profile]]:
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not an ordinary file. Name the profile's own file.")
-    top, name = read_top(path), path.name.encode(errors="replace").decode()
+    with path.open("rb") as file:
+        magic = file.read(32)
     for start, message in _EXPORT_FIRST.items():
-        if top.startswith(start):
+        if magic.startswith(start):
             raise UsageError(f"{path} is {message}")
+    top, name = read_top(path), path.name.encode(errors="replace").decode()
     if re.match(r'\s*(?:\[\s*)?\{\s*"', top):
         if trace.recognises_json(top):
             return trace.TITLE, lambda: trace.read(name, path, top)

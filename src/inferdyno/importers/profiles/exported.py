@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from inferdyno.importers.profiles.text import DamagedError, amount, counter, decode_json
-from inferdyno.spec.operator_csv import unguard_text
 from inferdyno.spec.profiles import EXPORT_FORMAT, KernelTime
 
 _COUNTER = "counter:"
@@ -18,7 +17,7 @@ def exported_fields(about: Mapping[str, str]) -> dict[str, Any]:
             f"it is of format {version:g}, and this inferdyno reads up to {EXPORT_FORMAT}: upgrade"
         )
     return {
-        "source": unguard_text(about.get("Source") or "inferdyno"),
+        "source": about.get("Source") or "inferdyno",
         "per": "log" if about.get("Per") == "log" else "inference",
         "estimated": about.get("Estimated") == "yes",
     }
@@ -26,12 +25,10 @@ def exported_fields(about: Mapping[str, str]) -> dict[str, Any]:
 
 def exported_kernel(kernel: KernelTime, row: Mapping[str, str]) -> KernelTime:
     """`kernel` has what TVM's own columns say."""
-    cells = {key: unguard_text(cell) for key, cell in row.items() if cell}
+    cells = {key: cell for key, cell in row.items() if cell}
     readings = {key: counter(cell) for key, cell in cells.items() if key.startswith(_COUNTER)}
     return replace(
         kernel,
-        name=unguard_text(kernel.name),
-        device=kernel.device and unguard_text(kernel.device),
         op=cells.get("Operator"),
         shapes=cells.get("Argument Shapes"),
         precision=cells.get("Precision"),

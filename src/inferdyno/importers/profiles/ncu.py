@@ -27,6 +27,7 @@ _LAUNCH = re.compile(
     r"(?: \(\d+, \d+, \d+\)x\(\d+, \d+, \d+\)|, \d{4}-\w+-\d+ [\d:]+|, Block Size .*?)"
     r"(?:, Context \d+, Stream \d+)?(?:, Device (\d+))?(?:, CC [\d.]+)?(?:, Invocations (\d+))?$"
 )
+_TEXT_SIGN = re.compile(r", (?:Context \d+, Stream \d+|Invocations \d+$)", re.MULTILINE)
 _TIMES = (
     *(f"gpu__time_duration.{kind}" for kind in ("sum", "avg", "max", "min")),
     "Duration",
@@ -54,8 +55,8 @@ class _Launch:
 
 
 def recognises(text: str) -> bool:
-    """By its status lines, its header, or a section of its text."""
-    if _STATUS.search(text) or ("Section: " in text and re.search(r", Context \d+, Stream", text)):
+    """By its status lines, its header, or a kernel's line in its text."""
+    if _STATUS.search(text) or _TEXT_SIGN.search(text):
         return True
     return "Kernel Name" in text and bool(
         _HEADER.search(text) and re.search(r"Metric|\w__\w", text)
@@ -128,23 +129,28 @@ def _csv_launches(text: str) -> Iterator[_Launch]:
 
 
 def _text_launches(text: str) -> Iterator[_Launch]:
-    launch, inside = None, False
+    """A section's table lies between rules. The raw page's has one rule, under its header."""
+    launch, gpu, inside, titled, framed = None, "0", False, False, False
     columns: list[tuple[int, int]] = []
     for line in lines_of(text):
         if ("Context " in line or "Invocations " in line) and (found := _LAUNCH.match(line)):
             if launch:
                 yield launch
             count = int(amount(found[3] or "1", "a number of invocations"))
-            launch, inside = _Launch(found[1], found[2] or "0", count), False
+            launch, inside = _Launch(found[1], found[2] or gpu, count), False
+        elif device := re.match(r" *Device (\d+), CC ", line):
+            gpu = device[1]
         elif re.fullmatch(r" *-+(?: -+){2,}", line):
-            columns, inside = [rule.span() for rule in re.finditer("-+", line)], not inside
+            columns = [rule.span() for rule in re.finditer("-+", line)]
+            framed = framed or not titled
+            inside, titled = titled or not inside, False
+        elif line.lstrip().startswith("Metric Name "):
+            titled, framed = True, inside
         elif launch and inside:
             name, unit, *values = (line[start:end].strip() for start, end in columns)
-            if name == "Metric Name":
-                inside = False
-            elif name and values[-1]:
+            if name and values[-1] and (framed or "__" in name or " " not in name):
                 launch.metrics.append((name, unit, values[-1]))
-    if inside:
+    if inside and framed:
         raise CutOffError("its last table is not closed")
     if launch:
         yield launch

@@ -42,9 +42,9 @@ _NOTHING = re.compile(
     r"|No CUDA application|No profile data|No events/metrics were profiled|not have permission"
 )
 _LOST = re.compile(r"invalid timestamps|not all profiling data|records? (?:were|was) dropped")
-_TIME = r"([\d.,e+]+)(ns|us|ms|s)"
+_TIME = r"(\d[\d.,]*(?:e[-+]\d+)?)(ns|us|ms|s)?"
 _SUMMARY_ROW = re.compile(
-    rf" *(?:([A-Za-z][\w ()]*): +)?([\d.,]+)% +{_TIME} +(\d+)(?: +\S+){{3}} +(.+)"
+    rf" *(?:([A-Za-z][\w ()]*): +)?([\d.,]+)%? +{_TIME} +(\d+)(?: +\S+){{3}} +(.+)"
 )
 _TRACE_ROW = re.compile(rf" *{_TIME} +{_TIME} +(?:-|\()")
 _DEVICE = re.compile(r' *Device "(.*)"')
@@ -167,13 +167,18 @@ def _read_table(log: _Log, header: str, rows: list[str], gpu: str) -> None:
                 _read_launch_metrics(log, aligned_cells(line, titles), {})
 
 
+def _shared_unit(rows: list[str]) -> str:
+    """With --normalized-time-unit, the line under the header has it. Ours is its second cell."""
+    return "".join(rows[0].split()[1:2]) if rows else ""
+
+
 def _read_summary(log: _Log, rows: list[str], gpu: str) -> None:
-    kind = _GPU
+    kind, unit = _GPU, _shared_unit(rows)
     for row in filter(None, map(_SUMMARY_ROW.match, rows)):
         kind = row[1] or kind
         if kind == _GPU:
             mark = "," if "," in row[2] else "."
-            ms = amount(row[3], f"the time of {row[6]}", mark) * unit_ms(row[4])
+            ms = amount(row[3], f"the time of {row[6]}", mark) * unit_ms(row[4] or unit)
             log.tally.of(row[6], gpu).add(int(amount(row[5], "a number of calls")), ms)
             log.percents.append(amount(row[2], "a percentage", mark))
 
@@ -187,7 +192,7 @@ def _read_trace(log: _Log, header: str, rows: list[str]) -> None:
                 raise CutOffError("a row of its trace is incomplete")
             device = dict(zip(titles, cells, strict=False)).get("Device", "-")
             if device != "-" or "Device" not in titles:
-                ms = amount(row[3], "a duration") * unit_ms(row[4])
+                ms = amount(row[3], "a duration") * unit_ms(row[4] or _shared_unit(rows))
                 _add_launch(log, cells[-1], device.strip("-"), ms)
 
 

@@ -15,7 +15,7 @@ _TOKEN = re.compile(
     r"|(?<![\w@%.=])(?P<operator>[a-z_][\w.]*)\("
 )
 _COMMENT = re.compile(r"/\*[^*\n]*\*/")
-_BRACKET = re.compile(r"[()]|\bdef @")
+_BRACKET = re.compile(r'[()]|\bdef @|"[^"\n]*"')
 _RESULT = re.compile(r"([^{}]{0,20000})\{")
 
 
@@ -78,7 +78,7 @@ def _header(text: str, start: int, name: str | None) -> tuple[_Function | None, 
     depth, end = 1, len(text)
     for bracket in _BRACKET.finditer(text, start):
         depth += {"(": 1, ")": -1}.get(bracket[0], 0)
-        if depth == 0 or len(bracket[0]) > 1:
+        if depth == 0 or bracket[0] == "def @":
             end = bracket.start()
             break
     if depth or not (result := _RESULT.match(text, end + 1)):

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from inferdyno.importers.profiles.exported import exported_fields, exported_kernel
 from inferdyno.importers.profiles.latencies import statistics_of
 from inferdyno.importers.profiles.onnx_nodes import Node, device_of, kernel_of
-from inferdyno.importers.profiles.text import CutOffError, DamagedError, amount, open_text
+from inferdyno.importers.profiles.text import CutOffError, DamagedError, amount, open_text, unit_ms
 from inferdyno.importers.profiles.tvm import device_of as exported_device
 from inferdyno.spec.profiles import KernelTime, Profile, assemble
 from inferdyno.spec.target import Notice
@@ -137,7 +137,7 @@ def _exported(event: _Event) -> KernelTime:
     kernel = KernelTime(
         event.name,
         device=exported_device(row.get("Device", "")),
-        ms=None if time_us is None else amount(time_us, "a duration") / 1e3,
+        ms=None if time_us is None else amount(time_us, "a duration") * unit_ms("us"),
         count=None if count is None else int(amount(count, "a count")),
     )
     return exported_kernel(kernel, row)

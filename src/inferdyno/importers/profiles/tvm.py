@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 import msgspec
 
@@ -24,11 +23,14 @@ from inferdyno.importers.profiles.text import (
     split_csv,
     unit_ms,
 )
+from inferdyno.spec.operator_csv import unguard_text
 from inferdyno.spec.profiles import DRP_AI, HOST, TVM_REPORT, KernelTime, Profile, assemble
 from inferdyno.spec.target import Notice
 
 TITLE = "TVM report"
 Row = dict[str, str]
+_Metric = dict[str, float | str | None] | str
+"""Such as `{"microseconds": 7.4}`."""
 
 _TABLE = re.compile(r"^[ \t]*(?:Node )?Name(?: {2,}|\t)\S.*", re.MULTILINE)
 _CSV = re.compile(r"^(?=.*\bName\b)(?=.*(?:Duration \(.s\)|Argument Shapes)).*[,;\t].*", re.M)
@@ -45,8 +47,8 @@ _TVM_DEVICE = re.compile(r"(cpu|cuda|gpu|opencl|vulkan|metal|rocm|hexagon|webgpu
 
 
 class _Report(msgspec.Struct):
-    calls: list[dict[str, dict[str, float | str | None]]]
-    device_metrics: dict[str, dict[str, dict[str, float | str | None]]] = {}
+    calls: list[dict[str, _Metric]]
+    device_metrics: dict[str, dict[str, _Metric]] = {}
 
 
 def recognises(text: str) -> bool:
@@ -76,10 +78,11 @@ def read_json(name: str, text: str) -> Profile:
     """What `Report.json()` gives."""
     report: _Report = decode_json(text, _Report)
 
-    def row(call: dict[str, dict[str, Any]]) -> Row:
-        return {
-            key: str(v) for key, metric in call.items() for v in metric.values() if v is not None
+    def row(call: dict[str, _Metric]) -> Row:
+        values = {
+            k: m if isinstance(m, str) else next(iter(m.values()), None) for k, m in call.items()
         }
+        return {key: str(value) for key, value in values.items() if value is not None}
 
     totals = [row(metrics) for metrics in report.device_metrics.values()]
     printed = {"Total": totals[0]} if totals else {}
@@ -189,6 +192,8 @@ def _profile(
     about = {**rows[0], **settings}
     ours = "inferdyno format" in about
     fields = exported_fields(about) if ours else {}
+    if ours:
+        rows = [{key: unguard_text(cell) for key, cell in row.items()} for row in rows]
 
     def counters(row: Row) -> dict[str, float]:
         cells = {key: cell for key, cell in row.items() if key not in (column, *_NOT_COUNTERS)}

@@ -1,13 +1,14 @@
 """What the terminal and the page both say of a profile, in words and figures."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from os.path import commonprefix
 
 from inferdyno.render.cases import grouped
 from inferdyno.render.quantities import listed, share
 from inferdyno.render.wording import count, duration, figure
-from inferdyno.spec.profiles import DRP_AI, HOST, DeviceTime, KernelTime, Profile
+from inferdyno.spec.profiles import DRP_AI, HOST, DeviceTime, KernelTime, Profile, Subgraph
 
 _SOURCES = {
     "tvm-report": "TVM report",
@@ -42,7 +43,7 @@ def told_apart(names: Sequence[str], width: int) -> list[str]:
     """Each shortened. Those that would then read alike show the part in which they differ."""
     short = {}
     for text, alike in grouped(dict.fromkeys(names), lambda name: shortened(name, width)).items():
-        start = max(len(commonprefix(alike)) - width // 4, 0)
+        start = max(len(commonprefix(alike)) - width // 4, 0)  # noqa: RUF071
         for name in alike:
             short[name] = text if len(alike) == 1 else f"...{name[start:]}"[: width - 3] + "..."
     return [short[name] for name in names]
@@ -176,3 +177,9 @@ def compact_signature(signature: str) -> str:
     """Such as `(float32[1, 3]) -> int8[1]`, in the spelling of a report's shapes."""
     unnamed = re.sub(r"%[\w.]+: ", "", signature)
     return re.sub(r"Tensor\[\(([^()]*)\), (\w+)\]", r"\2[\1]", unnamed)
+
+
+def operators_of(subgraph: Subgraph) -> str:
+    """Such as `nn.conv2d x2, add`."""
+    uses = Counter(subgraph.operators).items()
+    return ", ".join(op if times == 1 else f"{op} x{times}" for op, times in uses)

@@ -1,6 +1,5 @@
 """The page's section on profiles, and their charts as files."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from inferdyno.render.blocks import (
@@ -87,6 +86,7 @@ def _totals(profile: Profile) -> Facts:
 
 def _table(title: str, names: Sequence[str], *columns: Column, note: str = "") -> list[Table]:
     """`names` has each row's profile."""
+    title = f"{title}: {names[0]}" if len(set(names)) == 1 else title
     which = [text_column("Profile", names, "name", menu=True)] if len(set(names)) > 1 else []
     return [Table(title, [*which, *if_measured(*columns)], note)] if names else []
 
@@ -133,7 +133,7 @@ def _kernel_table(named: _Named) -> list[Table]:
         number_column("FLOPs", (k.flops or None for k in kernels), flop_count),
         number_column("GFLOPS", (k.gflops or None for k in kernels), figure),
         _long("Source nodes", nodes),
-        _long("Shapes", (k.shapes for k in kernels)),
+        text_column("Shapes", (k.shapes and shortened(k.shapes, _CELL) for k in kernels)),
         note="A kernel's time covers all its calls. Times under a profiler are not a latency.",
     )
 
@@ -159,12 +159,11 @@ def _counter_table(named: _Named) -> list[Table]:
 
 def _function_table(named: _Named) -> list[Table]:
     rows = [(name, subgraph) for name, profile in named for subgraph in profile.subgraphs]
-    uses = (Counter(subgraph.operators).items() for _, subgraph in rows)
     return _table(
         "Relay functions",
         [name for name, _ in rows],
         text_column("Function", (subgraph.name for _, subgraph in rows), "name"),
         text_column("Compiler", (subgraph.compiler or "host" for _, subgraph in rows), menu=True),
         text_column("Signature", (subgraph.signature for _, subgraph in rows), "prose"),
-        _long("Operators", (", ".join(f"{op} ×{n}" for op, n in some) for some in uses)),
+        _long("Operators", (facts.operators_of(subgraph) for _, subgraph in rows)),
     )

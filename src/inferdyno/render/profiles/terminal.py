@@ -1,6 +1,5 @@
 """Profiles as a terminal shows them, within 80 columns. The page and the CSV have every row."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
@@ -178,9 +177,7 @@ def _function_table(profile: Profile) -> RenderableType:
     width = _fitted(["compiler"], compilers)
     grid = table("function, signature and operators", "compiler", text_columns=2)
     for subgraph, (compiler,) in zip(shown, compilers, strict=True):
-        uses = Counter(subgraph.operators).items()
-        operators = ", ".join(op if n == 1 else f"{op} x{n}" for op, n in uses)
-        lines = (facts.compact_signature(subgraph.signature), operators)
+        lines = (facts.compact_signature(subgraph.signature), facts.operators_of(subgraph))
         details = (plain(f"  {shortened(line, width - 2)}", "dim") for line in lines if line)
         name = plain(shortened(subgraph.name, width))
         grid.add_row(Text("\n").join([name, *details]), plain(compiler))
