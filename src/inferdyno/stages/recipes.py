@@ -19,18 +19,20 @@ class Recipe:
     rgb: bool = True
     mean: tuple[float, float, float] = (0, 0, 0)
     deviation: tuple[float, float, float] = (255, 255, 255)
+    antialias: bool = False
+    """It was trained on images that Pillow shrank, which averages where OpenCV samples."""
 
 
-_IMAGENET = {"mean": (123.675, 116.28, 103.53), "deviation": (58.395, 57.12, 57.375)}
+_IMAGENET = ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 RECIPES = {
     "yolov5": Recipe("centre"),
     "yolov8": Recipe("centre"),
     "yolo-end2end": Recipe("centre"),
     "yolox": Recipe("corner", rgb=False, deviation=(1, 1, 1)),
-    "dfine": Recipe("stretch"),
-    "dfine-raw": Recipe("stretch"),
-    "detr": Recipe("stretch", True, **_IMAGENET),
-    "classifier": Recipe("crop", True, **_IMAGENET),
+    "dfine": Recipe("stretch", antialias=True),
+    "dfine-raw": Recipe("stretch", antialias=True),
+    "detr": Recipe("stretch", True, *_IMAGENET, antialias=True),
+    "classifier": Recipe("crop", True, *_IMAGENET, antialias=True),
     "none": Recipe("stretch"),
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import cv2
@@ -27,10 +28,23 @@ class Fit(NamedTuple):
 
 
 def _aligned(shape: tuple[int, ...], dtype: Any) -> Any:
-    size = int(np.prod(shape)) * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     raw = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def _smoothed(image: Any, width: int, height: int) -> Any:
+    """Blurred so that bilinear sampling to this size has the spread of Pillow's widened filter."""
+    while image.shape[1] >= 4 * width and image.shape[0] >= 4 * height:
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
+    steps = (image.shape[1] / width, image.shape[0] / height)
+    if max(steps) <= 1:
+        return image
+    # A triangle that reaches `step` pixels each way has a variance of step squared over 6.
+    across, down = (math.sqrt(max(step * step - 1, 1e-3) / 6) for step in steps)
+    size = (2 * math.ceil(2 * across) + 1, 2 * math.ceil(2 * down) + 1)
+    return cv2.GaussianBlur(image, size, sigmaX=across, sigmaY=down)
 
 
 def _table(head: str, port: Port, dtype: Any) -> Any:
@@ -77,6 +91,8 @@ class Batch:
             if fit == "centre":
                 left, top = (self.size[0] - width) // 2, (self.size[1] - height) // 2
         if image.shape[:2] != (height, width):
+            if self._recipe.antialias:
+                image = _smoothed(image, width, height)
             into = self._resized[: height * width * 3].reshape(height, width, 3)
             image = cv2.resize(image, (width, height), dst=into)
         return image, Fit(left, top, width, height, source)

@@ -60,11 +60,15 @@ def answers(run: Run) -> list[str]:
     if not timed:
         return ["No scenario gave a valid result."] if rows else []
     name, best = max(timed, key=lambda pair: pair[1].fps or 0)
-    leaders = [
-        (label, row) for label, row in timed if row.relative and row.relative.verdict != "slower"
-    ]
-    close = [label for label, row in leaders if row is not best and row.group == best.group]
+    others = {
+        label: row.relative.verdict
+        for label, row in timed
+        if row.relative and row is not best and row.group == best.group
+    }
+    close = [label for label, verdict in others.items() if verdict in ("tied", "fastest")]
     tied = f", too close to call with {', '.join(close)}" if close else ""
+    if None in others.values():
+        tied = ", though too few processes ran to be sure"
     stages = best.stages_ms or {}
     limit = max(stages, key=stages.__getitem__)
     speed = f"{name} ({figure(best.fps)} FPS)"

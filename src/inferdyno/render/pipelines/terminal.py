@@ -27,12 +27,13 @@ _BAR = 40
 
 
 def _ms(value: float) -> str:
-    return f"{value:.2f}" if value < 10 else figure(value)
+    return f"{value:.2f}" if value < 9.995 else figure(value)
 
 
 def _speed_table(named: _Named) -> Table:
     scored = any(row.accuracy for _, row in named)
-    headers = ("FPS", "95%\ninterval", *(("mAP", "mAP50") if scored else ()), "found", "errors")
+    errors = ["errors"] if any(row.error_rate for _, row in named) else []
+    headers = ("FPS", "95%\ninterval", *(("mAP", "mAP50") if scored else ()), "found", *errors)
     grid = table("scenario", "head", *headers, text_columns=2)
     for label, row in named:
         if not is_timed(row):
@@ -47,14 +48,14 @@ def _speed_table(named: _Named) -> Table:
             fps_range(row) or "-",
             *("-" if score is None else f"{score:.3f}" for score in scores if scored),
             "-" if row.detections is None else f"{row.detections:,}",
-            f"{row.error_rate:.1%}",
+            *(f"{row.error_rate:.1%}" for _ in errors),
         )
         grid.add_row(*map(plain, cells))
     return grid
 
 
 def _stage_table(named: _Named) -> Table:
-    headers = ("read", "decode", "resize", "norm.", "copy", "model", "post", "total")
+    headers = ("read", "decode", "resize", "norm", "copy", "model", "post", "total")
     grid = table("ms a frame", *headers)
     for label, row in named:
         stages = frame_stages_ms(row).values()

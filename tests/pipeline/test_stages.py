@@ -1,0 +1,167 @@
+"""Decoding, tensors and heads, against Pillow and against boxes that are known."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from inferdyno.spec.workload import Port
+from inferdyno.stages.decoding import decode
+from inferdyno.stages.heads import Head, suppress
+from inferdyno.stages.recipes import recognise
+from inferdyno.stages.tensors import Batch, Fit
+from inferdyno.stages.upright import UnreadableImageError, open_upright
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_an_image_that_is_stored_on_its_side_decodes_upright(kind):
+    stored, exif, data = Image.new("RGB", (64, 32), "blue"), Image.Exif(), io.BytesIO()
+    stored.paste("red", (0, 0, 32, 32))
+    exif[0x0112] = 6
+    stored.save(data, kind, exif=exif)
+    pixels = decode(data.getvalue())
+    assert pixels.shape == (64, 32, 3)
+    np.testing.assert_allclose(pixels[[8, 56], 16], [[0, 0, 255], [255, 0, 0]], atol=6)
+
+
+def test_every_awkward_image_decodes_upright_to_the_right_colours(shared_data):
+    expected = json.loads((shared_data / "expected.json").read_text())
+    decoded = {}
+    for name, size in expected["awkward_images_upright_width_height"].items():
+        path = shared_data / "awkward-images" / name
+        decoded[name] = pixels = decode(path.read_bytes())[..., ::-1].astype(np.int16)
+        assert [pixels.shape[1], pixels.shape[0]] == size, name
+        assert np.abs(pixels - np.asarray(open_upright(str(path)))).max() <= 2, name
+    for name in ("Landscape_3.jpg", "Landscape_6.jpg", "Landscape_8.jpg"):
+        assert np.abs(decoded[name] - decoded["Landscape_1.jpg"]).mean() < 5, name
+    for name in ("hopper.gif", "hopper_orientation_5.jpg", "hopper_orientation_6.webp"):
+        assert np.abs(decoded[name] - decoded["hopper.png"]).mean() < 12, name
+
+
+@pytest.mark.parametrize("data", [b"", b"text", b"\xff\xd8\xff\xe0", b"RIFF0000WEBPVP8X"])
+def test_what_is_no_image_is_refused(data):
+    with pytest.raises(UnreadableImageError):
+        decode(data)
+
+
+def fill(batch, bgr, size, slot=0):
+    pixels, fit = batch.resize(np.full((size[1], size[0], 3), bgr, np.uint8))
+    batch.normalise(pixels, fit, slot)
+    return fit
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("shape", [(2, 3, 32, 32), (2, 32, 32, 3)])
+def test_a_letterbox_leaves_nothing_of_the_image_before(shape, dtype):
+    batch = Batch("yolov8", Port("x", shape, dtype))
+    fill(batch, (9, 9, 9), (100, 50), slot=1)
+    assert fill(batch, (0, 51, 255), (50, 100), slot=1) == Fit(8, 0, 16, 32, (50, 100))
+    expected = np.full((32, 32, 3), 114 / 255)
+    expected[:, 8:24] = 1, 0.2, 0
+    image = batch.tensor[1] if shape[3] == 3 else batch.tensor[1].transpose(1, 2, 0)
+    np.testing.assert_allclose(image, expected, atol=1e-3)
+    assert not batch.tensor[0].any()
+
+
+@pytest.mark.parametrize(
+    ("head", "port", "first", "last"),
+    [
+        ("yolox", Port("x", (1, 3, 8, 8), "float32"), (0, 51, 255), (114, 114, 114)),
+        ("dfine", Port("x", (1, 3, 8, 8), "float32"), (1, 0.2, 0), (1, 0.2, 0)),
+        ("detr", Port("x", (1, 3, 8, 8), "float32"), (2.249, -1.143, -1.804), None),
+        ("classifier", Port("x", (1, 8, 8, 3), "uint8", 1 / 128, 128), (255, 51, 0), None),
+        ("yolov8", Port("x", (1, 8, 8, 3), "int8", 1 / 255, -128), (-14,) * 3, (-14,) * 3),
+    ],
+)
+def test_each_family_gets_its_own_values(head, port, first, last):
+    batch = Batch(head, port)
+    fill(batch, (0, 51, 255), (32, 16))
+    image = batch.tensor[0] if port.shape[3] == 3 else batch.tensor[0].transpose(1, 2, 0)
+    np.testing.assert_allclose([image[0, 0], image[-1, -1]], [first, last or first], atol=1e-3)
+
+
+@pytest.mark.parametrize("size", [(150, 110), (640, 480)])
+def test_shrinking_for_a_transformer_is_near_pillows(size):
+    noise = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
+    right = np.asarray(Image.fromarray(noise).resize((64, 64), Image.BILINEAR), float)
+    errors = {
+        head: np.abs(Batch(head, Port("x", (1, 3, 64, 64))).resize(noise)[0] - right).mean()
+        for head in ("dfine", "none")
+    }
+    assert errors["dfine"] < errors["none"] / 4
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "head"),
+    [
+        ("images", {"output0": (1, 84, 8400)}, "yolov8"),
+        ("images", {"output0": (1, 8400, 84)}, "yolov8"),
+        ("images", {"output0": (1, 25200, 85), "raw": (1, 3, 80, 80, 85)}, "yolov5"),
+        ("images", {"output": (1, 8400, 6)}, "yolox"),
+        ("images", {"output0": (1, 300, 6)}, "yolo-end2end"),
+        ("images orig_target_sizes", {"labels": None, "boxes": None, "scores": None}, "dfine"),
+        ("images", {"pred_logits": (1, 100, 80), "pred_boxes": (1, 100, 4)}, "dfine-raw"),
+        ("pixel_values", {"logits": (1, 300, 80), "pred_boxes": (1, 300, 4)}, "dfine-raw"),
+        ("images", {"output0": (1, 300, 84)}, "dfine-raw"),
+        ("pixel_values", {"logits": (1, 100, 92), "pred_boxes": (1, 100, 4)}, "detr"),
+        ("x", {"y": (4, 1000)}, "classifier"),
+        ("x", {"y": (1, 1000, 1, 1)}, "classifier"),
+        ("x", {"y": (1, 21, 640, 640)}, "none"),
+        ("x", {"last_hidden_state": (1, 197, 768)}, "none"),
+        ("x", {"y": None}, None),
+    ],
+)
+def test_a_head_is_recognised_from_its_tensors(inputs, outputs, head):
+    assert recognise(inputs.split(), list(outputs), list(outputs.values()), (640, 640)) == head
+
+
+def table(shape, at, values, otherwise=0.0):
+    array = np.full(shape, otherwise, np.float32)
+    array[at] = values
+    return array
+
+
+# A box from (16, 24) to (48, 40) in a tensor of 64x64, of class 1 out of 2, that scores 0.9.
+FRACTIONS = [0.5, 0.5, 0.5, 0.25]
+LOGIT = np.log(9)
+OUTPUTS = [
+    ("yolov8", [table((1, 6, 84), np.s_[0, :, 5], [32, 32, 32, 16, 0.1, 0.9])]),
+    ("yolov8", [table((1, 84, 6), np.s_[0, 5], [*FRACTIONS, 0.1, 0.9])]),
+    ("yolov5", [table((1, 252, 7), np.s_[0, 5], [32, 32, 32, 16, 0.9, 0.1, 1])]),
+    ("yolox", [table((1, 84, 7), np.s_[0, 64 + 6], [0, 1, np.log(2), 0, 0.9, 0.1, 1])]),
+    ("yolox", [table((1, 84, 7), np.s_[0, -1], [33, 32, 32, 16, 0.9, 0.1, 1])]),
+    ("yolo-end2end", [table((1, 9, 6), np.s_[0, 2], [16, 24, 48, 40, 0.9, 1])]),
+    ("yolo-end2end", [np.array([[0, 16, 24, 48, 40, 1, 0.9], [1, 0, 0, 9, 9, 0, 0.9]])]),
+    ("dfine", [np.array([[1]]), np.array([[[32.0, 16, 96, 48]]]), np.array([[0.9]])]),
+    ("dfine-raw", [table((1, 3, 2), (0, 1, 1), LOGIT, -9), table((1, 3, 4), (0, 1), FRACTIONS)]),
+    ("dfine-raw", [table((1, 3, 6), (0, 1), [*FRACTIONS, 0.1, 0.9])]),
+    ("detr", [table((1, 3, 3), (0, 1), [-20, LOGIT, 0]), table((1, 3, 4), (0, 1), FRACTIONS)]),
+]
+
+
+@pytest.mark.parametrize(("name", "outputs"), OUTPUTS)
+def test_each_head_gives_the_box_in_the_images_own_pixels(name, outputs):
+    found = Head(name, (), (64, 64)).detect(outputs, 0, Fit(0, 16, 64, 32, (128, 64)), 0.5, 0.4)
+    np.testing.assert_allclose(found[:, :4], [[32, 16, 96, 48]], atol=2.01)
+    np.testing.assert_allclose(found[:, 4:], [[0.9, 1]], atol=1e-4)
+
+
+def test_a_classifier_gives_its_confident_classes():
+    outputs = [np.array([[0, 0, 9.0], [0, 0.7, 0.3]])]
+    head, fit = Head("classifier", (), (8, 8)), Fit(0, 0, 8, 8, (8, 8))
+    assert [head.detect(outputs, n, fit, 0.5, 0)[:, 5].tolist() for n in (0, 1)] == [[2], [1]]
+
+
+def test_suppression_stays_within_a_class():
+    rows = np.float32(
+        [
+            [0, 0, 10, 10, 0.9, 0],
+            [1, 0, 11, 10, 0.8, 0],
+            [1, 0, 11, 10, 0.7, 1],
+            [8, 0, 18, 10, 0.6, 0],
+        ]
+    )
+    assert suppress(rows, 0.5).tolist() == rows[[0, 2, 3]].tolist()
+    assert len(suppress(rows, 0.9)) == 4
