@@ -38,12 +38,12 @@ def _port(fields: dict[str, Any]) -> Port:
     return Port(**fields)
 
 
-def _ports(fields: list[dict[str, Any]]) -> tuple[Port, ...]:
+def read_ports(fields: list[dict[str, Any]]) -> tuple[Port, ...]:
     return tuple(map(_port, fields))
 
 
-def _artifact(fields: dict[str, Any]) -> Artifact:
-    inputs, outputs = _ports(fields["inputs"]), _ports(fields["outputs"])
+def read_artifact(fields: dict[str, Any]) -> Artifact:
+    inputs, outputs = read_ports(fields["inputs"]), read_ports(fields["outputs"])
     return Artifact(_path(fields["path"]), fields["format"], fields["precision"], inputs, outputs)
 
 
@@ -63,10 +63,10 @@ class Session:
         limits: dict[str, Any],
     ) -> None:
         gc.enable()
-        self._witness = Witness(CpuLimits(**limits))
-        self.artifact = _artifact(artifact)
+        self.witness = Witness(CpuLimits(**limits))
+        self.artifact = read_artifact(artifact)
         engine = registry.find(target["engine"])
-        self.target, self.source_inputs = Target(**target), _ports(source_inputs)
+        self.target, self.source_inputs = Target(**target), read_ports(source_inputs)
         feeds = input_files[len(source_inputs) :]
         if feeds:  # Before the first reading, so that OpenCV's memory is not charged to the model.
             from inferdyno.worker.stream import Stream
@@ -83,7 +83,7 @@ class Session:
         self.inputs = self.loaded.put(self.arrays)
         self._put_ns = perf_counter_ns() - start
         self.stream: Stream | None = Stream(feeds[0], self) if feeds else None
-        self._durations = array("q")
+        self.durations = array("q")
         self._checksum: int | None = None
         # A collection in a timed call would be charged to the engine.
         gc.disable()
@@ -94,7 +94,7 @@ class Session:
         start = perf_counter_ns()
         outputs = self.loaded.run(self.inputs) if stream is None else stream.first_batch()
         ran = perf_counter_ns()
-        self._durations.append(ran - start)
+        self.durations.append(ran - start)
         self._note_peak()
         fetching = perf_counter_ns()
         fetched = self.loaded.get(outputs) if stream is None else outputs
@@ -117,13 +117,13 @@ class Session:
         stream = self.stream
         run, inputs = (self.loaded.run, self.inputs) if stream is None else (stream.call, None)
         rewarming = time_calls(run, inputs, _MAX_REWARM_CALLS if rewarm_ns else 0, rewarm_ns)
-        before = self._witness.read()
+        before = self.witness.read()
         timed = time_calls(run, inputs, calls, budget_ns)
-        after = self._witness.read()
-        self._durations.extend(rewarming + timed)
-        lost = self._witness.lost_share(before, after)
+        after = self.witness.read()
+        self.durations.extend(rewarming + timed)
+        lost = self.witness.lost_share(before, after)
         return [
-            len(self._durations) - len(timed),
+            len(self.durations) - len(timed),
             len(timed),
             statistics.median_low(timed),
             lost and round(lost, 4),
@@ -132,7 +132,7 @@ class Session:
 
     def save(self, path: str) -> None:
         """Write every call's duration so far."""
-        np.save(path, np.asarray(self._durations))
+        np.save(path, np.asarray(self.durations))
         if self.stream is not None:
             np.save(stages_file(path), self.stream.rows()[:, : len(STAGES)])
 
