@@ -9,6 +9,7 @@ import pytest
 from support import fake_coreml
 from support.engine_contract import CHECKS, MACS, Subject, arrays
 from support.engine_models import assert_contract_in, make_environment, run_in
+from support.profiling import nodes_of, record, tied
 
 from inferdyno.engines import coreml, registry
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
@@ -51,6 +52,25 @@ def subject(tmp_path):
         return Subject("coreml", str(package), "mlpackage", device, precision, precision)
 
     return make
+
+
+def test_a_profile_is_the_plans_estimate_with_its_devices(mac, subject, tiny):
+    mac.cpu_only = {"relu"}
+    with subject("ane").load() as loaded:
+        recording = record(loaded, arrays())
+    assert recording.estimated
+    assert recording.ns[0] == [0.7, 0.1, 0.2, 0]
+    assert [step.kernel.device for step in recording.steps] == ["ane", "cpu", "ane", "ane"]
+    assert recording.steps[0].shapes == "float16[2, 8], float16[8, 4], float16[2, 4]"
+    found = tied(recording.steps, nodes_of(tiny("onnx"), arrays()), names_kept=False)
+    assert [nodes for _, nodes in found] == ["MatMul_0", "Relu_1", "Sub_2", "Add_3"]
+
+
+@pytest.mark.parametrize(("version", "reason"), [("14.3", "14.4"), ("15.1", "no costs")])
+def test_no_profile_is_made_up_where_the_plan_has_no_costs(mac, subject, version, reason):
+    mac.version, mac.costs = version, {}
+    with subject("cpu").load() as loaded, pytest.raises(UnsupportedError, match=reason):
+        record(loaded, arrays())
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="this is a Mac")

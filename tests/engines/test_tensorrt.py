@@ -9,6 +9,7 @@ import pytest
 from support import fake_cuda, fake_tensorrt
 from support.engine_contract import CHECKS, Subject, arrays, call
 from support.engine_models import load, noise, write_onnx
+from support.profiling import record
 
 from inferdyno.engines import cache, registry, tensorrt_build, tensorrt_cuda
 from inferdyno.engines.tensorrt_layers import read_kernels
@@ -46,6 +47,18 @@ def notices(subject, **changes):
 def test_contract(trt, tiny, options):
     for check in CHECKS:
         check(Subject("tensorrt", tiny("onnx"), "onnx", "cuda", options=options))
+
+
+@pytest.mark.parametrize("options", [{}, {"cuda_graph": "true"}], ids=["plain", "graph"])
+def test_the_profiler_gives_each_layer_its_time_and_its_onnx_nodes(trt, subject, options):
+    with subject.load(options=options) as loaded:
+        recording = record(loaded, arrays())
+    copy, product = recording.steps
+    assert (copy.count, product.count) == (0, 1)
+    assert product.nodes == (("p", "r") if trt.major == 8 else ("MatMul_0", "relu[0]"))
+    assert product.shapes in ("fp32[2, 8], fp32[2, 4]", "float[2, 8], float[2, 4]")
+    assert recording.ns == [[0, 250_000]] * 3
+    assert json.loads(recording.graph[1])["Layers"][2]["Name"] == "p + r"
 
 
 def test_run_waits_for_the_gpu_and_events_time_it(trt, subject):

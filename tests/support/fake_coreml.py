@@ -28,6 +28,7 @@ class Mac:
     def __init__(self):
         self.devices, self.cpu_only = [CPU, GPU, ANE], set()
         self.compiled, self.hints = [], []
+        self.costs = {"matmul": 0.7, "relu": 0.1, "sub": 0.2}
 
     def modules(self):
         devices = Fields(get_all_compute_devices=lambda: self.devices)
@@ -66,6 +67,10 @@ class Mac:
             device = CPU if op in self.cpu_only else _PREFERRED[compute_units]
             return None if op == "const" else Fields(preferred_compute_device=device)
 
+        def cost(operation):
+            weight = self.costs.get(operation.operator_name.partition(".")[2])
+            return None if weight is None else Fields(weight=weight)
+
         steps = [
             Fields(operator_name=f"ios16.{op}", outputs=[Fields(name=n)]) for op, n, *_ in _STEPS
         ]
@@ -73,6 +78,7 @@ class Mac:
         return Fields(
             model_structure=Fields(program=program),
             get_compute_device_usage_for_mlprogram_operation=usage,
+            get_estimated_cost_for_mlprogram_operation=cost,
         )
 
 

@@ -227,6 +227,9 @@ class Inspector:
             {"Name": "copy", "LayerType": "Reformat", "Inputs": [a], "Outputs": [a]},
             {"Name": "p + r", "LayerType": "CaskGemmMatrixMultiply", "Inputs": [a], "Outputs": [r]},
         ]
+        if major > 8:
+            layers[1]["Metadata"] = ""
+            layers[2]["Metadata"] = "[ONNX Layer: MatMul_0]\x1e[ONNX Layer: relu[0]]"
         return json.dumps({"Layers": layers})
 
 

@@ -11,6 +11,8 @@ import time
 
 import numpy as np
 
+from inferdyno.engines.profiling import Recording
+from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Traits
 
 
@@ -35,6 +37,8 @@ class Loaded:
         self.luck = random.lognormvariate(0, float(options.get("luck", 0)))
         self.held = np.ones(int(options.get("hold_mib", 0)) << 20, np.uint8)
         self.clock = None if options.get("real") else self.take_the_clock()
+        if "profiler" in options:
+            self.profiler = lambda arrays, _: Profiler(self, self.put(arrays))
         if self.fault == "crash-on-load":
             os.abort()
         if self.fault == "one-at-a-time":
@@ -114,6 +118,30 @@ class Loaded:
 
     def close(self):
         self.held = None
+
+
+class Profiler:
+    """A copy takes 0.25 ms of a call, and the model's one node the rest. It adds 0.5 ms itself."""
+
+    def __init__(self, loaded, inputs):
+        self.loaded, self.inputs, self.rows = loaded, inputs, []
+        self.kind = loaded.options["profiler"]
+
+    def run(self, _):
+        self.loaded.run(self.inputs)
+        self.loaded.clock.now += 500_000
+
+    def read(self):
+        if self.kind == "abort" and len(self.rows) == 5:
+            os.abort()
+        self.rows.append([250_000, self.loaded.duration_ms() * 1e6 - 250_000])
+
+    def finish(self):
+        steps = [
+            Step(Kernel("copy", "Reorder", "cpu"), added=True),
+            Step(Kernel("fused", "Mul", "cpu", "fp32"), tensors=("y",)),
+        ]
+        return Recording(steps, self.rows, estimated=self.kind == "estimates")
 
 
 class Mock:

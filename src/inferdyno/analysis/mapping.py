@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from inferdyno.analysis.mapping_order import consumers_of, seeds_by_order
 from inferdyno.spec.families import ACTIVATION, MOVEMENT, PRODUCT, family
 from inferdyno.spec.layers import SourceNode, Step
+
+_NO_EPILOGUE = (*MOVEMENT, PRODUCT, "pad")
+_Owners = dict[int, list[int]]
+"""The steps of each node."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,14 @@ def tie(steps: Sequence[Step], source: Sequence[SourceNode], *, names_kept: bool
     if by_order:
         leaders = [i for i, whole in enumerate(wholes) if i == whole and not steps[i].added]
         seeds = seeds_by_order(steps, source, producers, set(leaders))
-    owners = _owners(steps, source, seeds, by_order)
+    owners = _owners(steps, source, seeds)
+    _fuse_into_earlier(owners, source, lambda node: family(node.op) in (ACTIVATION, "batchnorm"))
+    if by_order:
+        _fuse_into_earlier(owners, source, lambda node: _is_bias(node, source))
+        seeded = {index for index, whole in enumerate(wholes) if seeds[whole]}
+        _pair_leftovers(owners, source, producers, seeded, _working(steps) - seeded)
+        _fuse_into_earlier(owners, source, lambda node: family(node.op) not in _NO_EPILOGUE)
+    _fuse_into_later(owners, source)
     nodes: list[set[int]] = [set() for _ in steps]
     for node, some in owners.items():
         for index in some:
@@ -41,9 +52,20 @@ def tie(steps: Sequence[Step], source: Sequence[SourceNode], *, names_kept: bool
         step.added or (bool(owners) and not own and family(steps[whole].kernel.op) in MOVEMENT)
         for step, own, whole in zip(steps, nodes, wholes, strict=True)
     ]
-    nodes = _with_pieces(nodes, producers, wholes)
+    nodes = _with_pieces(nodes, producers, source)
     tied = [() if extra else tuple(sorted(own)) for own, extra in zip(nodes, added, strict=True)]
     return Ties(tied, added, by_order and bool(owners))
+
+
+def _is_bias(node: SourceNode, source: Sequence[SourceNode]) -> bool:
+    reads = [family(source[read].op) for read in node.reads if source[read].varies]
+    return family(node.op) == "add" and reads == [PRODUCT]
+
+
+def _working(steps: Sequence[Step]) -> set[int]:
+    """Those that ran, and did more than move values."""
+    ran = (index for index, step in enumerate(steps) if step.count and not step.added)
+    return {index for index in ran if family(steps[index].kernel.op) not in (*MOVEMENT, "pad")}
 
 
 def _wholes(steps: Sequence[Step]) -> list[int]:
@@ -86,46 +108,77 @@ def _seeds_by_name(steps: Sequence[Step], source: Sequence[SourceNode]) -> list[
 
 
 def _owners(
-    steps: Sequence[Step], source: Sequence[SourceNode], seeds: Sequence[set[int]], by_order: bool
-) -> dict[int, list[int]]:
-    """The steps of each node: those seeded with it, or the one that it must be fused into."""
-    owners: dict[int, list[int]] = {}
+    steps: Sequence[Step], source: Sequence[SourceNode], seeds: Sequence[set[int]]
+) -> _Owners:
+    """The steps of the nodes that they name, or say that they fused."""
+    owners: _Owners = {}
     for index, own in enumerate(seeds):
         for node in own:
             owners.setdefault(node, []).append(index)
     seeded, consumers = set(owners), consumers_of(source)
-    for index, (step, own) in enumerate(zip(steps, seeds, strict=True)):
-        last = max(own, default=None)
-        for op in step.then if last is not None else ():
-            following = (n for n in consumers[last or 0] if family(source[n].op) == family(op))
+    for index, own in enumerate(seeds):
+        last = max(own, default=0)
+        for op in steps[index].then if own else ():
+            following = (n for n in consumers[last] if family(source[n].op) == family(op))
             if (node := next((n for n in following if n not in seeded), None)) is not None:
                 # Of two steps that could have fused a sum, only the later has both its terms.
                 owners[node], last = [index], node
-    for number, each in enumerate(source):
-        reads = [read for read in each.reads if source[read].varies]
-        if number not in owners and len(reads) == 1 and reads[0] in owners:
-            kind, is_bias = family(each.op), by_order and family(source[reads[0]].op) == PRODUCT
-            if kind in (ACTIVATION, "batchnorm") or (is_bias and kind == "add"):
-                owners[number] = owners[reads[0]]
-    for number in reversed(range(len(source))):
-        if source[number].varies and number not in owners:
-            later = [min(owners[n]) for n in consumers[number] if n in owners]
-            owners.update({number: [min(later)]} if later else {})
     return owners
 
 
+def _fuse_into_earlier(
+    owners: _Owners, source: Sequence[SourceNode], fusable: Callable[[SourceNode], bool]
+) -> None:
+    for number, node in enumerate(source):
+        reads = [read for read in node.reads if source[read].varies]
+        ready = node.varies and reads and owners.keys() >= set(reads)
+        if ready and number not in owners and fusable(node):
+            owners[number] = max((owners[read] for read in reads), key=max)
+
+
+def _fuse_into_later(owners: _Owners, source: Sequence[SourceNode]) -> None:
+    consumers = consumers_of(source)
+    for number in reversed(range(len(source))):
+        later = [min(owners[each]) for each in consumers[number] if each in owners]
+        if later and source[number].varies and number not in owners:
+            owners[number] = [min(later)]
+
+
+def _pair_leftovers(
+    owners: _Owners,
+    source: Sequence[SourceNode],
+    producers: Sequence[Sequence[int]],
+    seeded: Container[int],
+    spare: set[int],
+) -> None:
+    """The unmatched nodes before a matched one go to the unmatched steps before its step."""
+    before: list[set[int]] = []
+    for own in producers:
+        before.append({s for each in own if each not in seeded for s in (each, *before[each])})
+    nexts = dict(owners)
+    _fuse_into_later(nexts, source)
+    for node in nexts.keys() - owners.keys():
+        if steps := before[nexts[node][0]] & spare:
+            owners[node] = sorted(steps)
+
+
 def _with_pieces(
-    nodes: Sequence[set[int]], producers: Sequence[Sequence[int]], wholes: Sequence[int]
+    nodes: Sequence[set[int]], producers: Sequence[Sequence[int]], source: Sequence[SourceNode]
 ) -> list[set[int]]:
-    """A step with no node is a piece of one that the engine took apart, and that the next ends."""
+    """A step with no node is a piece of one that the engine took apart, and that the next ends.
+
+    At the graph's end there is no next: it has the nodes that are left, or finishes the last.
+    """
     result, feeds = list(nodes), dict[int, set[int]]()
     for index in reversed(range(len(nodes))):
         result[index] = nodes[index] or feeds.get(index, set())
         feeds.update(dict.fromkeys(producers[index] if result[index] else (), result[index]))
-    for index, whole in enumerate(wholes):
-        result[index] = result[index] or result[whole] or _last(result[i] for i in producers[index])
+    owned = set[int]().union(*nodes)
+    for index in (i for i, own in enumerate(result) if not own):
+        last = max(filter(None, (result[i] for i in producers[index])), key=max, default=set())
+        left = set(last)
+        for number, node in enumerate(source if last else ()):
+            if node.varies and number not in owned and not left.isdisjoint(node.reads):
+                left.add(number)
+        result[index] = left - owned or last
     return result
-
-
-def _last(sets: Iterable[set[int]]) -> set[int]:
-    return max(filter(None, sets), key=max, default=set())

@@ -29,14 +29,28 @@ def seeds_by_order(
 ) -> list[set[int]]:
     """For each wanted step, the first free node of its kind after those of its producers."""
     walk = _Walk(source)
+    heights = _heights([step.kernel.op for step in steps], producers)
+    # Where the engine fused products together, its heights say nothing of the source's.
+    comparable = max(heights, default=0) == max(walk.heights, default=0)
     seeds: list[set[int]] = []
     reached: list[set[int]] = []
     for index, step in enumerate(steps):
         tips = set[int]().union(*(reached[producer] for producer in producers[index]))
-        node = walk.claim(step.kernel, tips) if index in wanted else None
+        height = heights[index] if comparable else None
+        node = walk.claim(step.kernel, tips, height) if index in wanted else None
         seeds.append(set() if node is None else {node})
         reached.append(seeds[-1] or tips)
     return seeds
+
+
+def _heights(ops: Sequence[str], reads: Sequence[Sequence[int]]) -> list[int]:
+    """The most products on any path from each to the end, which tells parallel branches apart."""
+    heights = [0] * len(ops)
+    for index in reversed(range(len(ops))):
+        heights[index] += family(ops[index]) == PRODUCT
+        for read in reads[index]:
+            heights[read] = max(heights[read], heights[index])
+    return heights
 
 
 class _Walk:
@@ -45,12 +59,14 @@ class _Walk:
         self._kinds = [family(node.op) for node in source]
         self._free = {index for index, node in enumerate(source) if node.varies}
         self._firsts = [i for i in self._free if self._free.isdisjoint(source[i].reads)]
+        reads = [node.reads if node.varies else () for node in source]
+        self.heights = _heights([node.op for node in source], reads)
 
-    def claim(self, kernel: Kernel, tips: set[int]) -> int | None:
+    def claim(self, kernel: Kernel, tips: set[int], height: int | None) -> int | None:
         kind = family(kernel.op)
         ahead = self._ahead(self._after(tips) if tips else self._firsts)
         if kind == PRODUCT:
-            node = self._product(kernel.macs, ahead)
+            node = self._product(kernel.macs, ahead, height)
         else:
             alike = (n for n in ahead if self._kinds[n] == kind)
             node = next(
@@ -77,7 +93,7 @@ class _Walk:
                 pending += fresh
         return sorted(seen & self._free)
 
-    def _product(self, macs: int, ahead: Sequence[int]) -> int | None:
+    def _product(self, macs: int, ahead: Sequence[int], height: int | None) -> int | None:
         """An engine may pad a product's channels, or fuse attention's two, but never does less."""
 
         def excess(node: int) -> float:
@@ -86,6 +102,6 @@ class _Walk:
         nearest = products = list(filter(self._waits, ahead))
         for _ in range(_LOOK_AHEAD):
             if fitting := [node for node in products if 1 <= excess(node) <= 2]:
-                return min(fitting, key=excess)
+                return min(fitting, key=lambda node: (excess(node), self.heights[node] != height))
             products = list(filter(self._waits, self._ahead(self._after(products))))
         return min((node for node in nearest if excess(node) > 1), key=excess, default=None)

@@ -94,7 +94,7 @@ class SessionProfiler:
         )
 
     def _members(self, events: list[dict[str, Any]]) -> dict[str, tuple[str, ...]]:
-        """The nodes in each subgraph that a provider compiled. Both are listed as they were made."""
+        """The nodes in each subgraph that a provider compiled. Both are in the order made."""
         assignments = getattr(self._session, "get_provider_graph_assignment_info", list)
         members: dict[str, tuple[str, ...]] = {}
         fused = sorted((e for e in events if is_subgraph(e["args"])), key=_node_index)

@@ -1,0 +1,165 @@
+"""Each real engine's profiler, with its kernels tied to the model's nodes."""
+
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from support.engine_contract import arrays
+from support.engine_models import make_environment, noise, write_onnx, write_torch
+from support.profiling import nodes_of, profile_of, residual_model, tied
+
+import inferdyno
+from inferdyno.engines.litert_layers import _steps
+from inferdyno.engines.litert_native import Event
+from inferdyno.engines.openvino_layers import _from_running_means
+from inferdyno.engines.tvm_layers import fused_operators
+from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.families import PRODUCT, family
+from inferdyno.spec.layers import Step
+from inferdyno.spec.target import Kernel
+
+IMAGE = {"x": noise(1, 16, 12, 12)}
+
+
+def products(found):
+    return [set(nodes.split()) for op, nodes in found if family(op) == PRODUCT]
+
+
+@pytest.mark.parametrize("names_kept", [True, False], ids=["by name", "by order"])
+@pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
+def test_fused_convolutions_have_exactly_their_own_nodes(tmp_path, engine, names_kept):
+    model = residual_model(tmp_path / "model.onnx")
+    recording = profile_of(engine, model, IMAGE)
+    found = tied(recording.steps, nodes_of(model, IMAGE), names_kept)
+    convolutions = sorted(products(found), key=min)
+    assert {"first", "relu"} in convolutions
+    assert sorted(len(nodes & {"first", "second", "skip"}) for nodes in convolutions) == [1, 1, 1]
+    # Which kernel takes the sum depends on the CPU, but none is left out or counted twice.
+    names = [name for _, nodes in found if nodes != "added" for name in nodes.split()]
+    assert sorted(names) == ["first", "last_relu", "pool", "relu", "second", "skip", "sum"]
+    assert all(nodes == "added" for op, nodes in found if op.startswith("Reorder"))
+
+
+def test_onnxruntime_saves_the_graph_that_it_ran_without_weights(tmp_path):
+    recording = profile_of("onnxruntime", residual_model(tmp_path / "model.onnx"), IMAGE)
+    suffix, content = recording.graph
+    saved = onnx.ModelProto.FromString(content).graph
+    assert suffix == ".onnx"
+    assert {node.name for node in saved.node} == {step.kernel.name for step in recording.steps}
+    assert len(content) < 16 * 16 * 9 * 4
+
+
+def test_nodes_with_no_names_go_by_operator_and_place(tiny):
+    recording = profile_of("onnxruntime", tiny("onnx"), arrays())
+    assert dict(tied(recording.steps, nodes_of(tiny("onnx"), arrays()))) == {
+        "MatMul": "MatMul_0", "Relu": "Relu_1", "Sub": "Sub_2", "Add": "Add_3",
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
+def test_a_branch_is_counted_once_inside_its_parent(tmp_path, engine):
+    graph = """g (float[1,8] x) => (float[1,8] y) {
+        s = ReduceSum<keepdims=0>(x)  zero = Constant<value_float=0.0>()  c = Greater(s, zero)
+        y = If(c) <then_branch = a () => (float[1,8] u) { u = Sin(x) },
+                   else_branch = b () => (float[1,8] v) { v = Abs(x) }> }"""
+    model, inputs = write_onnx(tmp_path / "if.onnx", graph), {"x": np.ones((1, 8), np.float32)}
+    found = dict(tied(profile_of(engine, model, inputs).steps, nodes_of(model, inputs)))
+    assert found["If"] == "Sin_0 Abs_0 If_3"
+    assert "Sin" not in found
+
+
+def test_openvinos_running_means_give_each_call_its_own_time():
+    calls = np.array([[900, 12], [30, 12], [60, 12]])
+    means = calls.cumsum(axis=0) // np.arange(1, 4)[:, None]
+    assert _from_running_means(means.tolist()) == calls.tolist()
+
+
+def test_torch_operators_go_by_their_modules(tmp_path):
+    import torch
+
+    layers = torch.nn.Conv2d(16, 8, 3), torch.nn.ReLU(), torch.nn.Conv2d(8, 8, 1)
+    write_torch(tmp_path / "model.pt2", torch.nn.Sequential(*layers), *IMAGE.values())
+    inputs = {"input": IMAGE["x"]}
+    recording = profile_of("torch", tmp_path / "model.pt2", inputs)
+    assert tied(recording.steps, nodes_of(tmp_path / "model.pt2", inputs)) == [
+        ("conv2d", "0/conv2d"), ("relu", "1/relu"), ("conv2d", "2/conv2d"),
+    ]  # fmt: skip
+    assert recording.steps[2].shapes.endswith("float32[8], float32[1, 8, 10, 10]")
+    assert np.min(recording.ns) > 0
+
+
+def test_torchscript_has_operators_and_no_nodes(tiny):
+    recording = profile_of("torch", tiny("torchscript"), arrays())
+    found = tied(recording.steps, nodes_of(tiny("torchscript"), arrays()))
+    assert found == [("matmul", ""), ("relu", ""), ("sub", ""), ("add", "")]
+
+
+def padded_model(path):
+    """XNNPACK takes no padding with a value of its own, as a padded max-pool needs."""
+    from support.tflite_models import Graph
+
+    graph = Graph()
+    sizes = {"x": 8, "before": 8, "padded": 10, "after": 10}
+    x, before, padded, after = (graph.tensor(n, (-1, s, s, 8)) for n, s in sizes.items())
+    weights = graph.constant("w", noise(8, 3, 3, 8)), graph.constant("b", noise(8))
+    pads = graph.constant("pads", np.array([[0, 0], [1, 1], [1, 1], [0, 0]], np.int32))
+    lowest = graph.constant("lowest", np.array([-1e9], np.float32))
+    steps = {"strideW": 1, "strideH": 1}
+    graph.operator("CONV_2D", [x, *weights], [before], "Conv2DOptions", **steps)
+    graph.operator("PADV2", [before, pads, lowest], [padded], "PadV2Options")
+    graph.operator("CONV_2D", [padded, *weights], [after], "Conv2DOptions", **steps)
+    return graph.save(path, [x], [after])
+
+
+@pytest.mark.parametrize(("xnnpack", "device"), [("true", "xnnpack"), ("false", "cpu")])
+def test_litert_shows_what_xnnpack_leaves_out(tmp_path, xnnpack, device):
+    model, inputs = padded_model(tmp_path / "model.tflite"), {"x": noise(2, 8, 8, 8)}
+    steps = profile_of("litert", model, inputs, options={"xnnpack": xnnpack}).steps
+    assert [step.kernel.device for step in steps] == [device, "cpu", device]
+    assert tied(steps, nodes_of(model, inputs)) == [
+        ("CONV_2D", "before"), ("PADV2", "padded"), ("CONV_2D", "after"),
+    ]  # fmt: skip
+    assert steps[-1].shapes.endswith("float32[2, 10, 10, 8]")
+
+
+def test_an_old_litert_is_refused_before_its_library_is_called(tmp_path, monkeypatch):
+    monkeypatch.setattr("ai_edge_litert.__version__", "2.1.2")
+    with pytest.raises(UnsupportedError, match=r"2\.1\.2.*2\.3 or newer"):
+        profile_of("litert", padded_model(tmp_path / "model.tflite"), {"x": noise(1, 8, 8, 8)})
+
+
+def test_xnnpack_kernels_find_their_operators_though_some_vanish_and_some_appear():
+    ops = ("PAD", "CONV_2D", "ADD", "PAD", "MAX_POOL_2D")
+    operators = {
+        i: Step(Kernel(op, op, "cpu"), reads=(f"%{i}",), writes=(f"%{i + 1}",))
+        for i, op in enumerate(ops)
+    }
+    tags = ("Convert (NC)", "Convolution (NHWC)", "Add (ND)", "Clamp (NC)", "Constant Pad (ND)")
+    steps = _steps([Event(tag, 1, None) for tag in (*tags, "Max Pooling (NHWC)")], operators)
+    assert [(step.kernel.op, step.count, *step.writes) for step in steps] == [
+        ("Convert", 1), ("PAD", 0, "%1"), ("CONV_2D", 1, "%2"), ("ADD", 1, "%3"),
+        ("Clamp", 1, "%3"), ("PAD", 1, "%4"), ("MAX_POOL_2D", 1, "%5"),
+    ]  # fmt: skip
+    assert steps[0].added
+
+
+@pytest.mark.parametrize(
+    ("function", "operators"),
+    [
+        ("fused_conv2d1_add12_relu1", ["conv2d", "add", "relu"]),
+        ("max_pool2d", ["maxpool2d"]),
+        ("fused_conv2d_tir_sigmoid3_multiply", ["conv2d", "sigmoid", "multiply"]),
+    ],
+)
+def test_a_tvm_function_names_its_operators(function, operators):
+    assert fused_operators(function) == operators
+
+
+@pytest.mark.large
+def test_tvm_in_its_own_environment(tmp_path):
+    python = make_environment(tmp_path / "env", sys.executable, "apache-tvm", "onnx")
+    model = residual_model(tmp_path / "model.onnx")
+    run = inferdyno.profile(model, engine="tvm", env=python, time=0.1, run_dir=tmp_path / "run")
+    assert {kernel.nodes for kernel in run.profiles[0].kernels} >= {("first", "relu"), ("pool",)}
+    assert sum(kernel.flops or 0 for kernel in run.profiles[0].kernels) == run.results[0].flops
