@@ -24,11 +24,25 @@ class Contest:
     threads: int | None
     results: tuple[Result, ...]
     costs: dict[ConvShape, dict[str, float]]
-    """Milliseconds a call, for the valid results."""
+    """Milliseconds a call, for the valid results: `typical`, or an import's mean."""
+    disturbed: int = 0
+    """On this many shapes the machine was seldom quiet, and `costs` holds each fastest call.
+
+    Their `typical` mixes quiet and disturbed slices in proportions that differ by library, by far
+    more than the libraries do. Interference only adds time, so it moves the fastest call least.
+    """
 
     @property
     def libraries(self) -> list[str]:
         return list(dict.fromkeys(row.library or "" for row in self.results))
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        message = (
+            f"The machine was seldom quiet for {self.disturbed} of the {len(self.costs)} shapes, "
+            "so there the libraries are compared by their fastest calls."
+        )
+        return (Notice("fastest-calls", message),) if self.disturbed else ()
 
     def fastest(self, shape: ConvShape) -> str | None:
         """A selector only borrows another's kernel, so it is never the fastest library."""
@@ -48,6 +62,18 @@ class Contest:
         return len(common), sorted(scores, key=lambda score: score.total_ms or 0)
 
 
+def _contest(device: str, threads: int | None, rows: Sequence[Result]) -> Contest:
+    valid = [row for row in rows if row.status == "ok"]
+    noisy = {row.model for row in valid if any(w.code == "disturbed" for w in row.warnings)}
+    costs: dict[ConvShape, dict[str, float]] = {}
+    for row in rows:
+        times, latency = costs.setdefault(ConvShape.of_config(row.config or {}), {}), row.latency_ms
+        ms = latency.min if row.model in noisy else latency.typical or latency.mean
+        if row.status == "ok" and ms:
+            times[row.library or ""] = ms
+    return Contest(device, threads, tuple(rows), costs, len(noisy))
+
+
 def contests(run: Run) -> list[Contest]:
     """Empty for a run with no convolution libraries."""
     rows: dict[tuple[str, int | None], list[Result]] = {}
@@ -56,15 +82,7 @@ def contests(run: Run) -> list[Contest]:
         rows.setdefault((device, row.requested.threads if device == "cpu" else None), []).append(
             row
         )
-    found = []
-    for (device, threads), results in rows.items():
-        costs: dict[ConvShape, dict[str, float]] = {}
-        for row in results:
-            times = costs.setdefault(ConvShape.of_config(row.config or {}), {})
-            if row.status == "ok" and (ms := row.latency_ms.typical or row.latency_ms.mean):
-                times[row.library or ""] = ms
-        found.append(Contest(device, threads, tuple(results), costs))
-    return found
+    return [_contest(device, threads, results) for (device, threads), results in rows.items()]
 
 
 def counted_kernels(journal: Journal) -> dict[int, tuple[Counted, list[KernelTime]]]:
@@ -155,6 +173,8 @@ def with_convolutions(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run
     for trained in journal.events(Trained):
         run = replace(run, selector=trained.figures, warnings=trained.notices, machine=None)
         return replace(run, exit_status=ExitStatus.FINE)
+    notices = (notice for contest in contests(run) for notice in contest.notices)
+    run = replace(run, warnings=(*run.warnings, *notices))
     if not (asked := journal.plan.method.counters):
         return run
     counted = counted_kernels(journal)

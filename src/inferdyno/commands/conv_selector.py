@@ -64,7 +64,8 @@ def _of_run(run: Run, contest: Contest) -> Timings:
         },
     )
     unfinished = Notice("unfinished", "The sweep had not finished. `--resume` finishes it.")
-    return Timings(contest.costs, True, origin, () if run.finished else (unfinished,))
+    notices = contest.notices if run.finished else (*contest.notices, unfinished)
+    return Timings(contest.costs, True, origin, notices)
 
 
 def _check_outputs(outputs: Sequence[Path]) -> None:
