@@ -19,6 +19,10 @@ class Loaded(Protocol):
 
     For `inferdyno profile` it has `profiler(arrays, scratch)`, which takes the arrays of `put` and
     an empty folder, and returns an `engines.profiling.Profiler`. Only that is used afterwards.
+
+    It may have `sibling()`, another `Loaded` on the same weights that can run at the same time in
+    another thread; without it, concurrent requests get an instance each. `takes_any_shape` is true
+    if it honours `Target.any_shape`.
     """
 
     actual: Placement
@@ -54,6 +58,8 @@ class Engine(Protocol):
     """An adapter. Its module imports the vendor's package only inside these methods.
 
     It may also have `prepare()`, a cheaper way than `describe` to import the engine before a load.
+    `shares_threads` is true if it divides `Target.threads` among concurrent requests itself;
+    otherwise it is given each request's share.
     """
 
     traits: Traits

@@ -61,6 +61,8 @@ class LiteRt:
 
 
 class _Interpreter:
+    takes_any_shape = True
+
     def __init__(self, artifact: Artifact, target: Target) -> None:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -91,6 +93,10 @@ class _Interpreter:
 
     def put(self, arrays: Arrays) -> Any:
         self._arrays = arrays
+        if self._target.any_shape:
+            for tensor, array in zip(self._inputs, arrays.values()):
+                self._interpreter.resize_tensor_input(tensor["index"], array.shape)
+            self._interpreter.allocate_tensors()
         for tensor, array in zip(self._inputs, arrays.values()):
             if array.dtype.kind == "U":
                 self._interpreter.set_tensor(tensor["index"], np.char.encode(array, "utf-8"))

@@ -49,6 +49,8 @@ class OnnxRuntime:
 class _Plain:
     """Runs on a dict of arrays: the only way for strings, sequences and maps."""
 
+    takes_any_shape = True
+
     def __init__(self, session: Any, artifact: Artifact, target: Target) -> None:
         import onnxruntime
 
@@ -101,6 +103,11 @@ class _Plain:
             finally:
                 path = session.end_profiling()
             return read_kernels(path, self._target)
+
+    def sibling(self) -> _Plain:
+        if self._target.device.startswith("dml"):
+            raise UnsupportedError("DirectML runs one request at a time in a session.")
+        return type(self)(self._session, self._artifact, self._target)
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
         from inferdyno.engines.onnxruntime_layers import SessionProfiler

@@ -126,7 +126,7 @@ def open_session(
         )
     if index and not route.numbered:
         raise UnavailableError(f"onnxruntime has only one '{kind}' device.")
-    options = _session_options(target, route.provider)
+    options = session_options(target, route.provider)
     configure(options)
     settings.check_precision(artifact, target, route.casts)
     if kind in _HALF_ONLY and target.precision not in ("fp16", "int8"):
@@ -169,7 +169,8 @@ def memory_of(target: Target) -> tuple[str, int]:
     return ("cuda", index) if kind in ("cuda", "tensorrt") else ("cpu", 0)
 
 
-def _session_options(target: Target, provider: str) -> Any:
+def session_options(target: Target, provider: str) -> Any:
+    """The `SessionOptions` that a target stands for."""
     import onnxruntime
 
     passed_on = [key for key in target.options if key.startswith(_PROVIDER_PREFIX)]
@@ -197,7 +198,8 @@ def _session_options(target: Target, provider: str) -> Any:
     return options
 
 
-def _provider_options(target: Target) -> dict[str, str]:
+def provider_options(target: Target) -> dict[str, str]:
+    """Those of the target's provider."""
     kind, index = settings.split_device(target, ROUTES)
     half = target.precision == "fp16"
     options = {"device_id": str(index)} if ROUTES[kind].numbered else {}
@@ -235,7 +237,7 @@ def _create(model: str | bytes, options: Any, target: Target) -> Any:
     provider = ROUTES[kind].provider
     if kind == "ane" and platform.machine() != "arm64":
         raise RuntimeError("Only Apple silicon has a Neural Engine.")
-    providers = [(provider, _provider_options(target))]
+    providers = [(provider, provider_options(target))]
     if provider == _TENSORRT:
         # The provider has no option for TF32, which TensorRT turns on by default.
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
@@ -254,7 +256,7 @@ def _why_absent(device: str) -> str | None:
     kind = device.partition(":")[0]
     target = Target("onnxruntime", device)
     try:
-        _create(_PROBE_MODEL, _session_options(target, ROUTES[kind].provider), target)
+        _create(_PROBE_MODEL, session_options(target, ROUTES[kind].provider), target)
     except Exception as error:
         return f"{ROUTES[kind].provider} did not start on '{device}': {one_line(error)}"
     return None

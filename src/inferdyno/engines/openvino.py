@@ -34,6 +34,7 @@ class OpenVino:
         install="inferdyno env add openvino",
         reference_for=("ir",),
     )
+    shares_threads = True
 
     def prepare(self) -> None:
         """Import the engine without its converter, which takes longer than the rest together."""
@@ -51,15 +52,16 @@ class OpenVino:
         return EngineInfo(openvino.__version__.partition("-")[0], tuple(devices))
 
     def load(self, artifact: Artifact, target: Target) -> _Request:
-        device = _find_device(target)
-        properties = _properties(artifact, target, device)
+        device = find_device(target)
+        properties = properties_for(artifact, target, device)
         try:
             model = _core().read_model(artifact.path)
             _refuse_strings(model)
             inputs = match_ports(artifact.inputs, [port.get_names() for port in model.inputs])
             outputs = match_ports(artifact.outputs, [port.get_names() for port in model.outputs])
             shapes = {index: list(port.shape or ()) for index, port in zip(inputs, artifact.inputs)}
-            _reshape(model, shapes)
+            if not target.any_shape:
+                _reshape(model, shapes)
             compiled = _compile(model, device, properties)
         except RuntimeError as error:
             raise UnsupportedError(_refusal(error, target)) from error
@@ -74,6 +76,8 @@ class OpenVino:
 
 
 class _Request:
+    takes_any_shape = True
+
     def __init__(
         self,
         compiled: Any,
@@ -126,6 +130,10 @@ class _Request:
             return None
         return read_kernels(graph, self.actual.device)
 
+    def sibling(self) -> _Request:
+        ports = self._inputs, self._outputs
+        return _Streamed(self._compiled, *ports, self.actual, self._stateful, self._load_counted)
+
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
         from inferdyno.engines.openvino_layers import CounterProfiler
 
@@ -147,8 +155,29 @@ class _Request:
             return openvino.Tensor(array, shape, kind)
         # The request's own tensor is in the host memory that its device reaches fastest.
         tensor = self._request.get_input_tensor(index)
+        tensor.shape = shape
         tensor.data[...] = array
         return tensor
+
+
+class _Streamed(_Request):
+    """An asynchronous request, which the next free stream takes."""
+
+    def __init__(self, *arguments: Any) -> None:
+        from openvino import _pyopenvino
+
+        super().__init__(*arguments)
+        self._start: Any = _pyopenvino.InferRequest.start_async.__get__(self._request)
+
+    def run(self, inputs: Any) -> Any:
+        if self._stateful:
+            self._request.reset_state()
+        self._start({}, None)
+        self._request.wait()
+
+    def close(self) -> None:
+        self._start = None
+        super().close()
 
 
 @functools.lru_cache(maxsize=None)
@@ -164,7 +193,8 @@ def _our_name(device: str) -> str:
     return settings.device_name(kind, int(index) if kind == "gpu" and index else 0)
 
 
-def _find_device(target: Target) -> str:
+def find_device(target: Target) -> str:
+    """OpenVINO's name for it."""
     name = settings.device_name(*settings.split_device(target, _KINDS))
     if name == "cpu":
         return "CPU"  # Listing the devices would load every plugin.
@@ -182,7 +212,8 @@ def _casts(device: str) -> tuple[str, ...]:
     return tuple(precision for precision in ("bf16", "fp16") if precision.upper() in offered)
 
 
-def _properties(artifact: Artifact, target: Target, device: str) -> dict[str, str]:
+def properties_for(artifact: Artifact, target: Target, device: str) -> dict[str, str]:
+    """What the model is compiled with."""
     for key, flag in _SET_BY_FLAGS.items():
         if key in target.options:
             raise UnsupportedError(f"Option '{key}' is set by {flag}.")
@@ -204,6 +235,11 @@ def _properties(artifact: Artifact, target: Target, device: str) -> dict[str, st
         properties[_HINT] = target.precision.replace("fp", "f") if halved else "f32"
     if device == "CPU":
         properties[_THREADS] = str(target.threads)
+    if target.concurrency > 1:
+        properties["PERFORMANCE_HINT"] = "THROUGHPUT"
+        properties["PERFORMANCE_HINT_NUM_REQUESTS"] = str(target.concurrency)
+        if device == "CPU":
+            properties["NUM_STREAMS"] = str(min(target.concurrency, target.threads))
     return {**properties, **target.options}
 
 

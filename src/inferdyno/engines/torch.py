@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 from typing import Any, Callable
@@ -62,6 +63,8 @@ class Torch:
 
 
 class _Module:
+    takes_any_shape = True
+
     def __init__(self, program: Program, target: Target, device: Any) -> None:
         import torch
 
@@ -115,6 +118,14 @@ class _Module:
         from inferdyno.engines.torch_trace import trace_kernels
 
         return trace_kernels(self._program.forward, inputs, self.actual.device)
+
+    def sibling(self) -> _Module:
+        import torch
+
+        other = copy.copy(self)
+        other._arguments = []
+        other._forward = torch.inference_mode()(self._forward)  # The mode is each thread's own.
+        return other
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
         from inferdyno.engines.torch_layers import OperatorProfiler

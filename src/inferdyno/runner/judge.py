@@ -28,6 +28,9 @@ class Judge(Protocol):
     def refuse(self, inspected: Inspected) -> Failure | None:
         """Why this case must not be timed under its label, if so."""
 
+    def contenders(self, group: int) -> list[int]:
+        """The cases that take part in a group's next replicate."""
+
     def is_slower(self, group: int) -> bool:
         """Whether that is a comparison's verdict on its candidate."""
 

@@ -26,6 +26,10 @@ class Target:
     options: dict[str, str] = field(default_factory=dict)
     deterministic: bool = False
     """Ask the engine for kernels that give the same bits on every run."""
+    concurrency: int = 1
+    """Requests in flight. `threads` is for all of them together."""
+    any_shape: bool = False
+    """Load so that `put` may be given other shapes than the artifact's."""
 
 
 @dataclass(frozen=True)
