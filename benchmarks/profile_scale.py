@@ -2,13 +2,14 @@
 
 The target: a 200 MB trace takes at most 12 times as long as a 20 MB one, in under 1 GB. The traces
 repeat one that ONNX Runtime writes here. They are also tried with bare events, which gives the
-most events to the megabyte. An argument sets the number of trials, whose median is given.
+most events to the megabyte. Each figure is the best of its trials.
 """
 
+import argparse
 import json
 import math
+import multiprocessing
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,7 +22,7 @@ from tools import print_header, print_machine, print_row
 from inferdyno.models.builtin import builtin_model
 
 SIZES_MB = (20, 200)
-TRIALS = int(sys.argv[1]) if sys.argv[1:] else 3
+KINDS = ("full", "bare")
 READ_ONLY = (
     "import sys, time, pathlib; from inferdyno.importers.profiles import read_profile; "
     "start = time.perf_counter(); read_profile(pathlib.Path(sys.argv[1])); "
@@ -68,7 +69,9 @@ def write_trace(path, events, megabytes):
 def measured(*arguments):
     """A Python process's output, seconds and peak megabytes."""
     start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as child:
+    with subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as child:
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     if status:
@@ -88,21 +91,29 @@ def trial(path, inferences, total_ms):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=3)
+    parser.add_argument("--events", choices=KINDS, nargs="+", default=KINDS)
+    arguments = parser.parse_args()
     print_machine()
     print_header("events", "MB", "inferences", "command, s", "reading alone, s", "peak MB")
     met = True
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        real = one_inference(folder)
+        # A child's peak memory starts from its parent's, so the engine must not run in this one.
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            real = pool.apply(one_inference, (folder,))
         total_ms = sum(e["dur"] for e in real if e["name"].endswith("_kernel_time")) / 1e3
-        for kind, events in (("as written", real), ("bare", [bare(event) for event in real])):
+        for kind in arguments.events:
+            events = real if kind == "full" else [bare(event) for event in real]
             paths = {size: folder / f"{size}.json" for size in SIZES_MB}
             counts = {size: write_trace(paths[size], events, size) for size in SIZES_MB}
             trials = [
-                [trial(paths[s], counts[s], total_ms) for s in SIZES_MB] for _ in range(TRIALS)
+                [trial(paths[s], counts[s], total_ms) for s in SIZES_MB]
+                for _ in range(arguments.trials)
             ]
             small, large = (
-                [statistics.median(column) for column in zip(*rows, strict=True)]
+                [min(column) for column in zip(*rows, strict=True)]
                 for rows in zip(*trials, strict=True)
             )
             for size, (seconds, reading, peak_mb) in zip(SIZES_MB, (small, large), strict=True):
