@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from inferdyno.analysis.mapping_order import consumers_of, seeds_by_order
@@ -40,7 +40,7 @@ def tie(steps: Sequence[Step], source: Sequence[SourceNode], *, names_kept: bool
     if by_order:
         _fuse_into_earlier(owners, source, lambda node: _is_bias(node, source))
         seeded = {index for index, whole in enumerate(wholes) if seeds[whole]}
-        _pair_leftovers(owners, source, producers, seeded, _working(steps) - seeded)
+        _pair_leftovers(owners, source, producers, seeded, _working(steps))
         _fuse_into_earlier(owners, source, lambda node: family(node.op) not in _NO_EPILOGUE)
     _fuse_into_later(owners, source)
     nodes: list[set[int]] = [set() for _ in steps]
@@ -148,18 +148,21 @@ def _pair_leftovers(
     owners: _Owners,
     source: Sequence[SourceNode],
     producers: Sequence[Sequence[int]],
-    seeded: Container[int],
-    spare: set[int],
+    seeded: set[int],
+    working: set[int],
 ) -> None:
     """The unmatched nodes before a matched one go to the unmatched steps before its step."""
     before: list[set[int]] = []
     for own in producers:
-        before.append({s for each in own if each not in seeded for s in (each, *before[each])})
+        before.append(set(own).union(*(before[each] for each in own if each not in seeded)))
     nexts = dict(owners)
     _fuse_into_later(nexts, source)
     for node in nexts.keys() - owners.keys():
-        if steps := before[nexts[node][0]] & spare:
-            owners[node] = sorted(steps)
+        near = before[nexts[node][0]] & working
+        # A step that every layer reads, such as one that makes a mask, lies further back.
+        since = min(near & seeded, default=-1)
+        if steps := sorted(step for step in near - seeded if step > since):
+            owners[node] = steps
 
 
 def _with_pieces(
