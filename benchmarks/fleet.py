@@ -43,32 +43,38 @@ def started(*arguments):
             child.kill()
 
 
-def latency(model, pairs, seconds):
+def latency(command, pairs):
     fleet = ("-m", "inferdyno", "fleet")
-    command = ["run", model, "--engine", "onnxruntime", "--time", seconds]
     with (
         started(*fleet, "serve", "--host", HOST, "--port", "0") as (scheduler, address),
         started(*fleet, "join", address, "--host", HOST) as (worker, _),
     ):
 
         def here():
+            """In a fresh process, as a job is: imports would otherwise take more of one's time."""
             for process in (scheduler, worker):
                 process.suspend()
-            run = inferdyno.run(model, engine="onnxruntime", time=seconds)
+            (row,) = tools.inferdyno_json(*command)["results"]
             for process in (scheduler, worker):
                 process.resume()
-            return run
+            return row["latency_ms"]["typical"]
 
         def there():
-            return inferdyno.fleet_run(command, address=address)
+            return inferdyno.fleet_run(command, address=address).results[0].latency_ms.typical
 
-        tools.print_header("Pair", "Local ms", "Fleet ms")
+        def dask_s():
+            return sum(sum(process.cpu_times()[:2]) for process in (scheduler, worker))
+
+        tools.print_header("Pair", "Local ms", "Fleet ms", "Dask's share of a core")
         logs = []
         for pair in range(pairs):
-            order = (here, there) if pair % 2 else (there, here)
-            ms = {way: way().results[0].latency_ms.typical for way in order}
+            order, before_s = (here, there) if pair % 2 else (there, here), dask_s()
+            ms, seconds = {}, {}
+            for way in order:
+                ms[way], seconds[way] = tools.timed(way)
             logs.append(math.log(ms[there] / ms[here]))
-            tools.print_row(pair + 1, f"{ms[here]:.4f}", f"{ms[there]:.4f}")
+            share = (dask_s() - before_s) / seconds[there]
+            tools.print_row(pair + 1, f"{ms[here]:.4f}", f"{ms[there]:.4f}", f"{share:.1%}")
     mean, spread = statistics.fmean(logs), stats.t.ppf(0.975, pairs - 1) * stats.sem(logs)
     ratio, low, high = (math.exp(log) for log in (mean, mean - spread, mean + spread))
     print(f"\nFleet over local: {ratio:.3f}, 95% interval {low:.3f} to {high:.3f}")
@@ -131,9 +137,10 @@ def scale(model, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=("latency", "scale", "simulate"))
-    parser.add_argument("--model", type=os.path.abspath, help="default: 20 convolutions, 1 ms")
-    parser.add_argument("--pairs", type=int, default=20)
-    parser.add_argument("--time", type=float, default=1.5, help="seconds of measuring in each run")
+    parser.add_argument("--model", type=os.path.abspath, help="default: 20 convolutions")
+    parser.add_argument("--pairs", type=int, default=60)
+    parser.add_argument("--threads", type=int, default=tools.CORES)
+    parser.add_argument("--time", type=float, default=5, help="seconds of measuring in each run")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--machines", type=int)
     arguments = parser.parse_args()
@@ -144,7 +151,9 @@ def main():
         os.environ["INFERDYNO_CACHE"] = str(Path(folder, "cache"))
         model = arguments.model or str(write_layer_chain(20, Path(folder)))
         if arguments.what == "latency":
-            return int(not latency(model, arguments.pairs, arguments.time))
+            limits = ("--threads", arguments.threads, "--time", arguments.time)
+            command = ["run", model, "--engine", "onnxruntime", *limits]
+            return int(not latency(command, arguments.pairs))
         return int(not scale(model, arguments.rounds))
 
 

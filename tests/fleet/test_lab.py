@@ -236,7 +236,9 @@ def test_bad_input_on_every_machine_is_one_error_and_a_dry_run_leaves_nothing(
 
 
 @pytest.mark.large
-def test_an_ordinary_dask_worker_works_and_its_nannys_settings_stay_out(lab, fleet, model, mock_env):
+def test_an_ordinary_dask_worker_works_and_its_nannys_settings_stay_out(
+    lab, fleet, model, mock_env
+):
     files = [f"--tls-{flag}={lab.tls / name}" for flag, name in
              (("ca-file", "ca.pem"), ("cert", "worker.pem"), ("key", "worker.key"))]  # fmt: skip
     lab.start("dask", "-m", "distributed.cli.dask_worker", lab.address, "--name", "dask", *files,

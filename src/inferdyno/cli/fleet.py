@@ -1,7 +1,7 @@
 """The `fleet` commands."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -204,6 +204,7 @@ def register(app: App, order: int) -> None:
         return result.exit_status
 
     fleet = App(name="fleet", help="Any of the above on many machines.", sort_key=order)
-    for position, command in enumerate((init, serve, join, status, run)):
+    commands: tuple[Callable[..., int | None], ...] = (init, serve, join, status, run)
+    for position, command in enumerate(commands):
         fleet.command(command, sort_key=position)
     app.command(fleet)

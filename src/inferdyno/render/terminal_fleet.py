@@ -76,7 +76,7 @@ def show_fleet_run(run: Run, printed: Mapping[str, str]) -> Iterator[RenderableT
     """A few machines' own tables, given as `printed`, then all the machines side by side."""
     for name, text in printed.items() if len(printed) <= _SHOWN_IN_FULL else ():
         yield plain(f"== {name} ==", "bold")
-        yield from (*map(plain, text.rstrip().splitlines()), "")
+        yield from map(plain, [*text.rstrip().splitlines(), ""])
     if run.results:
         yield from (_tally(run), "")
     timed = [row for row in run.results if valid_time_ms(row) and row.operator is None]

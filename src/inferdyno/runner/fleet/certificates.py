@@ -26,6 +26,7 @@ def _contents() -> dict[str, bytes]:
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.x509.oid import ExtendedKeyUsageOID
 
     now, pem, fleet = datetime.now(UTC), serialization.Encoding.PEM, os.urandom(4).hex()
     signer = ec.generate_private_key(ec.SECP256R1())
@@ -49,8 +50,8 @@ def _contents() -> dict[str, bytes]:
     contents = {AUTHORITY: certify("authority", signer, x509.BasicConstraints(True, 0))}
     for role in get_args(Role):
         key = ec.generate_private_key(ec.SECP256R1())
-        uses = [x509.ExtendedKeyUsageOID.CLIENT_AUTH]
-        uses += [] if role == "client" else [x509.ExtendedKeyUsageOID.SERVER_AUTH]
+        uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
+        uses += [] if role == "client" else [ExtendedKeyUsageOID.SERVER_AUTH]
         contents[f"{role}.pem"] = certify(
             role, key, x509.BasicConstraints(False, None), x509.ExtendedKeyUsage(uses)
         )
