@@ -134,6 +134,7 @@ OUTPUTS = [
     ("yolox", [table((1, 84, 7), np.s_[0, -1], [33, 32, 32, 16, 0.9, 0.1, 1])]),
     ("yolo-end2end", [table((1, 9, 6), np.s_[0, 2], [16, 24, 48, 40, 0.9, 1])]),
     ("yolo-end2end", [np.array([[0, 16, 24, 48, 40, 1, 0.9], [1, 0, 0, 9, 9, 0, 0.9]])]),
+    ("dfine", [np.array([0, 1]), np.array([[0, 0, 9, 9], [32, 16, 96, 48]]), np.array([0, 0.9])]),
     ("dfine", [np.array([[1]]), np.array([[[32.0, 16, 96, 48]]]), np.array([[0.9]])]),
     ("dfine-raw", [table((1, 3, 2), (0, 1, 1), LOGIT, -9), table((1, 3, 4), (0, 1), FRACTIONS)]),
     ("dfine-raw", [table((1, 3, 6), (0, 1), [*FRACTIONS, 0.1, 0.9])]),

@@ -124,7 +124,7 @@ def pipeline(
         check_writable(folder / "benchmark_summary.csv")
 
     named = [os.fspath(path) for path in as_tuple(model)]
-    models: _Models = [(None, path) for path in named] or list(filed.model_paths.items())
+    models: _Models = [(None, path) for path in named] if named else [*filed.model_paths.items()]
     presets, sizes = list(as_tuple(preset)), [parse_size(size) for size in as_tuple(resolution)]
     formats, batches = list(as_tuple(image_format)), list(as_tuple(batch_size))
     given = {"iterations": iterations, "head": head, "confidence": confidence, "nms": nms}

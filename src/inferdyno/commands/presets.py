@@ -104,11 +104,12 @@ def from_presets(
 ) -> list[Scenario]:
     """Nameless, for each type and path of a model. Given values take the place of a preset's."""
     found: dict[object, Scenario] = {}
+    own_batch: list[int | None] = [None]
     for name in names:
         preset = PRESETS[_one_of("preset", name, list(PRESETS))]
         own_sizes = [(side, side) if side else None for side in preset.sides]
         for key in itertools.product(
-            models, sizes or own_sizes, formats or preset.formats, batches or [None]
+            models, sizes or own_sizes, formats or preset.formats, batches or own_batch
         ):
             (kind, path), size, image_format, batch = key
             found[key] = Scenario(

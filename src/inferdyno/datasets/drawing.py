@@ -33,4 +33,4 @@ def draw_boxes(
             pixels, label, (left, base - below // 2), _FONT, scale, (0, 0, 0), weight, cv2.LINE_AA
         )
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(cv2.imencode(".jpg", pixels)[1])
+    path.write_bytes(cv2.imencode(".jpg", pixels)[1].tobytes())

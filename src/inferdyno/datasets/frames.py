@@ -85,7 +85,7 @@ def _encode(pixels: Any, image_format: str, stem: Path) -> Path:
         done = False
     if not done:
         raise UnreadableImageError(f"{image_format} cannot hold an image of its size")
-    stem.with_suffix(suffix).write_bytes(data)
+    stem.with_suffix(suffix).write_bytes(data.tobytes())
     return stem.with_suffix(suffix)
 
 

@@ -133,7 +133,7 @@ def read_scenarios(path: Path) -> list[Scenario]:
             _located(entry.model_path, path) if entry.model_path else "",
             entry.model_type or None,
             entry.engine_type or None,
-            entry.resolution and (entry.resolution.width, entry.resolution.height),
+            (entry.resolution.width, entry.resolution.height) if entry.resolution else None,
             entry.image_format,
             entry.batch_size,
             entry.iterations,

@@ -140,10 +140,12 @@ class Head:
 
     def _dfine(self, outputs: Sequence[Any], slot: int, confidence: float) -> Any:
         labels, boxes, scores = (
-            outputs[self._output(outputs, word, place)][slot]
+            outputs[self._output(outputs, word, place)]
             for place, word in enumerate(("label", "box", "score"))
         )
-        return _rows(boxes.reshape(-1, 4), scores, labels)
+        if boxes.ndim == 2:  # An export for one image may squeeze its batch away.
+            labels, boxes, scores = labels[None], boxes[None], scores[None]
+        return _rows(boxes[slot], scores[slot].reshape(-1), labels[slot].reshape(-1))
 
     def _logits_and_boxes(self, outputs: Sequence[Any], slot: int) -> tuple[Any, Any]:
         at = self._output(outputs, "box", int(outputs[1].shape[-1] == 4))
