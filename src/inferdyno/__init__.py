@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from inferdyno.commands.run import run
     from inferdyno.commands.scenarios import ScenarioBuilder, Suite
     from inferdyno.commands.selftest import selftest
+    from inferdyno.commands.tune import tune
     from inferdyno.spec.errors import UsageError
     from inferdyno.spec.plan import Progress
     from inferdyno.spec.results import Comparison, Interrupted, Result, Run
@@ -74,6 +75,7 @@ __all__ = [
     "report",
     "run",
     "selftest",
+    "tune",
 ]
 
 _HOMES = {

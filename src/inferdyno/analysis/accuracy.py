@@ -123,13 +123,24 @@ def _chunks(journal: Journal, case: int | None, samples: Samples) -> list[Scored
     return chunks if whole and scored and case not in journal.failures else []
 
 
-def _scored_row(row: Result, journal: Journal, index: int) -> Result:
+def _stand_in(journal: Journal, case: int | None) -> int | None:
+    other = None if case is None else journal.plan.cases[case].scored_as
+    return case if other is None else other
+
+
+def scored_row(row: Result, journal: Journal, index: int) -> Result:
+    """With its accuracy, once every sample has been scored."""
     case = journal.plan.cases[index]
     samples = journal.plan.workloads[case.workload].samples
-    if samples is None or not (chunks := _chunks(journal, index, samples)):
+    own, other = _stand_in(journal, index), _stand_in(journal, case.reference)
+    if (
+        samples is None
+        or index in journal.failures
+        or not (chunks := _chunks(journal, own, samples))
+    ):
         return row
     table, reference = sample_table(journal, samples, chunks), None
-    if case.reference != index and (theirs := _chunks(journal, case.reference, samples)):
+    if other != own and (theirs := _chunks(journal, other, samples)):
         reference = sample_table(journal, samples, theirs)
         # Images that changed before a resumed run would leave nothing to pair.
         reference = reference if np.array_equal(reference.files, table.files) else None
@@ -139,7 +150,9 @@ def _scored_row(row: Result, journal: Journal, index: int) -> Result:
         _accuracy(table, reference), unreadable=unreadable, preprocessing=samples.preprocessing
     )
     notices = _notices(accuracy, table, reference, max(chunk.classes for chunk in chunks))
-    row = replace(_with_samples(row, table), accuracy=accuracy, warnings=(*row.warnings, *notices))
+    if journal.plan.goal.search is None:  # A search compares its candidates' turns alone.
+        row = _with_samples(row, table)
+    row = replace(row, accuracy=accuracy, warnings=(*row.warnings, *notices))
     return _with_agreement(row, table, reference) if reference else row
 
 
@@ -148,6 +161,6 @@ def with_accuracy(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     journal = evidence.journal
     if not any(workload.samples for workload in journal.plan.workloads):
         return run
-    rows = tuple(_scored_row(r, journal, case) for r, case in zip(run.results, cases, strict=True))
+    rows = tuple(scored_row(r, journal, case) for r, case in zip(run.results, cases, strict=True))
     status = run.exit_status if any(row.accuracy for row in rows) else ExitStatus.NO_RESULT
     return replace(run, results=rows, exit_status=status)

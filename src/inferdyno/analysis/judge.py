@@ -22,6 +22,7 @@ from inferdyno.analysis.outputs import (
     worst,
 )
 from inferdyno.analysis.placement import substitution
+from inferdyno.analysis.race import Race
 from inferdyno.analysis.ranking import fastest, valid_cases
 from inferdyno.spec.events import Inspected, OutputCheck
 from inferdyno.spec.plan import Failure
@@ -41,6 +42,8 @@ class Judge:
     def __init__(self, journal: Journal) -> None:
         self.evidence = Evidence(journal)
         self._journal, self._plan = journal, journal.plan
+        search = journal.plan.goal.search
+        self._race = search and Race(self.evidence, search)
 
     def _standard(self, *indices: int) -> Standard:
         """By the coarsest precision on either side."""
@@ -121,8 +124,14 @@ class Judge:
         ratio = sample.estimate(verdicts.COMPARISON_ALPHA / len(self._plan.groups))
         return verdicts.comparison_verdict(ratio, margin) == "slower"
 
+    def contenders(self, group: int) -> list[int]:
+        """All that have not failed, unless a search has dropped some."""
+        return self._race.contenders(group) if self._race else self._journal.remaining(group)
+
     def processes_wanted(self, group: int) -> int:
         """Zero once the goal is met at a planned look, or once trying longer is not worth it."""
+        if self._race:
+            return self._race.processes_wanted(group)
         goal, method = self._plan.goal, self._plan.method
         timed, cases = self._journal.timed[group], valid_cases(self.evidence, group)
         if method.timed_calls is not None:

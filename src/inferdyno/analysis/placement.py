@@ -73,7 +73,7 @@ def placement_notices(case: Case, inspected: Inspected) -> list[Notice]:
     """Each way in which what ran differs from what the row's label suggests."""
     asked, ran = case.target, actual(inspected)
     notices = list(inspected.placement.notices)
-    if ran.threads not in (asked.threads, None):
+    if ran.threads not in (asked.threads, max(1, asked.threads // asked.concurrency), None):
         message = f"The engine used {ran.threads} thread(s), not {asked.threads}."
         notices.append(Notice("threads-changed", message))
     if ran.precision not in (asked.precision, None):

@@ -9,6 +9,7 @@ import numpy as np
 from inferdyno.analysis.evidence import Evidence, latencies
 from inferdyno.analysis.intervals import estimate
 from inferdyno.analysis.latency import histogram, latency_figures, timing_notices
+from inferdyno.analysis.load import with_load
 from inferdyno.analysis.placement import actual, placement_notices
 from inferdyno.spec.results import Copies, Requested, Result, Tensor
 from inferdyno.spec.target import Notice
@@ -40,6 +41,8 @@ def _planned(journal: Journal, group: int, index: int) -> Result:
         library=case.library,
         config=workload.config,
         inputs={port.name: Tensor(port.shape or (), port.dtype or "") for port in ports},
+        concurrency=target.concurrency,
+        batch=workload.batch,
         flops=workload.flops,
         bytes_moved=workload.bytes_moved,
         warnings=tuple(dict.fromkeys((*workload.notices, *made_notices))),
@@ -92,6 +95,6 @@ def result_row(evidence: Evidence, group: int, index: int, alpha: float) -> Resu
         return row
     row = _with_inspection(row, journal, index)
     if evidence.processes(group, index):
-        row = _with_timing(row, evidence, group, index, alpha)
+        row = with_load(_with_timing(row, evidence, group, index, alpha), evidence, group, index)
     check = journal.inspected[index].check
     return replace(row, status="mismatch", reason=check.reason) if check.passed is False else row

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,12 +18,20 @@ from inferdyno.analysis.profiles import with_profiles
 from inferdyno.analysis.ranking import rank, valid_cases
 from inferdyno.analysis.roofline import find_ceilings, place_under_roof
 from inferdyno.analysis.rows import result_row
+from inferdyno.analysis.search import candidate_rows, with_tuning
 from inferdyno.spec.machine import ASSUMED_CACHE_MIB
 from inferdyno.spec.plan import Plan
-from inferdyno.spec.results import Comparison, ExitStatus, Gate, Result, Run
+from inferdyno.spec.results import Comparison, ExitStatus, Gate, Latency, Result, Run
 from inferdyno.spec.target import Notice
 
-_ADDITIONS = (with_accuracy, with_pipelines, with_energy, with_profiles, with_convolutions)
+_ADDITIONS = (
+    with_accuracy,
+    with_pipelines,
+    with_energy,
+    with_profiles,
+    with_convolutions,
+    with_tuning,
+)
 """Each adds the figures of its own pass, where the run had one."""
 
 
@@ -63,7 +72,9 @@ def _comparison(
 def _gates(evidence: Evidence, rows: dict[int, Result], numbers: dict[int, int]) -> list[Gate]:
     journal, found = evidence.journal, []
     for _, candidate in journal.plan.groups:
-        latency = rows[candidate].latency_ms
+        latency, pacing = rows[candidate].latency_ms, rows[candidate].pacing
+        if pacing and pacing.overloaded:
+            latency = Latency(math.inf, math.inf, math.inf)
         if latency.typical is not None:
             typical = Estimate(latency.typical, latency.low, latency.high)
             found += gates(
@@ -108,9 +119,10 @@ def summarise(evidence: Evidence) -> Run:
     journal = evidence.journal
     plan, manifest = journal.plan, journal.manifest
     groups = range(len(plan.groups))
-    measured = {
-        index: row for group in groups for index, row in _group_rows(evidence, group).items()
-    }
+    if plan.goal.search:
+        measured = candidate_rows(evidence)
+    else:
+        measured = {i: row for group in groups for i, row in _group_rows(evidence, group).items()}
     rows = {index: row for index, row in measured.items() if plan.cases[index].role == "result"}
     run = Run(
         results=tuple(rows.values()),
@@ -134,7 +146,7 @@ def summarise(evidence: Evidence) -> Run:
             place_under_roof(row, ceilings, cache_mib and cache_mib * 2**20) for row in run.results
         )
         run = replace(run, results=tuple(placed), ceilings=ceilings)
-    if margin is None:
+    if margin is None and plan.goal.search is None:
         run = replace(run, warnings=(*run.warnings, *_imprecision(run.results, plan)))
     run = replace(run, exit_status=_exit_status(plan, rows, run))
     for add in _ADDITIONS:

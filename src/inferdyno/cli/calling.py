@@ -10,6 +10,7 @@ from rich.console import RenderableType
 
 from inferdyno.cli.output import progress_display, say, show, show_json
 from inferdyno.render.energy.terminal import show_energy
+from inferdyno.render.load.terminal import show_under_any_load
 from inferdyno.render.profiles.terminal import show_profiles
 from inferdyno.render.terminal import show_run
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
@@ -23,7 +24,11 @@ def near(path: str) -> str:
 
 
 def measure_and_show(
-    command: Callable[..., Run], as_json: bool, *models: Any, view: View = show_run, **options: Any
+    command: Callable[..., Run],
+    as_json: bool,
+    *models: Any,
+    view: View = show_under_any_load,
+    **options: Any,
 ) -> int:
     """Returns the exit status. `view` gives the command's own tables."""
     try:

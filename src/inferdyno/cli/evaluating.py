@@ -9,12 +9,11 @@ from rich.console import RenderableType
 
 import inferdyno
 from inferdyno.cli.calling import measure_and_show
-from inferdyno.cli.flags import Json, RunFlags, TargetFlags, WeightFlags, options_of
+from inferdyno.cli.flags import ImageFlags, Json, RunFlags, TargetFlags, WeightFlags, options_of
 from inferdyno.render.accuracy.terminal import show_accuracy
 from inferdyno.spec.results import Run
 
 _DATA = Group("Data", sort_key=-2)
-_IMAGES = Group("Preprocessing (default: the model's own, else ImageNet's)", sort_key=-1)
 
 
 def _view(run: Run) -> Iterable[RenderableType]:
@@ -33,12 +32,7 @@ def evaluate(
     blaze: Annotated[bool, Parameter(group=_DATA)] = False,
     suite: Annotated[bool, Parameter(group=_DATA)] = False,
     archive: Annotated[bool, Parameter(group=_DATA)] = False,
-    resize: Annotated[int | None, Parameter(group=_IMAGES)] = None,
-    crop: Annotated[int | None, Parameter(group=_IMAGES)] = None,
-    interpolation: Annotated[str | None, Parameter(group=_IMAGES)] = None,
-    mean: Annotated[list[float] | None, Parameter(group=_IMAGES)] = None,
-    std: Annotated[list[float] | None, Parameter(group=_IMAGES)] = None,
-    bgr: Annotated[bool, Parameter(group=_IMAGES)] = False,
+    images: ImageFlags | None = None,
     target: TargetFlags | None = None,
     weights: WeightFlags | None = None,
     limits: RunFlags | None = None,
@@ -65,23 +59,10 @@ def evaluate(
         Thirteen classifiers on PyTorch, ONNX Runtime and LiteRT. Default data: imagenetv2.
     archive
         Also write results_TIMESTAMP.tar.gz here, with provenance and logs.
-    resize
-        The short side, before the centre is cut out.
-    crop
-        The side of what is cut out.
-    interpolation
-        nearest, bilinear, bicubic or lanczos.
-    mean
-        One number or three, for pixels from 0 to 1.
-    std
-        Likewise. For pixels from 0 to 255, give --mean 0 --std 0.00392157.
-    bgr
-        Put blue first.
     """
     own: dict[str, Any] = {"data": data, "annotations": annotations, "samples": samples}
-    own |= {"blaze": blaze, "suite": suite, "archive": archive, "resize": resize, "crop": crop}
-    own |= {"interpolation": interpolation, "mean": mean, "std": std, "bgr": bgr}
-    options = options_of(target, weights, limits)
+    own |= {"blaze": blaze, "suite": suite, "archive": archive}
+    options = options_of(images, target, weights, limits)
     return measure_and_show(inferdyno.eval, json, *models, view=_view, **own, **options)
 
 

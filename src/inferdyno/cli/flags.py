@@ -3,13 +3,15 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
 from inferdyno.spec.errors import UsageError
 
 TARGET = Group.create_ordered("Target (one or more values each; every combination is measured)")
+IMAGES = Group("Preprocessing (default: the model's own, else ImageNet's)", sort_key=-1)
+LOAD = Group.create_ordered("Load")
 INPUT = Group.create_ordered("Input")
 RUN = Group.create_ordered("Run")
 
@@ -70,7 +72,7 @@ class WeightFlags:
 @dataclass(frozen=True)
 class InputFlags(WeightFlags):
     shape: Annotated[list[str], Parameter(group=INPUT)] = field(default_factory=list)
-    """NAME=1x3x224x224, for an input with free dimensions."""
+    """NAME=1x3x224x224, for an input with free dimensions. Several for one name take turns."""
     dim: Annotated[list[str], Parameter(group=INPUT)] = field(default_factory=list)
     """NAME=4, for a free dimension such as batch."""
     input_data: Annotated[Path | None, Parameter(group=INPUT)] = None
@@ -78,13 +80,51 @@ class InputFlags(WeightFlags):
 
     def options(self) -> dict[str, Any]:
         sizes = r"(.+)=([0-9]{1,18}(?:[xX,][0-9]{1,18})*)"
-        shapes = _pairs("--shape", self.shape, sizes, "input=1x3x224x224")
-        dims = _pairs("--dim", self.dim, r"(.+)=([0-9]{1,18})", "batch=4")
-        return {
-            **vars(self),
-            "shape": {name: tuple(map(int, re.split("[xX,]", text))) for name, text in shapes},
-            "dim": {name: int(size) for name, size in dims},
-        }
+        shapes: dict[str, list[tuple[int, ...]]] = {}
+        dims: dict[str, list[int]] = {}
+        for item in self.shape:
+            ((name, text),) = _pairs("--shape", [item], sizes, "input=1x3x224x224")
+            shapes.setdefault(name, []).append(tuple(map(int, re.split("[xX,]", text))))
+        for item in self.dim:
+            ((name, size),) = _pairs("--dim", [item], r"(.+)=([0-9]{1,18})", "batch=4")
+            dims.setdefault(name, []).append(int(size))
+        return {**vars(self), "shape": shapes, "dim": dims}
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class LoadFlags:
+    concurrency: Annotated[list[int], Parameter(group=LOAD)] = field(default_factory=list)
+    """Requests in flight, which share --threads. Gives throughput against latency."""
+    rate: Annotated[float | None, Parameter(group=LOAD)] = None
+    """Requests a second. Latency then counts from when each was due."""
+    arrivals: Annotated[Literal["fixed", "poisson"] | None, Parameter(group=LOAD)] = None
+    """How they are spaced. Default: fixed."""
+    deadline: Annotated[float | None, Parameter(group=LOAD)] = None
+    """The ms after which a request counts as missed. Default: the mean gap."""
+
+    def options(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class ImageFlags:
+    resize: Annotated[int | None, Parameter(group=IMAGES)] = None
+    """The short side, before the centre is cut out."""
+    crop: Annotated[int | None, Parameter(group=IMAGES)] = None
+    """The side of what is cut out."""
+    interpolation: Annotated[str | None, Parameter(group=IMAGES)] = None
+    """nearest, bilinear, bicubic or lanczos."""
+    mean: Annotated[list[float] | None, Parameter(group=IMAGES)] = None
+    """One number or three, for pixels from 0 to 1."""
+    std: Annotated[list[float] | None, Parameter(group=IMAGES)] = None
+    """Likewise. For pixels from 0 to 255, give --mean 0 --std 0.00392157."""
+    bgr: Annotated[bool, Parameter(group=IMAGES)] = False
+    """Put blue first."""
+
+    def options(self) -> dict[str, Any]:
+        return dict(vars(self))
 
 
 @Parameter(name="*")
@@ -118,6 +158,8 @@ class RunFlags:
         return {**vars(self), "shard": tuple(map(int, parts[0])) if parts else None}
 
 
-def options_of(*groups: TargetFlags | WeightFlags | RunFlags | None) -> dict[str, Any]:
+def options_of(
+    *groups: TargetFlags | WeightFlags | LoadFlags | ImageFlags | RunFlags | None,
+) -> dict[str, Any]:
     """The keyword arguments for a command's function."""
     return {name: value for group in groups if group for name, value in group.options().items()}

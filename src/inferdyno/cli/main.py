@@ -11,7 +11,17 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from inferdyno import __version__
-from inferdyno.cli import conv, evaluating, fleet, machine, measuring, pipeline, profile, upkeep
+from inferdyno.cli import (
+    conv,
+    evaluating,
+    fleet,
+    machine,
+    measuring,
+    pipeline,
+    profile,
+    tune,
+    upkeep,
+)
 from inferdyno.cli.output import say
 from inferdyno.cli.spelling import respell
 from inferdyno.spec.errors import UsageError
@@ -30,7 +40,7 @@ def _app() -> App:
     )
     for order, command in enumerate((measuring.run, measuring.compare, measuring.ops)):
         app.command(command, sort_key=order)
-    for order, module in enumerate((evaluating, pipeline, profile, conv, fleet), start=10):
+    for order, module in enumerate((tune, evaluating, pipeline, profile, conv, fleet), start=10):
         module.register(app, order)
     app.command(upkeep.report, sort_key=20)
     app.command(upkeep.doctor, sort_key=21)

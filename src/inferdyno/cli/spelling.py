@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-_WORD_LISTS = ("--engine", "--device", "--precision", "--threads", "--pin")
+_WORD_LISTS = ("--engine", "--device", "--precision", "--threads", "--pin", "--concurrency")
 _PAIR_LISTS = ("--option", "--shape", "--dim")
 _FLAG = re.compile(r"-[-a-z]")
 _MODEL = re.compile(

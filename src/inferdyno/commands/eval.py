@@ -9,13 +9,19 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from inferdyno.commands.archives import write_archive
-from inferdyno.commands.labelled import data_store, labelled_subject, open_data, select
+from inferdyno.commands.labelled import (
+    DEFAULT_SAMPLES,
+    data_store,
+    labelled_subject,
+    open_data,
+    preprocessing_flags,
+    select,
+)
 from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import (
     AnyPath,
     ModelOptions,
     Settings,
-    as_tuple,
     check_options,
     require_positive,
 )
@@ -32,7 +38,6 @@ from inferdyno.spec.plan import Case, Goal, Plan, Progress
 from inferdyno.spec.results import Run
 from inferdyno.spec.target import Notice
 
-DEFAULT_SAMPLES = 1000
 BLAZE_SAMPLES = 10
 _GOAL = Goal(half_width=0.05, min_processes=3, give_up_s=4.0)
 
@@ -113,8 +118,7 @@ def eval(
     The other keywords override the models' own preprocessing.
     """
     settings = check_options(options, ModelOptions)
-    for flag, value in (("--samples", samples), ("--resize", resize), ("--crop", crop)):
-        require_positive(flag, value)
+    require_positive("--samples", samples)
     if blaze and samples:
         raise UsageError(f"--blaze means --samples {BLAZE_SAMPLES}. Drop one of them.")
     if suite and models:
@@ -122,15 +126,7 @@ def eval(
     if settings.input_data or settings.shape or settings.dim:
         raise UsageError("The inputs are the images, at batch 1. For another size, give --crop.")
     count = BLAZE_SAMPLES if blaze else samples
-    given = {
-        "resize": resize,
-        "crop": crop,
-        "interpolation": interpolation and interpolation.lower(),
-        "mean": None if mean is None else list(as_tuple(mean)),
-        "std": None if std is None else list(as_tuple(std)),
-        "bgr": bgr or None,
-    }
-    flags = {name: value for name, value in given.items() if value is not None}
+    flags = preprocessing_flags(resize, crop, interpolation, mean, std, bgr)
     sources, images = tuple(map(source_text, models)), data and os.fspath(data)
 
     def make_plan(planner: Planner) -> Plan:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from inferdyno.commands.options import Settings
+from inferdyno.commands.options import Settings, as_tuple, require_positive
 from inferdyno.commands.subjects import Opened, Subject
 from inferdyno.datasets.labelled import (
     MANIFEST,
@@ -37,6 +37,7 @@ from inferdyno.stages.classifying import WITH_BACKGROUND, crop_pixels, model_inp
 from inferdyno.stages.upright import UnreadableImageError
 from inferdyno.store.writer import RunWriter
 
+DEFAULT_SAMPLES = 1000
 CALIBRATION_IMAGES = 32
 _FILES = "sample-files.npy"
 _SAME_IMAGES = Notice(
@@ -54,6 +55,28 @@ class Selection:
     scored: Sequence[int]
     spare: Sequence[int]
     """In random order."""
+
+
+def preprocessing_flags(
+    resize: int | None,
+    crop: int | None,
+    interpolation: str | None,
+    mean: float | Sequence[float] | None,
+    std: float | Sequence[float] | None,
+    bgr: bool,
+) -> dict[str, Any]:
+    """Those that were given."""
+    require_positive("--resize", resize)
+    require_positive("--crop", crop)
+    given = {
+        "resize": resize,
+        "crop": crop,
+        "interpolation": interpolation and interpolation.lower(),
+        "mean": None if mean is None else list(as_tuple(mean)),
+        "std": None if std is None else list(as_tuple(std)),
+        "bgr": bgr or None,
+    }
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def data_store() -> Path:

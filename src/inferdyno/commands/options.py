@@ -10,10 +10,12 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
+from inferdyno.commands.loads import Sizes, check_load, load_method, sizes_in_turn
 from inferdyno.host.cpus import allowed_cpus
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.load import Load
 from inferdyno.spec.plan import Method, Progress
 from inferdyno.spec.target import PRECISIONS
 
@@ -50,14 +52,24 @@ class Options(TypedDict, total=False):
 class ModelOptions(Options, total=False):
     """For the commands that take models."""
 
-    shape: Mapping[str, Sequence[int]]
-    dim: Mapping[str, int]
+    shape: Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
+    dim: Mapping[str, int | Sequence[int]]
+    """Here and in `shape`, several values take turns, for the commands that take load."""
     input_data: AnyPath | None
     calibration: AnyPath | None
     weights: AnyPath | None
     random_weights: bool
     example_inputs: Any
     """For a `torch.nn.Module`: a tensor or an array, a sequence of them, or a mapping by name."""
+
+
+class LoadOptions(ModelOptions, total=False):
+    """For `run`, `compare` and `tune`."""
+
+    concurrency: int | Sequence[int]
+    rate: float | None
+    arrivals: Literal["fixed", "poisson"] | None
+    deadline: float | None
 
 
 def _ignore(_: Progress) -> None:
@@ -76,6 +88,12 @@ class Settings:
     option: dict[str, dict[str, str]] = field(default_factory=dict)
     shape: dict[str, tuple[int, ...]] = field(default_factory=dict)
     dim: dict[str, int] = field(default_factory=dict)
+    turns: tuple[Sizes, ...] = ()
+    """Where shapes take turns, all of them. `shape` and `dim` are then the first."""
+    concurrency: tuple[int, ...] = ()
+    rate: float | None = None
+    arrivals: str | None = None
+    deadline: float | None = None
     input_data: Path | None = None
     calibration: Path | None = None
     weights: Path | None = None
@@ -101,6 +119,8 @@ class Settings:
 
     def method(self, **changes: Any) -> Method:
         """The default method, within these limits."""
+        if self.concurrency or self.rate or self.turns:
+            changes |= load_method(Load(self.rate, self.arrivals == "poisson", self.deadline))
         return Method(
             time_s=self.time,
             case_timeout_s=self.timeout_s,
@@ -112,16 +132,26 @@ class Settings:
 
     def flags(self) -> dict[str, Any]:
         """Those that decide what is measured and were given, as the command line spells them."""
+        turns = self.turns or [(self.shape, self.dim)]
         spelled = {
             **{
                 name: list(getattr(self, name))
-                for name in ("engine", "device", "precision", "threads", "env", "pin")
+                for name in (
+                    "engine",
+                    "device",
+                    "precision",
+                    "threads",
+                    "env",
+                    "pin",
+                    "concurrency",
+                )
             },
             "option": [
                 f"{e}:{key}={v}" for e, pairs in self.option.items() for key, v in pairs.items()
             ],
-            "shape": [f"{name}={'x'.join(map(str, shape))}" for name, shape in self.shape.items()],
-            "dim": [f"{name}={size}" for name, size in self.dim.items()],
+            "shape": [f"{n}={'x'.join(map(str, s))}" for own, _ in turns for n, s in own.items()],
+            "dim": [f"{name}={size}" for _, own in turns for name, size in own.items()],
+            **{name: getattr(self, name) for name in ("rate", "arrivals", "deadline")},
             **{name: getattr(self, name) and str(getattr(self, name)) for name in _FILES},
             "random_weights": self.random_weights or None,
             "time": self.time,
@@ -174,6 +204,15 @@ def _check(settings: Settings) -> None:
             raise UsageError(
                 f"The shape of '{name}' must be whole numbers, as in (1, 3, 224, 224)."
             )
+    require_positive("--rate", settings.rate)
+    require_positive("--deadline", settings.deadline)
+    check_load(
+        settings.concurrency,
+        settings.rate,
+        settings.arrivals,
+        settings.deadline,
+        len(settings.turns),
+    )
     require_positive("--time", settings.time)
     require_positive("--case-timeout", settings.case_timeout)
     require_positive("--tolerance", settings.tolerance, or_zero=True)
@@ -196,10 +235,13 @@ def check_options(options: Mapping[str, Any], allowed: type[Options]) -> Setting
     given = {name: value for name, value in options.items() if value is not None}
     for name in ("engine", "device", "precision"):
         given[name] = tuple(str(word).lower() for word in as_tuple(given.get(name, ())))
-    given |= {name: as_tuple(given.get(name, ())) for name in ("threads", "pin")}
+    given |= {name: as_tuple(given.get(name, ())) for name in ("threads", "pin", "concurrency")}
     given["env"] = tuple(map(os.fspath, as_tuple(given.get("env", ()))))
-    given["shape"] = {name: tuple(shape) for name, shape in given.get("shape", {}).items()}
-    given["dim"] = dict(given.get("dim", {}))
+    turns = sizes_in_turn(given.get("shape", {}), given.get("dim", {}))
+    if len(turns) > 1 and allowed is not LoadOptions:
+        raise UsageError("Only run, compare and tune take several shapes in turn. Give one.")
+    given["shape"], given["dim"] = turns[0]
+    given["turns"] = turns if len(turns) > 1 else ()
     given["option"] = {
         engine.lower(): {key: str(value) for key, value in pairs.items()}
         for engine, pairs in given.get("option", {}).items()

@@ -34,6 +34,7 @@ class Choice:
     """The parts of it that the user named."""
     options: Mapping[str, str] = field(default_factory=dict)
     """The engine's settings that the command itself chose. The user's come over them."""
+    concurrency: int = 1
 
 
 class Planner:
@@ -79,13 +80,21 @@ class Planner:
         )
         named = offer.traits.name in (*settings.engine, *settings.option)
         engine = offer.traits.name if named else None
-        for device, precision, threads in itertools.product(
+        for level, device, precision, threads in itertools.product(
+            dict.fromkeys(settings.concurrency or [1]),
             dict.fromkeys(settings.device or found or ["cpu"]),
             dict.fromkeys(settings.precision or [None]),
             dict.fromkeys(settings.threads or [None]),
         ):
-            demand = (env, engine, device if settings.device else None, precision, threads)
-            yield Choice(offer, env, device, precision, threads or self._cores, demand)
+            demand: tuple[object, ...] = (
+                env,
+                engine,
+                device if settings.device else None,
+                precision,
+                threads,
+            )
+            demand += (level,) if settings.concurrency else ()
+            yield Choice(offer, env, device, precision, threads or self._cores, demand, {}, level)
 
     def add_subject(self, subject: Subject) -> int:
         """Returns the workload's index."""
@@ -102,6 +111,9 @@ class Planner:
         precision = choice.precision or (native or subject.workload.source).precision
         options = {**choice.options, **self.settings.option.get(offer.traits.name, {})}
         target = Target(offer.traits.name, choice.device, precision, choice.threads, options)
+        target = replace(
+            target, concurrency=choice.concurrency, any_shape=bool(subject.workload.rotation)
+        )
         outcome = (
             info
             if isinstance(info, Failure)
@@ -146,6 +158,8 @@ class Planner:
             or (native.precision == "fp32" and target.precision in device.casts)
         ):
             return native
+        if target.any_shape:
+            return Failure("unsupported", "It needs a conversion, which fixes the shapes.")
         wanted = {
             "formats": offer.traits.formats,
             "precision": target.precision,
@@ -235,7 +249,12 @@ class Planner:
 
     def _portable(self, workload: Workload) -> Workload:
         files = tuple(map(self._inside, workload.input_files))
-        return replace(workload, source=self._portable_file(workload.source), input_files=files)
+        rotation = tuple(
+            replace(feed, input_files=tuple(map(self._inside, feed.input_files)))
+            for feed in workload.rotation
+        )
+        source = self._portable_file(workload.source)
+        return replace(workload, source=source, input_files=files, rotation=rotation)
 
 
 def _find_device(info: EngineInfo, name: str) -> Device | None:

@@ -5,15 +5,17 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 from inferdyno.commands.measuring import Request, measure
-from inferdyno.commands.options import AnyPath, ModelOptions, check_options, require_positive
+from inferdyno.commands.options import AnyPath, LoadOptions, check_options, require_positive
 from inferdyno.commands.planner import Planner
 from inferdyno.commands.subjects import open_subjects, source_text
 from inferdyno.host.conditions import is_virtual
 from inferdyno.spec.plan import Goal, Plan
 from inferdyno.spec.results import Run
 
+_GOAL_UNDER_LOAD = Goal(half_width=0.05, give_up_s=8.0)
 
-def run(*models: AnyPath | Any, warmup: int | None = None, **options: Unpack[ModelOptions]) -> Run:
+
+def run(*models: AnyPath | Any, warmup: int | None = None, **options: Unpack[LoadOptions]) -> Run:
     """Measure each model on every target, and rank the targets of each.
 
     A model is a file, `hf:OWNER/REPO/FILE`, `timm:NAME`, `torchvision:NAME`, `NAME=FILE,FILE`, or a
@@ -22,15 +24,18 @@ def run(*models: AnyPath | Any, warmup: int | None = None, **options: Unpack[Mod
 
     Raises UsageError for bad input, and Interrupted on Ctrl-C. A case that fails is a result.
     """
-    settings = check_options(options, ModelOptions)
+    settings = check_options(options, LoadOptions)
     require_positive("--warmup", warmup, or_zero=True)
 
     def make_plan(planner: Planner) -> Plan:
         for subject in open_subjects(models or [None], settings, planner.writer):
             workload = planner.add_subject(subject)
             choices = planner.choices([file.format for file in subject.artifacts], settings)
-            planner.add_group([planner.add_case(workload, choice) for choice in choices])
-        return planner.finish(settings.method(warmup_calls=warmup, canary=is_virtual()), Goal())
+            for level in dict.fromkeys(choice.concurrency for choice in choices):
+                alike = (choice for choice in choices if choice.concurrency == level)
+                planner.add_group([planner.add_case(workload, choice) for choice in alike])
+        method = settings.method(warmup_calls=warmup, canary=is_virtual())
+        return planner.finish(method, _GOAL_UNDER_LOAD if method.load else Goal())
 
     sources = tuple(map(source_text, models))
     return measure(Request("run", settings, sources, {"warmup": warmup}), make_plan)

@@ -15,13 +15,14 @@ import numpy as np
 from inferdyno.commands.options import Settings
 from inferdyno.models.conversion import check_calibration
 from inferdyno.models.conversion.exports import export_architecture, export_module, is_architecture
+from inferdyno.models.graph import format_shape
 from inferdyno.models.native_files import native_artifact
 from inferdyno.models.sources import Model, download_configuration, open_model
 from inferdyno.models.workloads import make_workloads
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.target import Notice
-from inferdyno.spec.workload import Artifact, Workload
+from inferdyno.spec.workload import Artifact, Feed, Workload
 from inferdyno.store.writer import RunWriter
 
 
@@ -163,9 +164,9 @@ def open_models(
     return [Opened(first, models[1:]) for first, models in zip(named, opened, strict=True)]
 
 
-def open_subjects(sources: Sequence[Any], settings: Settings, writer: RunWriter) -> list[Subject]:
-    """One for each source, in order. Their inputs are written into the run folder."""
-    opened = open_models(sources, settings)
+def _subjects(
+    sources: Sequence[Any], opened: Sequence[Opened], settings: Settings, writer: RunWriter
+) -> list[Subject]:
     input_data = settings.input_data
     if input_data is None and (
         modules := [each.model for each, s in zip(opened, sources, strict=True) if is_module(s)]
@@ -187,3 +188,32 @@ def open_subjects(sources: Sequence[Any], settings: Settings, writer: RunWriter)
         Subject(workload, tuple(native_artifact(other, workload) for other in each.others))
         for workload, each in zip(workloads, opened, strict=True)
     ]
+
+
+def _in_turn(shapes: Sequence[Subject], own: int) -> Subject:
+    """Named after the sizes that tell it from the others."""
+    workloads = [subject.workload for subject in (*shapes[own:], *shapes[:own])]
+    sides = zip(*(workload.source.inputs for workload in workloads), strict=True)
+    varying = (ports[0].shape or () for ports in sides if len(set(ports)) > 1)
+    workload = replace(
+        workloads[0],
+        model=f"{workloads[0].model} {format_shape(next(varying, ()))}",
+        rotation=tuple(Feed(other.source.inputs, other.input_files) for other in workloads[1:]),
+    )
+    return replace(shapes[own], workload=workload)
+
+
+def open_subjects(sources: Sequence[Any], settings: Settings, writer: RunWriter) -> list[Subject]:
+    """One for each source, in order, and all of them again for each further shape.
+
+    Their inputs are written into the run folder.
+    """
+    opened = open_models(sources, settings)
+    if not settings.turns:
+        return _subjects(sources, opened, settings, writer)
+    by_shape = [
+        _subjects(sources, opened, replace(settings, shape=shape, dim=dim), writer)
+        for shape, dim in settings.turns
+    ]
+    by_model = list(zip(*by_shape, strict=True))
+    return [_in_turn(shapes, own) for own in range(len(by_shape)) for shapes in by_model]

@@ -295,6 +295,7 @@ def _finish(draft: _Draft, folder: Path, written: set[Path]) -> Workload:
         for feed in draft.feeds
         if not feed.stored and feed.recipe.role in ("data", "cache")
     }
+    leading = (feed.port.dims[0] for feed in draft.feeds if feed.port.dims)
     return Workload(
         model=model.name,
         sha256=model.sha256,
@@ -305,6 +306,9 @@ def _finish(draft: _Draft, folder: Path, written: set[Path]) -> Workload:
         selects=graph.flow.selects,
         flops=2 * trace.macs if trace.macs else None,
         notices=tuple(_notices(draft)),
+        batch_name=next(
+            (str(dim) for dim in leading if draft.sizing.assumed.get(str(dim)) == 1), None
+        ),
     )
 
 

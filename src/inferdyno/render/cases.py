@@ -126,6 +126,8 @@ def _settings(result: Result) -> tuple[str, ...]:
     threads = result.requested.threads
     return (
         count(threads, "thread") if threads else "",
+        f"{result.concurrency} in flight",
+        f"batch {result.batch}",
         result.env or "",
         options_text(result),
         result.converter or "",

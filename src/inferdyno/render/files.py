@@ -17,10 +17,12 @@ from inferdyno.render.charts.scaling import scaling_charts
 from inferdyno.render.charts.style import VEGA_LITE, Chart, Key, Spec, theme
 from inferdyno.render.convolutions import section as convolutions
 from inferdyno.render.energy import section as energy
+from inferdyno.render.load import section as load
 from inferdyno.render.page import newest_first, write_page
 from inferdyno.render.pipelines import section as pipelines
 from inferdyno.render.profiles import section as profiles
 from inferdyno.render.rankings import rankings
+from inferdyno.render.search import section as search
 from inferdyno.render.statistics_files import write_statistics
 from inferdyno.render.sweeps import Point, operator_results, sweep_points
 from inferdyno.render.wording import printable_in_xml
@@ -62,7 +64,7 @@ def _figures(runs: Sequence[Run], points: Sequence[Point]) -> Iterator[tuple[str
     yield "model_latency", [latency_chart(ranking) for ranking in rankings(runs)]
     changes = (change_charts(run, named=len(runs) > 1) for run in runs)
     yield "latency_change", [chart for charts in changes for chart in charts]
-    for topic in (accuracy, pipelines, profiles, convolutions, energy):
+    for topic in (search, load, accuracy, pipelines, profiles, convolutions, energy):
         yield from topic.figures(runs)
 
 

@@ -16,10 +16,13 @@ from inferdyno.render.charts.trends import model_trends, operator_trends
 from inferdyno.render.convolutions import section as convolutions
 from inferdyno.render.energy import section as energy
 from inferdyno.render.leaders import leads, sweep_answers
+from inferdyno.render.load import section as load
+from inferdyno.render.load.wording import under_load
 from inferdyno.render.pipelines import section as pipelines
 from inferdyno.render.profiles import section as profiles
 from inferdyno.render.provenance import provenance, warnings
 from inferdyno.render.rankings import rankings, run_name
+from inferdyno.render.search import section as search
 from inferdyno.render.sentences import answers
 from inferdyno.render.sweeps import operator_results, sweep_points
 from inferdyno.spec.results import Run
@@ -40,6 +43,10 @@ def _comparisons(runs: Sequence[Run]) -> Section:
     return Section("Comparisons", blocks, _answers(compared, named=len(runs) > 1))
 
 
+def _has_own_answer(run: Run) -> bool:
+    return bool(run.tuning or scored(run.results) or under_load(run.results))
+
+
 def _models(runs: Sequence[Run]) -> Section:
     results = [result for run in runs for result in run.results if is_bare_model(result)]
     charts = [
@@ -53,7 +60,7 @@ def _models(runs: Sequence[Run]) -> Section:
     return Section(
         "Models",
         [tables.model_table(results), *shown, _menu("Trend", model_trends(runs))],
-        _answers([run for run in ranked if not scored(run.results)], named=len(runs) > 1),
+        _answers([run for run in ranked if not _has_own_answer(run)], named=len(runs) > 1),
     )
 
 
@@ -93,6 +100,8 @@ def _answers(runs: Sequence[Run], *, named: bool) -> list[tuple[str, str]]:
 
 SECTIONS: tuple[Callable[[Sequence[Run]], Section], ...] = (
     _comparisons,
+    search.section,
+    load.section,
     accuracy.section,
     pipelines.section,
     profiles.section,

@@ -189,6 +189,7 @@ def _target_columns(results: Sequence[Result]) -> tuple[list[Column], str]:
         text_column("Device", devices, menu=True),
         text_column("Precision", precisions, menu=True),
         text_column("Threads", threads),
+        *if_varied(text_column("In flight", (str(r.concurrency) for r in results))),
         text_column("Environment", (r.env for r in results), menu=True),
         text_column("Options", map(options_text, results)),
         text_column("Status", (r.status for r in results), "status", menu=True),

@@ -59,6 +59,7 @@ def _parts(result: Result) -> dict[str, str]:
         "device": result.actual.device or result.requested.device,
         "precision": result.actual.precision or result.requested.precision or "",
         "threads": count(threads, "thread") if threads else "",
+        "load": f"{result.concurrency} in flight" if result.concurrency > 1 else "",
     }
 
 
@@ -66,7 +67,7 @@ def target_label(result: Result) -> str:
     """Such as `openvino (cpu, fp32, 2 threads)`, by what really ran."""
     parts = _parts(result)
     where = f" {parts['env']}" if parts["env"] and result.env != result.engine else ""
-    details = ", ".join(filter(None, (parts["device"], parts["precision"], parts["threads"])))
+    details = ", ".join(filter(None, map(parts.get, ("device", "precision", "threads", "load"))))
     return f"{result.engine}{where} ({details})"
 
 

@@ -47,7 +47,7 @@ def replicate_s(journal: Journal, group: int) -> float:
 def _scoring_s(journal: Journal, index: int) -> float:
     case = journal.plan.cases[index]
     samples = journal.plan.workloads[case.workload].samples
-    if samples is None or case.role != "result":
+    if samples is None or case.role != "result" or case.scored_as is not None:
         return 0
     call_s, load_s = _call_and_load_s(journal, index)
     return samples.count * (call_s + _SAMPLE_S) + load_s
@@ -58,6 +58,8 @@ def plan_s(journal: Journal) -> float:
     plan = journal.plan
     cases = [index for index in range(len(plan.cases)) if index not in journal.failures]
     total_s = sum(inspection_s(journal, index) for index in cases)
-    total_s += _REPLICATES * sum(replicate_s(journal, group) for group in range(len(plan.groups)))
+    # A search drops most of its candidates after a replicate or two.
+    replicates = 1 if plan.goal.search and not plan.goal.search.exhaustive else _REPLICATES
+    total_s += replicates * sum(replicate_s(journal, group) for group in range(len(plan.groups)))
     uncapped_s = sum(_scoring_s(journal, index) for index in cases) + metering_s(plan)
     return min(total_s, plan.method.time_s or total_s) + uncapped_s

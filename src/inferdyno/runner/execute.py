@@ -17,13 +17,16 @@ from inferdyno.runner.pipelines import stream_cases
 from inferdyno.runner.profiling import profile_cases
 from inferdyno.runner.replicate import measure_replicate
 from inferdyno.runner.scoring import score_cases
-from inferdyno.spec.events import Finished
-from inferdyno.spec.plan import Progress
+from inferdyno.spec.events import Failed, Finished
+from inferdyno.spec.plan import Failure, Progress
 from inferdyno.store.writer import RunWriter
 
-_LATER_PASSES = (score_cases, stream_cases, profile_cases, count_cases, meter_cases)
+_LATER_PASSES = (stream_cases, profile_cases, count_cases, meter_cases)
 _PROBE_SHARE = 0.2
 """The most of a time cap that watching warm-up may take."""
+_SEARCH_SHARE = 0.45
+"""The most of a time cap that a search spends on trying its candidates alone."""
+_OUT_OF_TIME = Failure("skipped", "Not tried within --time.")
 _CAP_REPLICATES = 5
 """A time cap shortens replicates so that about this many fit."""
 
@@ -36,7 +39,7 @@ class _Execution:
         self.started = time.monotonic()
         spent_s = sum(timed.elapsed_s for group in self._journal.timed.values() for timed in group)
         self._deadline = self.started - spent_s + (self._plan.method.time_s or math.inf)
-        self._wanted = {group: self._processes_wanted(group) for group in self._groups}
+        self._count_wanted()
         self._uninspected = [index for index in self._inspection_order() if self._is_new(index)]
 
     def _is_new(self, index: int) -> bool:
@@ -74,11 +77,15 @@ class _Execution:
     def inspect(self, crew: Crew) -> None:
         method, cases = self._plan.method, self._plan.cases
         share_s = (method.time_s or math.inf) * _PROBE_SHARE / max(1, len(self._uninspected))
+        searching_until = time.monotonic() + (method.time_s or math.inf) * _SEARCH_SHARE
         checked_against: set[int] = set()
         while self._uninspected:
             index = self._uninspected[0]
             self._announce(f"Checking {self._model(index)} on {cases[index].target.engine}")
-            inspect_case(index, crew, self._writer, self._judge, min(method.probe_s, share_s))
+            if self._plan.goal.search and checked_against and time.monotonic() > searching_until:
+                self._writer.append(Failed(index, _OUT_OF_TIME))
+            else:
+                inspect_case(index, crew, self._writer, self._judge, min(method.probe_s, share_s))
             self._uninspected.pop(0)
             checked_against.add(index)
             needed = {n for i in self._uninspected for n in (cases[i].reference, cases[i].peer)}
@@ -86,6 +93,15 @@ class _Execution:
                 discard_outputs(self._writer, done)
                 checked_against.remove(done)
         crew.end_pass()
+
+    def score(self, work: Pass) -> None:
+        """Before timing, since a search needs each candidate's accuracy. It is outside the cap."""
+        started = time.monotonic()
+        score_cases(work)
+        self._deadline += time.monotonic() - started
+        self._count_wanted()
+
+    def _count_wanted(self) -> None:
         self._wanted = {group: self._processes_wanted(group) for group in self._groups}
 
     def _has_time_for(self, group: int) -> bool:
@@ -109,8 +125,11 @@ class _Execution:
         share_s = (self._deadline - now) / (open_groups * max(1, _CAP_REPLICATES - done))
         fitting = (self._deadline - now) / (open_groups * replicate_s(self._journal, group))
         to_come = int(min(self._wanted[group], fitting)) - 1
-        measure_replicate(group, crew, self._writer, now + share_s, to_come)
+        cases = self._judge.contenders(group)
+        measure_replicate(group, cases, crew, self._writer, now + share_s, to_come)
         self._wanted[group] = self._processes_wanted(group)
+        if self._plan.goal.search:  # Its finals open when its screening ends.
+            self._count_wanted()
 
 
 def execute(writer: RunWriter, judge: Judge, report: Callable[[Progress], None]) -> None:
@@ -119,6 +138,7 @@ def execute(writer: RunWriter, judge: Judge, report: Callable[[Progress], None])
         execution = _Execution(writer, judge, report)
         with Crew(writer) as crew:
             execution.inspect(crew)
+            execution.score(Pass(writer, crew, judge, report))
             execution.measure(crew)
             for later in _LATER_PASSES:
                 later(Pass(writer, crew, judge, report))

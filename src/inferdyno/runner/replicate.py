@@ -15,6 +15,7 @@ from inferdyno.runner.crew import Crew
 from inferdyno.runner.turns import Player, play
 from inferdyno.spec.events import Failed, ProcessTimes, Timed, is_quiet
 from inferdyno.spec.plan import Failure, Method
+from inferdyno.spec.workload import Feed
 from inferdyno.store.journal import Journal
 from inferdyno.store.writer import RunWriter
 
@@ -23,18 +24,16 @@ _HOPELESS_AFTER = 2
 _START_UP_SHARE = 0.25
 
 
-def _fit_together(journal: Journal, group: int) -> bool:
+def _fit_together(journal: Journal, group: int, cases: Sequence[int]) -> bool:
     if any(not timed.interleaved for timed in journal.timed[group]):
         return False
     needed = 0.0
-    for index in journal.remaining(group):
+    for index in cases:
         workload = journal.plan.workloads[journal.plan.cases[index].workload]
         peak_mib = journal.inspected[index].memory_mib.peak
-        needed += peak_mib * 2**20 if peak_mib else 2 * (workload.bytes_moved or 0)
-    return (
-        len(journal.remaining(group)) == 1
-        or needed < _MEMORY_SHARE * psutil.virtual_memory().available
-    )
+        one = peak_mib * 2**20 if peak_mib else 2 * (workload.bytes_moved or 0)
+        needed += one * journal.plan.cases[index].target.concurrency
+    return len(cases) == 1 or needed < _MEMORY_SHARE * psutil.virtual_memory().available
 
 
 def _patience_s(journal: Journal, group: int) -> float:
@@ -55,6 +54,13 @@ def _method(journal: Journal, group: int) -> Method:
     return replace(method, timed_calls=len(share))
 
 
+def _rotation(journal: Journal, case: int) -> list[Feed]:
+    return [
+        replace(feed, input_files=tuple(str(journal.path / name) for name in feed.input_files))
+        for feed in journal.plan.workloads[journal.plan.cases[case].workload].rotation
+    ]
+
+
 def _play_together(
     cases: Sequence[int],
     group: int,
@@ -69,7 +75,8 @@ def _play_together(
     players = []
     for case in cases:
         try:
-            players.append(Player(crew.seat(case), journal.inspected[case].warm_up))
+            warm_up = journal.inspected[case].warm_up
+            players.append(Player(crew.seat(case), warm_up, _rotation(journal, case)))
         except WorkerError as error:
             failures[case] = error.failure
     for player in players:
@@ -99,7 +106,7 @@ def _play_together(
     measured = []
     for player in players:
         seat = player.seat
-        array = f"case-{seat.case}-process-{len(journal.timed[group])}.npy"
+        array = f"case-{seat.case}-group-{group}-process-{len(journal.timed[group])}.npy"
         try:
             if player.failure is not None:
                 raise WorkerError(player.failure)
@@ -119,18 +126,18 @@ def _lacked_memory(failure: Failure) -> bool:
 
 
 def measure_replicate(
-    group: int, crew: Crew, writer: RunWriter, deadline: float, to_come: int
+    group: int, cases: Sequence[int], crew: Crew, writer: RunWriter, deadline: float, to_come: int
 ) -> None:
-    """Measure one more process of each of a group's cases, stopping short at `deadline`.
+    """Measure one more process of each of these cases of a group, stopping short at `deadline`.
 
     While the machine is disturbed, workers are started for the `to_come` replicates after this one.
     """
     journal, started = writer.journal, time.monotonic()
     rng = random.Random(f"{journal.plan.seed} {group} {len(journal.timed[group])}")
-    cases = journal.remaining(group)
+    cases = list(cases)
     rng.shuffle(cases)
 
-    interleaved = _fit_together(journal, group)
+    interleaved = _fit_together(journal, group, cases)
     if interleaved:
         measured, failures = _play_together(cases, group, crew, writer, rng, deadline, to_come)
         interleaved = len(cases) == 1 or not any(map(_lacked_memory, failures.values()))

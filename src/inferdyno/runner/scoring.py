@@ -49,14 +49,15 @@ def _prepare(work: Pass, samples: Samples, start: int, stop: int) -> _Chunk:
         raise UsageError(f"The images in {samples.folder} are gone. Put them back, and --resume.")
     files = work.writer.journal.array(samples.files)
     crop = msgspec.to_builtins(samples.preprocessing.crop)
+    method = work.writer.journal.plan.method
     try:
-        with Worker(own_environment(), work.writer.logs / "images.log") as worker:
+        with Worker(own_environment(), work.writer.logs / "images.log", cpus=method.pin) as worker:
             for first in range(start, stop, _FILES_A_REQUEST):
                 work.report(Progress(f"Preparing image {first + 1:,} of {samples.count:,}"))
                 names = files[first : min(first + _FILES_A_REQUEST, stop)]
                 paths = [os.path.join(samples.folder, name) for name in names]
                 worker.send("samples.prepare", files=paths, crop=crop, path=str(chunk.path))
-                reasons = worker.receive(work.writer.journal.plan.method.case_timeout_s + 60)
+                reasons = worker.receive(method.case_timeout_s + 60)
                 for sample, reason in enumerate(reasons, first):
                     if reason is None:
                         chunk.readable.append(sample)
@@ -120,7 +121,7 @@ def score_cases(work: Pass) -> None:
     journal = work.writer.journal
     by_crop: defaultdict[Crop, dict[int, Samples]] = defaultdict(dict)
     for case in journal.inspected:
-        if samples := _samples_of(journal, case):
+        if (samples := _samples_of(journal, case)) and journal.plan.cases[case].scored_as is None:
             by_crop[samples.preprocessing.crop][case] = samples
     done = {(event.case, event.start) for event in journal.events(Scored)}
     for crop, cases in by_crop.items():

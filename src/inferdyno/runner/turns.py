@@ -8,12 +8,16 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+import msgspec
+
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.canary import Canary
 from inferdyno.runner.crew import Seat
 from inferdyno.runner.warmup import is_steady
 from inferdyno.spec.events import Slice, WarmUp, is_quiet
+from inferdyno.spec.load import Served
 from inferdyno.spec.plan import Failure, Method
+from inferdyno.spec.workload import Feed
 
 _MAX_SLICE_CALLS = 2000
 _SLOW_CALL_S = 0.1
@@ -28,6 +32,7 @@ class Player:
 
     seat: Seat
     warm_up: WarmUp
+    rotation: Sequence[Feed] = ()
     slices: list[Slice] = field(default_factory=list)
     failure: Failure | None = None
 
@@ -56,6 +61,18 @@ def _warm(player: Player, method: Method) -> None:
         left -= turn.calls
         if method.warmup_calls is None and is_steady(turn, player.warm_up.call_ns):
             return
+
+
+def _serve_turn(player: Player, number: int, method: Method, seed: int) -> None:
+    start, calls, _, lost_share, throttled, served = player.seat.ask(
+        "load.take_turn",
+        load=msgspec.to_builtins(method.load),
+        rotation=msgspec.to_builtins(player.rotation),
+        rewarm_ns=int(method.rewarm_s * 1e9),
+        budget_ns=int(method.slice_s * 1e9),
+        seed=seed,
+    )
+    player.slices.append(Slice(number, start, calls, lost_share, throttled, Served(**served)))
 
 
 def _take_turn(
@@ -117,8 +134,12 @@ def play(
     before = canary.lost_share() if canary else 0
     while playing := [player for player in players if player.failure is None]:
         started = clock()
+        arrivals = rng.getrandbits(32) if method.load else 0  # The same for every player.
         for player in rng.sample(playing, len(playing)):
-            attempt(player, _take_turn, number, method, rng, alone)
+            if method.load:
+                attempt(player, _serve_turn, number, method, arrivals)
+            else:
+                attempt(player, _take_turn, number, method, rng, alone)
             if canary:
                 after = canary.lost_share()
                 _charge(player, number, max(before, after))

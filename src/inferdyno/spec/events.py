@@ -9,6 +9,7 @@ from inferdyno.spec.accuracy import Scored
 from inferdyno.spec.convolutions import Counted, ImportedTimes, Trained
 from inferdyno.spec.energy import Metered
 from inferdyno.spec.layers import Profiled
+from inferdyno.spec.load import Served
 from inferdyno.spec.pipeline import Detected, Streamed
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.profiles import ProfileRead
@@ -75,6 +76,7 @@ class Slice:
     lost_share: float | None
     """Time lost to other processes, the hypervisor or its other guests, over the slice's length."""
     throttled: bool = False
+    served: Served | None = None
 
 
 @dataclass(frozen=True)

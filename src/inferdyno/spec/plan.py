@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from inferdyno.spec.load import Load
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.results import Status
+from inferdyno.spec.search import Search
 from inferdyno.spec.target import Environment, Notice, Target
 from inferdyno.spec.workload import Artifact, Workload
 
@@ -42,6 +44,8 @@ class Case:
     """A case of another model whose outputs these are also compared with."""
     library: str | None = None
     """What the target is called where it stands for a convolution library."""
+    scored_as: int | None = None
+    """A case that computes alike, whose accuracy stands for this one's."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,7 @@ class Method:
     """Hardware counters to collect."""
     pin: tuple[int, ...] = ()
     """The only CPUs that workers may use."""
+    load: Load | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,7 @@ class Goal:
     max_memory_mib: float | None = None
     same_outputs: bool = False
     allow_undecided: bool = False
+    search: Search | None = None
 
 
 @dataclass(frozen=True)

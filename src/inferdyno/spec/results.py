@@ -10,9 +10,11 @@ from inferdyno.spec.accuracy import Accuracy, SampleTable
 from inferdyno.spec.convolutions import SelectorFigures
 from inferdyno.spec.energy import Energy
 from inferdyno.spec.layers import Difference
+from inferdyno.spec.load import Pacing
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.pipeline import PipelineFigures
 from inferdyno.spec.profiles import Profile
+from inferdyno.spec.search import Tuning
 from inferdyno.spec.target import Notice
 
 JSON_FORMAT = 1
@@ -166,7 +168,13 @@ class Result:
     library: str | None = None
     counters: dict[str, float | None] = field(default_factory=dict)
     concurrency: int = 1
+    batch: int = 1
+    """The samples in a request, where a search chose their number."""
     throughput: float | None = None
+    """Requests a second."""
+    throughput_low: float | None = None
+    throughput_high: float | None = None
+    pacing: Pacing | None = None
     scenario: str | None = None
     fps: float | None = None
     fps_low: float | None = None
@@ -241,6 +249,7 @@ class Run:
     differences: tuple[Difference, ...] = ()
     selector: SelectorFigures | None = None
     best: int | None = None
+    tuning: Tuning | None = None
     warnings: tuple[Notice, ...] = ()
     exit_status: ExitStatus = ExitStatus.FINE
 

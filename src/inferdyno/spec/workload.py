@@ -52,6 +52,14 @@ class Artifact:
 
 
 @dataclass(frozen=True)
+class Feed:
+    """Another shape of a workload's inputs."""
+
+    inputs: tuple[Port, ...]
+    input_files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Workload:
     """A source model and one set of inputs."""
 
@@ -80,3 +88,9 @@ class Workload:
     """Labelled images to score it on."""
     pipeline: Pipeline | None = None
     """The stages that are timed with it."""
+    rotation: tuple[Feed, ...] = ()
+    """The shapes that the loaded model is given, in order, between calls on its own."""
+    batch_name: str | None = None
+    """The free dimension that was taken for a batch of 1."""
+    batch: int = 1
+    """The samples in a call, where a search chose their number."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections import defaultdict
 from pathlib import Path
@@ -64,9 +65,9 @@ class Journal:
         """The cases among the results that ran, and gave no wrong outputs."""
         return [
             index
-            for group in range(len(self.plan.groups))
-            for index in self.remaining(group)
-            if self.plan.cases[index].role == "result"
+            for index in dict.fromkeys(itertools.chain(*self.plan.groups))
+            if index not in self.failures
+            and self.plan.cases[index].role == "result"
             and index in self.inspected
             and self.inspected[index].check.passed is not False
         ]

@@ -27,7 +27,7 @@ _PROTECTED_S = 24 * 3600
 # Each has the pattern of what is evicted as a whole.
 _EVICTED = {"converted": "*", "exported": "*", "engines": "*", "builtin": "*.onnx", "hub": "*/*"}
 SECTIONS = {**_EVICTED, "datasets": "[!.]*", "fleet": "*"}
-"""Data sets, and what a fleet sent, go only with `cache clean`: walking their files would slow every run."""
+"""The last two go only with `cache clean`: walking their files would slow every run."""
 
 
 @dataclass(frozen=True)

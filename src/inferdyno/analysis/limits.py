@@ -1,0 +1,73 @@
+"""Whether a search's candidate is within the user's limits."""
+
+from __future__ import annotations
+
+from inferdyno.spec.results import Result
+from inferdyno.spec.search import Search
+from inferdyno.spec.target import Notice
+
+_ROUNDING = 1e-9
+
+
+def is_lossy(row: Result, own_precision: str) -> bool:
+    """Whether it computes more coarsely than the model was made to."""
+    return row.requested.precision not in (own_precision, "fp32")
+
+
+def _accuracy(row: Result, search: Search, own_precision: str) -> str | None:
+    change = row.accuracy.change if row.accuracy else None
+    if change is None or search.max_accuracy_drop is None:
+        unproven = is_lossy(row, own_precision)
+        advice = "Check it with --data IMAGES --max-accuracy-drop POINTS."
+        return (
+            f"Nothing shows that {row.requested.precision} keeps its accuracy. {advice}"
+            if unproven
+            else None
+        )
+    if -100 * change <= search.max_accuracy_drop + _ROUNDING:
+        return None
+    assert row.accuracy is not None
+    low, high = (-100 * (end or 0) for end in (row.accuracy.change_high, row.accuracy.change_low))
+    return (
+        f"Top-1 drops {-100 * change:.1f} points ({low:.1f} to {high:.1f}), and "
+        f"{search.max_accuracy_drop:g} are allowed."
+    )
+
+
+def objection(row: Result, search: Search, own_precision: str) -> str | None:
+    """The first limit that the row is known to break."""
+    latency, peak = row.latency_ms, row.memory_mib.peak
+    if row.load_ms is None or row.status == "mismatch":
+        return row.reason
+    if reason := _accuracy(row, search, own_precision):
+        return reason
+    if row.pacing and row.pacing.overloaded:
+        return f"It cannot keep up with {row.pacing.rate_hz:g} requests a second."
+    if search.max_memory_mib is not None and peak is not None and peak > search.max_memory_mib:
+        return f"It takes {peak:.0f} MiB, and {search.max_memory_mib:g} are allowed."
+    # Until there are calls enough for p99, a lower percentile can already be over the limit.
+    tail = latency.p99 or latency.p95 or latency.p50 or latency.min
+    if search.max_p99_ms is not None and tail is not None and tail > search.max_p99_ms:
+        return f"Its p99 is at least {tail:.3g} ms, and {search.max_p99_ms:g} are allowed."
+    return None
+
+
+def doubts(row: Result, search: Search) -> list[Notice]:
+    """The limits that the pick's evidence does not settle."""
+    found, accuracy = [], row.accuracy
+    limit = search.max_accuracy_drop
+    if (
+        accuracy
+        and accuracy.change_low is not None
+        and limit is not None
+        and -100 * accuracy.change_low > limit
+    ):
+        message = (
+            f"{accuracy.samples:,} images cannot rule out a drop of "
+            f"{-100 * accuracy.change_low:.1f} points, and {limit:g} are allowed. Score more."
+        )
+        found.append(Notice("accuracy-unresolved", message))
+    if search.max_p99_ms is not None and row.latency_ms.p99 is None:
+        message = f"{row.calls} calls are too few for p99, which needs 299. Allow more --time."
+        found.append(Notice("p99-unresolved", message))
+    return found

@@ -1,0 +1,151 @@
+"""Who is still in a search. It follows from the journal alone, so a resumed run agrees."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from inferdyno.analysis.accuracy import scored_row
+from inferdyno.analysis.evidence import Evidence, Sample, latencies, ratios
+from inferdyno.analysis.limits import objection
+from inferdyno.analysis.rows import result_row
+from inferdyno.analysis.verdicts import RANKING_ALPHA
+from inferdyno.spec.accuracy import Scored
+from inferdyno.spec.results import Result
+from inferdyno.spec.search import FINALS, SCREENING, Search
+
+_BEHIND_ALONE = 1.8
+"""A case's pass alone met another machine than its rivals' did, so only a wide gap counts."""
+_BEHIND = (1.25, 1.12)
+"""After each replicate of the screening."""
+_MOST_FINALISTS = 4
+_NEAR_IN_MEMORY = 1.05
+_FINALS = (4, 6, 8, 12)
+_PRECISE = 0.015
+_P99_CALLS = 299
+
+
+def group_of(evidence: Evidence, case: int) -> int:
+    """Where a candidate's figures come from."""
+    return FINALS if evidence.processes(FINALS, case) else SCREENING
+
+
+class Race:
+    """Costs are logarithms of time for each sample, less a constant."""
+
+    def __init__(self, evidence: Evidence, search: Search) -> None:
+        self._evidence, self._journal, self._search = evidence, evidence.journal, search
+        self._plan = self._journal.plan
+        self.cases = self._plan.groups[SCREENING]
+        self.timed = search.objective in ("latency", "throughput")
+        self._rows: dict[tuple[int, ...], Result] = {}
+
+    def row(self, case: int) -> Result:
+        """As far as it has been measured."""
+        group = group_of(self._evidence, case)
+        journal, processes = self._journal, self._evidence.processes(group, case)
+        known = (journal.failures, journal.inspected, journal.events(Scored), processes)
+        key = (case, group, *map(len, known))
+        if key not in self._rows:
+            row = result_row(self._evidence, group, case, RANKING_ALPHA)
+            self._rows[key] = scored_row(row, self._journal, case)
+        return self._rows[key]
+
+    def objection(self, case: int) -> str | None:
+        """Why it may not be picked."""
+        workload = self._plan.workloads[self._plan.cases[case].workload]
+        return objection(self.row(case), self._search, workload.source.precision)
+
+    def _offset(self, case: int) -> float:
+        """With every request in flight, throughput is their samples over their latency."""
+        planned = self._plan.cases[case]
+        samples = planned.target.concurrency * self._plan.workloads[planned.workload].batch
+        return -math.log(samples) if self._search.objective == "throughput" else 0
+
+    def against(self, group: int, base: int, case: int) -> Sample:
+        """The case's cost less the base's, in each replicate that had both."""
+        sample = ratios(self._evidence.replicates(group), base, case)
+        shift = self._offset(case) - self._offset(base)
+        logs, others = (
+            tuple(v + shift for v in side) for side in (sample.logs, sample.cross_check)
+        )
+        return Sample(logs, sample.disturbed, others)
+
+    def costs(self, group: int, cases: Sequence[int]) -> dict[int, float]:
+        """Of those timed in a group, paired with the one that was timed most and is quickest."""
+        replicates = self._evidence.replicates(group)
+        own = {case: logs for case in cases if (logs := latencies(replicates, case).logs)}
+        levels = {case: statistics.fmean(logs) + self._offset(case) for case, logs in own.items()}
+        if not levels:
+            return {}
+        turns = {case: len(self._evidence.processes(group, case)) for case in own}
+        anchor = min(own, key=lambda case: (-turns[case], levels[case]))
+        paired = {case: self.against(group, anchor, case).logs for case in own}
+        return {
+            case: levels[anchor] + statistics.fmean(logs) if logs else levels[case]
+            for case, logs in paired.items()
+        }
+
+    def _near_the_best(self, costs: dict[int, float], ratio: float) -> list[int]:
+        """The best first. One that is over a limit sets no pace, but is kept if it is ahead."""
+        allowed = [cost for case, cost in costs.items() if self.objection(case) is None]
+        bar = min(allowed, default=math.inf) + math.log(ratio)
+        return sorted((case for case in costs if costs[case] <= bar), key=costs.__getitem__)
+
+    def _screened(self, sound: Sequence[int]) -> list[int]:
+        done = len(self._journal.timed[SCREENING])
+        if self._search.exhaustive or not self.timed:
+            return list(sound)
+        if done:
+            return self._near_the_best(
+                self.costs(SCREENING, sound), _BEHIND[min(done, len(_BEHIND)) - 1]
+            )
+        if self._plan.method.load:
+            return list(sound)
+        alone = {
+            case: math.log(self._journal.inspected[case].warm_up.call_ns or 1) for case in sound
+        }
+        return self._near_the_best(alone, _BEHIND_ALONE)
+
+    def contenders(self, group: int) -> list[int]:
+        """Those that take part in a group's next replicate. The defaults always do."""
+        sound = self._journal.sound_cases()
+        cases = self._screened(sound)
+        if group == FINALS:
+            cases = [case for case in cases if self.objection(case) is None]
+            if self._search.objective == "memory":
+                peaks = {case: math.log(self.row(case).memory_mib.peak or 1) for case in cases}
+                cases = self._near_the_best(peaks, _NEAR_IN_MEMORY)
+            if not self._search.exhaustive and self._search.objective != "energy":
+                cases = cases[:_MOST_FINALISTS]
+        elif self._journal.timed[SCREENING]:
+            cases = [case for case in cases if self.objection(case) is None]
+        return sorted({*cases, *({self.cases[0]} & set(sound))})
+
+    def _screenings_left(self) -> int:
+        wanted = len(_BEHIND) if self.timed and not self._search.exhaustive else 1
+        done = len(self._journal.timed[SCREENING])
+        if done and len(self.contenders(SCREENING)) <= _MOST_FINALISTS:
+            return 0
+        return max(0, wanted - done) if self.contenders(SCREENING) else 0
+
+    def processes_wanted(self, group: int) -> int:
+        """The finals wait for the screening, and end once the leader's rivals are placed."""
+        if group == SCREENING or self._screenings_left():
+            return self._screenings_left() if group == SCREENING else 0
+        cases, done = self.contenders(FINALS), len(self._journal.timed[FINALS])
+        costs = self.costs(FINALS, [case for case in cases if self.objection(case) is None])
+        if not cases or done >= _FINALS[-1] or (done and not costs):
+            return 0
+        if done in _FINALS and (not self.timed or self._is_settled(costs)):
+            return 0
+        return next(look for look in _FINALS if look > done) - done
+
+    def _is_settled(self, costs: dict[int, float]) -> bool:
+        leader = min(costs, key=costs.__getitem__)
+        if self._search.max_p99_ms is not None and (self.row(leader).calls or 0) < _P99_CALLS:
+            return False
+        gaps = [self.against(FINALS, leader, case) for case in costs if case != leader]
+        estimates = [gap.estimate(0.05) for gap in gaps if gap.logs]
+        return all(gap.low is not None and gap.low > 1 - _PRECISE for gap in estimates)

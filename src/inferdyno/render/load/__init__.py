@@ -1,0 +1,1 @@
+"""Concurrent and paced load, as tables and charts."""

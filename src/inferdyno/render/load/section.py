@@ -1,0 +1,93 @@
+"""The page's section on load."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from inferdyno.render.blocks import Charts, Section, Table, if_measured, number_column, text_column
+from inferdyno.render.cases import grouped, interval_ms, target_labels, valid_time_ms
+from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, zero_axis
+from inferdyno.render.load.wording import load_answers, tail_text, under_load
+from inferdyno.render.quantities import share, timing
+from inferdyno.render.rankings import run_name
+from inferdyno.render.wording import duration, figure
+from inferdyno.spec.results import Result, Run
+
+
+def _table(results: Sequence[Result]) -> Table:
+    paced = [result.pacing for result in results]
+    bounds = (r.throughput_low and (r.throughput_low, r.throughput_high) for r in results)
+    columns = [
+        text_column("Model", (r.model for r in results), "name", menu=True),
+        text_column("Target", target_labels(results), menu=True),
+        number_column("In flight", (r.concurrency for r in results), str),
+        number_column("Requests a second", (r.throughput for r in results), figure),
+        number_column("95% interval", bounds, lambda ends: "–".join(map(figure, ends))),
+        number_column("Latency", map(valid_time_ms, results), duration),
+        *if_measured(
+            number_column("Busy", (p and p.utilisation for p in paced), share),
+            number_column("Missed", (p and p.missed_share for p in paced), share),
+            text_column("Tail, at 95%", (r.pacing and tail_text(r) for r in results)),
+        ),
+    ]
+    return Table("Throughput", columns, "Paced latency counts from when a request was due.")
+
+
+def _chart(results: Sequence[Result]) -> Chart:
+    """A line for each target, through its levels of concurrency."""
+    series = target_labels([replace(result, concurrency=1) for result in results])
+    rows: list[Spec] = [
+        {
+            "series": name,
+            "n": result.concurrency,
+            "rate": result.throughput,
+            "ms": (ms := valid_time_ms(result) or 0),
+            "tip": f"{name}, {result.concurrency} in flight\n{figure(result.throughput)} a second\n"
+            + timing(ms, interval_ms(result)),
+        }
+        for result, name in zip(results, series, strict=True)
+    ]
+    colour, shape = Key({n: r.engine for n, r in zip(series, results, strict=True)}).channels(
+        series
+    )
+    encoding = {
+        "x": zero_axis("rate", "Requests a second", 1.15 * max(r["rate"] for r in rows), "plain"),
+        "y": zero_axis("ms", "Latency", 1.1 * max(row["ms"] for row in rows), "time"),
+    }
+    dots = {"type": "point", "filled": True, "size": 70, "opacity": 1}
+    spec = layered(
+        rows,
+        280,
+        encoding,
+        {"mark": "line", "encoding": {"color": colour, "order": {"field": "n"}}},
+        {"mark": dots, "encoding": {"color": colour, "shape": shape, "tooltip": TOOLTIP}},
+        {"mark": {"type": "text", "align": "left", "dx": 8}, "encoding": {"text": {"field": "n"}}},
+    )
+    note = "Down and to the right is better. Numbers are requests in flight."
+    return Chart(f"Throughput against latency: {results[0].model}", note, spec)
+
+
+def _charts(runs: Sequence[Run]) -> list[Chart]:
+    charts = []
+    for run in runs:
+        closed = (r for r in under_load(run.results) if valid_time_ms(r) and r.pacing is None)
+        models = grouped(closed, lambda result: result.model).values()
+        charts += [_chart(results) for results in models if len(results) > 1]
+    return charts
+
+
+def section(runs: Sequence[Run]) -> Section:
+    """Empty where no run has any."""
+    loaded = [run for run in runs if under_load(run.results)]
+    results = [result for run in loaded for result in under_load(run.results)]
+    answers = [
+        (run_name(run) if len(runs) > 1 else "", text)
+        for run in loaded
+        if not (run.comparisons or run.tuning)
+        for text in load_answers(run.results)
+    ]
+    return Section("Load", [_table(results), Charts(_charts(loaded))] if results else (), answers)
+
+
+def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
+    """The charts that `report` also writes as files, by name."""
+    yield "throughput_latency", _charts(runs)

@@ -1,0 +1,62 @@
+"""Load as every table and sentence spells it."""
+
+from collections.abc import Iterable
+
+from inferdyno.render.cases import grouped
+from inferdyno.render.wording import duration, figure, target_label
+from inferdyno.spec.results import Result
+
+
+def under_load(results: Iterable[Result]) -> list[Result]:
+    """Those that have a throughput."""
+    return [result for result in results if result.throughput is not None]
+
+
+def is_overloaded(result: Result) -> bool:
+    """Whether its queue grew without end."""
+    return result.pacing is not None and result.pacing.overloaded
+
+
+def tail_text(result: Result) -> str:
+    """Such as `p99 < 12.3 ms`."""
+    pacing = result.pacing
+    if pacing is None or pacing.tail_bound_ms is None:
+        return "-"
+    return f"p{pacing.tail_percentile} < {duration(pacing.tail_bound_ms)}"
+
+
+def _answer(rows: list[Result]) -> str:
+    valid = [row for row in rows if row.status == "ok"]
+    coping = [row for row in under_load(valid) if not is_overloaded(row)]
+    if not coping:
+        most = max((row.throughput or 0 for row in valid), default=0)
+        why = (
+            f"none keeps up, and the best serves {figure(most)} a second"
+            if most
+            else "no engine gave a valid result"
+        )
+        return f"Nothing to ship for {rows[0].model}: {why}."
+    if coping[0].pacing is None:
+        best = max(coping, key=lambda row: row.throughput or 0)
+        tied = [
+            r
+            for r in coping
+            if r is not best and (r.throughput_high or 0) >= (best.throughput_low or 0)
+        ]
+        return (
+            f"{best.model} serves most on {target_label(best)}: {figure(best.throughput)} requests "
+            f"a second, at {duration(best.latency_ms.typical or 0)} each"
+            + (f", though {len(tied)} other target(s) cannot be told from it." if tied else ".")
+        )
+    best = min(coping, key=lambda r: (r.pacing and r.pacing.missed_share, r.latency_ms.typical))
+    assert best.pacing is not None
+    return (
+        f"At {best.pacing.rate_hz:g} requests a second, {best.model} does best on "
+        f"{target_label(best)}: {duration(best.latency_ms.typical or 0)} from when each is due, "
+        f"and {best.pacing.missed_share:.1%} later than {duration(best.pacing.deadline_ms)}."
+    )
+
+
+def load_answers(results: Iterable[Result]) -> list[str]:
+    """One sentence for each model."""
+    return [_answer(rows) for rows in grouped(results, lambda row: row.model).values()]

@@ -1,0 +1,1 @@
+"""A search, as tables, a chart and a script."""

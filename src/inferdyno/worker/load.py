@@ -1,0 +1,106 @@
+"""One turn of a case under load."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from typing import Any
+
+from inferdyno.engines import registry
+from inferdyno.engines.interface import Arrays
+from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.load import Load, Served
+from inferdyno.worker import arrays, memory, queueing
+from inferdyno.worker.session import Session, read_ports
+from inferdyno.worker.timing import time_calls
+
+
+@functools.lru_cache(maxsize=1)
+def _servers(session: Session) -> tuple[ThreadPoolExecutor, list[queueing.Server]]:
+    """Each has made its first call. The pool's threads last, as an application's would."""
+    count, first = session.target.concurrency, session.loaded
+    if count == 1:
+        return ThreadPoolExecutor(1), [(first.run, session.inputs)]
+    if sibling := getattr(first, "sibling", None):
+        handles = [sibling() for _ in range(count)]
+    else:
+        engine = registry.find(session.target.engine)
+        handles = [
+            first,
+            *(engine.load(session.artifact, session.target) for _ in range(count - 1)),
+        ]
+    servers = [(handle.run, handle.put(session.arrays)) for handle in handles]
+    for run, inputs in servers:
+        run(inputs)
+    return ThreadPoolExecutor(count), servers
+
+
+def _other_shapes(session: Session, rotation: list[dict[str, Any]]) -> list[Arrays]:
+    if not getattr(session.loaded, "takes_any_shape", False):
+        raise UnsupportedError(f"{session.target.engine} fixes the shapes when it loads a model.")
+    feeds = []
+    for feed in rotation:
+        sources = read_ports(feed["inputs"])
+        pairs = zip(session.artifact.inputs, sources)
+        ports = [replace(port, shape=None if port.axes else s.shape) for port, s in pairs]
+        feeds.append(arrays.read_inputs(feed["input_files"], sources, ports))
+    return feeds
+
+
+def _rotate(
+    session: Session, feeds: list[Arrays], budget_ns: int, whole: bool
+) -> tuple[list[int], float]:
+    """The workload's own shape comes last. The first cycle is a warm-up."""
+    loaded, cycles = session.loaded, []
+    deadline = time.perf_counter_ns() + budget_ns
+    while len(cycles) < 2 or (
+        time.perf_counter_ns() < deadline and len(cycles) < queueing.MAX_REQUESTS
+    ):
+        calls = []
+        for feed in (*feeds, session.arrays):
+            session.inputs = loaded.put(feed)
+            calls += time_calls(loaded.run, session.inputs, 1, 0)
+        cycles.append(sum(calls) if whole else calls[-1])
+    return cycles[1:], 1e9 / max(statistics.fmean(cycles[1:]), 1)
+
+
+def take_turn(
+    session: Session,
+    load: dict[str, Any],
+    rotation: list[dict[str, Any]],
+    rewarm_ns: int,
+    budget_ns: int,
+    seed: int,
+) -> list[Any]:
+    """Returns what `Session.slice` does, and then a `Served`."""
+    plan, feeds = Load(**load), rotation and _other_shapes(session, rotation)
+    pool, servers = _servers(session)
+    utilisation, unserved = None, 0
+    if plan.rate_hz is not None:
+        queueing.keep_busy(pool, servers, 0, rewarm_ns)
+    before = session.witness.read()
+    if feeds:
+        latencies, per_second = _rotate(session, feeds, budget_ns, plan.whole_cycle)
+    elif plan.rate_hz is None:
+        latencies, per_second = queueing.keep_busy(pool, servers, rewarm_ns, budget_ns)
+    else:
+        due = queueing.arrivals_ns(plan.rate_hz, plan.poisson, budget_ns, seed)
+        latencies, services = queueing.keep_pace(pool, servers, due)
+        capacity = len(servers) * 1e9 / max(statistics.fmean(services), 1)
+        per_second, utilisation = min(plan.rate_hz, capacity), plan.rate_hz / capacity
+        unserved = len(due) - len(latencies)
+    after = session.witness.read()
+    session.durations.extend(latencies)
+    lost = session.witness.lost_share(before, after)
+    return [
+        len(session.durations) - len(latencies),
+        len(latencies),
+        statistics.median_low(latencies),
+        # Requests that outnumber the CPUs wait on one another, however briefly each is busy.
+        lost and (0 if len(servers) > 1 else round(lost, 4)),
+        after.throttled > before.throttled,
+        asdict(Served(per_second, memory.resident_and_peak()[1], utilisation, unserved)),
+    ]

@@ -1,0 +1,83 @@
+"""The second loop that holds the stopwatch: requests in flight together, or due at set times."""
+
+from __future__ import annotations
+
+import itertools
+import random
+import time
+from concurrent.futures import Executor
+from typing import Any, Callable, Sequence, Tuple
+
+from inferdyno.worker.timing import time_calls
+
+Server = Tuple[Callable[[Any], Any], Any]
+"""A `run`, and its inputs."""
+
+MAX_REQUESTS = 20_000
+_SPIN_NS = 150_000
+"""A sleep overshoots by about this much, which would be charged to the engine."""
+_GRACE = 1.25
+
+
+def keep_busy(
+    pool: Executor, servers: Sequence[Server], rewarm_ns: int, budget_ns: int
+) -> tuple[list[int], float]:
+    """Each server's next request follows its last. Returns their latencies, and their rate."""
+    finished: list[None] = []
+
+    def serve(server: Server) -> tuple[list[int], float]:
+        try:
+            time_calls(*server, MAX_REQUESTS, rewarm_ns)
+            start = time.perf_counter_ns()
+            durations = time_calls(*server, MAX_REQUESTS, budget_ns)
+            per_second = len(durations) * 1e9 / max(time.perf_counter_ns() - start, sum(durations))
+        finally:
+            finished.append(None)
+        while len(finished) < len(servers):  # The others' last requests must have company too.
+            server[0](server[1])
+        return durations, per_second
+
+    served = list(pool.map(serve, servers))
+    return [ns for durations, _ in served for ns in durations], sum(rate for _, rate in served)
+
+
+def arrivals_ns(rate_hz: float, poisson: bool, budget_ns: int, seed: int) -> list[int]:
+    """When each request is due, from the start. There is always one."""
+    count = max(1, min(MAX_REQUESTS, round(rate_hz * budget_ns / 1e9)))
+    rng = random.Random(seed)
+    gaps = (rng.expovariate(rate_hz) if poisson else 1 / rate_hz for _ in range(count))
+    return [round(seconds * 1e9) for seconds in itertools.accumulate(gaps)]
+
+
+def keep_pace(
+    pool: Executor,
+    servers: Sequence[Server],
+    due_ns: Sequence[int],
+    clock: Callable[[], int] = time.perf_counter_ns,
+    sleep: Callable[[float], None] = time.sleep,
+) -> tuple[list[int], list[int]]:
+    """First come, first served. Returns latencies from when each was due, and service times.
+
+    A queue that has not drained soon after the last arrival is left unserved.
+    """
+    start, queue = clock(), iter(due_ns)
+    cut_off = start + _GRACE * due_ns[-1]
+
+    def serve(server: Server) -> list[tuple[int, int, int]]:
+        run, inputs = server
+        served: list[tuple[int, int, int]] = []
+        for offset in queue:
+            due = start + offset
+            if (early := due - clock()) > _SPIN_NS:
+                sleep((early - _SPIN_NS) / 1e9)
+            while (begin := clock()) < due:
+                sleep(0)  # Lets another server's thread record its end.
+            if begin > cut_off and served:
+                break
+            run(inputs)
+            end = clock()
+            served.append((due, end - due, end - begin))
+        return served
+
+    requests = sorted(itertools.chain.from_iterable(pool.map(serve, servers)))
+    return [latency for _, latency, _ in requests], [service for _, _, service in requests]

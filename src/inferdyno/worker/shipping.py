@@ -1,0 +1,20 @@
+"""A search's questions to an engine's adapter. No model is loaded."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from inferdyno.engines import shipping
+from inferdyno.spec.target import Target
+from inferdyno.worker.discovery import as_loaded
+from inferdyno.worker.session import read_artifact
+
+
+def tunable(_: None) -> list[Any]:
+    """Each engine and kind of device, with the options that are worth trying there."""
+    return [[*key, options] for key, options in shipping.TUNABLE.items()]
+
+
+def loader(_: None, artifact: dict[str, Any], target: dict[str, Any]) -> list[str]:
+    """The lines that load this artifact for this target."""
+    return shipping.loader_lines(read_artifact(artifact), Target(**as_loaded(target)))

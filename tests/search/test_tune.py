@@ -1,0 +1,149 @@
+"""`tune`: the race, the limits, and the script that it writes."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.labelled import colour_model, write_images
+from support.mocks import doubling_model, events
+from support.model_files import noise, save_onnx
+
+import inferdyno
+from inferdyno.analysis.limits import doubts, objection
+from inferdyno.commands import shipping
+from inferdyno.render.search.wording import tuning_answers
+from inferdyno.spec.accuracy import Accuracy
+from inferdyno.spec.results import Latency, Memory, Requested, Result
+from inferdyno.spec.search import Search
+
+
+@pytest.fixture(scope="module")
+def race(tmp_path_factory, mock_env):
+    """The mocks' clocks make them far quicker than the real engine's defaults."""
+    folder = tmp_path_factory.mktemp("race")
+    options = {
+        "a": {"ms": 1e-4},
+        "b": {"ms": 1e-4},
+        "c": {"ms": 1e-2},
+        "d": {"ms": 0.5e-4, "hold_mib": 150},
+    }
+    return inferdyno.tune(
+        doubling_model(folder / "double.onnx"),
+        env=mock_env,
+        engine=list(options),
+        option=options,
+        precision="fp32",
+        threads=1,
+        max_memory=140,
+        run_dir=folder / "run",
+    )
+
+
+def test_losers_are_dropped_and_the_leaders_measured_again(race):
+    engines = [row.engine for row in race.results]
+    assert engines == ["onnxruntime", "a", "b", "c", "d"]
+    assert {race.best, *race.tuning.ties} == {1, 2}
+    assert (race.results[3].status, race.tuning.finalists) == ("skipped", (0, 1, 2))
+    finals = [event for event in events(race.run_dir, "timed") if event["group"] == 1]
+    assert race.results[race.best].processes == len(finals) >= 4
+    assert race.tuning.gain > 2
+    assert race.exit_status == 0
+
+
+def test_a_faster_candidate_is_rejected_with_its_reason(race):
+    (rejection,) = race.tuning.rejected
+    assert (rejection.result, rejection.gain) == (4, pytest.approx(2))
+    assert "140 are allowed" in tuning_answers(race)[-1]
+    assert 4 in race.tuning.pareto
+
+
+def test_a_search_resumes_to_the_same_pick(race, tmp_path):
+    folder = shutil.copytree(race.run_dir, tmp_path / "run")
+    lines = (folder / "events.jsonl").read_text().splitlines(keepends=True)
+    (folder / "events.jsonl").write_text("".join(lines[:-2]))
+    resumed = inferdyno.tune(resume=True, run_dir=folder)
+    assert (resumed.best, resumed.tuning.finalists) == (race.best, race.tuning.finalists)
+    assert len(events(folder, "timed")) == len(events(race.run_dir, "timed"))
+
+
+def row(precision="int8", change=None, **fields):
+    accuracy = (
+        None
+        if change is None
+        else Accuracy(200, change=change, change_low=change - 0.02, change_high=0)
+    )
+    return Result("", "m", "e", Requested("cpu", precision), load_ms=1, accuracy=accuracy, **fields)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "search", "reason"),
+    [
+        (row(), Search(), "Check it with --data"),
+        (row("fp32"), Search(), None),
+        (row(change=-0.02), Search(max_accuracy_drop=2), None),
+        (row(change=-0.025), Search(max_accuracy_drop=2), "drops 2.5 points"),
+        (row("fp32", latency_ms=Latency(p50=3, p99=9)), Search(max_p99_ms=5), "p99"),
+        (row("fp32", memory_mib=Memory(peak=90)), Search(max_memory_mib=100), None),
+        (row("fp32", status="mismatch", reason="Wrong."), Search(), "Wrong."),
+    ],
+)
+def test_limits(candidate, search, reason):
+    found = objection(candidate, search, "fp32")
+    assert found is None if reason is None else reason in found
+
+
+def test_a_sample_too_small_for_the_limit_is_said():
+    (notice,) = doubts(row(change=-0.005), Search(max_accuracy_drop=2))
+    assert notice.code == "accuracy-unresolved"
+    assert not doubts(row(change=-0.005), Search(max_accuracy_drop=3))
+
+
+def outputs_of_script(run_dir):
+    script = Path(run_dir, "ship", "run_model.py")
+    assert "inferdyno" not in script.read_text()
+    command = [
+        sys.executable,
+        "-I",
+        script,
+        script.with_name("inputs.npz"),
+        script.with_name("y.npz"),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.stdout.endswith("ms a call\n"), done.stderr
+    return np.load(script.with_name("inputs.npz"))["x"], np.load(script.with_name("y.npz"))["arr_0"]
+
+
+def test_every_candidates_script_gives_the_models_outputs(tmp_path):
+    from dataclasses import replace
+
+    weights = noise(64, 64)
+    text = "g (float[batch,64] x) => (float[batch,64] y) { y = MatMul(x, w) }"
+    model = save_onnx(tmp_path / 'it\'s "odd".onnx', text, w=weights)
+    run = inferdyno.tune(model, threads=1, time=20, run_dir=tmp_path / "run")
+    assert run.results[run.best].requested.precision == "fp32"
+    last = {(r.engine, r.requested.precision): i for i, r in enumerate(run.results) if r.load_ms}
+    for key in (("onnxruntime", "int8"), ("onnxruntime", "fp32"), ("openvino", "fp32")):
+        shipping.write_pick(replace(run, best=last[key]))
+        inputs, outputs = outputs_of_script(run.run_dir)
+        error = np.linalg.norm(outputs - inputs @ weights) / np.linalg.norm(outputs)
+        assert error < (1e-5 if key[1] == "fp32" else 0.05)
+
+
+def test_images_give_accuracy_evidence_and_calibrate_apart(tmp_path):
+    images = write_images(tmp_path / "images", each=8)
+    run = inferdyno.tune(
+        colour_model(tmp_path / "m.onnx"),
+        data=images,
+        engine="openvino",
+        precision="int8",
+        threads=1,
+        time=8,
+        run_dir=tmp_path / "run",
+    )
+    quantized = run.results[1]
+    assert (quantized.accuracy.samples, quantized.accuracy.change) == (12, 0)
+    assert "calibrated-on-samples" not in {notice.code for notice in quantized.warnings}
+    assert len(events(run.run_dir, "scored")) == 2
