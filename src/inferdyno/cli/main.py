@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -46,6 +48,12 @@ def _app() -> App:
     app.command(upkeep.doctor, sort_key=21)
     app.command(measuring.selftest, sort_key=22)
     machine.register(app, 32)
+
+    @app.command(sort_key=40)
+    def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+        """Print a script that completes commands and flags. Source it from your shell's profile."""
+        sys.stdout.write(app.generate_completion(shell=shell))
+
     env = App(name="env", help="Isolated environments for engines and converters.", sort_key=30)
     env.command(upkeep.env_add, name="add")
     env.command(upkeep.env_list, name="list")
@@ -58,13 +66,18 @@ def _app() -> App:
     return app
 
 
+def parse(arguments: Sequence[str]) -> Callable[[], int | None]:
+    """The call that a command line stands for. Raises CycloptsError."""
+    command, bound, _ = _app().parse_args(
+        respell(arguments), print_error=False, exit_on_error=False
+    )
+    return functools.partial(command, *bound.args, **bound.kwargs)
+
+
 def call(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
-        command, bound, _ = _app().parse_args(
-            respell(arguments), print_error=False, exit_on_error=False
-        )
-        return int(command(*bound.args, **bound.kwargs) or 0)
+        return int(parse(arguments)() or 0)
     except CycloptsError as error:
         say(f"Error: {error} See --help.", "red")
     except UsageError as error:

@@ -7,7 +7,7 @@ from cyclopts import Group, Parameter
 
 import inferdyno
 from inferdyno.cli.calling import measure_and_show, near
-from inferdyno.cli.flags import RUN, InputFlags, Json, RunFlags, TargetFlags, options_of
+from inferdyno.cli.flags import RUN, InputFlags, Json, LoadFlags, RunFlags, TargetFlags, options_of
 from inferdyno.cli.output import progress_display, say, show, show_json
 from inferdyno.render.terminal_machine import show_selftest
 from inferdyno.spec.results import PAGE
@@ -20,6 +20,7 @@ _SWEEP = Group("Sweep", sort_key=-1)
 def run(
     *models: str,
     target: TargetFlags | None = None,
+    load: LoadFlags | None = None,
     inputs: InputFlags | None = None,
     limits: RunFlags | None = None,
     warmup: Annotated[int | None, Parameter(group=RUN)] = None,
@@ -39,7 +40,7 @@ def run(
         Warm-up calls in each process. Default: as many as it is seen to need.
     """
     return measure_and_show(
-        inferdyno.run, json, *models, warmup=warmup, **options_of(target, inputs, limits)
+        inferdyno.run, json, *models, warmup=warmup, **options_of(target, load, inputs, limits)
     )
 
 
@@ -57,6 +58,7 @@ def compare(
     markdown: Annotated[Path | None, Parameter(group=_VERDICT)] = None,
     junit: Annotated[Path | None, Parameter(group=_VERDICT)] = None,
     target: TargetFlags | None = None,
+    load: LoadFlags | None = None,
     inputs: InputFlags | None = None,
     limits: RunFlags | None = None,
     json: Json = False,
@@ -91,7 +93,7 @@ def compare(
     """
     gates = {"max_latency": max_latency, "max_memory": max_memory, "same_outputs": same_outputs}
     options = {"margin": margin, "allow_undecided": allow_undecided, "explain": explain, **gates}
-    options |= {"markdown": markdown, "junit": junit, **options_of(target, inputs, limits)}  # type: ignore[dict-item]
+    options |= {"markdown": markdown, "junit": junit, **options_of(target, load, inputs, limits)}  # type: ignore[dict-item]
     return measure_and_show(inferdyno.compare, json, base, candidate, **options)
 
 

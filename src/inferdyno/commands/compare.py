@@ -11,7 +11,7 @@ from inferdyno.commands.engines import ALL
 from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import (
     AnyPath,
-    ModelOptions,
+    LoadOptions,
     Settings,
     check_options,
     require_positive,
@@ -34,7 +34,7 @@ DEFAULT_MARGIN = 2.0
 _GIVE_UP_S = 30.0
 _FINE_TURNS = {"slice_s": 0.002, "rewarm_s": 0.0015, "rounds": 24}
 """The closer two slices are in time, the more of the machine's noise they share."""
-_TARGET_FLAGS = ("engine", "device", "precision", "threads", "env")
+_TARGET_FLAGS = ("engine", "device", "precision", "threads", "env", "concurrency")
 
 
 def _is_folder(side: Any) -> bool:
@@ -186,7 +186,7 @@ def compare(
     explain: bool = False,
     markdown: AnyPath | None = None,
     junit: AnyPath | None = None,
-    **options: Unpack[ModelOptions],
+    **options: Unpack[LoadOptions],
 ) -> Run:
     """Measure two models, two folders of models, or one model on two targets, together and now.
 
@@ -195,7 +195,7 @@ def compare(
     limits in `Run.gates`, and `Run.exit_status` sums both up. With `explain`, both sides of each
     slower verdict are profiled, and `Run.differences` says which layers lost the time.
     """
-    settings = check_options(options, ModelOptions)
+    settings = check_options(options, LoadOptions)
     require_positive("--max-latency", max_latency)
     require_positive("--max-memory", max_memory)
     goal = comparison_goal(
