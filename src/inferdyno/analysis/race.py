@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 from inferdyno.analysis.accuracy import scored_row
 from inferdyno.analysis.evidence import Evidence, Sample, latencies, ratios
@@ -45,7 +45,12 @@ class Race:
         """As far as it has been measured."""
         group = group_of(self._evidence, case)
         journal, processes = self._journal, self._evidence.processes(group, case)
-        known = (journal.failures, journal.inspected, journal.events(Scored), processes)
+        known: tuple[Sized, ...] = (
+            journal.failures,
+            journal.inspected,
+            journal.events(Scored),
+            processes,
+        )
         key = (case, group, *map(len, known))
         if key not in self._rows:
             row = result_row(self._evidence, group, case, RANKING_ALPHA)

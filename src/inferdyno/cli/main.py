@@ -40,8 +40,9 @@ def _app() -> App:
         version=__version__,
         default_parameter=Parameter(negative=(), consume_multiple=1, show_default=False),
     )
-    for order, command in enumerate((measuring.run, measuring.compare, measuring.ops)):
-        app.command(command, sort_key=order)
+    app.command(measuring.run, sort_key=0)
+    app.command(measuring.compare, sort_key=1)
+    app.command(measuring.ops, sort_key=2)
     for order, module in enumerate((tune, evaluating, pipeline, profile, conv, fleet), start=10):
         module.register(app, order)
     app.command(upkeep.report, sort_key=20)

@@ -1,7 +1,7 @@
 """The commands that measure: run, compare, ops and selftest."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
@@ -92,8 +92,13 @@ def compare(
         Write JUnit XML to this file.
     """
     gates = {"max_latency": max_latency, "max_memory": max_memory, "same_outputs": same_outputs}
-    options = {"margin": margin, "allow_undecided": allow_undecided, "explain": explain, **gates}
-    options |= {"markdown": markdown, "junit": junit, **options_of(target, load, inputs, limits)}  # type: ignore[dict-item]
+    options: dict[str, Any] = {
+        "margin": margin,
+        "allow_undecided": allow_undecided,
+        "explain": explain,
+        **gates,
+    }
+    options |= {"markdown": markdown, "junit": junit, **options_of(target, load, inputs, limits)}
     return measure_and_show(inferdyno.compare, json, base, candidate, **options)
 
 
@@ -123,7 +128,12 @@ def ops(
     benchmark
         Fix the number of timed calls of each case.
     """
-    sweep = {"operators": operators or (), "grid": grid, "warmup": warmup, "benchmark": benchmark}
+    sweep: dict[str, Any] = {
+        "operators": operators or (),
+        "grid": grid,
+        "warmup": warmup,
+        "benchmark": benchmark,
+    }
     return measure_and_show(
         inferdyno.ops, json, output=output, **sweep, **options_of(target, limits)
     )

@@ -151,7 +151,7 @@ def labelled_subject(
 
     def save(kind: str, indices: Sequence[int], count: int) -> Path:
         batch = np.concatenate(list(itertools.islice(_inputs(data, indices, steps, port), count)))
-        np.savez(writer.scratch / f"{kind}-{stem}.npz", **{port.name: batch})
+        np.savez(writer.scratch / f"{kind}-{stem}.npz", **{port.name: batch})  # type: ignore[arg-type]
         return writer.scratch / f"{kind}-{stem}.npz"
 
     first = save("first", selection.scored, 1)

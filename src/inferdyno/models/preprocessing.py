@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,7 @@ def _layout(model: Model) -> tuple[Input, bool, Sequence[Any]]:
 def _crop(
     model: Model, dims: Sequence[Any], own: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> Crop:
-    free = flags.get("crop") or own.get("crop")
+    free: Any = flags.get("crop") or own.get("crop")
     if free is None and not all(isinstance(side, int) for side in dims[1:]):
         raise UsageError(f"{model.name} takes any image size. Choose one, as in --crop 224.")
     height, width = (side if isinstance(side, int) else free for side in dims[1:])
@@ -135,5 +136,5 @@ def preprocessing_for(model: Model, flags: Mapping[str, Any]) -> Preprocessing:
     mean, std = (_per_channel(name, settings[name], crop.channels) for name in _IMAGENET)
     raw = _takes_raw_pixels(port) and not ({"mean", "std"} & set(flags) and port.scale)
     origin = (file or "ImageNet's usual") + (", with flags" if flags else "")
-    scaling = (None, None) if raw else (mean, std)
-    return Preprocessing(crop, *scaling, channels_last, bool(settings.get("bgr")), origin)
+    steps = Preprocessing(crop, mean, std, channels_last, bool(settings.get("bgr")), origin)
+    return replace(steps, mean=None, std=None) if raw else steps

@@ -54,7 +54,8 @@ def _rotate(
     session: Session, feeds: list[Arrays], budget_ns: int, whole: bool
 ) -> tuple[list[int], float]:
     """The workload's own shape comes last. The first cycle is a warm-up."""
-    loaded, cycles = session.loaded, []
+    loaded = session.loaded
+    cycles: list[int] = []
     deadline = time.perf_counter_ns() + budget_ns
     while len(cycles) < 2 or (
         time.perf_counter_ns() < deadline and len(cycles) < queueing.MAX_REQUESTS

@@ -58,7 +58,7 @@ def _table(pairs: Sequence[Scored]) -> Table:
         *if_varied(text_column("Measured (UTC)", (date_text(r.timestamp) for r in results))),
         text_column(
             "Preprocessing",
-            (a.preprocessing and preprocessing_text(a.preprocessing) for a in scores),
+            (preprocessing_text(a.preprocessing) if a.preprocessing else None for a in scores),
         ),
     ]
     note = "A change is from the unconverted model on its own engine, image by image."

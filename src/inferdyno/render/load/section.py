@@ -26,7 +26,7 @@ def _table(results: Sequence[Result]) -> Table:
         *if_measured(
             number_column("Busy", (p and p.utilisation for p in paced), share),
             number_column("Missed", (p and p.missed_share for p in paced), share),
-            text_column("Tail, at 95%", (r.pacing and tail_text(r) for r in results)),
+            text_column("Tail, at 95%", (tail_text(r) if r.pacing else None for r in results)),
         ),
     ]
     return Table("Throughput", columns, "Paced latency counts from when a request was due.")

@@ -15,7 +15,7 @@ def candidate_label(result: Result) -> str:
     parts = (
         target_label(result),
         options_text(result),
-        result.batch > 1 and f"batch {result.batch}",
+        f"batch {result.batch}" if result.batch > 1 else "",
     )
     return " ".join(filter(None, parts))
 
