@@ -35,6 +35,13 @@ def test_a_manifest_reads_however_it_was_saved(tmp_path, content):
     assert (data.files, class_numbers(data, 1000, "m")) == (["a/1.png"], {"n01443537": 1})
 
 
+def test_a_table_over_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("inferdyno.importers.table.MAX_BYTES", 1 << 17)
+    (tmp_path / "manifest.csv").write_text("rel_path,label\n" + "a.png,0\n" * 20_000)
+    with pytest.raises(UsageError, match="limit for a table"):
+        opened(tmp_path)
+
+
 def test_a_bad_row_is_named_by_its_line(tmp_path):
     (tmp_path / "manifest.csv").write_text("rel_path,wnid\na.png,n01443537\nb.png,\n")
     with pytest.raises(UsageError, match="line 3"):

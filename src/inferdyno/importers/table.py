@@ -13,6 +13,8 @@ from pathlib import Path
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Notice
 
+MAX_BYTES = 128 << 20
+"""A manifest of all ImageNet's 1.3 million training images takes half of this."""
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _HEADER_WITHIN_BYTES = 1 << 16
@@ -103,9 +105,12 @@ def read_table(path: Path, *, required: Collection[str], numeric: Collection[str
             # Only the top is read at first: a pattern such as `*` also matches large models.
             top = file.read(_HEADER_WITHIN_BYTES)
             delimiter, skipped = _find_header(top.decode(encoding_of(top), "replace"), required)
-            text, notices = _decode(top + file.read(), path)
+            content = top + file.read(MAX_BYTES + 1 - len(top))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > MAX_BYTES:
+        raise UsageError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a table. Split it.")
+    text, notices = _decode(content, path)
     rows = tuple(_rows(text, delimiter, skipped, required))
     cells = {row.cells.get(column, "") for row in rows if not row.fault for column in numeric}
     return Table(rows, decimal_mark_of(cells, delimiter), notices)
