@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -14,7 +14,7 @@ from inferdyno.analysis.summary import summarise
 from inferdyno.commands.conv_libraries import check_libraries, plan_libraries
 from inferdyno.commands.conv_shapes import ShapeOptions, gather_shapes, split_sizes
 from inferdyno.commands.engines import ALL
-from inferdyno.commands.measuring import Request, measure
+from inferdyno.commands.measuring import Request, fleet_progress, measure
 from inferdyno.commands.options import AnyPath, Options, as_tuple, check_options
 from inferdyno.commands.planner import Planner
 from inferdyno.commands.subjects import source_text
@@ -80,7 +80,8 @@ def _with_logs_read(folder: Path) -> Journal:
     return writer.journal
 
 
-def _finish(run: Run) -> Run:
+def _finish(run: Run, progress: Callable[[Progress], None]) -> Run:
+    """The page waits for the counters' logs to be read. A fleet writes one for all its runs."""
     folder, kernels = Path(run.run_dir or ""), {}
     if any(row.counters for row in run.results):
         journal = _with_logs_read(folder)
@@ -88,7 +89,9 @@ def _finish(run: Run) -> Run:
         cases = [index for group in journal.plan.groups for index in group]
         kernels = {n: Kernels(counted=counted[i][1]) for n, i in enumerate(cases) if i in counted}
     write_csv_files(run, kernels, folder)
-    write_page([run], folder / PAGE, cache=cache_folder())
+    if fleet_progress.get() is None:
+        progress(Progress("Writing the report"))
+        write_page([run], folder / PAGE, cache=cache_folder())
     return run
 
 
@@ -137,8 +140,11 @@ def conv_sweep(
         "tf32": tf32 or None,
     }
     request = Request(_COMMAND, settings, tuple(map(source_text, sources)), flags)
-    run = measure(request, make_plan, page=False)
-    if settings.dry_run:
-        return run
-    settings.progress(Progress("Writing the report"))
-    return _finish(run)
+    finished: list[Run] = []
+
+    def export(run: Run) -> None:
+        if run.finished:
+            finished.append(_finish(run, settings.progress))
+
+    run = measure(request, make_plan, export=export, page=False)
+    return finished[0] if finished else run

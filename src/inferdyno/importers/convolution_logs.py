@@ -19,10 +19,12 @@ _SET_UP_SHARE = 0.01
 
 
 def find_logs(folder: Path) -> list[Path]:
-    """At any depth."""
+    """At any depth, but for the copies in the run folder of an earlier import."""
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder. Name the one that holds the libraries' logs.")
-    logs = sorted(path for path in folder.rglob(f"{_PREFIX}*.txt") if path.is_file())
+    runs = {events.parent for events in folder.rglob("events.jsonl")} - {folder}
+    found = folder.rglob(f"{_PREFIX}*.txt")
+    logs = sorted(path for path in found if path.is_file() and runs.isdisjoint(path.parents))
     if not logs:
         raise UsageError(
             f"{folder} holds no logs named as in cudnn/{_PREFIX}64_112_128_3.txt. Name another."

@@ -1,0 +1,125 @@
+"""Sweeps of real libraries."""
+
+import csv
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import inferdyno
+from inferdyno import UsageError
+from inferdyno.analysis.convolutions import contests
+from inferdyno.render.convolutions.terminal import show_convolutions
+from inferdyno.spec.results import Latency
+from inferdyno.spec.target import Notice
+
+SHAPES = ("8_12_8_3", "8_20_8_3_s2_p1_g8")
+HUGE = "4096_65536_8_3"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    tree = {"feature": "HW", "threshold": 16, "le": "litert", "gt": "onnxruntime"}
+    (folder / "s.json").write_text(json.dumps(tree))
+    return inferdyno.conv_sweep(
+        *SHAPES, HUGE, library=["onnxruntime", "litert"], selector=folder / "s.json",
+        metrics=["ipc", "cycles", "sm_efficiency"], threads=1, time=0.01, run_dir=folder / "run",
+    )  # fmt: skip
+
+
+def test_libraries_and_the_selector_are_checked_and_timed_side_by_side(run):
+    rows = run.results[:6]
+    assert [row.library for row in rows] == ["onnxruntime", "litert", "selector"] * 2
+    assert [row.engine for row in rows[2::3]] == ["litert", "onnxruntime"]
+    assert all(row.status == "ok" and row.output_error < 1e-5 and row.relative for row in rows)
+    assert {row.converter for row in rows} == {None}
+    assert (run.exit_status, run.repeat[:4]) == (0, ("inferdyno", "conv", "sweep", SHAPES[0]))
+    assert inferdyno.read_run(run.run_dir) == run
+
+
+def test_a_shape_that_does_not_fit_is_skipped(run):
+    assert all(row.status == "skipped" and "GiB" in row.reason for row in run.results[6:])
+
+
+def test_a_counter_has_a_value_or_a_reason(run):
+    for row in run.results[:6]:
+        assert set(row.counters) == {"ipc", "cycles", "sm_efficiency"}
+        said = " ".join(w.message for w in row.warnings if w.code == "counter-missing")
+        assert "sm_efficiency. A CPU has no such counter." in said
+        assert all(v > 0 if v is not None else name in said for name, v in row.counters.items())
+
+
+def test_the_csv_files_and_the_page_are_written(run):
+    folder = Path(run.run_dir)
+    with (folder / "csv/mbnet_method_sum.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["Configuration"] for row in rows] == [f"({name})" for name in (*SHAPES, HUGE)]
+    assert float(rows[0]["Kernel_time"]) == run.results[2].latency_ms.typical
+    page = (folder / "report.html").read_text()
+    assert "The selector takes" in page
+    assert 'id="operators"' not in page
+    assert len(list(show_convolutions(run))) > 4
+
+
+def test_a_mismatch_is_never_learned_and_a_disturbed_shape_goes_by_fastest_calls(run):
+    def timed(row, typical, least, **changes):
+        return replace(
+            row, **{"latency_ms": Latency(typical, min=least), "warnings": (), **changes}
+        )
+
+    first, second, _, third, fourth = run.results[:5]
+    rows = (
+        timed(first, 2, 1),
+        timed(second, 1, 1, status="mismatch"),
+        timed(third, 9, 3, warnings=(Notice("disturbed", ""),)),
+        timed(fourth, 5, 4),
+    )
+    (contest,) = contests(replace(run, results=rows))
+    assert list(contest.costs.values()) == [{"onnxruntime": 2}, {"onnxruntime": 3, "litert": 4}]
+    assert [notice.code for notice in contest.notices] == ["fastest-calls"]
+
+
+def test_several_targets_need_a_choice_to_train(run, monkeypatch):
+    other = tuple(replace(r, requested=replace(r.requested, threads=4)) for r in run.results)
+    both = replace(run, results=(*run.results, *other))
+    monkeypatch.setattr("inferdyno.commands.conv_selector.read_run", lambda _: both)
+    with pytest.raises(UsageError, match="cpu, 1 thread; cpu, 4 threads"):
+        inferdyno.conv_train(run.run_dir)
+    with pytest.raises(UsageError, match="Only 2 shapes"):
+        inferdyno.conv_train(run.run_dir, threads=4)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--library", "cudn"], "no library 'cudn'"),
+        (["--metrics", "flops"], "no metric 'flops'"),
+        (["--precision", "int8"], "compared in fp32"),
+        (["--device", "npu"], "No library runs on 'npu'"),
+        (["--device", "cpu", "--library", "cudnn"], "cudnn runs on cuda"),
+        (["--library", "mbnet"], "--selector"),
+        (["--selector", "absent.json"], "Cannot read absent.json"),
+        (["--batch", "1", "vgg16"], "before the flags"),
+    ],
+)
+def test_bad_flags_are_refused_and_leave_nothing(cli, flags, message):
+    status, _, said = cli("conv", "sweep", SHAPES[0], *flags)
+    assert (status, message in said, list(Path().iterdir())) == (2, True, [])
+
+
+@pytest.mark.large
+def test_by_default_every_cpu_library_is_measured(cli):
+    status, out, _ = cli("conv", "sweep", *SHAPES, "--device", "cpu", "--time", 0.01, "--json")
+    rows = json.loads(out)["results"]
+    assert (status, len(rows), {row["status"] for row in rows}) == (0, 12, {"ok"})
+
+
+@pytest.mark.large
+@pytest.mark.gpu
+def test_every_gpu_library_agrees_with_the_reference():
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("there is no GPU")
+    run = inferdyno.conv_sweep(*SHAPES, library=["cublas", "cudnn", "cudnn_opt"], time=1)
+    assert all(row.status == "ok" and row.device_ms for row in run.results)
