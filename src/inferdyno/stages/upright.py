@@ -19,7 +19,7 @@ class UnreadableImageError(Exception):
 
 def open_upright(source: str | IO[bytes]) -> Any:
     """The first frame, as a Pillow image. Transparency is dropped, as in training."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         with warnings.catch_warnings():
@@ -31,7 +31,7 @@ def open_upright(source: str | IO[bytes]) -> Any:
             if image.mode.startswith("I"):  # Pillow would clip these 16-bit values, not scale them.
                 image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
             return image.convert("RGB")
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise UnreadableImageError("it is not an image") from error
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from error
