@@ -82,17 +82,6 @@ def test_each_family_gets_its_own_values(head, port, first, last):
     np.testing.assert_allclose([image[0, 0], image[-1, -1]], [first, last or first], atol=1e-3)
 
 
-@pytest.mark.parametrize("size", [(150, 110), (640, 480)])
-def test_shrinking_for_a_transformer_is_near_pillows(size):
-    noise = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
-    right = np.asarray(Image.fromarray(noise).resize((64, 64), Image.BILINEAR), float)
-    errors = {
-        head: np.abs(Batch(head, Port("x", (1, 3, 64, 64))).resize(noise)[0] - right).mean()
-        for head in ("dfine", "none")
-    }
-    assert errors["dfine"] < errors["none"] / 4
-
-
 @pytest.mark.parametrize(
     ("inputs", "outputs", "head"),
     [

@@ -14,6 +14,7 @@ from inferdyno.cli.calling import measure_and_show
 from inferdyno.cli.flags import Json, RunFlags, TargetFlags, options_of
 from inferdyno.cli.output import say
 from inferdyno.render.pipelines.terminal import reading_line, reading_view, show_pipelines
+from inferdyno.render.terminal import plain
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import Run
@@ -55,7 +56,8 @@ def _watched(*, progress: Callable[[Progress], None], **options: Any) -> Run:
             say(reading_line(reading))
         for alert in reading.alerts:
             if alert.code not in raised:
-                say(f"Alert at {reading.elapsed_s:.0f} s: {alert.message}", "red")
+                text = plain(f"Alert at {reading.elapsed_s:.0f} s: {alert.message}", "red")
+                console.print(text, soft_wrap=True)
         raised.clear()
         raised.update(alert.code for alert in reading.alerts)
 

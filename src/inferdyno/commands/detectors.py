@@ -18,7 +18,7 @@ from inferdyno.spec.results import Run
 def eval_detectors(
     models: Sequence[str], images: Path, annotations: Path, samples: int | None, settings: Settings
 ) -> Run:
-    """Each model at its own size, or at `--shape`, on `samples` annotated images or on all."""
+    """Each model at its own size, on `samples` annotated images or on all."""
     require_image_libraries(scoring=True)
 
     def make_plan(planner: Planner) -> Plan:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from inferdyno.commands.options import Settings
 from inferdyno.models.array_files import check_memory
 from inferdyno.models.graph import Array, Input, Shape, format_shape
 from inferdyno.models.roles import role_of
@@ -61,17 +60,15 @@ def _image_shape(model: Model, port: Input, size: tuple[int, int], batch: int | 
     return tuple(dim if isinstance(dim, int) else free for dim, free in pairs)
 
 
-def _at(model: Model, scenario: Scenario, settings: Settings, free_side: int) -> Fitting:
+def _at(model: Model, scenario: Scenario, free_side: int) -> Fitting:
     inputs = name_free_dims(model.graph.inputs)
     at = next((place for place, port in enumerate(inputs) if _is_image(port)), None)
     if at is None:
         listed = ", ".join(f"{p.name} ({format_shape(p.dims or ('?',))})" for p in inputs)
         raise UnsupportedError(f"{model.name} has no input for a batch of RGB images: {listed}.")
-    batch = scenario.batch_size or settings.dim.get("batch")
-    shape = settings.shape.get(inputs[at].name) or _image_shape(
-        model, inputs[at], scenario.resolution or (free_side, free_side), batch
-    )
-    width, height = width_and_height(shape) if len(shape) == 4 else (0, 0)
+    size = scenario.resolution or (free_side, free_side)
+    shape = _image_shape(model, inputs[at], size, scenario.batch_size)
+    width, height = width_and_height(shape)
     if scenario.resolution not in (None, (width, height)):
         own = width if width == height else f"{width}x{height}"
         raise UnsupportedError(
@@ -83,8 +80,7 @@ def _at(model: Model, scenario: Scenario, settings: Settings, free_side: int) ->
         if role_of(port.name) == "mask" and len(port.dims or ()) == 3:
             pairs = zip(port.dims or (), (shape[0], height, width), strict=True)
             given[port.name] = tuple(dim if isinstance(dim, int) else n for dim, n in pairs)
-    dims = {**settings.dim, "batch": shape[0]}
-    shapes = choose_shapes(model.name, inputs, given, dims).shapes
+    shapes = choose_shapes(model.name, inputs, given, {"batch": shape[0]}).shapes
     sizes = [role_of(p.name) == "image-size" and shapes[p.name] == (shape[0], 2) for p in inputs]
     graph = model.graph
     traced = graph.trace(shapes, {}).output_shapes if graph.trace and not scenario.head else {}
@@ -99,11 +95,11 @@ def _at(model: Model, scenario: Scenario, settings: Settings, free_side: int) ->
     )
 
 
-def fit_model(model: Model, scenario: Scenario, settings: Settings) -> Fitting:
+def fit_model(model: Model, scenario: Scenario) -> Fitting:
     """Raises UnsupportedError for a size or a batch that the model does not take."""
-    fitting = _at(model, scenario, settings, _FREE_SIDE)
+    fitting = _at(model, scenario, _FREE_SIDE)
     if fitting.head == "classifier" and scenario.resolution is None:
-        return _at(model, scenario, settings, _CLASSIFIER_SIDE)
+        return _at(model, scenario, _CLASSIFIER_SIDE)
     return fitting
 
 

@@ -152,9 +152,9 @@ def _write_feed(path: Path, fitting: Fitting, scenario: Scenario, found: frames.
     path.write_text(json.dumps(asdict(feed)))
 
 
-def _fit(planner: Planner, job: Job, model: Model, scenario: Scenario) -> Fitting | Failure:
+def _fit(job: Job, model: Model, scenario: Scenario) -> Fitting | Failure:
     try:
-        fitting = fit_model(model, scenario, planner.settings)
+        fitting = fit_model(model, scenario)
     except UnsupportedError as error:
         return Failure("unsupported", str(error))
     if job.only_detectors and fitting.head not in (None, *DETECTORS):
@@ -192,7 +192,7 @@ class _Scenarios:
     def add(self, asked: Scenario) -> list[int]:
         planner, job, settings = self._planner, self._job, self._settings
         model, images = self._models[asked.model_path], self._images[asked.image_format]
-        found, fitting = images.frames, _fit(planner, job, model, asked)
+        found, fitting = images.frames, _fit(job, model, asked)
         if isinstance(fitting, Failure):
             scenario, head, calibration = asked, None, None
             source = Artifact(str(model.path), model.format, model.precision, ())

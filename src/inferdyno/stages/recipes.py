@@ -19,8 +19,6 @@ class Recipe:
     rgb: bool = True
     mean: tuple[float, float, float] = (0, 0, 0)
     deviation: tuple[float, float, float] = (255, 255, 255)
-    antialias: bool = False
-    """It was trained on images that Pillow shrank, which averages where OpenCV samples."""
 
 
 _IMAGENET = ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
@@ -29,10 +27,10 @@ RECIPES = {
     "yolov8": Recipe("centre"),
     "yolo-end2end": Recipe("centre"),
     "yolox": Recipe("corner", rgb=False, deviation=(1, 1, 1)),
-    "dfine": Recipe("stretch", antialias=True),
-    "dfine-raw": Recipe("stretch", antialias=True),
-    "detr": Recipe("stretch", True, *_IMAGENET, antialias=True),
-    "classifier": Recipe("crop", True, *_IMAGENET, antialias=True),
+    "dfine": Recipe("stretch"),
+    "dfine-raw": Recipe("stretch"),
+    "detr": Recipe("stretch", True, *_IMAGENET),
+    "classifier": Recipe("crop", True, *_IMAGENET),
     "none": Recipe("stretch"),
 }
 

@@ -34,19 +34,6 @@ def _aligned(shape: tuple[int, ...], dtype: Any) -> Any:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def _smoothed(image: Any, width: int, height: int) -> Any:
-    """Blurred so that bilinear sampling to this size has the spread of Pillow's widened filter."""
-    while image.shape[1] >= 4 * width and image.shape[0] >= 4 * height:
-        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
-    steps = (image.shape[1] / width, image.shape[0] / height)
-    if max(steps) <= 1:
-        return image
-    # A triangle that reaches `step` pixels each way has a variance of step squared over 6.
-    across, down = (math.sqrt(max(step * step - 1, 1e-3) / 6) for step in steps)
-    size = (2 * math.ceil(2 * across) + 1, 2 * math.ceil(2 * down) + 1)
-    return cv2.GaussianBlur(image, size, sigmaX=across, sigmaY=down)
-
-
 def _table(head: str, port: Port, dtype: Any) -> Any:
     """The stored value of each of 256 pixel values, for each of the tensor's channels."""
     recipe, pixels = RECIPES[head], np.arange(256.0)[:, None].repeat(3, axis=1)
@@ -91,8 +78,6 @@ class Batch:
             if fit == "centre":
                 left, top = (self.size[0] - width) // 2, (self.size[1] - height) // 2
         if image.shape[:2] != (height, width):
-            if self._recipe.antialias:
-                image = _smoothed(image, width, height)
             into = self._resized[: height * width * 3].reshape(height, width, 3)
             image = cv2.resize(image, (width, height), dst=into)
         return image, Fit(left, top, width, height, source)
