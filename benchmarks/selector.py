@@ -5,6 +5,7 @@ miss. A sweep that is already in the `--keep` folder is not repeated.
 """
 
 import argparse
+import json
 import random
 import sys
 import tempfile
@@ -59,9 +60,18 @@ def train(folder):
     return inferdyno.read_run(folder / "train").selector
 
 
-def pick_us(folder):
+def deepest_selector(folder):
+    """Eight questions for every shape, which is the most that training gives."""
+    tree = "litert"
+    for _ in range(8):
+        tree = {"feature": "macs", "threshold": 0.5, "le": "im2col", "gt": tree}
+    (folder / "deepest.json").write_text(json.dumps(tree))
+    return folder / "deepest.json"
+
+
+def pick_us(selector):
     """For the slowest shape."""
-    pick = Selector(folder / "train").pick
+    pick = Selector(selector).pick
     timers = (
         timeit.Timer(f"pick{astuple(shape)}", globals={"pick": pick}) for shape in draw_shapes()
     )
@@ -95,17 +105,19 @@ def report(folder):
         print(
             f"{len(valid)} of {len(run.results)} cases valid, a median of {processes:g} processes"
         )
-    cost_us, questions = pick_us(folder), len(leaves(figures.selector.tree)) - 1
+    cost_us, deepest_us = pick_us(folder / "train"), pick_us(deepest_selector(folder))
+    questions = len(leaves(figures.selector.tree)) - 1
     print(
         f"{figures.shapes} shapes, {questions} questions; the slowest pick takes {cost_us:.2f} µs"
     )
+    print(f"In a tree of the greatest depth it takes {deepest_us:.2f} µs")
     single = ways[f"Always {figures.best_single}"]
     again, single_again = (
         second.score("", chosen).over_best
         for chosen in (picks if figures.beats_best_single else single, single)
     )
     worst = max(figures.held_out_over_best, again)
-    return int(worst > OVER_BEST_LIMIT or again > single_again or cost_us >= PICK_LIMIT_US)
+    return int(worst > OVER_BEST_LIMIT or again > single_again or deepest_us >= PICK_LIMIT_US)
 
 
 def main():

@@ -90,7 +90,7 @@ class Convolution:
         values = np.asarray(x, np.float32)
         loaded, artifact = self._loaded.get(values.shape) or self._load(values.shape)
         port = artifact.inputs[0]
-        values = np.require(values.transpose(port.axes) if port.axes else values, None, "CW")
+        values = np.require(values.transpose(port.axes) if port.axes else values, None, ("C", "W"))
         (y,) = loaded.get(loaded.run(loaded.put({port.name: values})))
         return np.asarray(y.transpose(np.argsort(port.axes)) if port.axes else y)
 

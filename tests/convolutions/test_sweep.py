@@ -39,6 +39,16 @@ def test_libraries_and_the_selector_are_checked_and_timed_side_by_side(run):
     assert inferdyno.read_run(run.run_dir) == run
 
 
+def test_the_selector_is_held_against_the_rows_of_its_own_picks(run):
+    times = (9, 2, 2.2, 3, 9, 3.3)
+    rows = (
+        replace(row, latency_ms=Latency(ms), warnings=())
+        for row, ms in zip(run.results, times, strict=False)
+    )
+    (contest,) = contests(replace(run, results=tuple(rows)))
+    assert contest.selector_noise() == pytest.approx(1.1)
+
+
 def test_a_shape_that_does_not_fit_is_skipped(run):
     assert all(row.status == "skipped" and "GiB" in row.reason for row in run.results[6:])
 

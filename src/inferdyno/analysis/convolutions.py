@@ -49,6 +49,17 @@ class Contest:
         times = {name: ms for name, ms in self.costs[shape].items() if name != SELECTOR}
         return min(times, key=times.__getitem__, default=None)
 
+    def selector_noise(self) -> float | None:
+        """The selector's total over that of its picks' own rows, which ran the same kernels."""
+        names = {(r.model, r.engine, str(r.options)): r.library for r in self.results if _single(r)}
+        pairs = []
+        for row in (row for row in self.results if not _single(row)):
+            times = self.costs[ConvShape.of_config(row.config or {})]
+            twin = names.get((row.model, row.engine, str(row.options)))
+            if SELECTOR in times and twin in times:
+                pairs.append((times[SELECTOR], times[twin]))
+        return sum(own for own, _ in pairs) / sum(twin for _, twin in pairs) if pairs else None
+
     def standings(self) -> tuple[int, list[Score]]:
         """Over the shapes that all ran, and their number. A library that ran none is left out."""
         ran = {name for times in self.costs.values() for name in times}
@@ -60,6 +71,10 @@ class Contest:
             missed = sum(ms > least for ms, least in zip(own, best, strict=True)) / len(own)
             scores.append(Score(name, sum(own), sum(own) / sum(best), missed))
         return len(common), sorted(scores, key=lambda score: score.total_ms or 0)
+
+
+def _single(row: Result) -> bool:
+    return row.library != SELECTOR
 
 
 def _contest(device: str, threads: int | None, rows: Sequence[Result]) -> Contest:

@@ -50,7 +50,7 @@ class Grid:
 
     def paid(self, picks: NDArray[Any]) -> NDArray[np.float64]:
         """What each scored shape costs, for each row of picks."""
-        return self.costs[self.scored, np.atleast_2d(picks)[:, self.scored]]
+        return np.asarray(self.costs[self.scored, np.atleast_2d(picks)[:, self.scored]])
 
     def score(self, name: str, picks: NDArray[Any]) -> Score:
         paid, best = self.paid(picks), self.costs[self.scored].min(axis=1)

@@ -1,7 +1,7 @@
 """`inferdyno conv`: sweep, import, train and pick."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -207,7 +207,12 @@ def register(app: App, order: int) -> None:
     conv = App(
         name="conv", help="Which convolution library is fastest for this shape?", sort_key=order
     )
-    commands = {"sweep": sweep, "import": import_logs, "train": train, "pick": pick}
+    commands: dict[str, Callable[..., int]] = {
+        "sweep": sweep,
+        "import": import_logs,
+        "train": train,
+        "pick": pick,
+    }
     for place, (name, command) in enumerate(commands.items()):
         conv.command(command, name=name, sort_key=place)
     app.command(conv)

@@ -61,7 +61,9 @@ def _shape_table(named: Sequence[tuple[str, Contest]]) -> Table:
             for library in libraries
         ),
     ]
-    return Table("Time for one call", columns, "The next table has intervals and failures.")
+    notes = dict.fromkeys(notice.message for _, contest in named for notice in contest.notices)
+    note = " ".join((*notes, "The next table has intervals and failures."))
+    return Table("Time for one call", columns, note)
 
 
 def _case_table(named: Sequence[tuple[str, Contest]]) -> Table:
@@ -80,7 +82,7 @@ def _case_table(named: Sequence[tuple[str, Contest]]) -> Table:
             number_column(
                 "Against fastest", (r.relative and r.relative.ratio for r in rows), times
             ),
-            text_column("Verdict", (row.relative and row.relative.verdict for row in rows)),
+            text_column("Verdict", (r.relative.verdict if r.relative else None for r in rows)),
             number_column("GFLOPS", (r.gflops if r.status == "ok" else None for r in rows), figure),
             number_column("Output error", (row.output_error for row in rows), "{:.2g}".format),
         ),

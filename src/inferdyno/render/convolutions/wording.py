@@ -19,9 +19,8 @@ def question(split: Split) -> str:
 
 def contest_name(contest: Contest | Origin) -> str:
     """Such as `cpu, 2 threads`."""
-    return ", ".join(
-        filter(None, (contest.device, contest.threads and count(contest.threads, "thread")))
-    )
+    threads = count(contest.threads, "thread") if contest.threads else None
+    return ", ".join(filter(None, (contest.device, threads)))
 
 
 def origin_name(origin: Origin) -> str:
@@ -82,4 +81,8 @@ def contest_answers(contest: Contest) -> list[str]:
     for score in (score for score in scores if score.name == SELECTOR):
         ratio = (score.total_ms or 0) / (best.total_ms or 1)
         sentences.append(f"The selector takes {ratio:.3f} times as long as {best.name}.")
+        if noise := contest.selector_noise():
+            sentences[-1] += (
+                f" It differs by {abs(noise - 1):.1%} from its picks' own rows, which is noise."
+            )
     return sentences
