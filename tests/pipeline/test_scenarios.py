@@ -9,6 +9,7 @@ from support.pipelines import red_finder, red_squares
 
 import inferdyno
 from inferdyno.analysis.pipelines import keeps_growing
+from inferdyno.commands.pipeline_plan import Job, _time_cap_s
 from inferdyno.commands.presets import from_presets
 from inferdyno.datasets import coco, frames
 from inferdyno.importers.scenario_files import read_config, read_scenarios
@@ -77,6 +78,14 @@ def test_presets_have_the_original_sizes_and_share_their_scenarios():
     assert [entry[0] for entry in made("resolutions")] == [224, 416, 512, 640, 1024]
     assert made("formats") == [(416, kind, 100, 10) for kind in ("jpeg", "webp", "png")]
     assert len(made("comprehensive", "formats")) == 15
+
+
+@pytest.mark.parametrize(
+    ("time_s", "timeout_s", "cap_s"),
+    [(None, 3600, None), (None, 6, 3), (60, 3600, 60), (60, 90, 45)],
+)
+def test_a_timeout_never_lengthens_measuring(time_s, timeout_s, cap_s):
+    assert _time_cap_s(Job((), None, None, time_s=time_s, timeout_s=timeout_s), 2) == cap_s
 
 
 def test_a_builder_is_not_changed_by_its_steps():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,8 +28,6 @@ from inferdyno.store.journal import read_journal
 
 _MOST_STREAMS = 64
 _MOST_SCENARIOS = 500
-_INTERLEAVED_SHARE = 0.5
-"""Of a timeout. The rest is for each scenario's own iterations, and for mAP."""
 _BEFORE_WATCHING_S = 0.5
 _Models = Sequence[tuple[str | None, str]]
 
@@ -160,14 +157,14 @@ def pipeline(
             min_fps=min_fps,
             watch=watch and Watch(settings.time or timeout),
         )
-        time_s = min(settings.time or math.inf, (timeout or math.inf) * _INTERLEAVED_SHARE)
         job = Job(
             every,
             Path(source).expanduser(),
             shared,
             Path(annotations).expanduser() if annotations else None,
             optional=() if sizes else made,
-            time_s=_BEFORE_WATCHING_S if watch else time_s if time_s < math.inf else None,
+            time_s=_BEFORE_WATCHING_S if watch else settings.time,
+            timeout_s=timeout,
         )
         return plan_job(planner, job)
 

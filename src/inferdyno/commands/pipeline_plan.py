@@ -16,7 +16,7 @@ from inferdyno.host.conditions import is_virtual
 from inferdyno.models.sources import Model, open_model
 from inferdyno.render.wording import count
 from inferdyno.spec.errors import UnsupportedError, UsageError
-from inferdyno.spec.pipeline import DETECTORS, Feed, Pipeline, Scenario
+from inferdyno.spec.pipeline import DETECTORS, ImageFeed, Pipeline, Scenario
 from inferdyno.spec.plan import Failure, Goal, Plan, Progress
 from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Artifact, Workload
@@ -24,6 +24,8 @@ from inferdyno.stages.recipes import width_and_height
 
 _GOAL = Goal(half_width=0.03, give_up_s=8.0)
 _NAMED_IN_A_NOTICE = 3
+_INTERLEAVED_SHARE = 0.5
+"""Of a timeout. The rest is for each scenario's own iterations, and for mAP."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Job:
     """Those whose size a preset chose. A model need only run at one of them."""
     time_s: float | None = None
     only_detectors: bool = False
+    timeout_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,7 @@ def _broken_notices(found: frames.Frames) -> tuple[Notice, ...]:
     named = [f"{name} ({why})" for name, why in found.broken.items()]
     more = len(named) - _NAMED_IN_A_NOTICE
     listed = "; ".join([*named[:_NAMED_IN_A_NOTICE], *([f"{more} more"] if more > 0 else [])])
-    message = f"{count(len(named), 'image')} cannot be decoded, and FPS and mAP leave them out"
+    message = f"{count(len(named), 'image')} could not be decoded, and went into no FPS or mAP"
     return (Notice("broken-images", f"{message}: {listed}."),) if named else ()
 
 
@@ -139,7 +142,7 @@ def _write_feed(path: Path, fitting: Fitting, scenario: Scenario, found: frames.
         file.relative_to(path.parent) if file.is_relative_to(path.parent) else file
         for file in found.files.values()
     )
-    feed = Feed(
+    feed = ImageFeed(
         tuple(map(str, files)),
         tuple(found.files),
         fitting.head,
@@ -231,6 +234,13 @@ class _Scenarios:
         ]
 
 
+def _time_cap_s(job: Job, cases: int) -> float | None:
+    """A timeout only ever shortens measuring: a cap would also lift the limit on patience."""
+    usual_s = job.time_s or _GOAL.give_up_s * cases
+    share_s = job.timeout_s and job.timeout_s * _INTERLEAVED_SHARE
+    return share_s if share_s and share_s < usual_s else job.time_s
+
+
 def plan_job(planner: Planner, job: Job) -> Plan:
     """All the scenarios take turns in one group, unless the run is to be shared out."""
     settings, scenarios = planner.settings, _Scenarios(planner, job)
@@ -244,7 +254,7 @@ def plan_job(planner: Planner, job: Job) -> Plan:
         planner.add_group(group)
     # A frame is long beside a bare call, and images differ: a slice holds several.
     method = settings.method(slice_s=0.05, turns_s=0.8, probe_s=0.6, canary=is_virtual())
-    plan = planner.finish(replace(method, time_s=job.time_s), _GOAL)
+    plan = planner.finish(replace(method, time_s=_time_cap_s(job, len(planner.cases))), _GOAL)
     workloads = tuple(
         replace(workload, input_files=(*workload.input_files, scenarios.feeds[index]))
         if index in scenarios.feeds

@@ -15,7 +15,7 @@ from inferdyno.datasets import coco
 from inferdyno.datasets.drawing import draw_boxes
 from inferdyno.runner.passes import Pass
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.pipeline import DETECTORS, Detected, Feed, Pipeline
+from inferdyno.spec.pipeline import DETECTORS, Detected, ImageFeed, Pipeline
 from inferdyno.spec.plan import Progress
 
 
@@ -69,7 +69,7 @@ def detect_all(work: Pass, case: int, pipeline: Pipeline) -> Detected:
     """Raises WorkerError."""
     writer, plan = work.writer, work.writer.journal.plan
     path = writer.path / plan.workloads[plan.cases[case].workload].input_files[-1]
-    feed = Feed(**json.loads(path.read_bytes()))
+    feed = ImageFeed(**json.loads(path.read_bytes()))
     truth = (
         coco.read_annotations(writer.path / pipeline.annotations) if pipeline.annotations else None
     )

@@ -37,7 +37,7 @@ class Scenario:
 
 
 @dataclass(frozen=True)
-class Feed:
+class ImageFeed:
     """What a worker needs to run the stages. It is a JSON file, the last of `input_files`."""
 
     files: tuple[str, ...]

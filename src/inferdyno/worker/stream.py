@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Iterator, Sequence
 import numpy as np
 
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.pipeline import STAGES, Feed
+from inferdyno.spec.pipeline import STAGES, ImageFeed
 from inferdyno.stages.recipes import recognise, width_and_height
 from inferdyno.worker import arrays, memory
 from inferdyno.worker.timing import time_calls
@@ -47,7 +47,7 @@ class Stream:
     def __init__(self, path: str, session: Session) -> None:
         cv2.setNumThreads(0)  # A second pool's threads would fight the engine's for the cores.
         with open(path, "rb") as file:
-            self.feed = feed = Feed(**json.load(file))
+            self.feed = feed = ImageFeed(**json.load(file))
         self._files = [os.fsencode(os.path.join(os.path.dirname(path), f)) for f in feed.files]
         self._session, self._arrays = session, dict(session.arrays)
         port = session.source_inputs[feed.image_input]

@@ -80,6 +80,6 @@ def answers(run: Run) -> list[str]:
     ]
     scored = [(row.accuracy.map, label, row) for label, row in timed if row.accuracy]
     if len(scored) > 1:
-        score, label, row = max(scored, key=lambda entry: entry[0] or 0)
+        score, label, row = max(scored, key=lambda entry: (entry[0] or 0, entry[2].fps or 0))
         sentences.append(f"Most accurate: {label} (mAP {score:.3f}, {figure(row.fps)} FPS).")
     return [" ".join(sentences[:2]), *sentences[2:]]
