@@ -1,10 +1,12 @@
 """Preprocessing, and the statistics of accuracy."""
 
 import json
+import struct
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 from support.labelled import colour_model
 
 from inferdyno import UsageError
@@ -16,6 +18,7 @@ from inferdyno.render.spreadsheet import sheet_names
 from inferdyno.spec.accuracy import Crop, Preprocessing
 from inferdyno.spec.workload import Port
 from inferdyno.stages.classifying import model_input, top_classes
+from inferdyno.stages.upright import open_upright
 
 TIMM = {"input_size": [3, 224, 224], "crop_pct": 224 / 232, "interpolation": "bicubic"}
 HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
@@ -65,6 +68,14 @@ def test_a_quantized_input_gets_the_same_real_values():
     stored = model_input(pixels, steps, Port("x", dtype="int8", scale=0.02, zero_point=3))
     assert real.ravel() == pytest.approx([2, -1.2, -2])
     assert (stored.shape, stored.ravel().tolist()) == ((1, 3, 1, 1), [103, -57, -97])
+
+
+def test_an_odd_exif_tag_does_not_stop_an_image_from_being_turned(tmp_path):
+    orientation = struct.pack("<HHI4s", 0x0112, 3, 1, b"\6")
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0\x08\0\0\0\2\0" + orientation + resolution_as_text + bytes(4)
+    Image.new("RGB", (8, 4)).save(tmp_path / "odd.jpg", exif=exif)
+    assert open_upright(str(tmp_path / "odd.jpg")).size == (4, 8)
 
 
 def test_ties_go_to_the_lowest_class_and_nan_to_none():

@@ -135,6 +135,11 @@ def test_classes_are_paired_with_categories(classes, ids, pairs):
     assert pairs.items() <= coco.category_ids(classes, list(map(coco.Category, ids))).items()
 
 
+def test_cocos_classes_find_their_categories_by_name_whatever_the_ids():
+    categories = [coco.Category(1, "car"), coco.Category(2, "Person")]
+    assert coco.category_ids(80, categories) == {2: 1, 0: 2}
+
+
 def test_map_counts_a_loose_box_only_at_low_overlaps():
     box = coco.Box(0, 7, (0, 0, 100, 100))
     truth = coco.Annotations([coco.Image(0, "a")], [box], [coco.Category(7)])

@@ -95,6 +95,7 @@ def test_each_family_gets_its_own_values(head, port, first, last):
         ("pixel_values", {"logits": (1, 300, 80), "pred_boxes": (1, 300, 4)}, "dfine-raw"),
         ("images", {"output0": (1, 300, 84)}, "dfine-raw"),
         ("pixel_values", {"logits": (1, 100, 92), "pred_boxes": (1, 100, 4)}, "detr"),
+        ("input", {"labels": (1, 300, 91), "dets": (1, 300, 4)}, "detr-sigmoid"),
         ("x", {"y": (4, 1000)}, "classifier"),
         ("x", {"y": (1, 1000, 1, 1)}, "classifier"),
         ("x", {"y": (1, 21, 640, 640)}, "none"),

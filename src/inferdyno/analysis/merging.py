@@ -62,4 +62,4 @@ def merge(runs: Sequence[Run]) -> Run:
     )
     if len(runs) == 1:
         return merged
-    return replace(merged, machine=None, ceilings=(), selector=None, best=None)
+    return replace(merged, machine=None, ceilings=(), selector=None, best=None, tuning=None)

@@ -53,7 +53,8 @@ def _pareto(rows: Mapping[int, Result], costs: Mapping[int, float]) -> list[int]
     def faults(case: int) -> tuple[float, float, float]:
         accuracy = rows[case].accuracy
         drop = -(accuracy.change or 0) if accuracy else rows[case].output_error or 0
-        return costs[case], rows[case].memory_mib.peak or 0, round(drop, 3)
+        memory = round(math.log(rows[case].memory_mib.peak or 1, _TIED_WITHIN))
+        return costs[case], memory, round(drop, 3)
 
     points = {case: faults(case) for case in costs if rows[case].status == "ok"}
     return [

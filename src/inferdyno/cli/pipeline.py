@@ -146,7 +146,7 @@ def pipeline(
     concurrency
         Streams at once in that run, a process each. Default: 1.
     head
-        yolov5, yolov8, yolox, yolo-end2end, dfine, dfine-raw, detr, classifier or none.
+        yolov5, yolov8, yolox, yolo-end2end, dfine, dfine-raw, detr, detr-sigmoid, classifier, none.
         Default: as recognised from the graph.
     confidence
         The score that a detection must pass. Default: 0.5.

@@ -22,7 +22,7 @@ from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import Errand
 from inferdyno.store.writer import DEFAULT_PARENT
 
-COMMANDS = ("run", "compare", "ops", "eval", "pipeline", "profile", "conv sweep")
+COMMANDS = ("run", "compare", "tune", "ops", "eval", "pipeline", "profile", "conv sweep")
 _OUTPUTS = ("o", "output", "output-dir", "markdown", "junit", "save-images")
 _NO_FILES = (
     "engine", "device", "precision", "threads", "env", "option", "shape", "dim", "pin", "op",

@@ -89,6 +89,7 @@ def _at(model: Model, scenario: Scenario, free_side: int) -> Fitting:
         [port.name for port in graph.outputs],
         [traced.get(port.name, port.shape) for port in graph.outputs],
         (width, height),
+        shape[0],
     )
     return Fitting(
         model, tuple(shapes.items()), at, sizes.index(True) if any(sizes) else None, head

@@ -112,11 +112,24 @@ def write_subset(annotations: Annotations, images: Sequence[Image], path: Path) 
     path.write_bytes(msgspec.json.encode(subset))
 
 
+def _by_name(categories: Sequence[Category]) -> dict[int, int]:
+    """For a model of COCO's 80 classes. Empty unless every category has one of their names."""
+    places = {name.strip(): place for place, name in enumerate(_COCO_NAMES.split(","))}
+    named = {places.get(category.name.lower(), -1): category.id for category in categories}
+    return {} if -1 in named else named
+
+
 def category_ids(classes: int | None, categories: Sequence[Category]) -> dict[int, int]:
     """The category of each of a model's classes. Their number is None where outputs hide it."""
     ids = sorted({category.id for category in categories})
     if classes != len(ids):
-        if classes in (80, None) and set(ids) <= set(_COCO_IDS):
+        if classes in (80, None) and (named := _by_name(categories)):
+            return named
+        if (
+            classes in (80, None)
+            and set(ids) <= set(_COCO_IDS)
+            and not any(c.name for c in categories)
+        ):
             return dict(enumerate(_COCO_IDS))
         if classes in (91, max(ids, default=0) + 1):  # DETR's classes are the ids themselves.
             return {number: number for number in ids}

@@ -236,7 +236,9 @@ def _dry_run(run: Run, estimate_s: float) -> Iterator[RenderableType]:
     grid = table("model", "engine", "target", "note", text_columns=4)
     for row in run.results:
         note = f"convert: {row.converter}" if row.converter else ""
-        grid.add_row(*map(plain, (row.model, row.engine, _target(row), row.reason or note)))
+        grid.add_row(
+            *map(plain, (row.scenario or row.model, row.engine, _target(row), row.reason or note))
+        )
     yield from (
         grid,
         "",

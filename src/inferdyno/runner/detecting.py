@@ -18,6 +18,8 @@ from inferdyno.spec.errors import UsageError
 from inferdyno.spec.pipeline import DETECTORS, Detected, ImageFeed, Pipeline
 from inferdyno.spec.plan import Progress
 
+_HOPELESS_MAP50 = 0.05
+
 
 def _folder(work: Pass, case: int, pipeline: Pipeline) -> Path:
     """Named for the scenario. Its number is added where another case could share that name."""
@@ -57,7 +59,10 @@ def _scored(
     if scores is None:
         return Detected(case, images, array, caution="There is no mAP: these images have no boxes.")
     caution = None
-    if classes not in (None, 91, len(ids), max(ids, default=0) + 1):
+    in_order = ids == dict(enumerate(sorted(ids.values()))) and ids != {n: n for n in ids}
+    if scores[1] < _HOPELESS_MAP50:
+        caution = "mAP is near zero, so the head or the order of classes may be wrong. See --head."
+    elif in_order and classes not in (None, len(ids)):
         caution = (
             f"The model has {classes} classes and the annotations {len(truth.categories)} "
             "categories. They were paired in order, so mAP may mean little."

@@ -93,7 +93,9 @@ class _Record:
     def add(self, replies: Sequence[dict[str, Any]], memory_mib: float) -> list[float]:
         """Returns the stretch's row of `SAMPLE_COLUMNS`."""
         *stages, detections = np.sum([reply["totals"] for reply in replies], axis=0).tolist()
-        seconds = max(reply["busy_ns"] for reply in replies) / 1e9
+        # Streams that outnumber the CPUs may run one after another, each at full speed.
+        ended_ns = max(reply["began_ns"] + reply["busy_ns"] for reply in replies)
+        seconds = (ended_ns - min(reply["began_ns"] for reply in replies)) / 1e9
         row = [seconds, sum(reply["calls"] for reply in replies), memory_mib, *stages]
         self.samples.extend(row)
         self.detections += detections

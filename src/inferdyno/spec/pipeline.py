@@ -6,7 +6,16 @@ from dataclasses import dataclass
 
 STAGES = ("read", "decode", "resize", "normalise", "transfer", "inference", "postprocess")
 IMAGE_FORMATS = ("jpeg", "webp", "png")
-DETECTORS = ("yolov5", "yolov8", "yolox", "yolo-end2end", "dfine", "dfine-raw", "detr")
+DETECTORS = (
+    "yolov5",
+    "yolov8",
+    "yolox",
+    "yolo-end2end",
+    "dfine",
+    "dfine-raw",
+    "detr",
+    "detr-sigmoid",
+)
 HEADS = (*DETECTORS, "classifier", "none")
 SAMPLE_COLUMNS = ("seconds", "calls", "memory_mib", *STAGES)
 """One stretch of a pipeline's run alone. Its calls, memory and stages' nanoseconds are summed

@@ -73,7 +73,7 @@ class Workload:
     """One `.npy` file for each of the source's inputs, absolute or relative to the run folder.
 
     A file may hold more values than its port's shape needs; the first ones are then used, so a
-    sweep's many shapes can share a few files.
+    sweep's many shapes can share a few files. With a pipeline, its `ImageFeed` comes last.
     """
     made_up_inputs: bool = True
     selects: bool = False

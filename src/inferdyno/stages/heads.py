@@ -163,6 +163,8 @@ class Head:
         queries, classes = np.nonzero(scores > confidence)
         return _rows(boxes[queries], scores[queries, classes], classes)
 
+    _detr_sigmoid = _dfine_raw  # They differ only in how the image is prepared.
+
     def _detr(self, outputs: Sequence[Any], slot: int, confidence: float) -> Any:
         logits, boxes = self._logits_and_boxes(outputs, slot)
         scores = _softmax(logits)[:, :-1]

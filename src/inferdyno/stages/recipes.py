@@ -30,6 +30,7 @@ RECIPES = {
     "dfine": Recipe("stretch"),
     "dfine-raw": Recipe("stretch"),
     "detr": Recipe("stretch", True, *_IMAGENET),
+    "detr-sigmoid": Recipe("stretch", True, *_IMAGENET),
     "classifier": Recipe("crop", True, *_IMAGENET),
     "none": Recipe("stretch"),
 }
@@ -58,8 +59,8 @@ def strides_of(cells: int, size: tuple[int, int]) -> tuple[int, ...] | None:
     return None
 
 
-def _single_output(shape: tuple[int, ...], size: tuple[int, int]) -> str:
-    if len(shape) == 2 and shape[1] == 7 and shape[0] != 1:
+def _single_output(shape: tuple[int, ...], size: tuple[int, int], batch: int) -> str:
+    if len(shape) == 2 and shape[1] == 7 and shape[0] != batch:
         return "yolo-end2end"
     if len(shape) == 2 or (len(shape) == 4 and 1 in shape[2:3] and 1 in (shape[1], shape[3])):
         return "classifier"
@@ -83,11 +84,15 @@ def _logits_and_boxes(logits: tuple[int, ...], inputs: Sequence[str]) -> str:
     queries, classes = logits[1:]
     transformers = find(inputs, "pixel_") is not None
     softmax = classes == 92 or (transformers and queries == 100 and classes not in (80, 91))
-    return "detr" if softmax else "dfine-raw"
+    return "detr" if softmax else "detr-sigmoid" if classes == 91 else "dfine-raw"
 
 
 def recognise(
-    inputs: Sequence[str], names: Sequence[str], shapes: Sequence[Shape], size: tuple[int, int]
+    inputs: Sequence[str],
+    names: Sequence[str],
+    shapes: Sequence[Shape],
+    size: tuple[int, int],
+    batch: int = 1,
 ) -> str | None:
     """One of `HEADS`, from the tensors' names and the outputs' shapes. None if those are needed."""
     if len(inputs) > 1 and None not in (find(names, w) for w in ("label", "box", "score")):
@@ -102,5 +107,5 @@ def recognise(
             return _logits_and_boxes(known[1 - boxes], inputs)
     # YOLOv5 and 7 may also give their three raw feature maps, of five dimensions each.
     if all(len(shape) == 5 for shape in known[1:]):
-        return _single_output(known[0], size)
+        return _single_output(known[0], size, batch)
     return "none"

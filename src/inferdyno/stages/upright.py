@@ -11,6 +11,11 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".ti
 MAX_PIXELS = 120_000_000
 # Pillow would hand some other formats, such as EPS, to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_270",
+    7: "TRANSVERSE", 8: "ROTATE_90",
+}  # fmt: skip
 
 
 class UnreadableImageError(Exception):
@@ -19,7 +24,7 @@ class UnreadableImageError(Exception):
 
 def open_upright(source: str | IO[bytes]) -> Any:
     """The first frame, as a Pillow image. Transparency is dropped, as in training."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
+    from PIL import Image, UnidentifiedImageError
 
     try:
         with warnings.catch_warnings():
@@ -27,7 +32,10 @@ def open_upright(source: str | IO[bytes]) -> Any:
             with Image.open(source, formats=_FORMATS) as stored:
                 if stored.width * stored.height > MAX_PIXELS:
                     raise UnreadableImageError(f"it has over {MAX_PIXELS:,} pixels")
-                image = ImageOps.exif_transpose(stored)
+                stored.load()  # A TIFF is turned here, and then loses its tag.
+                # Pillow's own `exif_transpose` also rewrites the tags, and fails on an odd one.
+                turn = _TURNS.get(stored.getexif().get(_ORIENTATION, 1))
+                image = stored.transpose(Image.Transpose[turn]) if turn else stored.copy()
             if image.mode.startswith("I"):  # Pillow would clip these 16-bit values, not scale them.
                 image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
             return image.convert("RGB")

@@ -9,7 +9,7 @@ import os
 import random
 import sys
 from array import array
-from time import perf_counter_ns
+from time import monotonic_ns, perf_counter_ns
 from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
 import numpy as np
@@ -69,7 +69,9 @@ class Stream:
         fetched = session.loaded.get(session.loaded.run(session.inputs))
         outputs = arrays.comparable_outputs(fetched, session.artifact.outputs).values()
         inputs = [port.name for port in session.source_inputs]
-        return recognise(inputs, self.feed.output_names, [o.shape for o in outputs], size) or "none"
+        shapes = [output.shape for output in outputs]
+        batch = (session.source_inputs[self.feed.image_input].shape or (1,))[0]
+        return recognise(inputs, self.feed.output_names, shapes, size, batch) or "none"
 
     def in_order(self, start: int) -> Iterator[int]:
         """The images from this one on, round and round."""
@@ -163,11 +165,13 @@ def stretch(session: Session, start: int, calls: int, budget_ns: int, log: bool)
     gc.enable()
     stream.forget()
     collections = _collections()
+    began_ns = monotonic_ns()
     durations = time_calls(stream.call, stream.in_order(start), calls, budget_ns)
     rows = stream.rows()
     return {
         "head": stream.head.name,
         "calls": len(durations),
+        "began_ns": began_ns,
         "busy_ns": sum(durations),
         "totals": rows.sum(axis=0).tolist(),
         "log": rows.tolist() if log else [],

@@ -8,8 +8,8 @@ from inferdyno.spec.results import Result
 
 
 def under_load(results: Iterable[Result]) -> list[Result]:
-    """Those that have a throughput."""
-    return [result for result in results if result.throughput is not None]
+    """A pipeline has a throughput too, and a section of its own."""
+    return [result for result in results if result.throughput is not None and not result.pipeline]
 
 
 def is_overloaded(result: Result) -> bool:
