@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from support.profiling import tied
 
 from inferdyno.analysis.differences import Side, difference
+from inferdyno.analysis.layers import _quiet_rounds
 from inferdyno.spec.families import family
-from inferdyno.spec.layers import SourceNode, Step
+from inferdyno.spec.layers import Burst, Profiled, SourceNode, Step
 from inferdyno.spec.profiles import KernelTime, assemble
 from inferdyno.spec.target import Kernel
 
@@ -86,6 +87,17 @@ def test_by_order_a_node_that_was_taken_apart_does_not_join_the_next_layer():
         step("FULLY_CONNECTED", "4", "3", macs=8),
     ]
     assert [nodes for _, nodes in tied(steps, source)] == ["a", "norm", "norm", "b"]
+
+
+@pytest.mark.parametrize(
+    ("other", "rounds"), [("qqqqq", {1, 2, 3, 4}), ("qqqq.", {1, 2, 3}), ("..qq.", set())]
+)
+def test_cases_that_took_turns_are_summed_up_over_the_same_rounds(other, rounds):
+    events = [
+        Profiled(case, bursts=tuple(Burst(0, 1, float(c == ".")) for c in marks), together=(0, 1))
+        for case, marks in enumerate((".qqqq", other))
+    ]
+    assert [_quiet_rounds(event, events) for event in events] == [rounds, rounds]
 
 
 def side(number, source, *kernels):

@@ -6,13 +6,13 @@ import numpy as np
 import onnx
 import pytest
 from support.engine_contract import arrays
-from support.engine_models import make_environment, noise, write_onnx, write_torch
+from support.engine_models import load, make_environment, noise, write_onnx, write_torch
 from support.profiling import nodes_of, profile_of, residual_model, tied
 
 import inferdyno
 from inferdyno.engines.litert_layers import _steps
 from inferdyno.engines.litert_native import Event
-from inferdyno.engines.openvino_layers import _from_running_means
+from inferdyno.engines.openvino_layers import RunningMeans
 from inferdyno.engines.tvm_layers import fused_operators
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.families import PRODUCT, family
@@ -72,7 +72,24 @@ def test_a_branch_is_counted_once_inside_its_parent(tmp_path, engine):
 def test_openvinos_running_means_give_each_call_its_own_time():
     calls = np.array([[900, 12], [30, 12], [60, 12]])
     means = calls.cumsum(axis=0) // np.arange(1, 4)[:, None]
-    assert _from_running_means(means.tolist()) == calls.tolist()
+    assert list(map(RunningMeans().take, means.tolist())) == calls.tolist()
+
+
+def test_openvino_starts_its_counters_again_before_rounding_swamps_small_kernels(tmp_path):
+    with load("openvino", residual_model(tmp_path / "model.onnx"), IMAGE) as loaded:
+        profiler = loaded.profiler(IMAGE, str(tmp_path))
+        requests, outputs = [], []
+        for _ in range(2):
+            profiler.refresh()
+            profiler.run(None)
+            profiler.read()
+            requests.append(profiler._model.request)
+            outputs.append(requests[-1].get_output_tensor().data.copy())
+            profiler._means._calls += 10**6
+        recording = profiler.finish()
+    assert requests[0] is not requests[1]
+    np.testing.assert_array_equal(*outputs)
+    assert len(recording.ns) == 2
 
 
 def test_torch_operators_go_by_their_modules(tmp_path):

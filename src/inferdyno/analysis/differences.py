@@ -66,10 +66,10 @@ def _line_up(
     named = [{(node.name, family(node.op)) for node in side} for side in (below, above)]
     if len(named[0] & named[1]) >= _SAME_NAMES * fewest:
         return {}, "name"
-    kinds = [[(family(node.op), node.macs) for node in side] for side in (below, above)]
+    a, b = ([(family(node.op), node.macs) for node in side] for side in (below, above))
     renamed = {node.name: f"{node.name}\0candidate" for node in candidate}
     matched = 0
-    for tag, *spans in difflib.SequenceMatcher(None, *kinds, autojunk=False).get_opcodes():
+    for tag, *spans in difflib.SequenceMatcher(None, a, b, autojunk=False).get_opcodes():
         old, new = below[spans[0] : spans[1]], above[spans[2] : spans[3]]
         matched += len(old) if tag == "equal" else 0
         # A layer whose size changed lies in a stretch with the same operators.

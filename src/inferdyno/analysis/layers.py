@@ -42,7 +42,8 @@ def live_profile(journal: Journal, event: Profiled, name: str, result: Result) -
     """`result` is the case's row, which has its unprofiled latency."""
     if event.array is None:
         return Profile(name, result.engine, event.status, event.reason)
-    call_ms, times, between_ms, calls, quiet = _typical(event, journal.array(event.array))
+    rounds = _quiet_rounds(event, journal.events(Profiled))
+    call_ms, times, between_ms, calls = _typical(event, journal.array(event.array), rounds)
     ties = tie(event.steps, event.source, names_kept=_names_kept(journal, event.case))
     kernels = _kernels(event, ties, times)
     profile = assemble(name, result.engine, kernels, inferences=calls)
@@ -58,7 +59,7 @@ def live_profile(journal: Journal, event: Profiled, name: str, result: Result) -
         estimated=event.estimated,
     )
     notices = [*event.notices, *_doubts(profile, typical_ms)]
-    flagged = ((_ESTIMATED, event.estimated), (_BY_ORDER, ties.by_order), (_DISTURBED, not quiet))
+    flagged = ((_ESTIMATED, event.estimated), (_BY_ORDER, ties.by_order), (_DISTURBED, not rounds))
     return replace(profile, warnings=(*(note for note, holds in flagged if holds), *notices))
 
 
@@ -67,17 +68,28 @@ class _Typical(NamedTuple):
     steps_ms: list[float]
     between_ms: float
     calls: int
-    quiet: bool
 
 
-def _typical(event: Profiled, every_call: NDArray[Any]) -> _Typical:
+def _quiet_rounds(event: Profiled, events: Sequence[Profiled]) -> set[int]:
+    """Those that were quiet for all the cases that took turns; none, if any case has too few.
+
+    A side measured at quiet times, against one measured at busy times, would differ in every layer.
+    """
+    sides = [other.bursts for other in events if other.case in (event.case, *event.together)]
+    busy = {n for side in sides for n, burst in enumerate(side) if not is_quiet(burst.lost_share)}
+    enough = all(
+        len(set(range(len(side))) - busy) >= min(_FEWEST_QUIET, len(side)) for side in sides
+    )
+    return set(range(len(event.bursts))) - busy if enough else set()
+
+
+def _typical(event: Profiled, every_call: NDArray[Any], quiet: set[int]) -> _Typical:
     """Means over the middle half of the undisturbed calls, which add up to the call's own.
 
     With too few of those, each step's lower quartile: an interruption hits one step, not all.
     """
-    bursts = [burst for burst in event.bursts if is_quiet(burst.lost_share)]
-    quiet = len(bursts) >= min(_FEWEST_QUIET, len(event.bursts))
-    parts = [every_call[b.start : b.start + b.calls] for b in (bursts if quiet else event.bursts)]
+    bursts = [burst for n, burst in enumerate(event.bursts) if n in quiet or not quiet]
+    parts = [every_call[burst.start : burst.start + burst.calls] for burst in bursts]
     rows = np.concatenate(parts, dtype=float) / 1e6
     rows = np.column_stack([rows, rows[:, 0] - rows[:, 1:].sum(axis=1)])[rows[:, 0].argsort()]
     if quiet:
@@ -88,7 +100,7 @@ def _typical(event: Profiled, every_call: NDArray[Any]) -> _Typical:
         call_ms = float(np.median(rows[:, 0]))  # As the unprofiled latency is taken.
     scale = call_ms / sum(steps_ms) if event.estimated else 1
     steps_ms = [max(ms, 0) * scale for ms in steps_ms]
-    return _Typical(call_ms, steps_ms, between_ms, len(rows), quiet)
+    return _Typical(call_ms, steps_ms, between_ms, len(rows))
 
 
 def _names_kept(journal: Journal, index: int) -> bool:

@@ -120,9 +120,9 @@ def _owners(
         last = max(own, default=0)
         for op in steps[index].then if own else ():
             following = (n for n in consumers[last] if family(source[n].op) == family(op))
-            if (node := next((n for n in following if n not in seeded), None)) is not None:
+            if (fused := next((n for n in following if n not in seeded), None)) is not None:
                 # Of two steps that could have fused a sum, only the later has both its terms.
-                owners[node], last = [index], node
+                owners[fused], last = [index], fused
     return owners
 
 

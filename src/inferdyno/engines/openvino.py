@@ -135,11 +135,14 @@ class _Request:
         return _Streamed(self._compiled, *ports, self.actual, self._stateful, self._load_counted)
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.openvino_layers import CounterProfiler
+        from inferdyno.engines.openvino_layers import Counted, CounterProfiler
+
+        def load() -> Counted:
+            new = self._load_counted()
+            return Counted(functools.partial(new.run, new.put(arrays)), new._request, new._compiled)
 
         self.close()
-        new = self._load_counted()
-        return CounterProfiler(new, new._request, new._compiled, new.put(arrays), scratch)
+        return CounterProfiler(load, self.actual.device, scratch)
 
     def close(self) -> None:
         self._infer = self._request = self._compiled = None

@@ -113,7 +113,7 @@ def _profile_together(work: Pass, cases: Sequence[int], scratch: str) -> None:
                     player.bursts.append(_burst(work, player))
     for case, player in list(players.items()):
         with recording_failure(case):
-            work.writer.append(_finish(work, player))
+            work.writer.append(_finish(work, player, cases))
             work.crew.dismiss(player.seat)
 
 
@@ -138,7 +138,7 @@ def _burst(work: Pass, player: _Player) -> Burst:
     return Burst(start, calls, max(lost or 0, shared) if shared else lost)
 
 
-def _finish(work: Pass, player: _Player) -> Profiled:
+def _finish(work: Pass, player: _Player, together: Sequence[int]) -> Profiled:
     writer, index = work.writer, player.seat.case
     case, array = writer.journal.plan.cases[index], f"case-{index}-profile.npy"
     (writer.path / GRAPHS).mkdir(exist_ok=True)
@@ -149,6 +149,7 @@ def _finish(work: Pass, player: _Player) -> Profiled:
         **seen,
         "case": index,
         "array": array,
+        "together": together,
         "bursts": msgspec.to_builtins(player.bursts),
         "source": msgspec.json.decode(nodes.read_bytes()) if nodes.exists() else [],
     }

@@ -68,6 +68,8 @@ class Profiled:
     """Nanoseconds, with a row for every call: the whole call, and then each step."""
     bursts: tuple[Burst, ...] = ()
     """Calls outside them are warm-ups."""
+    together: tuple[int, ...] = ()
+    """The cases that took turns with it, and itself. Their nth bursts make up the nth round."""
     estimated: bool = False
     """The steps' columns hold the engine's estimate of their shares, and no times."""
     notices: tuple[Notice, ...] = ()

@@ -55,6 +55,8 @@ def burst(session: Session, warm: list[int], timed: list[int]) -> list[Any]:
     Returns the first counted call's index, their number, and the share of time lost to others.
     """
     current = _passes[session]
+    if refresh := getattr(current.profiler, "refresh", None):
+        refresh()
     current.call(*warm)
     first, before = len(current.durations), current.witness.read()
     calls = current.call(*timed)

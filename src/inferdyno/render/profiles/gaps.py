@@ -42,8 +42,8 @@ def summary(run: Run, difference: Difference) -> str:
     base, candidate = sides(run, difference)
     gap_ms, way = difference.gap_ms, "more" if difference.gap_ms >= 0 else "less"
     verb = "are estimated to take" if base.estimated or candidate.estimated else "take"
-    size = f"{duration(abs(gap_ms))} {way}"
-    text = f"The kernels of {candidate.name} {verb} {size} than those of {base.name}"
+    size = f"{duration(abs(gap_ms))} {way} than" if gap_ms else "as long as"
+    text = f"The kernels of {candidate.name} {verb} {size} those of {base.name}"
     layer = next((each for each in difference.layers if each.gap_ms * gap_ms > 0), None)
     if layer is None:
         return f"{text}."
