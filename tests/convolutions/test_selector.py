@@ -107,7 +107,7 @@ def test_noise_is_not_sold_as_skill():
 
 
 def test_the_seed_decides_the_folds_and_the_order_of_rows_nothing():
-    given = timings(lambda _: {"a": 1, "b": 1}, 30)
+    given = timings(lambda s: {"a": 1, "b": random.Random(s.name).uniform(0.1, 1.9)}, 30)
     backwards = Timings(dict(reversed(given.costs.items())))
     assert train(given, (), 1) == train(backwards, (), 1)
     assert len({train(given, (), seed).figures.trees.total_ms for seed in range(3)}) > 1

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -102,7 +102,16 @@ def sweep(
     """
     own = {"library": _words(library), "metrics": _words(metrics), "selector": selector}
     options = {**own, **(shapes.options() if shapes else {}), **options_of(target, limits)}
-    return measure_and_show(inferdyno.conv_sweep, json, *sources, view=_view, tf32=tf32, **options)
+
+    def command(**given: Any) -> Run:
+        run = inferdyno.conv_sweep(*sources, tf32=tf32, **given)
+        if json or run.estimate_s is None:
+            return run
+        # A dry run's table names engines, and one engine serves several libraries.
+        rows = (replace(row, engine=row.library or row.engine) for row in run.results)
+        return replace(run, results=tuple(rows))
+
+    return measure_and_show(command, json, view=_view, **options)
 
 
 def import_logs(
