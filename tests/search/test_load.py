@@ -114,6 +114,7 @@ def test_shapes_take_turns_in_one_loaded_model_with_figures_for_each(free_model)
         (("run", "--rate", 5, "--dim", "batch=1", "batch=2"), "one call at a time"),
         (("profile", "--dim", "batch=1", "batch=2"), "several shapes"),
         (("tune", "--max-accuracy-drop", 1), "Add --data"),
+        (("tune", "--data", "imagenetv2", "--dry-run"), "downloads nothing"),
     ],
 )
 def test_bad_flags_get_one_message(free_model, cli, arguments, message):

@@ -147,3 +147,17 @@ def test_images_give_accuracy_evidence_and_calibrate_apart(tmp_path):
     assert (quantized.accuracy.samples, quantized.accuracy.change) == (12, 0)
     assert "calibrated-on-samples" not in {notice.code for notice in quantized.warnings}
     assert len(events(run.run_dir, "scored")) == 2
+
+
+def test_throughput_is_won_by_samples_a_second_however_short_the_time(tmp_path):
+    text = "g (float[batch,seq,8] x) => (float[batch,seq,8] y) { y = Relu(x) }"
+    model = save_onnx(tmp_path / "m.onnx", text)
+    flags = {"objective": "throughput", "engine": "onnxruntime", "dim": {"seq": [2, 4]}}
+    rushed = inferdyno.tune(model, batch=8, time=0.01, run_dir=tmp_path / "a", **flags)
+    assert rushed.results[rushed.best].inputs["x"].shape == (8, 2, 8)
+
+    flags |= {"dim": {"seq": 2}, "concurrency": 4, "precision": "fp32", "threads": 1}
+    run = inferdyno.tune(model, batch=[1, 64], time=20, run_dir=tmp_path / "b", **flags)
+    best, defaults = run.results[run.best], run.results[0]
+    assert best.batch == 64
+    assert run.tuning.gain == pytest.approx(64 * best.throughput / defaults.throughput, rel=0.5)

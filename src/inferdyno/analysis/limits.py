@@ -68,6 +68,8 @@ def doubts(row: Result, search: Search) -> list[Notice]:
         )
         found.append(Notice("accuracy-unresolved", message))
     if search.max_p99_ms is not None and row.latency_ms.p99 is None:
-        message = f"{row.calls} calls are too few for p99, which needs 299. Allow more --time."
+        message = (
+            f"{row.calls} calls are too few for p99, which needs 299. Check the pick with `run`."
+        )
         found.append(Notice("p99-unresolved", message))
     return found

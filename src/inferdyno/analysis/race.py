@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence, Sized
+from dataclasses import replace
 
 from inferdyno.analysis.accuracy import scored_row
-from inferdyno.analysis.evidence import Evidence, Sample, latencies, ratios
+from inferdyno.analysis.evidence import Evidence, Replicate, Sample, latencies, ratios
 from inferdyno.analysis.limits import objection
 from inferdyno.analysis.rows import result_row
 from inferdyno.analysis.verdicts import RANKING_ALPHA
 from inferdyno.spec.accuracy import Scored
+from inferdyno.spec.events import ProcessTimes
 from inferdyno.spec.results import Result
 from inferdyno.spec.search import FINALS, SCREENING, Search
 
@@ -32,7 +34,7 @@ def group_of(evidence: Evidence, case: int) -> int:
 
 
 class Race:
-    """Costs are logarithms of time for each sample, less a constant."""
+    """Costs are logarithms of time for each sample."""
 
     def __init__(self, evidence: Evidence, search: Search) -> None:
         self._evidence, self._journal, self._search = evidence, evidence.journal, search
@@ -62,31 +64,36 @@ class Race:
         workload = self._plan.workloads[self._plan.cases[case].workload]
         return objection(self.row(case), self._search, workload.source.precision)
 
-    def _offset(self, case: int) -> float:
-        """With every request in flight, throughput is their samples over their latency."""
-        planned = self._plan.cases[case]
-        samples = planned.target.concurrency * self._plan.workloads[planned.workload].batch
-        return -math.log(samples) if self._search.objective == "throughput" else 0
+    def _replicates(self, group: int) -> list[Replicate]:
+        """For throughput, a slice stands for its time per sample: latency would hide waiting."""
+        replicates = self._evidence.replicates(group)
+        if self._search.objective != "throughput":
+            return replicates
+
+        def per_sample(times: ProcessTimes) -> dict[int, float]:
+            batch = self._plan.workloads[self._plan.cases[times.case].workload].batch
+            served = ((piece.round, piece.served) for piece in times.slices)
+            return {number: -math.log(s.per_second * batch) for number, s in served if s}
+
+        return [
+            replace(one, slices={p.case: per_sample(p) for p in timed.processes}, fastest_calls={})
+            for one, timed in zip(replicates, self._journal.timed[group], strict=True)
+        ]
 
     def against(self, group: int, base: int, case: int) -> Sample:
         """The case's cost less the base's, in each replicate that had both."""
-        sample = ratios(self._evidence.replicates(group), base, case)
-        shift = self._offset(case) - self._offset(base)
-        logs, others = (
-            tuple(v + shift for v in side) for side in (sample.logs, sample.cross_check)
-        )
-        return Sample(logs, sample.disturbed, others)
+        return ratios(self._replicates(group), base, case)
 
     def costs(self, group: int, cases: Sequence[int]) -> dict[int, float]:
         """Of those timed in a group, paired with the one that was timed most and is quickest."""
-        replicates = self._evidence.replicates(group)
+        replicates = self._replicates(group)
         own = {case: logs for case in cases if (logs := latencies(replicates, case).logs)}
-        levels = {case: statistics.fmean(logs) + self._offset(case) for case, logs in own.items()}
+        levels = {case: statistics.fmean(logs) for case, logs in own.items()}
         if not levels:
             return {}
         turns = {case: len(self._evidence.processes(group, case)) for case in own}
         anchor = min(own, key=lambda case: (-turns[case], levels[case]))
-        paired = {case: self.against(group, anchor, case).logs for case in own}
+        paired = {case: ratios(replicates, anchor, case).logs for case in own}
         return {
             case: levels[anchor] + statistics.fmean(logs) if logs else levels[case]
             for case, logs in paired.items()
@@ -143,14 +150,17 @@ class Race:
         costs = self.costs(FINALS, [case for case in cases if self.objection(case) is None])
         if not cases or done >= _FINALS[-1] or (done and not costs):
             return 0
-        if done in _FINALS and (not self.timed or self._is_settled(costs)):
+        if done in _FINALS and self._is_settled(costs):
             return 0
         return next(look for look in _FINALS if look > done) - done
 
     def _is_settled(self, costs: dict[int, float]) -> bool:
         leader = min(costs, key=costs.__getitem__)
-        if self._search.max_p99_ms is not None and (self.row(leader).calls or 0) < _P99_CALLS:
+        calls = min(self.row(case).calls or 0 for case in ([leader] if self.timed else costs))
+        if self._search.max_p99_ms is not None and calls < _P99_CALLS:
             return False
+        if not self.timed:
+            return True
         gaps = [self.against(FINALS, leader, case) for case in costs if case != leader]
         estimates = [gap.estimate(0.05) for gap in gaps if gap.logs]
         return all(gap.low is not None and gap.low > 1 - _PRECISE for gap in estimates)

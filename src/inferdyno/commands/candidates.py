@@ -65,6 +65,9 @@ def add_candidates(planner: Planner, subjects: Sequence[Subject], throughput: bo
     own = planner.choices([first.workload.source.format], plain, only_own_engine=True)
     workloads = [planner.add_subject(subject) for subject in subjects]
     cases = [planner.add_case(workloads[0], choice) for choice in own[:1]]
+    for case in cases:  # `--option` is for the candidates, not for what they are set against.
+        defaults = planner.cases[case]
+        planner.cases[case] = replace(defaults, target=replace(defaults.target, options={}))
     varied = [
         (distance, workload, choice)
         for workload, subject in zip(workloads, subjects, strict=True)

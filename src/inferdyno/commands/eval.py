@@ -11,23 +11,22 @@ from typing import Any, Unpack
 from inferdyno.commands.archives import write_archive
 from inferdyno.commands.labelled import (
     DEFAULT_SAMPLES,
-    data_store,
+    announce_downloads,
     labelled_subject,
     open_data,
     preprocessing_flags,
+    refuse_other_inputs,
     select,
 )
 from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import (
     AnyPath,
     ModelOptions,
-    Settings,
     check_options,
     require_positive,
 )
 from inferdyno.commands.planner import Planner
 from inferdyno.commands.subjects import Opened, open_models, source_text
-from inferdyno.datasets.sources import pending_download
 from inferdyno.host.conditions import is_virtual
 from inferdyno.models.sources import open_model
 from inferdyno.models.suite import SUITE, SUITE_DATA, SUITE_DOWNLOADS, SUITE_ENGINES
@@ -40,15 +39,6 @@ from inferdyno.spec.target import Notice
 
 BLAZE_SAMPLES = 10
 _GOAL = Goal(half_width=0.05, min_processes=3, give_up_s=4.0)
-
-
-def _announce_downloads(data: str, suite: bool, settings: Settings) -> None:
-    images = pending_download(data, data_store())
-    weights = suite and not (settings.random_weights or settings.dry_run)
-    if images and settings.dry_run:
-        raise UsageError(f"This needs {images}, and a dry run downloads nothing. Drop --dry-run.")
-    if things := [thing for thing in (images, weights and SUITE_DOWNLOADS) if thing]:
-        settings.progress(Progress(f"This will download {', and '.join(things)}.", lasting=True))
 
 
 def _open_suite(planner: Planner) -> list[Opened]:
@@ -80,7 +70,8 @@ def _plan(
 ) -> Plan:
     """No models stand for the suite."""
     settings = planner.settings
-    _announce_downloads(data, not models, settings)
+    weights = not (models or settings.random_weights or settings.dry_run)
+    announce_downloads(data, settings, SUITE_DOWNLOADS if weights else None)
     opened = open_models(models, settings, with_configuration=True) if models else None
     selection = select(open_data(data, settings), count, settings.seed)
     targets = settings if models or settings.engine else replace(settings, engine=SUITE_ENGINES)
@@ -123,8 +114,7 @@ def eval(
         raise UsageError(f"--blaze means --samples {BLAZE_SAMPLES}. Drop one of them.")
     if suite and models:
         raise UsageError("--suite names its own models. Drop it, or drop yours.")
-    if settings.input_data or settings.shape or settings.dim:
-        raise UsageError("The inputs are the images, at batch 1. For another size, give --crop.")
+    refuse_other_inputs(settings)
     count = BLAZE_SAMPLES if blaze else samples
     flags = preprocessing_flags(resize, crop, interpolation, mean, std, bgr)
     sources, images = tuple(map(source_text, models)), data and os.fspath(data)

@@ -21,7 +21,7 @@ from inferdyno.datasets.labelled import (
     data_root,
     read_class_folders,
 )
-from inferdyno.datasets.sources import locate
+from inferdyno.datasets.sources import locate, pending_download
 from inferdyno.host.extras import require
 from inferdyno.host.folders import cache_folder
 from inferdyno.importers.manifest import read_manifest
@@ -31,6 +31,7 @@ from inferdyno.models.preprocessing import preprocessing_for
 from inferdyno.models.workloads import make_workloads
 from inferdyno.spec.accuracy import Preprocessing, Samples
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.plan import Progress
 from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Port, Workload
 from inferdyno.stages.classifying import WITH_BACKGROUND, crop_pixels, model_input
@@ -79,7 +80,22 @@ def preprocessing_flags(
     return {name: value for name, value in given.items() if value is not None}
 
 
-def data_store() -> Path:
+def refuse_other_inputs(settings: Settings) -> None:
+    """Raises UsageError for a flag that labelled images would overrule."""
+    if settings.input_data or settings.shape or settings.dim:
+        raise UsageError("The inputs are the images, at batch 1. For another size, give --crop.")
+
+
+def announce_downloads(data: str, settings: Settings, more: str | None = None) -> None:
+    """Before any is started. Raises UsageError in a dry run that would need the images."""
+    images = pending_download(data, _data_store())
+    if images and settings.dry_run:
+        raise UsageError(f"This needs {images}, and a dry run downloads nothing. Drop --dry-run.")
+    if things := [thing for thing in (images, more) if thing]:
+        settings.progress(Progress(f"This will download {', and '.join(things)}.", lasting=True))
+
+
+def _data_store() -> Path:
     """Where archives are unpacked."""
     return cache_folder() / "datasets"
 
@@ -87,7 +103,7 @@ def data_store() -> Path:
 def open_data(data: str, settings: Settings) -> Labelled:
     """Downloads and unpacks it if need be."""
     require("PIL.Image", "images", "Reading images")
-    path = locate(data, data_store(), settings.progress)
+    path = locate(data, _data_store(), settings.progress)
     if path.is_dir():
         path = data_root(path)
         if not (path / MANIFEST).exists():

@@ -11,9 +11,11 @@ from inferdyno.commands.candidates import add_candidates
 from inferdyno.commands.labelled import (
     CALIBRATION_IMAGES,
     DEFAULT_SAMPLES,
+    announce_downloads,
     labelled_subject,
     open_data,
     preprocessing_flags,
+    refuse_other_inputs,
     select,
 )
 from inferdyno.commands.loads import load_method
@@ -28,6 +30,7 @@ from inferdyno.commands.options import (
 from inferdyno.commands.planner import Planner
 from inferdyno.commands.shipping import write_pick
 from inferdyno.commands.subjects import Subject, open_models, open_subjects, source_text
+from inferdyno.runner.energy import metering_s
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.load import Load
 from inferdyno.spec.plan import Case, Goal, Plan
@@ -43,6 +46,7 @@ def _labelled(
     planner: Planner, model: Any, data: str, count: int, flags: Mapping[str, Any]
 ) -> Subject:
     settings = planner.settings
+    announce_downloads(data, settings)
     (opened,) = open_models([model], settings, with_configuration=True)
     images = open_data(data, settings)
     kept_apart = 0 if settings.calibration else min(CALIBRATION_IMAGES, len(images.files) // 2)
@@ -62,7 +66,8 @@ def _batches(planner: Planner, model: Any, sizes: Sequence[int], throughput: boo
         return [first]
     subjects = []
     for size in dict.fromkeys(sizes or _BATCHES):
-        sized = replace(settings, dim={**settings.dim, name: size})
+        turns = tuple((shape, {**dim, name: size}) for shape, dim in settings.turns)
+        sized = replace(settings, dim={**settings.dim, name: size}, turns=turns)
         subject = open_subjects([model], sized, planner.writer)[0]
         subjects.append(replace(subject, workload=replace(subject.workload, batch=size)))
     return subjects
@@ -127,6 +132,12 @@ def tune(
     _check(search, data, sizes, settings.rate)
     require_positive("--samples", samples)
     flags = preprocessing_flags(resize, crop, interpolation, mean, std, bgr)
+    if data is not None:
+        refuse_other_inputs(settings)
+    elif flags or samples:
+        raise UsageError("--samples and the preprocessing are for labelled images. Add --data.")
+    if settings.shard:
+        raise UsageError("A search is one group, which cannot be divided. Drop --shard.")
     throughput = objective == "throughput"
 
     def make_plan(planner: Planner) -> Plan:
@@ -143,6 +154,11 @@ def tune(
             method = replace(method, **load_method(replace(load, whole_cycle=bool(settings.turns))))
         method = replace(method, energy=method.energy or objective == "energy")
         plan = planner.finish(method, Goal(search=search, give_up_s=3.0))
+        if objective == "energy" and not metering_s(plan):
+            raise UsageError(
+                "No energy sensor here covers these devices: see `inferdyno doctor`. "
+                "Choose another --objective."
+            )
         return replace(plan, cases=_share_scores(plan.cases))
 
     def export(run: Run) -> None:
@@ -160,7 +176,5 @@ def tune(
         "exhaustive": exhaustive or None,
         **flags,
     }
-    if settings.shard:
-        raise UsageError("A search is one group, which cannot be divided. Drop --shard.")
     sources = () if model is None else (source_text(model),)
     return measure(Request("tune", settings, sources, own), make_plan, export=export)

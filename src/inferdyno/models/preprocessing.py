@@ -134,7 +134,10 @@ def preprocessing_for(model: Model, flags: Mapping[str, Any]) -> Preprocessing:
     crop = _crop(model, dims, own, flags)
     settings = {**_IMAGENET, **own, **flags}
     mean, std = (_per_channel(name, settings[name], crop.channels) for name in _IMAGENET)
-    raw = _takes_raw_pixels(port) and not ({"mean", "std"} & set(flags) and port.scale)
+    scaled = not {"mean", "std"}.isdisjoint(flags)
+    if scaled and port.dtype in ("uint8", "int8") and port.scale is None:
+        raise UsageError(f"{model.name} takes raw 8-bit pixels. Drop --mean and --std.")
+    raw = _takes_raw_pixels(port) and not scaled
     origin = (file or "ImageNet's usual") + (", with flags" if flags else "")
     steps = Preprocessing(crop, mean, std, channels_last, bool(settings.get("bgr")), origin)
     return replace(steps, mean=None, std=None) if raw else steps

@@ -18,10 +18,12 @@ def _onnx(path: Path) -> int:
 
     graph = onnx.load(path, load_external_data=False).graph
     constants = [a.t for node in graph.node for a in node.attribute if a.HasField("t")]
-    return sum(
-        math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-        for tensor in (*graph.initializer, *constants)
-    )
+
+    def bits(kind: int) -> int:
+        packed = re.search(r"(?:INT|FLOAT)([24])(?:E|$)", onnx.TensorProto.DataType.Name(kind))
+        return int(packed[1]) if packed else 8 * onnx.helper.tensor_dtype_to_np_dtype(kind).itemsize
+
+    return sum(math.prod(t.dims) * bits(t.data_type) for t in (*graph.initializer, *constants)) // 8
 
 
 def _tflite(path: Path) -> int:

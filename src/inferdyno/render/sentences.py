@@ -46,10 +46,13 @@ def side_names(run: Run, comparison: Comparison) -> tuple[str, str]:
     """What to call a comparison's base and its candidate."""
     sides = [run.results[comparison.base], run.results[comparison.candidate]]
     base, candidate = (distinct_label(side, sides) for side in sides)
+    levels = {side.concurrency for side in sides}
+    several = len(levels) < len({row.concurrency for row in run.results}) and len(levels) == 1
+    load = f" at {sides[0].concurrency} in flight" if several else ""
     if sides[0].model != sides[1].model:
-        return base, candidate
+        return base, candidate + load
     model = sides[0].model
-    return f"{model} ({base or 'base'})", f"{model} ({candidate or 'candidate'})"
+    return f"{model} ({base or 'base'})", f"{model} ({candidate or 'candidate'}){load}"
 
 
 def comparison_sentence(run: Run, comparison: Comparison) -> str:

@@ -11,6 +11,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from inferdyno.render.cases import options_text
 from inferdyno.render.leaders import leads, sweep_answers
 from inferdyno.render.sentences import answers, side_names
 from inferdyno.render.sweeps import operator_results, sweep_points
@@ -235,7 +236,13 @@ def _sweep(run: Run) -> Iterator[RenderableType]:
 def _dry_run(run: Run, estimate_s: float) -> Iterator[RenderableType]:
     grid = table("model", "engine", "target", "note", text_columns=4)
     for row in run.results:
-        note = f"convert: {row.converter}" if row.converter else ""
+        varied = (
+            options_text(row),
+            f"{row.concurrency} in flight" if row.concurrency > 1 else "",
+            f"batch {row.batch}" if row.batch > 1 else "",
+            f"convert: {row.converter}" if row.converter else "",
+        )
+        note = ", ".join(filter(None, varied))
         grid.add_row(
             *map(plain, (row.scenario or row.model, row.engine, _target(row), row.reason or note))
         )

@@ -82,7 +82,8 @@ class _Execution:
         while self._uninspected:
             index = self._uninspected[0]
             self._announce(f"Checking {self._model(index)} on {cases[index].target.engine}")
-            if self._plan.goal.search and checked_against and time.monotonic() > searching_until:
+            late = self._plan.goal.search and time.monotonic() > searching_until
+            if late and cases[index].role == "result" and self._journal.sound_cases():
                 self._writer.append(Failed(index, _OUT_OF_TIME))
             else:
                 inspect_case(index, crew, self._writer, self._judge, min(method.probe_s, share_s))

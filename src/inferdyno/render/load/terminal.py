@@ -34,17 +34,20 @@ def _model(rows: Sequence[Result]) -> Iterator[RenderableType]:
     for row, label in zip(rows, target_labels(rows), strict=True):
         grid.add_row(*map(plain, (label, *_cells(row, paced))))
     yield from (plain(rows[0].model, "bold"), grid, "")
-    if notes := notes_on(rows):
-        yield Group(*notes, "")
 
 
 def show_under_any_load(run: Run) -> Iterator[RenderableType]:
     """Throughput against latency for a run under load, and the usual tables for any other."""
-    if run.comparisons or not under_load(run.results):
+    if not under_load(run.results):
         yield from show_run(run)
         return
     for rows in grouped(run.results, lambda row: row.model).values():
         yield from _model(rows)
+        if not run.comparisons and (notes := notes_on(rows)):
+            yield Group(*notes, "")
+    if run.comparisons:
+        yield from show_run(run)
+        return
     for warning in run.warnings:
         yield plain("warning", "yellow") + plain(f": {warning.message}", "default")
     if run.finished:

@@ -52,6 +52,9 @@ def _pick(run: Run, best: Result) -> str:
         text += f", {tuning.gain:.2f} times{bounds} {way} {own}'s defaults"
     if best.accuracy and best.accuracy.change is not None:
         text += f". Top-1 changes by {change_text(best.accuracy)} points"
+    if best.pacing:
+        late = f"{best.pacing.missed_share:.1%} of requests"
+        text += f". {late} took over {duration(best.pacing.deadline_ms)}"
     return f"{text}."
 
 
