@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple
 
@@ -130,6 +131,8 @@ def _step(
     kernel: Kernel, event: dict[str, Any], node: _Node | None, members: tuple[str, ...], count: int
 ) -> Step:
     details = event["args"]
+    if is_subgraph(details):  # The type of its inputs says nothing of its arithmetic.
+        kernel = replace(kernel, precision=None)
     tensors = (*details.get("input_type_shape", ()), *details.get("output_type_shape", ()))
     shapes = shapes_text(
         (_DTYPES.get(kind, kind), dims) for tensor in tensors for kind, dims in tensor.items()

@@ -22,8 +22,8 @@ def signed(value: float) -> str:
 
 
 def layer_label(layer: LayerGap) -> str:
-    """Such as `conv1 +2`, for a group of three nodes."""
-    return f"{layer.name} +{len(layer.nodes) - 1}" if len(layer.nodes) > 1 else layer.name
+    """Such as `conv1 and 2 more`, for a group of three nodes."""
+    return f"{layer.name} and {len(layer.nodes) - 1} more" if len(layer.nodes) > 1 else layer.name
 
 
 def shown_layers(difference: Difference, most: int) -> list[LayerGap]:
