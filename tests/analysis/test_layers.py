@@ -7,6 +7,7 @@ from support.profiling import tied
 
 from inferdyno.analysis.differences import Side, difference
 from inferdyno.analysis.layers import _quiet_rounds
+from inferdyno.analysis.mapping import tie
 from inferdyno.spec.families import family
 from inferdyno.spec.layers import Burst, Profiled, SourceNode, Step
 from inferdyno.spec.profiles import KernelTime, assemble
@@ -145,6 +146,20 @@ def test_renamed_nodes_are_lined_up_by_order_even_one_that_grew():
     )
     assert found.matched_by == "order"
     assert [(x.name, x.base_ms, x.candidate_ms) for x in found.layers] == [("x", 1, 3), ("a", 1, 1)]
+
+
+def test_numbered_names_that_an_inserted_layer_shifted_are_not_trusted():
+    sizes = [3, 90, 5, 70, 8]
+    old, new = (graph(*(f"{i} Conv {n}" for i, n in enumerate(s))) for s in (sizes, [1, *sizes]))
+    sides = (side(0, nodes, *((node.name, node.macs) for node in nodes)) for nodes in (old, new))
+    found = difference(*sides)
+    assert found.matched_by == "order"
+    assert [layer.gap_ms for layer in found.layers] == [1, 0, 0, 0, 0, 0]
+
+
+def test_a_kernel_that_only_shares_a_neighbours_nodes_is_marked():
+    steps = [step("Conv", "1"), step("Conv", "2", "1", nodes=("c",))]
+    assert tie(steps, CHAIN, names_kept=True).borrowed == [True, False]
 
 
 def test_unrelated_models_have_no_difference():

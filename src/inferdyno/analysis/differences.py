@@ -64,7 +64,7 @@ def _line_up(
     below, above = ([node for node in side if node.varies] for side in (base, candidate))
     fewest = min(len(below), len(above))
     named = [{(node.name, family(node.op)) for node in side} for side in (below, above)]
-    if len(named[0] & named[1]) >= _SAME_NAMES * fewest:
+    if named[0] == named[1] or not fewest:
         return {}, "name"
     a, b = ([(family(node.op), node.macs) for node in side] for side in (below, above))
     renamed = {node.name: f"{node.name}\0candidate" for node in candidate}
@@ -75,6 +75,10 @@ def _line_up(
         # A layer whose size changed lies in a stretch with the same operators.
         if [family(node.op) for node in old] == [family(node.op) for node in new]:
             renamed.update((n.name, o.name) for n, o in zip(new, old, strict=True))
+    # An exporter's numbers shift when a layer is inserted. Order then pairs more equal layers.
+    unchanged = {(n.name, n.op, n.macs) for n in below} & {(n.name, n.op, n.macs) for n in above}
+    if len(named[0] & named[1]) >= _SAME_NAMES * fewest and len(unchanged) >= matched:
+        return {}, "name"
     return (renamed, "order") if matched >= _SAME_MODEL * fewest else None
 
 

@@ -24,7 +24,9 @@ _FEWEST_QUIET = 3
 _HEAVY_OVERHEAD = 1.25
 _WELL_MAPPED = 0.9
 _DISTURBED = Notice(
-    "disturbed", "The machine was seldom quiet under the profiler, so lower quartiles are shown."
+    "disturbed",
+    "The machine was seldom quiet under the profiler, so lower quartiles are shown. "
+    "The time that no kernel accounts for includes the interference.",
 )
 _BY_ORDER = Notice(
     "mapped-by-order",
@@ -42,13 +44,16 @@ def live_profile(journal: Journal, event: Profiled, name: str, result: Result) -
     """`result` is the case's row, which has its unprofiled latency."""
     if event.array is None:
         return Profile(name, result.engine, event.status, event.reason)
+    if not any(step.count for step in event.steps):
+        reason = "The engine ran no kernel that its profiler could time."
+        return Profile(name, result.engine, "unsupported", reason)
     rounds = _quiet_rounds(event, journal.events(Profiled))
     call_ms, times, between_ms, calls = _typical(event, journal.array(event.array), rounds)
     ties = tie(event.steps, event.source, names_kept=_names_kept(journal, event.case))
     kernels = _kernels(event, ties, times)
     profile = assemble(name, result.engine, kernels, inferences=calls)
     total_ms, typical_ms = profile.total_ms, result.latency_ms.typical
-    tied_ms = sum(kernel.ms or 0 for kernel in kernels if kernel.nodes or kernel.added)
+    tied_ms = sum(ms for ms, borrowed in zip(times, ties.borrowed, strict=True) if not borrowed)
     measured = not event.estimated
     profile = replace(
         profile,
@@ -96,8 +101,9 @@ def _typical(event: Profiled, every_call: NDArray[Any], quiet: set[int]) -> _Typ
         rows = rows[len(rows) // 4 : len(rows) - len(rows) // 4]
         call_ms, *steps_ms, between_ms = rows.mean(axis=0).tolist()
     else:
-        _, *steps_ms, between_ms = np.quantile(rows, 0.25, axis=0).tolist()
+        _, *steps_ms, _ = np.quantile(rows, 0.25, axis=0).tolist()
         call_ms = float(np.median(rows[:, 0]))  # As the unprofiled latency is taken.
+        between_ms = call_ms - sum(max(ms, 0) for ms in steps_ms)
     scale = call_ms / sum(steps_ms) if event.estimated else 1
     steps_ms = [max(ms, 0) * scale for ms in steps_ms]
     return _Typical(call_ms, steps_ms, between_ms, len(rows))

@@ -21,6 +21,8 @@ class Ties:
 
     nodes: Sequence[tuple[int, ...]]
     added: Sequence[bool]
+    borrowed: Sequence[bool]
+    """Nothing matched the step, and its nodes are only those of a neighbour."""
     by_order: bool
     """The engine's names were of no use, so operators were matched by order, kind and size."""
 
@@ -52,9 +54,10 @@ def tie(steps: Sequence[Step], source: Sequence[SourceNode], *, names_kept: bool
         step.added or (bool(owners) and not own and family(steps[whole].kernel.op) in MOVEMENT)
         for step, own, whole in zip(steps, nodes, wholes, strict=True)
     ]
+    borrowed = [not own and not extra for own, extra in zip(nodes, added, strict=True)]
     nodes = _with_pieces(nodes, producers, source)
     tied = [() if extra else tuple(sorted(own)) for own, extra in zip(nodes, added, strict=True)]
-    return Ties(tied, added, by_order and bool(owners))
+    return Ties(tied, added, borrowed, by_order and bool(owners))
 
 
 def _is_bias(node: SourceNode, source: Sequence[SourceNode]) -> bool:
