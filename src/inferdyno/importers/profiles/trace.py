@@ -156,7 +156,8 @@ def _own_times(spans: _Spans) -> NDArray[np.float64]:
         if around and start + length <= around[-1][1] + 1:
             own[around[-1][2]] -= length
         around.append((thread, start + length, index))
-    return np.maximum(own, 0.0, out=own)
+    own[own < 0] = 0
+    return own
 
 
 def _without_warm_up(runs: list[tuple[float, float]]) -> tuple[int, list[Notice]]:

@@ -134,7 +134,8 @@ def _printed_layers(text: str, count: int) -> list[tuple[str, float]]:
     width = len(re.findall(r"\((?:ms|%)\)|%", header))
     if not width or not _TITLES.search(header):
         raise CutOffError("its table of layers has no header")
-    name_first, layers = header.startswith("Layer"), []
+    name_first = header.startswith("Layer")
+    layers: list[tuple[str, float]] = []
     for line in lines:
         cells = line.rsplit(maxsplit=width) if name_first else line.split(maxsplit=width)
         if len(cells) <= width:
