@@ -113,7 +113,8 @@ def test_resuming_scores_only_the_missing_chunk(study, tmp_path, monkeypatch):
     monkeypatch.setattr("inferdyno.runner.scoring.CHUNK_BYTES", 8 * 16 * 16 * 3)
     folder = shutil.copytree(study.run_dir, tmp_path / "run")
     lines = (folder / "events.jsonl").read_text().splitlines(keepends=True)
-    (folder / "events.jsonl").write_text("".join(lines[:-2]))
+    last_chunk = max(n for n, line in enumerate(lines) if '"scored"' in line)
+    (folder / "events.jsonl").write_text("".join(lines[:last_chunk]))
     assert sum(bool(row.accuracy) for row in inferdyno.read_run(folder).results) == 1
     resumed = inferdyno.eval(resume=True, run_dir=folder)
     assert [row.accuracy for row in resumed.results] == [row.accuracy for row in study.results]

@@ -74,7 +74,7 @@ def test_a_sweep_uses_one_worker_for_each_target_and_replicate_and_resumes(monke
 
     started = []
     monkeypatch.setattr(
-        crew, "Worker", lambda *given, real=crew.Worker: started.append(1) or real(*given)
+        crew, "Worker", lambda *a, real=crew.Worker, **k: started.append(1) or real(*a, **k)
     )
     shapes = grid({"operator": ["relu", "tanh"], "size": [64, 128, 256]})
     inferdyno.ops(grid=shapes, engine="onnxruntime", benchmark=3, output=None)

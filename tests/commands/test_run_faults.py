@@ -74,7 +74,11 @@ def wait_until(condition, seconds=120):
 
 def stopped_run(model, mock_env, stop):
     flags = mock_flags(mock_env, a={"real": 1, "ms": 20}, b={"real": 1, "ms": 20})
-    process = start("run", model, *flags, "--warmup", 1, "--time", 8, "--run-dir", "cut", "--json")
+    flags += ["--warmup", 1, "--time", 8, "--run-dir", "cut", "--json"]
+    # A shell starts its background jobs, perhaps these tests, with SIGINT ignored.
+    process = start(
+        "run", model, *flags, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
 
     def some_worker_is_suspended():
         try:

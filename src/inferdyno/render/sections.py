@@ -13,7 +13,6 @@ from inferdyno.render.charts.roofline import roofline_charts
 from inferdyno.render.charts.scaling import scaling_charts
 from inferdyno.render.charts.style import Chart, Key
 from inferdyno.render.charts.trends import model_trends, operator_trends
-from inferdyno.render.convolutions import section as convolutions
 from inferdyno.render.energy import section as energy
 from inferdyno.render.leaders import leads, sweep_answers
 from inferdyno.render.load import section as load
@@ -41,6 +40,14 @@ def _comparisons(runs: Sequence[Run]) -> Section:
         Choice("Run", charts),
     ]
     return Section("Comparisons", blocks, _answers(compared, named=len(runs) > 1))
+
+
+def _convolutions(runs: Sequence[Run]) -> Section:
+    if not any(run.selector or any(row.library for row in run.results) for run in runs):
+        return Section("Convolutions", ())
+    from inferdyno.render.convolutions.section import section  # It alone needs SciPy.
+
+    return section(runs)
 
 
 def _has_own_answer(run: Run) -> bool:
@@ -105,7 +112,7 @@ SECTIONS: tuple[Callable[[Sequence[Run]], Section], ...] = (
     accuracy.section,
     pipelines.section,
     profiles.section,
-    convolutions.section,
+    _convolutions,
     _models,
     _operators,
     energy.section,

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from inferdyno.render.accuracy.wording import Scored, percent, top1_text
 from inferdyno.render.cases import interval_ms, precision_of, valid_time_ms
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis, zero_axis
@@ -81,7 +79,8 @@ def memory_charts(results: Sequence[Result]) -> list[Chart]:
     for result, label in zip(traced, labels, strict=True):
         assert result.samples is not None
         trace = result.samples.trace
-        for part in np.array_split(trace, min(_TRACE_POINTS, len(trace))):
+        step = len(trace) // _TRACE_POINTS + 1
+        for part in (trace[start : start + step] for start in range(0, len(trace), step)):
             rows.append(
                 {"series": label, "s": round(part[0, 0], 2), "mib": round(part[:, 1].max(), 1)}
             )
