@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from inferdyno.commands.cache import cache_clean, cache_show
     from inferdyno.commands.compare import compare
-    from inferdyno.commands.conv import conv_import, conv_pick, conv_sweep, conv_train
+    from inferdyno.commands.conv.logs import conv_import
+    from inferdyno.commands.conv.selector import conv_pick, conv_train
+    from inferdyno.commands.conv.sweep import conv_sweep
     from inferdyno.commands.doctor import doctor
     from inferdyno.commands.env import env_add, env_list, env_remove
     from inferdyno.commands.eval import eval
-    from inferdyno.commands.fleet import (
+    from inferdyno.commands.fleet.functions import (
         fleet_init,
         fleet_join,
         fleet_run,
@@ -26,11 +28,11 @@ if TYPE_CHECKING:
     )
     from inferdyno.commands.machine import machine_restore, machine_show, machine_tune
     from inferdyno.commands.ops import ops
-    from inferdyno.commands.pipeline import pipeline
+    from inferdyno.commands.pipelines.command import pipeline
+    from inferdyno.commands.pipelines.scenarios import ScenarioBuilder, Suite
     from inferdyno.commands.profile import profile
     from inferdyno.commands.report import read_run, report
     from inferdyno.commands.run import run
-    from inferdyno.commands.scenarios import ScenarioBuilder, Suite
     from inferdyno.commands.selftest import selftest
     from inferdyno.commands.tune import tune
     from inferdyno.spec.errors import UsageError
@@ -83,10 +85,19 @@ _HOMES = {
     "spec.plan": ("Progress",),
     "spec.results": ("Comparison", "Interrupted", "Result", "Run"),
     "commands.cache": ("cache_clean", "cache_show"),
-    "commands.conv": ("conv_import", "conv_pick", "conv_sweep", "conv_train"),
-    "commands.fleet": ("fleet_init", "fleet_join", "fleet_run", "fleet_serve", "fleet_status"),
+    "commands.conv.logs": ("conv_import",),
+    "commands.conv.selector": ("conv_pick", "conv_train"),
+    "commands.conv.sweep": ("conv_sweep",),
+    "commands.pipelines.command": ("pipeline",),
+    "commands.fleet.functions": (
+        "fleet_init",
+        "fleet_join",
+        "fleet_run",
+        "fleet_serve",
+        "fleet_status",
+    ),
     "commands.machine": ("machine_restore", "machine_show", "machine_tune"),
-    "commands.scenarios": ("ScenarioBuilder", "Suite"),
+    "commands.pipelines.scenarios": ("ScenarioBuilder", "Suite"),
     "commands.env": ("env_add", "env_list", "env_remove"),
     "commands.report": ("read_run",),
 }

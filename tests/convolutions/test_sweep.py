@@ -94,7 +94,7 @@ def test_a_mismatch_is_never_learned_and_a_disturbed_shape_goes_by_fastest_calls
 def test_several_targets_need_a_choice_to_train(run, monkeypatch):
     other = tuple(replace(r, requested=replace(r.requested, threads=4)) for r in run.results)
     both = replace(run, results=(*run.results, *other))
-    monkeypatch.setattr("inferdyno.commands.conv_selector.read_run", lambda _: both)
+    monkeypatch.setattr("inferdyno.commands.conv.selector.read_run", lambda _: both)
     with pytest.raises(UsageError, match="cpu, 1 thread; cpu, 4 threads"):
         inferdyno.conv_train(run.run_dir)
     with pytest.raises(UsageError, match="Only 2 shapes"):

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from inferdyno.commands.fleet_arguments import pack
+from inferdyno.commands.fleet.arguments import pack
 from inferdyno.models import side_files
 from inferdyno.runner.fleet.chunks import inside
 from inferdyno.spec.fleet import Errand

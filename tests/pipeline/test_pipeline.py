@@ -10,8 +10,8 @@ from PIL import Image
 from support.pipelines import filter_model, red_finder, red_squares
 
 import inferdyno
-from inferdyno.commands.detectors import eval_detectors
 from inferdyno.commands.options import Settings
+from inferdyno.commands.pipelines.detectors import eval_detectors
 from inferdyno.render.pipelines.terminal import reading_line
 from inferdyno.spec.pipeline import STAGES
 

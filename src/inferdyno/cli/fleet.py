@@ -124,7 +124,7 @@ def status(
 
 
 def _show(result: Run, as_json: bool) -> None:
-    from inferdyno.commands.fleet_results import other_files, printed_by_machines
+    from inferdyno.commands.fleet.results import other_files, printed_by_machines
     from inferdyno.render.terminal_fleet import show_fleet_run
 
     folder = Path(near(result.run_dir)) if result.run_dir else None
@@ -142,7 +142,7 @@ def _show(result: Run, as_json: bool) -> None:
 
 def _split(app: App, words: Sequence[str], local: bool) -> tuple[str | None, list[str]]:
     """The address, if there is one, and the command. A misspelt flag of its own is named here."""
-    from inferdyno.commands.fleet_arguments import command_of
+    from inferdyno.commands.fleet.arguments import command_of
 
     addressed = command_of(words[1:]) if local else words
     address = words[0] if addressed and not command_of(words) else None

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from inferdyno.commands.fleet_job import carry_out
+from inferdyno.commands.fleet.job import carry_out
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import ExitStatus
 

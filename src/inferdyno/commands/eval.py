@@ -133,7 +133,7 @@ def eval(
             "then follows each one's head; `inferdyno pipeline` has flags to change it."
         )
     else:
-        from inferdyno.commands.detectors import eval_detectors
+        from inferdyno.commands.pipelines.detectors import eval_detectors
 
         run = eval_detectors(sources, Path(images), Path(annotations), count, settings)
     if archive and run.run_dir:

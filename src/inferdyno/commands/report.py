@@ -12,7 +12,7 @@ from typing import Literal, get_args
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.summary import summarise
 from inferdyno.commands.archives import is_archive, read_archive
-from inferdyno.commands.fleet_results import merged, read_fleet
+from inferdyno.commands.fleet.results import merged, read_fleet
 from inferdyno.commands.options import AnyPath
 from inferdyno.host.folders import cache_folder
 from inferdyno.importers.operator_csv import NotResultsError, read_operator_csv

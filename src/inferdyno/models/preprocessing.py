@@ -6,11 +6,10 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from inferdyno.models.graph import Input, format_shape
-from inferdyno.models.sources import CONFIGURATION_FILES, Model
+from inferdyno.models.sources import Model, configuration_files
 from inferdyno.spec.accuracy import INTERPOLATIONS, Crop, Preprocessing
 from inferdyno.spec.errors import UsageError
 
@@ -45,10 +44,8 @@ def _from_transformers(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _own_settings(model: Model) -> tuple[dict[str, Any], str | None]:
-    """From a file beside the model, or above the folder that a hub gives each format."""
-    folder = model.path.parent
-    folders = (folder, folder.parent) if folder.name in ("onnx", "openvino") else (folder,)
-    for path in filter(Path.is_file, (f / n for f in folders for n in CONFIGURATION_FILES)):
+    """And the name of the file that gave them."""
+    for path in configuration_files(model.path):
         try:
             config = json.loads(path.read_bytes())
             if path.name.startswith("preprocessor"):

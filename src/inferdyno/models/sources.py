@@ -22,7 +22,7 @@ _FORMATS = {
     ".mlpackage": "mlpackage",
 }
 MODEL_SUFFIXES = tuple(_FORMATS)
-CONFIGURATION_FILES = ("preprocessor_config.json", "config.json")
+_CONFIGURATION_FILES = ("preprocessor_config.json", "config.json")
 """Where transformers and timm keep a model's preprocessing."""
 
 _TITLES = {
@@ -85,10 +85,17 @@ def _open_from_hub(source: str) -> Model:
     return open_model(path)
 
 
+def configuration_files(model: Path) -> list[Path]:
+    """Those beside a model, or above the folder that a hub gives each format."""
+    folders = model.parents[: 2 if model.parent.name in ("onnx", "openvino") else 1]
+    places = (folder / name for folder in folders for name in _CONFIGURATION_FILES)
+    return [place for place in places if place.is_file()]
+
+
 def download_configuration(source: object) -> None:
     """Of an `hf:` model, if its repository has one."""
     if isinstance(source, str) and source.startswith("hf:"):
-        for name in CONFIGURATION_FILES:
+        for name in _CONFIGURATION_FILES:
             with contextlib.suppress(UsageError):
                 replace(parse_hub_file(source), file=name).download()
                 return

@@ -1,1 +1,1 @@
-"""To be written."""
+"""Convolution libraries and selectors, as tables, charts and exported files."""

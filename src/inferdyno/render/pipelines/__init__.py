@@ -1,1 +1,1 @@
-"""To be written."""
+"""Image pipelines, as tables, charts and result files."""

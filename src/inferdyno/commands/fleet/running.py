@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from inferdyno.commands import fleet_machines
-from inferdyno.commands.fleet_arguments import Parcel, pack
-from inferdyno.commands.fleet_results import Returned, is_dry, merged, read_jobs, runs_of
+from inferdyno.commands.fleet import machines as fleet_machines
+from inferdyno.commands.fleet.arguments import Parcel, pack
+from inferdyno.commands.fleet.results import Returned, is_dry, merged, read_jobs, runs_of
 from inferdyno.host.folders import cache_folder
 from inferdyno.render.fleet_exports import fleet_junit, fleet_markdown
 from inferdyno.render.operator_csv import write_sweeps_csv

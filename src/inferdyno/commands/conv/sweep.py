@@ -11,8 +11,8 @@ from typing import Any, Unpack
 from inferdyno.analysis.convolutions import counted_kernels
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.summary import summarise
-from inferdyno.commands.conv_libraries import check_libraries, plan_libraries
-from inferdyno.commands.conv_shapes import ShapeOptions, gather_shapes, split_sizes
+from inferdyno.commands.conv.libraries import check_libraries, plan_libraries
+from inferdyno.commands.conv.shapes import ShapeOptions, gather_shapes, split_sizes
 from inferdyno.commands.engines import ALL
 from inferdyno.commands.measuring import Request, fleet_progress, measure
 from inferdyno.commands.options import AnyPath, Options, as_tuple, check_options

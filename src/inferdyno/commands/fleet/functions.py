@@ -163,7 +163,7 @@ def fleet_run(
     `having`, or `local` stand-ins on this one. One that is lost gives a warning and exit status 4,
     and `resume` finishes its part. Raises UsageError for bad input, and Interrupted on Ctrl-C.
     """
-    from inferdyno.commands.fleet_running import Choices, FleetRun  # A worker needs none of it.
+    from inferdyno.commands.fleet.running import Choices, FleetRun  # A worker needs none of it.
 
     _check_timeout(timeout)
     if isinstance(command, str):

@@ -10,9 +10,15 @@ from typing import Any, Unpack
 
 from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import AnyPath, Options, as_tuple, check_options, require_positive
-from inferdyno.commands.pipeline_limits import Overseer, timed_out
+from inferdyno.commands.pipelines.limits import Overseer, timed_out
+from inferdyno.commands.pipelines.presets import (
+    checked,
+    engine_name,
+    from_presets,
+    parse_size,
+    require_whole,
+)
 from inferdyno.commands.planner import Planner
-from inferdyno.commands.presets import checked, engine_name, from_presets, parse_size, require_whole
 from inferdyno.host.extras import require
 from inferdyno.host.folders import cache_folder
 from inferdyno.importers.scenario_files import Config, read_config, read_scenarios
@@ -141,7 +147,7 @@ def pipeline(
     require_image_libraries(scoring=annotations is not None)
 
     def make_plan(planner: Planner) -> Plan:
-        from inferdyno.commands.pipeline_plan import Job, plan_job
+        from inferdyno.commands.pipelines.plan import Job, plan_job
 
         source, every = images or filed.test_images_path, [*listed, *made]
         if not every or (presets and not made):

@@ -11,8 +11,8 @@ from typing import Any, Unpack
 from inferdyno.analysis.convolutions import Contest, contests
 from inferdyno.analysis.selector import Picker, machine_notices, outside, range_notices
 from inferdyno.analysis.training import train
-from inferdyno.commands.conv_import import UNKNOWN_SYSTEM
-from inferdyno.commands.conv_shapes import ShapeOptions, gather_shapes, split_sizes
+from inferdyno.commands.conv.logs import UNKNOWN_SYSTEM
+from inferdyno.commands.conv.shapes import ShapeOptions, gather_shapes, split_sizes
 from inferdyno.commands.measuring import Request, record
 from inferdyno.commands.options import AnyPath, ModelOptions, Options, as_tuple, check_options
 from inferdyno.commands.report import read_run

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, Self
 
 from inferdyno.commands.options import AnyPath
-from inferdyno.commands.pipeline import pipeline
-from inferdyno.commands.presets import checked
+from inferdyno.commands.pipelines.command import pipeline
+from inferdyno.commands.pipelines.presets import checked
 from inferdyno.spec.pipeline import Scenario
 from inferdyno.spec.results import Run
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from inferdyno.commands.pipeline_inputs import Fitting, fit_model, make_workload, write_calibration
+from inferdyno.commands.pipelines.inputs import Fitting, fit_model, make_workload, write_calibration
 from inferdyno.commands.planner import Planner
 from inferdyno.commands.subjects import Subject
 from inferdyno.datasets import coco, frames

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from inferdyno.importers.manifest import read_manifest
 from inferdyno.models.side_files import side_files
-from inferdyno.models.sources import CONFIGURATION_FILES, MODEL_SUFFIXES
+from inferdyno.models.sources import MODEL_SUFFIXES, configuration_files
 from inferdyno.runner.fleet.jobs import MAX_FILES
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import Errand
@@ -99,13 +99,6 @@ def _named_within(file: Path) -> list[str]:
     return []
 
 
-def _preprocessing_files(model: Path) -> list[Path]:
-    """Without them a machine would fall back on ImageNet's preprocessing."""
-    places = (folder / name for folder in model.parents[:2] for name in CONFIGURATION_FILES)
-    above = model.parent.name in ("onnx", "openvino")
-    return [p for p in places if p.is_file() and (above or p.parent == model.parent)]
-
-
 class _Packer:
     def __init__(self, errand: Errand, command: str) -> None:
         self._errand, self._here = errand, Path(errand.folder)
@@ -126,8 +119,8 @@ class _Packer:
         if not word or not (os.path.isfile(path) or os.path.isdir(path)):
             return None
         self._add(path)
-        if self.parcel.command == "eval" and _is_model(word):
-            for file in _preprocessing_files(path):
+        if self.parcel.command in ("eval", "tune") and _is_model(word):
+            for file in configuration_files(path):
                 self._add(file)
         for named in dict.fromkeys(_named_within(path) if path.is_file() else ()):
             relative = Path(named.replace("\\", "/"))

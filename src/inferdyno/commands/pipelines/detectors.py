@@ -7,7 +7,7 @@ from pathlib import Path
 
 from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import Settings
-from inferdyno.commands.pipeline import require_image_libraries
+from inferdyno.commands.pipelines.command import require_image_libraries
 from inferdyno.commands.planner import Planner
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.pipeline import Pipeline, Scenario
@@ -22,7 +22,7 @@ def eval_detectors(
     require_image_libraries(scoring=True)
 
     def make_plan(planner: Planner) -> Plan:
-        from inferdyno.commands.pipeline_plan import Job, plan_job
+        from inferdyno.commands.pipelines.plan import Job, plan_job
 
         if not models:
             raise UsageError("Name a detector to score, as in: inferdyno eval yolov8n.onnx ...")

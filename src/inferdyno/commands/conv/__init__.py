@@ -1,0 +1,1 @@
+"""`inferdyno conv`: which convolution library is fastest for this shape?"""

@@ -1,0 +1,1 @@
+"""One command across a lab of machines."""

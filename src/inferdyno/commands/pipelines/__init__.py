@@ -1,0 +1,1 @@
+"""Image pipelines: their scenarios, and how each is planned and overseen."""
