@@ -68,7 +68,7 @@ def _likely_cause(table: SampleTable, reference: SampleTable | None, classes: in
             "Most images get the same few classes, so the pixels are probably scaled wrongly "
             "(see --mean and --std), or the weights are random."
         )
-    return "The predictions vary, so the classes are probably numbered in another order."
+    return "The predictions vary, so the classes are in another order, or the weights are random."
 
 
 def _notices(
