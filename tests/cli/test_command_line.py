@@ -130,7 +130,7 @@ def test_help_imports_no_numerical_library(line):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
     assert "cyclopts" in imported
-    assert not imported & {"numpy", "scipy", "onnx", "onnxruntime", "altair"}
+    assert not imported & {"numpy", "scipy", "onnx", "onnxruntime", "vl_convert"}
 
 
 def test_the_public_api_is_these_names():

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import App, Group, Parameter
+from cyclopts import Group, Parameter
 from rich.console import RenderableType
 
 import inferdyno
@@ -64,8 +64,3 @@ def evaluate(
     own |= {"blaze": blaze, "suite": suite, "archive": archive}
     options = options_of(images, target, weights, limits)
     return measure_and_show(inferdyno.eval, json, *models, view=_view, **own, **options)
-
-
-def register(app: App, order: int) -> None:
-    """Add the command."""
-    app.command(evaluate, name="eval", sort_key=order)

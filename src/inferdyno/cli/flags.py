@@ -15,7 +15,8 @@ LOAD = Group.create_ordered("Load")
 INPUT = Group.create_ordered("Input")
 RUN = Group.create_ordered("Run")
 
-Json = Annotated[bool, Parameter(help="Print one JSON document on standard output.", group=RUN)]
+UngroupedJson = Annotated[bool, Parameter(help="Print one JSON document on standard output.")]
+Json = Annotated[UngroupedJson, Parameter(group=RUN)]
 
 
 def _pairs(flag: str, items: list[str], pattern: str, example: str) -> list[tuple[str, ...]]:
@@ -151,7 +152,7 @@ class RunFlags:
     tune_machine: Annotated[bool, Parameter(group=RUN)] = False
     """Fix the governor, turbo, SMT and GPU clocks for this run. Needs root."""
     shard: Annotated[str | None, Parameter(group=RUN)] = None
-    """Measure one part of the groups, as in 2/3."""
+    """Measure one part of the models or shapes, as in 2/3."""
 
     def options(self) -> dict[str, Any]:
         parts = _pairs("--shard", [self.shard] if self.shard else [], r"(\d{1,6})/(\d{1,6})", "2/3")

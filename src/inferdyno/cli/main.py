@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import itertools
 import os
 import signal
 import sys
@@ -32,38 +33,56 @@ from inferdyno.spec.results import ExitStatus
 _SIGPIPE_STATUS = 141
 
 
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a script that completes commands and flags, for your shell to source."""
+    sys.stdout.write(_app().generate_completion(shell=shell))
+
+
+def _group(name: str, summary: str, **commands: Callable[..., int | None]) -> App:
+    group = App(name=name, help=summary)
+    for order, (word, command) in enumerate(commands.items()):
+        group.command(command, name=word, sort_key=order)
+    return group
+
+
 def _app() -> App:
     app = App(
         name="inferdyno",
-        help="A benchmark for ML inference whose numbers can be trusted.",
+        help="A benchmark and profiler for ML inference whose numbers can be trusted.\n\n"
+        "Start with `inferdyno run`. `inferdyno COMMAND --help` lists a command's flags.",
         help_format="markdown",
         version=__version__,
         default_parameter=Parameter(negative=(), consume_multiple=1, show_default=False),
     )
-    app.command(measuring.run, sort_key=0)
-    app.command(measuring.compare, sort_key=1)
-    app.command(measuring.ops, sort_key=2)
-    for order, module in enumerate((tune, evaluating, pipeline, profile, conv, fleet), start=10):
-        module.register(app, order)
-    app.command(upkeep.report, sort_key=20)
-    app.command(upkeep.doctor, sort_key=21)
-    app.command(measuring.selftest, sort_key=22)
-    machine.register(app, 32)
-
-    @app.command(sort_key=40)
-    def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
-        """Print a script that completes commands and flags. Source it from your shell's profile."""
-        sys.stdout.write(app.generate_completion(shell=shell))
-
-    env = App(name="env", help="Isolated environments for engines and converters.", sort_key=30)
-    env.command(upkeep.env_add, name="add")
-    env.command(upkeep.env_list, name="list")
-    env.command(upkeep.env_remove, name="remove")
-    cache = App(name="cache", help="Disk use of converted models.", sort_key=31)
-    cache.command(upkeep.cache_show, name="show")
-    cache.command(upkeep.cache_clean, name="clean")
-    app.command(env)
-    app.command(cache)
+    order = itertools.count()
+    app.command(measuring.run, sort_key=next(order))
+    app.command(measuring.compare, sort_key=next(order))
+    app.command(tune.tune, sort_key=next(order))
+    app.command(measuring.ops, sort_key=next(order))
+    app.command(evaluating.evaluate, name="eval", sort_key=next(order))
+    app.command(pipeline.pipeline, sort_key=next(order))
+    app.command(profile.profile, sort_key=next(order))
+    conv.register(app, next(order))
+    fleet.register(app, next(order))
+    for command in (upkeep.report, upkeep.doctor, measuring.selftest):
+        app.command(command, sort_key=next(order))
+    for group in (
+        _group(
+            "env", "Isolated environments for engines and converters.",
+            add=upkeep.env_add, list=upkeep.env_list, remove=upkeep.env_remove,
+        ),
+        _group(
+            "cache", "Disk use of converted and downloaded models.",
+            show=upkeep.cache_show, clean=upkeep.cache_clean,
+        ),
+        _group(
+            "machine", "The settings that move timings.",
+            show=machine.machine_show, tune=machine.machine_tune, restore=machine.machine_restore,
+        ),
+    ):  # fmt: skip
+        group.sort_key = next(order)
+        app.command(group)
+    app.command(completion, sort_key=next(order))
     return app
 
 

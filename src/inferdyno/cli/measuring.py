@@ -7,7 +7,16 @@ from cyclopts import Group, Parameter
 
 import inferdyno
 from inferdyno.cli.calling import measure_and_show, near
-from inferdyno.cli.flags import RUN, InputFlags, Json, LoadFlags, RunFlags, TargetFlags, options_of
+from inferdyno.cli.flags import (
+    RUN,
+    InputFlags,
+    Json,
+    LoadFlags,
+    RunFlags,
+    TargetFlags,
+    UngroupedJson,
+    options_of,
+)
 from inferdyno.cli.output import progress_display, say, show, show_json
 from inferdyno.render.terminal_machine import show_selftest
 from inferdyno.spec.results import PAGE
@@ -152,7 +161,7 @@ def selftest(
     time: float | None = None,
     seed: int = 0,
     run_dir: Path | None = None,
-    json: Json = False,
+    json: UngroupedJson = False,
 ) -> int:
     """What can this machine resolve? Compares a model with itself and with a known slowdown.
 

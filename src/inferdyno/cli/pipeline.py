@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import App, Group, Parameter
+from cyclopts import Group, Parameter
 from rich.console import Console
 from rich.live import Live
 
@@ -116,7 +116,7 @@ def pipeline(
     model
         Files, or hf:OWNER/REPO/FILE.
     config
-        A JSON file of images, models, output folder and limits. Flags come over it.
+        A JSON file of images, models, output folder and limits. Flags override it.
     scenarios
         A JSON file of scenarios.
     annotations
@@ -180,8 +180,3 @@ def pipeline(
         timeout=None if timeout is None else _seconds(timeout), min_fps=min_fps,
         **options_of(target, limits),
     )  # fmt: skip
-
-
-def register(app: App, order: int) -> None:
-    """Add the command."""
-    app.command(pipeline, sort_key=order)

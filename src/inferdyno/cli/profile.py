@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator
 
-from cyclopts import App
 from rich.console import RenderableType
 
 import inferdyno
 from inferdyno.cli.calling import measure_and_show
 from inferdyno.cli.flags import InputFlags, Json, RunFlags, TargetFlags, options_of
-from inferdyno.render.terminal import notes_on, plain
+from inferdyno.render.terminal import notes_on, warning_lines
 from inferdyno.spec.results import Run
 
 
 def _notes(run: Run) -> Iterator[RenderableType]:
     """The profiles are shown already, and `run` is the command that ranks."""
     yield from notes_on(run.results)
-    for warning in run.warnings:
-        yield plain("warning", "yellow") + plain(f": {warning.message}", "default")
+    yield from warning_lines(run.warnings)
 
 
 def profile(
@@ -38,8 +36,3 @@ def profile(
     """
     options = options_of(target, inputs, limits)
     return measure_and_show(inferdyno.profile, json, *sources, view=_notes, **options)
-
-
-def register(app: App, order: int) -> None:
-    """Add the command."""
-    app.command(profile, sort_key=order)

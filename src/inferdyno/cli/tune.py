@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from cyclopts import App, Group, Parameter
+from cyclopts import Group, Parameter
 
 import inferdyno
 from inferdyno.cli.calling import measure_and_show
@@ -71,8 +71,3 @@ def tune(
     own |= {"batch": batch or (), "exhaustive": exhaustive}
     options = options_of(images, target, load, inputs, limits)
     return measure_and_show(inferdyno.tune, json, model, view=show_tuning, **own, **options)
-
-
-def register(app: App, order: int) -> None:
-    """Add the command."""
-    app.command(tune, sort_key=order)

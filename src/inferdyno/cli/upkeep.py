@@ -8,13 +8,12 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import inferdyno
+from inferdyno.cli.flags import UngroupedJson
 from inferdyno.cli.output import say, show, show_json
 from inferdyno.render.terminal import plain, table
 from inferdyno.render.terminal_machine import show_checkup
 from inferdyno.render.wording import count
 from inferdyno.spec.results import JSON_FORMAT, PAGE
-
-_Json = Annotated[bool, Parameter(help="Print one JSON document on standard output.")]
 
 
 def report(
@@ -22,7 +21,7 @@ def report(
     input: Annotated[list[str] | None, Parameter(alias="-i")] = None,
     output_dir: Annotated[Path, Parameter(alias="-o")] = Path("visualizations"),
     format: Literal["png", "pdf", "svg"] = "png",
-    json: _Json = False,
+    json: UngroupedJson = False,
 ) -> None:
     """Charts, statistics and one HTML page, from any number of runs and machines.
 
@@ -56,7 +55,7 @@ def report(
     say(f"Wrote {count(len(made.files), 'file')} from {rows}. Report: {output_dir / PAGE}")
 
 
-def doctor(*, env: list[str] | None = None, json: _Json = False) -> None:
+def doctor(*, env: list[str] | None = None, json: UngroupedJson = False) -> None:
     """Which engines, devices and sensors are here, and what will make timings noisy?
 
     Parameters
@@ -83,7 +82,7 @@ def _show_environments(environments: Iterable[Any], as_json: bool) -> None:
 
 
 def env_add(
-    *packages: str, name: str | None = None, python: str | None = None, json: _Json = False
+    *packages: str, name: str | None = None, python: str | None = None, json: UngroupedJson = False
 ) -> None:
     """Install an engine or a converter in an environment of its own.
 
@@ -107,7 +106,7 @@ def env_add(
     _show_environments(added, json)
 
 
-def env_list(*, json: _Json = False) -> None:
+def env_list(*, json: UngroupedJson = False) -> None:
     """List the managed environments."""
     _show_environments(inferdyno.env_list(), json)
 
@@ -121,7 +120,7 @@ def _size(size_bytes: int) -> str:
     return f"{size_bytes / 1e9:.1f} GB" if size_bytes >= 1e9 else f"{size_bytes / 1e6:.1f} MB"
 
 
-def cache_show(*, json: _Json = False) -> None:
+def cache_show(*, json: UngroupedJson = False) -> None:
     """Show what converted and built models take on disk."""
     use = inferdyno.cache_show()
     if json:
@@ -139,7 +138,7 @@ def cache_show(*, json: _Json = False) -> None:
     )
 
 
-def cache_clean(*, json: _Json = False) -> None:
+def cache_clean(*, json: UngroupedJson = False) -> None:
     """Empty the cache. Whatever is needed again is made again."""
     use = inferdyno.cache_clean()
     if json:

@@ -3,9 +3,21 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
+import shlex
+import subprocess
+import sys
 from typing import Any
 
 from inferdyno.spec.errors import UsageError
+
+
+def install_command(extra: str) -> str:
+    """Names this Python, because the `pip` on a tool's user's PATH installs somewhere else."""
+    # `uv tool install` leaves pip out, and uv is one of our own dependencies.
+    installer = ["pip"] if importlib.util.find_spec("pip") else ["uv", "pip"]
+    words = [sys.executable, "-m", *installer, "install", f"inferdyno[{extra}]"]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def require(module: str, extra: str, purpose: str) -> Any:
@@ -13,5 +25,4 @@ def require(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        message = f"{purpose} needs an extra. Run: pip install 'inferdyno[{extra}]'"
-        raise UsageError(message) from error
+        raise UsageError(f"{purpose} needs an extra. Run: {install_command(extra)}") from error

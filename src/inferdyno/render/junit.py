@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from xml.etree import ElementTree
 
 from inferdyno.render.sentences import comparison_sentence, side_names
-from inferdyno.render.wording import target_label
+from inferdyno.render.wording import printable_in_xml, target_label
 from inferdyno.spec.results import ExitStatus, Run
-
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def _add_case(suite: ElementTree.Element, name: str, outcome: str | None, message: str) -> None:
-    name, message = (_NOT_XML.sub("?", text) for text in (name, message))
+    name, message = printable_in_xml(name), printable_in_xml(message)
     case = ElementTree.SubElement(suite, "testcase", classname="inferdyno.compare", name=name)
     if outcome:
         ElementTree.SubElement(case, outcome, message=message)

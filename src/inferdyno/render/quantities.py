@@ -1,4 +1,4 @@
-"""The figures that only the page and the charts write. `wording` has the rest."""
+"""Ranges, ratios, shares and lists, spelled with the figures of `wording`."""
 
 from collections.abc import Sequence
 

@@ -1,7 +1,7 @@
 """Model results in the groups that were measured in turns, each with a name of its own."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from inferdyno.render.cases import date_text, grouped, is_bare_model, target_labels, valid_time_ms
@@ -58,6 +58,15 @@ def run_name(run: Run) -> str:
     if len(systems) > 1:
         machine = f"{len(systems)} machines"
     return ", ".join(filter(None, (machine, date_text(run.started))))
+
+
+def attributed(
+    runs: Sequence[Run], sentences_of: Callable[[Run], Iterable[str]]
+) -> list[tuple[str, str]]:
+    """A section's answers. Where the page has several runs, each says which it is from."""
+    return [
+        (run_name(run) if len(runs) > 1 else "", text) for run in runs for text in sentences_of(run)
+    ]
 
 
 def numbered(names: Sequence[str]) -> list[str]:

@@ -20,7 +20,7 @@ from inferdyno.render.load.wording import under_load
 from inferdyno.render.pipelines import section as pipelines
 from inferdyno.render.profiles import section as profiles
 from inferdyno.render.provenance import provenance, warnings
-from inferdyno.render.rankings import rankings, run_name
+from inferdyno.render.rankings import attributed, rankings, run_name
 from inferdyno.render.search import section as search
 from inferdyno.render.sentences import answers
 from inferdyno.render.sweeps import operator_results, sweep_points
@@ -39,7 +39,8 @@ def _comparisons(runs: Sequence[Run]) -> Section:
         tables.gate_table(compared),
         Choice("Run", charts),
     ]
-    return Section("Comparisons", blocks, _answers(compared, named=len(runs) > 1))
+    said = attributed(runs, lambda run: answers(run) if run.comparisons else ())
+    return Section("Comparisons", blocks, said)
 
 
 def _convolutions(runs: Sequence[Run]) -> Section:
@@ -50,8 +51,10 @@ def _convolutions(runs: Sequence[Run]) -> Section:
     return section(runs)
 
 
-def _has_own_answer(run: Run) -> bool:
-    return bool(run.tuning or scored(run.results) or under_load(run.results))
+def _model_answers(run: Run) -> list[str]:
+    """Nothing for a run that another section answers."""
+    elsewhere = run.comparisons or run.tuning or scored(run.results) or under_load(run.results)
+    return answers(run) if any(map(is_bare_model, run.results)) and not elsewhere else []
 
 
 def _models(runs: Sequence[Run]) -> Section:
@@ -63,11 +66,10 @@ def _models(runs: Sequence[Run]) -> Section:
     shown: list[Block] = [block for _, block in charts]
     if len(charts) > _SHOWN_TOGETHER:
         shown = [Choice("Model", charts)]
-    ranked = [run for run in runs if not run.comparisons and any(map(is_bare_model, run.results))]
     return Section(
         "Models",
         [tables.model_table(results), *shown, _menu("Trend", model_trends(runs))],
-        _answers([run for run in ranked if not _has_own_answer(run)], named=len(runs) > 1),
+        attributed(runs, _model_answers),
     )
 
 
@@ -99,10 +101,6 @@ def _operators(runs: Sequence[Run]) -> Section:
 
 def _menu(label: str, charts: Sequence[Chart]) -> Choice:
     return Choice(label, [(c.title.removeprefix(f"{label}: "), Charts([c])) for c in charts])
-
-
-def _answers(runs: Sequence[Run], *, named: bool) -> list[tuple[str, str]]:
-    return [(run_name(run) if named else "", text) for run in runs for text in answers(run)]
 
 
 SECTIONS: tuple[Callable[[Sequence[Run]], Section], ...] = (

@@ -23,7 +23,7 @@ from inferdyno.render.blocks import (
 )
 from inferdyno.render.cases import date_text, grouped, target_labels, valid_time_ms
 from inferdyno.render.charts.style import Chart
-from inferdyno.render.rankings import numbered, run_name
+from inferdyno.render.rankings import attributed, numbered
 from inferdyno.render.wording import duration
 from inferdyno.spec.results import Run
 
@@ -93,13 +93,8 @@ def section(runs: Sequence[Run]) -> Section:
     traces = _traces(runs)
     names = numbered([chart.title for chart in traces])
     memory = Choice("Trace", [(n, Charts([c])) for n, c in zip(names, traces, strict=True)])
-    answers = [
-        (run_name(run) if len(runs) > 1 else "", text)
-        for run in runs
-        for text in accuracy_answers(run)
-    ]
     blocks = (_table(pairs), Charts(tradeoff_charts(pairs)), _flips(pairs), memory)
-    return Section("Accuracy", blocks, answers)
+    return Section("Accuracy", blocks, attributed(runs, accuracy_answers))
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

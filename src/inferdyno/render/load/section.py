@@ -8,7 +8,7 @@ from inferdyno.render.cases import grouped, interval_ms, target_labels, valid_ti
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, zero_axis
 from inferdyno.render.load.wording import load_answers, tail_text, under_load
 from inferdyno.render.quantities import share, timing
-from inferdyno.render.rankings import run_name
+from inferdyno.render.rankings import attributed
 from inferdyno.render.wording import duration, figure
 from inferdyno.spec.results import Result, Run
 
@@ -75,17 +75,18 @@ def _charts(runs: Sequence[Run]) -> list[Chart]:
     return charts
 
 
+def _answers(run: Run) -> list[str]:
+    """A comparison and a search have answers of their own."""
+    own = under_load(run.results) and not (run.comparisons or run.tuning)
+    return load_answers(run.results) if own else []
+
+
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
     loaded = [run for run in runs if under_load(run.results)]
     results = [result for run in loaded for result in under_load(run.results)]
-    answers = [
-        (run_name(run) if len(runs) > 1 else "", text)
-        for run in loaded
-        if not (run.comparisons or run.tuning)
-        for text in load_answers(run.results)
-    ]
-    return Section("Load", [_table(results), Charts(_charts(loaded))] if results else (), answers)
+    blocks = (_table(results), Charts(_charts(loaded))) if results else ()
+    return Section("Load", blocks, attributed(runs, _answers))
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

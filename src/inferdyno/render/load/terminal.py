@@ -6,7 +6,8 @@ from rich.console import Group, RenderableType
 
 from inferdyno.render.cases import grouped, target_labels
 from inferdyno.render.load.wording import is_overloaded, load_answers, tail_text, under_load
-from inferdyno.render.terminal import notes_on, plain, show_run, table
+from inferdyno.render.terminal import notes_on, plain, table, warning_lines
+from inferdyno.render.terminal_run import show_run
 from inferdyno.render.wording import figure
 from inferdyno.spec.results import Result, Run
 
@@ -48,7 +49,6 @@ def show_under_any_load(run: Run) -> Iterator[RenderableType]:
     if run.comparisons:
         yield from show_run(run)
         return
-    for warning in run.warnings:
-        yield plain("warning", "yellow") + plain(f": {warning.message}", "default")
+    yield from warning_lines(run.warnings)
     if run.finished:
         yield from (plain(sentence, "bold") for sentence in load_answers(run.results))

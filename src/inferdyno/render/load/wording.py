@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from inferdyno.render.cases import grouped
-from inferdyno.render.wording import duration, figure, target_label
+from inferdyno.render.wording import count, duration, figure, target_label
 from inferdyno.spec.results import Result
 
 
@@ -46,7 +46,11 @@ def _answer(rows: list[Result]) -> str:
         return (
             f"{best.model} serves most on {target_label(best)}: {figure(best.throughput)} requests "
             f"a second, at {duration(best.latency_ms.typical or 0)} each"
-            + (f", though {len(tied)} other target(s) cannot be told from it." if tied else ".")
+            + (
+                f", though {count(len(tied), 'other target')} cannot be told from it."
+                if tied
+                else "."
+            )
         )
     best = min(coping, key=lambda r: (r.pacing and r.pacing.missed_share, r.latency_ms.typical))
     assert best.pacing is not None

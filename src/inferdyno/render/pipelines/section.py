@@ -26,7 +26,7 @@ from inferdyno.render.pipelines.sentences import (
     pipeline_results,
 )
 from inferdyno.render.quantities import times
-from inferdyno.render.rankings import run_name
+from inferdyno.render.rankings import attributed, run_name
 from inferdyno.render.wording import duration, figure
 from inferdyno.spec.pipeline import STAGES
 from inferdyno.spec.results import Result, Run
@@ -126,8 +126,7 @@ def section(runs: Sequence[Run]) -> Section:
         for name, n, end in _timed(runs)
     ]
     blocks: list[Block] = [_speed_table(rows), Choice("Run", charts), _alone_table(rows)]
-    said = [(run_name(run) if len(runs) > 1 else "", text) for run in runs for text in answers(run)]
-    return Section("Pipelines", blocks, said)
+    return Section("Pipelines", blocks, attributed(runs, answers))
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -20,7 +20,7 @@ from inferdyno.render.profiles.charts import profile_charts
 from inferdyno.render.profiles.differences import difference_answers, difference_blocks
 from inferdyno.render.profiles.facts import percent, shortened, time_text
 from inferdyno.render.quantities import flop_count
-from inferdyno.render.rankings import numbered, run_name
+from inferdyno.render.rankings import attributed, numbered
 from inferdyno.render.wording import figure
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.results import Run
@@ -45,13 +45,12 @@ def section(runs: Sequence[Run]) -> Section:
         *_counter_table(named),
         *_function_table(named),
     ]
-    answers = []
-    for run in runs:
-        profiles = run.profiles[:_ANSWERED] if run.command in ("profile", None) else ()
-        sentences = [f"{profile.name}: {facts.answer(profile)}" for profile in profiles]
-        source = run_name(run) if len(runs) > 1 else ""
-        answers += [(source, text) for text in (*difference_answers(run), *sentences)]
-    return Section("Profiles", blocks, answers)
+    return Section("Profiles", blocks, attributed(runs, _answers))
+
+
+def _answers(run: Run) -> list[str]:
+    profiles = run.profiles[:_ANSWERED] if run.command in ("profile", None) else ()
+    return [*difference_answers(run), *(f"{p.name}: {facts.answer(p)}" for p in profiles)]
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -9,7 +9,7 @@ from rich.text import Text
 from inferdyno.render.profiles import facts
 from inferdyno.render.profiles.differences import show_differences
 from inferdyno.render.profiles.facts import percent, scaled, shortened
-from inferdyno.render.terminal import plain, table
+from inferdyno.render.terminal import plain, table, warning_lines
 from inferdyno.render.wording import count, figure, unit_for
 from inferdyno.spec.profiles import TVM_REPORT, KernelTime, Profile
 from inferdyno.spec.results import Run
@@ -57,11 +57,8 @@ def _show(profile: Profile, limit: int, unprofiled_ms: float | None) -> Iterator
         notes.append(f"An unprofiled call takes {facts.time_text(unprofiled_ms)}.")
     elif profile.kernels and "mean" in profile.latency_ms:
         notes.append(f"A profiled call takes {facts.time_text(profile.latency_ms['mean'])}.")
-    warned = (
-        plain("warning", "yellow") + plain(f": {w.message}", "default") for w in profile.warnings
-    )
     verdict = plain(facts.answer(profile), "bold" if profile.status == "ok" else "red")
-    yield Group(*map(plain, notes), *warned, verdict)
+    yield Group(*map(plain, notes), *warning_lines(profile.warnings), verdict)
 
 
 def _operator_shares(profile: Profile) -> Iterator[str]:

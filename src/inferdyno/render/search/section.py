@@ -13,7 +13,7 @@ from inferdyno.render.blocks import (
     text_column,
 )
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis, zero_axis
-from inferdyno.render.rankings import run_name
+from inferdyno.render.rankings import attributed
 from inferdyno.render.search.wording import (
     candidate_label,
     in_order,
@@ -92,12 +92,10 @@ def _charts(run: Run, tuning: Tuning) -> list[Chart]:
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run is a search."""
     blocks: list[Block] = []
-    answers = []
     for run in runs:
         if run.tuning:
             blocks += [_table(run, run.tuning), Charts(_charts(run, run.tuning))]
-            answers += [(run_name(run) if len(runs) > 1 else "", t) for t in tuning_answers(run)]
-    return Section("Tuning", blocks, answers)
+    return Section("Tuning", blocks, attributed(runs, tuning_answers))
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -13,7 +13,7 @@ from inferdyno.render.search.wording import (
     standing,
     tuning_answers,
 )
-from inferdyno.render.terminal import notes_on, plain, table
+from inferdyno.render.terminal import notes_on, plain, table, warning_lines
 from inferdyno.render.wording import figure
 from inferdyno.spec.results import Run
 
@@ -39,7 +39,6 @@ def show_tuning(run: Run) -> Iterator[RenderableType]:
         yield plain(f"The report has the rest: {', '.join(f'{n} {w}' for w, n in others.items())}.")
     picked = run.results if run.best is None else [run.results[run.best]]
     yield Group("", *notes_on(picked))
-    for warning in run.warnings:
-        yield plain("warning", "yellow") + plain(f": {warning.message}", "default")
+    yield from warning_lines(run.warnings)
     for place, sentence in enumerate(tuning_answers(run)):
         yield plain(sentence, "" if place else "bold")
