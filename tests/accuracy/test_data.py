@@ -36,7 +36,7 @@ def test_a_manifest_reads_however_it_was_saved(tmp_path, content):
 
 
 def test_a_table_over_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("inferdyno.importers.table.MAX_BYTES", 1 << 17)
+    monkeypatch.setattr("inferdyno.importers.table.MOST_BYTES", 1 << 17)
     (tmp_path / "manifest.csv").write_text("rel_path,label\n" + "a.png,0\n" * 20_000)
     with pytest.raises(UsageError, match="limit for a table"):
         opened(tmp_path)
@@ -83,6 +83,17 @@ def test_an_archive_is_found_under_its_wrapping_folder(tmp_path, kind):
     write_images(tmp_path / "set/val")
     data = opened(shutil.make_archive(tmp_path / "images", kind, tmp_path, "set"))
     assert (len(data.files), data.files[-1], data.classes[-1]) == (12, "2/3.png", "2")
+
+
+def test_an_unpacked_archive_that_lost_images_is_mended(tmp_path):
+    archive = shutil.make_archive(tmp_path / "images", "zip", write_images(tmp_path / "set"))
+    whole = opened(archive)
+    (whole.folder / "classes.txt").write_text("mine")
+    shutil.rmtree(whole.folder / "0")
+    assert opened(archive) == whole
+    (whole.folder / "1/1.png").write_bytes(b"")
+    assert opened(archive).folder.joinpath("1/1.png").stat().st_size
+    assert (whole.folder / "classes.txt").read_text() == "mine"
 
 
 def tar_of(path, name, **fields):

@@ -245,6 +245,6 @@ def test_other_files_get_one_clear_message(read, content, message):
 
 
 def test_a_text_file_over_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr("inferdyno.importers.profiles.text.MAX_TEXT", 2**20)
+    monkeypatch.setattr("inferdyno.importers.profiles.text.MOST_BYTES", 2**20)
     with pytest.raises(UsageError, match="over 1 MiB"):
         read(files.NVPROF_OLD + "\n" * 2**22)

@@ -13,6 +13,7 @@ from pathlib import Path
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.summary import summarise
 from inferdyno.datasets.archives import unpack
+from inferdyno.importers.operator_csv import NotResultsError
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import PAGE, Run
 from inferdyno.store.journal import ARRAYS, EVENTS, MANIFEST, is_run_folder, read_journal
@@ -72,6 +73,8 @@ def read_archive(path: Path) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         unpack(path, Path(folder))
         if not is_run_folder(Path(folder, _RUN)):
-            raise UsageError(f"{path} holds no run. Name an archive that `eval --archive` wrote.")
+            raise NotResultsError(
+                f"{path} holds no run. Name an archive that `eval --archive` wrote."
+            )
         run = summarise(Evidence(read_journal(Path(folder, _RUN))))
     return replace(run, run_dir=str(path.absolute()))

@@ -29,6 +29,7 @@ from inferdyno.models.conversion import check_calibration
 from inferdyno.models.native_files import native_artifact
 from inferdyno.models.preprocessing import preprocessing_for
 from inferdyno.models.workloads import make_workloads
+from inferdyno.reading.folders import find_child
 from inferdyno.spec.accuracy import Preprocessing, Samples
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
@@ -105,10 +106,10 @@ def open_data(data: str, settings: Settings) -> Labelled:
     require("PIL.Image", "images", "Reading images")
     path = locate(data, _data_store(), settings.progress)
     if path.is_dir():
-        path = data_root(path)
-        if not (path / MANIFEST).exists():
-            return read_class_folders(path)
-        path /= MANIFEST
+        root = data_root(path)
+        if not (manifest := find_child(root, MANIFEST)):
+            return read_class_folders(root)
+        path = manifest
     if path.suffix.lower() == ".json":
         raise UsageError(f"{path} is no manifest. Give COCO's JSON to --annotations.")
     return Labelled(path.parent, *read_manifest(path))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import glob
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,6 +14,7 @@ from inferdyno.commands.measuring import Request, record
 from inferdyno.commands.options import Settings
 from inferdyno.importers.profiles import read_profile, relay, tvm
 from inferdyno.models.sources import MODEL_SUFFIXES
+from inferdyno.reading.folders import children, is_clutter
 from inferdyno.render.profiles.exports import write_profile_files
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
@@ -43,7 +44,9 @@ def read_profiles(sources: Sequence[str], settings: Settings) -> Run:
             "as another profiler's file. Leave it out."
         )
     read: dict[Path, Profile] = {}
-    for path in dict.fromkeys(Path(source).expanduser() for source in sources):
+    paths = dict.fromkeys(Path(source).expanduser() for source in sources)
+    # A shell's `logs/*` also matches Thumbs.db.
+    for path in [path for path in paths if not is_clutter(path.name)] or list(paths):
         settings.progress(Progress(f"Reading {path.name}"))
         read[path] = read_profile(path)
     profiles = _named_apart(_with_relay_logs(read))
@@ -74,11 +77,10 @@ def _with_relay_logs(read: dict[Path, Profile]) -> dict[Path, Profile]:
 
 def _logs_for(report: Path, given: dict[Path, Profile]) -> Iterator[tuple[Path, Profile]]:
     """The likeliest first. Functions have the same names in every model, so few are tried."""
-    stem = report.name.partition(".")[0]
-    beside = [
-        *sorted(report.parent.glob(f"{glob.escape(stem)}[._-]relay*")),
-        report.with_name("relay_log.txt"),
-    ]
+    own = re.compile(rf"{re.escape(report.name.partition('.')[0])}[._-]relay", re.IGNORECASE)
+    files = children(report.parent)
+    beside = [file for file in files if own.match(file.name)]
+    beside += [file for file in files if file.name.lower() == "relay_log.txt"]
     yield from sorted(given.items(), key=lambda item: item[0] not in beside)
     for path in beside:
         with suppress(UsageError):

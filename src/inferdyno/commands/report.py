@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from inferdyno.commands.fleet.results import merged, read_fleet
 from inferdyno.commands.options import AnyPath
 from inferdyno.host.folders import cache_folder
 from inferdyno.importers.operator_csv import NotResultsError, read_operator_csv
+from inferdyno.reading.folders import children
 from inferdyno.render.files import write_report
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import Run
@@ -55,18 +57,25 @@ def _within(path: Path) -> Iterator[Path]:
     if not path.is_dir() or is_run_folder(path) or is_fleet_folder(path):
         yield path
         return
-    for child in sorted(path.glob("[!.]*")):
+    for child in children(path):
         if child.is_dir():
             yield from (inner for inner in _within(child) if inner.is_dir())
         elif child.suffix.lower() == ".csv" or is_archive(child):
             yield child
 
 
+def _matches(source: str) -> list[str]:
+    """`*.csv` also matches `A.CSV`."""
+    if os.path.exists(source):
+        return [source]
+    pattern = re.sub(r"\.csv\Z", ".[cC][sS][vV]", os.path.expanduser(source), flags=re.IGNORECASE)
+    return sorted(glob.glob(pattern, recursive=True))
+
+
 def _paths(sources: Sequence[AnyPath]) -> list[Path]:
     found: dict[Path, Path] = {}
     for source in map(str, sources):
-        matches = [source] if os.path.exists(source) else sorted(glob.glob(source, recursive=True))
-        paths = [path for match in matches for path in _within(Path(match))]
+        paths = [path for match in _matches(source) for path in _within(Path(match))]
         if not paths:
             raise UsageError(
                 f"No run folder or CSV file matches '{source}'. Name one, or measure first."

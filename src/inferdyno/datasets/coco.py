@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
 
+from inferdyno.reading.folders import children, find_child
+from inferdyno.reading.text import UTF_8, decode, encoding_of, read_bytes
 from inferdyno.spec.errors import UsageError
 
 CONFIDENCE, NMS = 0.001, 0.7
@@ -54,8 +57,10 @@ class Annotations(msgspec.Struct, frozen=True):
 def _the_file(path: Path) -> Path:
     if not path.is_dir():
         return path
-    inside = [*path.glob("*.json"), *path.glob("annotations/*.json")]
-    chosen = [file for file in inside if file.name.startswith("instances")] or inside
+    nested = find_child(path, "annotations")
+    files = [*children(path), *(children(nested) if nested else ())]
+    inside = [file for file in files if file.suffix.lower() == ".json"]
+    chosen = [file for file in inside if file.name.lower().startswith("instances")] or inside
     if len(chosen) != 1:
         raise UsageError(
             f"{path} is a folder with {len(chosen)} JSON files. Give --annotations one file, "
@@ -68,10 +73,10 @@ def read_annotations(path: Path) -> Annotations:
     """A file of up to 1 GiB, or a folder that holds one."""
     path = _the_file(path)
     try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise UsageError(f"{path} has over 1 GiB. Cut it down to the images that you score.")
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        return msgspec.json.decode(data, type=Annotations, strict=False)
+        data = read_bytes(path, _MOST_BYTES, "COCO annotations")
+        # COCO's own files are ASCII and large, and need no second copy.
+        text = data if data.isascii() and encoding_of(data) == UTF_8 else decode(data)[0]
+        annotations = msgspec.json.decode(text, type=Annotations, strict=False)
     except OSError as error:
         raise UsageError(f"Cannot read --annotations {path}: {error.strerror}.") from error
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -79,17 +84,21 @@ def read_annotations(path: Path) -> Annotations:
             f"{path} is not a COCO file of boxes ({error}). Give --annotations one with images, "
             "annotations and categories, such as instances_val2017.json."
         ) from error
+    for image_id, uses in Counter(str(image.id) for image in annotations.images).most_common(1):
+        if uses > 1:
+            raise UsageError(f"{uses} images in {path} have the id {image_id}. Give each its own.")
+    return annotations
 
 
 def match_images(annotations: Annotations, names: Sequence[str]) -> dict[str, Image]:
-    """The names that are annotated: whole, or by a last part that only one of them has."""
+    """The names that are annotated: whole, or by a last part, in any case, that only one has."""
     by_base: dict[str, list[str]] = {}
     for name in names:
-        by_base.setdefault(PurePosixPath(name).name, []).append(name)
+        by_base.setdefault(PurePosixPath(name).name.lower(), []).append(name)
     matched = {}
     for image in annotations.images:
-        written = PurePosixPath(image.file_name.replace("\\", "/"))
-        namesakes = by_base.get(written.name, [])
+        written = PurePosixPath(image.file_name.strip().replace("\\", "/"))
+        namesakes = by_base.get(written.name.lower(), [])
         if str(written) in namesakes:
             matched[str(written)] = image
         elif len(namesakes) == 1:
@@ -99,13 +108,14 @@ def match_images(annotations: Annotations, names: Sequence[str]) -> dict[str, Im
 
 def write_subset(annotations: Annotations, images: Sequence[Image], path: Path) -> None:
     """These images alone, each numbered by its place among them."""
-    places = {image.id: place for place, image in enumerate(images)}
+    # Some tools write an id as a number in one list, and as text in the other.
+    places = {str(image.id): place for place, image in enumerate(images)}
     subset = Annotations(
         [Image(place, image.file_name) for place, image in enumerate(images)],
         [
-            msgspec.structs.replace(box, image_id=places[box.image_id])
+            msgspec.structs.replace(box, image_id=places[str(box.image_id)])
             for box in annotations.annotations
-            if box.image_id in places
+            if str(box.image_id) in places
         ],
         annotations.categories,
     )
@@ -115,7 +125,7 @@ def write_subset(annotations: Annotations, images: Sequence[Image], path: Path) 
 def _by_name(categories: Sequence[Category]) -> dict[int, int]:
     """For a model of COCO's 80 classes. Empty unless every category has one of their names."""
     places = {name.strip(): place for place, name in enumerate(_COCO_NAMES.split(","))}
-    named = {places.get(category.name.lower(), -1): category.id for category in categories}
+    named = {places.get(c.name.strip().lower(), -1): c.id for c in categories}
     return {} if -1 in named else named
 
 
@@ -176,8 +186,10 @@ def mean_average_precision(
     ]
     if not results:
         return 0.0, 0.0
-    right = COCO({**msgspec.to_builtins(truth), "annotations": boxes})
-    scorer = COCOeval_faster(right, right.loadRes(results), "bbox", print_function=lambda *_: None)
+    wanted = COCO({**msgspec.to_builtins(truth), "annotations": boxes})
+    scorer = COCOeval_faster(
+        wanted, wanted.loadRes(results), "bbox", print_function=lambda *_: None
+    )
     scorer.evaluate()
     scorer.accumulate()
     scorer.summarize()

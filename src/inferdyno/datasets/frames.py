@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import cv2
 
+from inferdyno.reading.folders import files_below
 from inferdyno.spec.errors import UsageError
 from inferdyno.stages.decoding import decode_strictly, stored_format
 from inferdyno.stages.upright import IMAGE_SUFFIXES, UnreadableImageError
@@ -52,11 +52,9 @@ def list_images(path: Path) -> dict[str, Path]:
     found = {}
     if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES:
         found[path.name] = path.absolute()
-    for folder, inner, names in os.walk(path):
-        inner[:] = [name for name in inner if not name.startswith(".")]
-        for file in (Path(folder, name) for name in names if not name.startswith(".")):
-            if file.suffix.lower() in IMAGE_SUFFIXES:
-                found[file.relative_to(path).as_posix()] = file.absolute()
+    for file in files_below(path):
+        if file.suffix.lower() in IMAGE_SUFFIXES:
+            found[file.relative_to(path).as_posix()] = file.absolute()
     if not found:
         raise UsageError(
             f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}), and is no video "
@@ -90,7 +88,7 @@ def _encode(pixels: Any, image_format: str, stem: Path) -> Path:
 
 
 def _gather(
-    images: Iterator[tuple[str, Path | Any]],
+    images: Iterable[tuple[str, Path | Any]],
     formats: Sequence[str | None],
     folder: Path,
     announce: Callable[[int], None],
@@ -122,7 +120,7 @@ def from_images(
     announce: Callable[[int], None],
 ) -> dict[str | None, Frames]:
     """Decode each once. One that is not in a format already is written to `folder` in it."""
-    return _gather(iter(images.items()), formats, folder, announce)
+    return _gather(images.items(), formats, folder, announce)
 
 
 def _video_frames(path: Path, most: int) -> Iterator[tuple[str, Any]]:

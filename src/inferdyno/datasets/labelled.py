@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import json
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from inferdyno.reading.documents import MOST_BYTES, read_document
+from inferdyno.reading.folders import children, files_below, find_child
+from inferdyno.reading.text import decode, read_bytes
 from inferdyno.spec.errors import UsageError
+from inferdyno.stages.classifying import WITH_BACKGROUND
 from inferdyno.stages.upright import IMAGE_SUFFIXES
 
 MANIFEST = "manifest.csv"
 _CLASS_INDEX = "imagenet_class_index.json"
 _CLASS_LIST = "classes.txt"
 _WNID = re.compile(r"n\d{8}")
-_CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
@@ -28,33 +30,26 @@ class Labelled:
     classes: Sequence[str]
 
 
-def _children(folder: Path) -> list[Path]:
-    return sorted(c for c in folder.iterdir() if c.name[0] != "." and c.name not in _CLUTTER)
-
-
 def data_root(folder: Path) -> Path:
     """Down through the lone folders in which archives wrap their content."""
-    while not (folder / MANIFEST).exists():
-        inside = [child for child in _children(folder) if child.is_dir()]
+    while not find_child(folder, MANIFEST):
+        inside = [child for child in children(folder) if child.is_dir()]
         if len(inside) != 1:
             break
-        if not any(c.is_dir() or c.name == MANIFEST for c in _children(inside[0])):
+        if not any(c.is_dir() or c.name.lower() == MANIFEST for c in children(inside[0])):
             break
         folder = inside[0]
     return folder
 
 
-def _images(folder: Path) -> Iterator[str]:
-    for parent, inner, names in os.walk(folder):
-        inner[:] = sorted(name for name in inner if name[0] != "." and name not in _CLUTTER)
-        for name in sorted(names):
-            if name[0] != "." and name.lower().endswith(IMAGE_SUFFIXES):
-                yield Path(parent, name).relative_to(folder.parent).as_posix()
-
-
 def read_class_folders(folder: Path) -> Labelled:
     """Each folder in `folder` is a class."""
-    files = [file for child in _children(folder) if child.is_dir() for file in _images(child)]
+    files = [
+        file.relative_to(folder).as_posix()
+        for child in children(folder)
+        for file in files_below(child)
+        if file.suffix.lower() in IMAGE_SUFFIXES
+    ]
     if not files:
         raise UsageError(
             f"{folder} has no {MANIFEST}, and no folders of images. Put each class's images in a "
@@ -63,40 +58,59 @@ def read_class_folders(folder: Path) -> Labelled:
     return Labelled(folder, files, [file.partition("/")[0] for file in files])
 
 
-def _listed_classes(folder: Path) -> list[str] | None:
+def _class_list(path: Path, names: Sequence[str], outputs: int | None) -> list[str]:
+    """A line too many would shift every number after it, so none is skipped on a guess."""
+    text, _ = decode(read_bytes(path, MOST_BYTES, "a list of classes"))
+    order = [line.strip() for line in text.strip().split("\n")]
+    if "" in order and len(order) != outputs:
+        order = [name for name in order if name]
+        if len(order) != outputs:
+            raise ValueError("it has an empty line, which may or may not stand for a class")
+    if len(order) == WITH_BACKGROUND and outputs == WITH_BACKGROUND - 1:
+        order = order[1:]
+    if outputs is not None and len(order) > outputs and not set(names).isdisjoint(order):
+        raise ValueError(f"it has {len(order):,} lines, and the model {outputs:,} classes")
+    uses = Counter(order)
+    if twice := [name for name in names if uses[name] > 1]:
+        raise ValueError(f"it lists {twice[0]!r} twice")
+    return order
+
+
+def _listed_classes(folder: Path, names: Sequence[str], outputs: int | None) -> list[str] | None:
+    """The model's classes in order, where a file beside the data gives them."""
     try:
-        if (path := folder / _CLASS_LIST).exists():
-            return [line.strip() for line in path.read_text("utf-8-sig").strip().splitlines()]
-        if (path := folder / _CLASS_INDEX).exists():
-            index = json.loads(path.read_bytes())
-            return [str(index[str(number)][0]) for number in range(len(index))]
+        if path := find_child(folder, _CLASS_LIST):
+            return _class_list(path, names, outputs)
+        if path := find_child(folder, _CLASS_INDEX):
+            index = read_document(path)
+            order = [str(index[str(number)][0]) for number in range(len(index))]
+            trained_on_these_alone = outputs == len(names) < len(order) and {*names} <= {*order}
+            return None if trained_on_these_alone else order
     except (OSError, ValueError, LookupError, TypeError) as error:
-        raise UsageError(f"Cannot read the classes in {path} ({error}). Mend it.") from error
+        raise UsageError(f"Cannot read the classes in {path}: {error}. Mend it.") from error
     return None
 
 
-def class_numbers(data: Labelled, outputs: int | None, model: str) -> dict[str, int]:
-    """Each class's place among a model's outputs, which leave out any background class."""
-    names = sorted(set(data.classes))
-    order = _listed_classes(data.folder)
-    if order is not None and not set(names) <= set(order):
-        order = None if all(name.isdecimal() for name in names) else order
-    elif order is not None and outputs == len(names) < len(order):
-        order = None  # A model trained on these classes alone.
-    if order is None and all(name.isdecimal() for name in names):
-        numbers = {name: int(name) for name in names}
-    else:
-        if order is None and outputs == len(names):
-            order = names
-        elif order is None and all(map(_WNID.fullmatch, names)):
+def _numbers(data: Labelled, names: list[str], outputs: int | None, model: str) -> dict[str, int]:
+    order = _listed_classes(data.folder, names, outputs)
+    if all(map(str.isdecimal, names)) and not {*names} <= {*(order or ())}:
+        return {name: int(name) for name in names}
+    if order is None and outputs != len(names):
+        if all(map(_WNID.fullmatch, names)):
             order = Path(__file__).with_name("imagenet_wnids.txt").read_text().split()
-        elif order is None and outputs is not None:
+        elif outputs is not None:
             raise UsageError(
                 f"{model} has {outputs:,} classes and the data {len(names):,}, so their names "
                 f"cannot be numbered. List the model's classes in {data.folder / _CLASS_LIST}, one "
                 "a line, or name each class by its number or WordNet ID."
             )
-        numbers = {name: number for number, name in enumerate(order or names)}
+    return {name: number for number, name in enumerate(order or names)}
+
+
+def class_numbers(data: Labelled, outputs: int | None, model: str) -> dict[str, int]:
+    """Each class's place among a model's outputs, which leave out any background class."""
+    names = sorted(set(data.classes))
+    numbers = _numbers(data, names, outputs, model)
     for name in names:
         if name not in numbers or (outputs is not None and numbers[name] >= outputs):
             raise UsageError(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import json
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +13,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from inferdyno.datasets.archives import ARCHIVE_SUFFIXES, unpack
+from inferdyno.reading.folders import files_below
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
+from inferdyno.stages.upright import IMAGE_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ NAMED = {
     )
 }
 _FILES_A_MESSAGE = 500
+_LISTING = ".images.json"
+"""The size of each image that was unpacked. A lost one would change the samples in silence."""
 
 
 def _remote(data: str) -> Remote | None:
@@ -46,10 +52,18 @@ def _entry(identity: object, store: Path) -> Path:
     return store / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
 
 
+def _is_whole(entry: Path) -> bool:
+    try:
+        sizes = json.loads((entry / _LISTING).read_bytes())
+        return all((entry / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
 def pending_download(data: str, store: Path) -> str | None:
     """What `locate` would download, in words."""
     remote = _remote(data)
-    if remote is None or _entry((remote.url, remote.sha256), store).is_dir():
+    if remote is None or _is_whole(_entry((remote.url, remote.sha256), store)):
         return None
     return f"{remote.about} from {remote.url}"
 
@@ -64,13 +78,19 @@ def _unpack_whole(archive: Path, entry: Path, progress: Callable[[Progress], Non
     partial.mkdir()
     try:
         unpack(archive, partial, unpacked)
-        partial.rename(entry)
+        images = (file for file in files_below(partial) if file.suffix.lower() in IMAGE_SUFFIXES)
+        sizes = {file.relative_to(partial).as_posix(): file.stat().st_size for file in images}
+        (partial / _LISTING).write_text(json.dumps(sizes))
+        if entry.is_dir():  # It is damaged, and may hold a classes.txt of the user's.
+            shutil.copytree(partial, entry, copy_function=os.replace, dirs_exist_ok=True)
+        else:
+            partial.rename(entry)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
 def locate(data: str, store: Path, progress: Callable[[Progress], None]) -> Path:
-    """Archives are downloaded and unpacked into `store`, once. Raises UsageError."""
+    """Archives are downloaded and unpacked, unless `store` has them whole. Raises UsageError."""
     remote, path = _remote(data), Path(data).expanduser().absolute()
     if remote is None and not path.exists():
         raise UsageError(
@@ -86,7 +106,7 @@ def locate(data: str, store: Path, progress: Callable[[Progress], None]) -> Path
     try:
         store.mkdir(parents=True, exist_ok=True)
         with FileLock(entry.with_name(f".{entry.name}.lock")):
-            if entry.is_dir():
+            if _is_whole(entry):
                 return entry
             if remote:
                 from inferdyno.datasets.downloads import download
@@ -97,10 +117,11 @@ def locate(data: str, store: Path, progress: Callable[[Progress], None]) -> Path
             try:
                 _unpack_whole(path, entry, progress)
             finally:
-                if remote and (entry.is_dir() or remote.sha256 is None):
+                if remote and (_is_whole(entry) or remote.sha256 is None):
                     path.unlink()
     except OSError as error:
         raise UsageError(
-            f"Cannot write to {store}: {error.strerror}. Free some space, or set INFERDYNO_CACHE."
+            f"Cannot write to {store}: {error.strerror or error}. "
+            "Free some space, or set INFERDYNO_CACHE."
         ) from error
     return entry

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatch
 from pathlib import Path
 
 from inferdyno.importers.profiles import read_profile
+from inferdyno.reading.folders import files_below
 from inferdyno.spec.convolutions import ConvShape, ImportedTimes
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.libraries import library_name
@@ -22,8 +24,9 @@ def find_logs(folder: Path) -> list[Path]:
     """At any depth, but for the copies in the run folder of an earlier import."""
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder. Name the one that holds the libraries' logs.")
-    runs = {events.parent for events in folder.rglob("events.jsonl")} - {folder}
-    found = folder.rglob(f"{_PREFIX}*.txt")
+    files = list(files_below(folder))
+    runs = {file.parent for file in files if file.name == "events.jsonl"} - {folder}
+    found = (file for file in files if fnmatch(file.name.lower(), f"{_PREFIX}*.txt"))
     logs = sorted(path for path in found if path.is_file() and runs.isdisjoint(path.parents))
     if not logs:
         raise UsageError(
@@ -36,11 +39,17 @@ def find_logs(folder: Path) -> list[Path]:
 
 def _subject(log: Path) -> tuple[ConvShape, str]:
     try:
-        if shape := ConvShape.of_name(log.stem.removeprefix(_PREFIX)):
+        if shape := ConvShape.of_name(log.stem.lower().removeprefix(_PREFIX)):
             return shape, library_name(log.absolute().parent.name)
         raise ValueError(f"its name is not {_PREFIX}C_HW_K_RS.txt")
     except ValueError as error:
         raise UsageError(f"Cannot place {log}: {error}. Rename it, or move it away.") from error
+
+
+def _metric(log: Path) -> str:
+    """Empty for a timing log, which may also lie under `metrics/None/`."""
+    folder = log.absolute().parent.parent
+    return folder.name if folder.parent.name.lower() == "metrics" and folder.name != "None" else ""
 
 
 def _read(log: Path, folder: Path) -> Profile:
@@ -98,9 +107,7 @@ def read_logs(
     """One record for each shape and library, in order of size."""
     places: dict[tuple[ConvShape, str], dict[str, Path]] = {}
     for log in logs:
-        above = log.absolute().parts[-4:-2]
-        # `None` is what the original's script calls a run with no metric.
-        metric = above[1] if above[:1] == ("metrics",) and above[1] != "None" else ""
+        metric = _metric(log)
         if (other := places.setdefault(_subject(log), {}).setdefault(metric, log)) != log:
             raise UsageError(f"{other} and {log} are of the same run. Import one tree at a time.")
     events = []

@@ -15,18 +15,18 @@ from inferdyno.spec.libraries import library_name
 _COLUMNS = {size.lower(): size for size in SIZES}
 _REQUIRED = tuple(_COLUMNS)[:4]
 _TIME, _LABEL = "_ms", "fastest"
+_MOST_LINES = 200_000
+
+
+def _is_time(column: str) -> bool:
+    return column.endswith(_TIME)
 
 
 def _table(path: Path) -> Table:
     try:
-        table = read_table(path, required=_REQUIRED, numeric=())
-        times = {name for row in table.rows for name in row.cells if name.endswith(_TIME)}
-        table = read_table(path, required=_REQUIRED, numeric=times) if times else table
+        table = read_table(path, required=SIZES[:4], numeric=_is_time, most_lines=_MOST_LINES)
     except NoHeaderError as error:
-        missing = ", ".join(_COLUMNS[name] for name in error.missing)
-        raise UsageError(
-            f"{path} has no column named {missing}. A table of shapes needs C, HW, K and RS."
-        ) from error
+        raise UsageError(f"{path} {error}. A table of shapes needs C, HW, K and RS.") from error
     if not table.rows:
         raise UsageError(f"{path} has no rows under its header. Add at least one shape.")
     return table
@@ -66,7 +66,7 @@ def read_shapes(path: Path) -> list[ConvShape]:
 
 def _times(table: Table, row: Row) -> Iterator[tuple[str, float]]:
     for column in row.cells:
-        if column.endswith(_TIME):
+        if _is_time(column):
             ms = table.number(row, column)
             if ms is not None and not 0 <= ms < 1e12:
                 raise ValueError(f"{column} is {ms:g}, which is no time")
@@ -78,7 +78,7 @@ def read_timings(path: Path) -> Timings:
     """From `LIBRARY_ms` columns, or else from `Fastest`. A repeated shape counts once."""
     table = _table(path)
     columns = {name for row in table.rows for name in row.cells}
-    timed = any(name.endswith(_TIME) for name in columns)
+    timed = any(map(_is_time, columns))
     if not timed and _LABEL not in columns:
         raise UsageError(
             f"{path} has shapes but nothing to learn from. Add a column of times for each "

@@ -35,7 +35,7 @@ _SMALLEST_MS, _LARGEST = 1e-9, 1e30
 
 
 class NotResultsError(UsageError):
-    """The file is something other than an operator sweep's results."""
+    """The file holds something other than results, so a report can go on without it."""
 
 
 def read_operator_csv(path: Path) -> Run:
@@ -44,9 +44,9 @@ def read_operator_csv(path: Path) -> Run:
     Raises NotResultsError for another kind of file, and UsageError where no row is good.
     """
     try:
-        table = read_table(path, required=_REQUIRED, numeric=_NUMERIC)
+        table = read_table(path, required=_REQUIRED, numeric=lambda name: name in _NUMERIC)
     except NoHeaderError as error:
-        raise NotResultsError(f"{path} is not operator results: it has {error}.") from error
+        raise NotResultsError(f"{path} is not operator results: it {error}.") from error
     if not table.rows:
         raise NotResultsError(f"{path} holds no results: it has a header and no rows.")
     _refuse_newer_format(path, table)
@@ -75,7 +75,7 @@ def read_operator_csv(path: Path) -> Run:
 
 
 def _refuse_newer_format(path: Path, table: Table) -> None:
-    # A spreadsheet's row of totals has no engine, and the sum of the others' formats.
+    # A row of totals, whatever it is called, has no engine and the sum of the others' formats.
     rows = (row for row in table.rows if not row.fault and row.cells.get("engine"))
     for version in {row.cells.get("csv_format", "") for row in rows}:
         if re.fullmatch(r"\d{1,3}", version) and int(version) > CSV_FORMAT:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,10 +10,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from inferdyno.reading.documents import plain_keys, read_document
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.pipeline import Scenario
 
-_MOST_BYTES = 4 << 20
+MOST_SCENARIOS = 500
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -80,36 +80,48 @@ def _check_keys(fields: Any, kind: type[msgspec.Struct], where: str) -> None:
     _check_keys(fields.get("resolution"), _Resolution, f"{where} in its resolution,")
 
 
+def _trimmed(value: Any) -> Any:
+    """Without the spaces around its texts, and with the keys that are null left out."""
+    if isinstance(value, dict):
+        return {key: _trimmed(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return list(map(_trimmed, value))
+    return value.strip(" \u00a0") if isinstance(value, str) else value
+
+
 def _read(path: Path, kind: type[_File], flag: str) -> _File:
     try:
-        with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
-        if len(data) > _MOST_BYTES:
-            raise UsageError(f"{path} has over 4 MiB, which is too much for {flag}.")
-        fields = json.loads(data)
+        fields = _trimmed(plain_keys(read_document(path)))
     except OSError as error:
         raise UsageError(f"Cannot read {flag} {path}: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not JSON: {error}. Mend it there.") from error
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}. Mend it there.") from error
     if kind is _Set and isinstance(fields, list):
         fields = {"scenarios": fields}
     _check_keys(fields, kind, str(path))
     try:
-        return msgspec.convert(fields, kind)
+        return msgspec.convert(fields, kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise UsageError(f"{path} does not suit {flag}: {error}.") from error
 
 
+def _portable(text: str, file: Path) -> str:
+    """A path with forward slashes, which every system takes."""
+    if min(text, default=" ") < " ":
+        raise UsageError(
+            f"The path {text!r} in {file} holds a control character, which is how JSON reads a "
+            "single backslash before some letters. Write it with / or \\\\."
+        )
+    return text if os.name == "nt" else text.replace("\\", "/")
+
+
 def _located(text: str, file: Path) -> str:
     """From the working folder, or else from beside the file that names it."""
-    if "\0" in text:
-        raise UsageError(f"A path in {file} holds a null character. Remove it.")
-    path, beside = Path(text).expanduser(), file.parent / text
-    return text if text.startswith("hf:") else str(beside if _only(beside, path) else path)
-
-
-def _only(there: Path, absent: Path) -> bool:
-    return os.path.exists(there) and not os.path.exists(absent)
+    text = _portable(text, file)
+    if text.startswith("hf:"):
+        return text
+    path, beside = Path(os.path.expanduser(text)), file.parent / text
+    return str(beside if os.path.exists(beside) and not os.path.exists(path) else path)
 
 
 def read_config(path: Path) -> Config:
@@ -117,6 +129,7 @@ def read_config(path: Path) -> Config:
     config = _read(path, Config, "--config")
     return msgspec.structs.replace(
         config,
+        output_dir=config.output_dir and _portable(config.output_dir, path),
         test_images_path=config.test_images_path and _located(config.test_images_path, path),
         model_paths={kind: _located(text, path) for kind, text in config.model_paths.items()},
     )
@@ -127,6 +140,10 @@ def read_scenarios(path: Path) -> list[Scenario]:
     entries = _read(path, _Set, "--scenarios").scenarios
     if not entries:
         raise UsageError(f"{path} lists no scenarios. Add one.")
+    if len(entries) > MOST_SCENARIOS:
+        raise UsageError(
+            f"{path} lists {len(entries):,} scenarios, and the limit is {MOST_SCENARIOS}. Split it."
+        )
     return [
         Scenario(
             entry.name,

@@ -9,14 +9,15 @@ from typing import Any
 
 import msgspec
 
+from inferdyno.reading.documents import plain_keys, read_document
 from inferdyno.spec.convolutions import FEATURES, Origin, Selector, Split
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.libraries import library_name
 
 FORMAT = 1
 FILE_NAME = "selector.json"
-_MOST_BYTES = 2**22
 _MOST_DEPTH = 40
+_FEATURES = {feature.lower(): feature for feature in FEATURES}
 
 
 def _tree(node: Any, depth: int = 0) -> Split | str:
@@ -26,9 +27,10 @@ def _tree(node: Any, depth: int = 0) -> Split | str:
         raise ValueError(f"its tree is more than {_MOST_DEPTH} questions deep")
     if not isinstance(node, dict) or not {"feature", "threshold", "le", "gt"} <= set(node):
         raise ValueError("a node is neither a library's name nor has feature, threshold, le and gt")
-    feature, threshold = node["feature"], node["threshold"]
-    if feature not in FEATURES:
-        raise ValueError(f"it asks about {feature!r:.40}, which is none of {', '.join(FEATURES)}")
+    feature, threshold = _FEATURES.get(str(node["feature"]).strip().lower()), node["threshold"]
+    if feature is None:
+        known = ", ".join(FEATURES)
+        raise ValueError(f"it asks about {node['feature']!r:.40}, which is none of {known}")
     if type(threshold) not in (int, float) or not math.isfinite(threshold):
         raise ValueError(f"the threshold {threshold!r:.40} is not a number")
     return Split(feature, float(threshold), *(_tree(node[way], depth + 1) for way in ("le", "gt")))
@@ -37,20 +39,22 @@ def _tree(node: Any, depth: int = 0) -> Split | str:
 def _selectors(document: Any, path: Path) -> list[Selector]:
     if not isinstance(document, dict) or not document:
         raise ValueError("it holds no tree")
-    if "feature" in document:
-        return [Selector(path.stem, _tree(document))]
-    if "format" not in document:
-        return [Selector(name, _tree(tree)) for name, tree in document.items()]
-    if type(document["format"]) is not int or "tree" not in document:
+    fields = plain_keys(document)
+    if "feature" in fields:
+        return [Selector(path.stem, _tree(fields))]
+    if "format" not in fields:
+        return list(map(Selector, document, map(_tree, fields.values())))
+    if type(fields["format"]) is not int or "tree" not in fields:
         raise ValueError("it lacks a format's number or a tree")
-    if document["format"] > FORMAT:
+    if fields["format"] > FORMAT:
         raise UsageError(
-            f"{path} is a selector of format {document['format']}, and this inferdyno reads up to "
+            f"{path} is a selector of format {fields['format']}, and this inferdyno reads up to "
             f"format {FORMAT}. Upgrade inferdyno to use it."
         )
-    ranges = msgspec.convert(document.get("ranges", {}), dict[str, tuple[int, int]])
-    machine = msgspec.convert(document.get("machine", {}), Origin)
-    return [Selector(path.stem, _tree(document["tree"]), ranges, machine)]
+    spans = msgspec.convert(fields.get("ranges", {}), dict[str, tuple[int, int]])
+    ranges = {_FEATURES.get(name, name): span for name, span in spans.items()}
+    machine = msgspec.convert(fields.get("machine", {}), Origin)
+    return [Selector(path.stem, _tree(fields["tree"]), ranges, machine)]
 
 
 def read_selectors(source: str) -> list[Selector]:
@@ -60,16 +64,12 @@ def read_selectors(source: str) -> list[Selector]:
         path, wanted = Path(file).expanduser(), source.rpartition(":")[2]
     path = path / FILE_NAME if path.is_dir() else path
     try:
-        with path.open("rb") as stream:
-            content = stream.read(_MOST_BYTES + 1)
-        if len(content) > _MOST_BYTES:
-            raise ValueError(f"it is over {_MOST_BYTES >> 20} MiB")
-        selectors = _selectors(json.loads(content), path)
+        selectors = _selectors(read_document(path), path)
     except OSError as error:
         raise UsageError(
             f"Cannot read {path}: {error.strerror}. Name a selector that `conv train` wrote."
         ) from error
-    except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
+    except (ValueError, OverflowError, msgspec.ValidationError) as error:
         raise UsageError(
             f"{path} is not a selector: {error}. Name one that `conv train` wrote."
         ) from error

@@ -1,30 +1,27 @@
 """Reads a delimited table as people and spreadsheets save it, and never guesses a number."""
 
-import codecs
 import csv
 import io
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from inferdyno.reading.text import decode, encoding_of, read_rest
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Notice
 
-MAX_BYTES = 128 << 20
+MOST_BYTES = 128 << 20
 """A manifest of all ImageNet's 1.3 million training images takes half of this."""
+MOST_LINES = 2_000_000
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _HEADER_WITHIN_BYTES = 1 << 16
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_TOTALS = ("total", "totals", "grand total", "sum")
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _PADDING = " \t\r\n\u00a0\u202f\u200b\ufeff\x1a"
 _BLANKS = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"})
 _GROUPING = " '’\u00a0\u202f\u2009"
@@ -44,23 +41,18 @@ class BadRowError(ValueError):
 
 
 class NoHeaderError(ValueError):
-    """No line near the top of the file names the wanted columns."""
-
-    def __init__(self, missing: list[str]) -> None:
-        super().__init__(f"no column named {', '.join(missing)}")
-        self.missing = missing
-        """What the line that came closest lacks."""
+    """No line near the top names the wanted columns. The message follows the file's name."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
-    """Trimmed cells by column name, which is in lower case with underscores for spaces."""
+    """Trimmed cells by column name, which is in lower case, as in `mean_time_ms`."""
 
     where: str
     """`line 4`, or `lines 4-5`."""
     cells: dict[str, str]
     fault: str | None = None
-    """Why the cells do not line up with the header."""
+    """Why it is no row of data, such as that its cells do not line up with the header."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +87,13 @@ def is_blank(cell: str) -> bool:
     return cell.lower() in _BLANKS
 
 
-def read_table(path: Path, *, required: Collection[str], numeric: Collection[str]) -> Table:
+def read_table(
+    path: Path,
+    *,
+    required: Collection[str],
+    numeric: Callable[[str], bool] = lambda _: False,
+    most_lines: int = MOST_LINES,
+) -> Table:
     """Reads the table whose header has the `required` columns, or raises NoHeaderError.
 
     The `numeric` columns decide together whether the decimal mark is a point or a comma.
@@ -104,57 +102,48 @@ def read_table(path: Path, *, required: Collection[str], numeric: Collection[str
         with path.open("rb") as file:
             # Only the top is read at first: a pattern such as `*` also matches large models.
             top = file.read(_HEADER_WITHIN_BYTES)
+            if path.suffix.lower() in _WORKBOOKS and b"\0" in top:
+                raise NoHeaderError("is a spreadsheet's own file, which must be saved as CSV")
             delimiter, skipped = _find_header(top.decode(encoding_of(top), "replace"), required)
-            content = top + file.read(MAX_BYTES + 1 - len(top))
+            text, guessed = decode(read_rest(file, MOST_BYTES, "a table", top))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    if len(content) > MAX_BYTES:
-        raise UsageError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a table. Split it.")
-    text, notices = _decode(content, path)
-    rows = tuple(_rows(text, delimiter, skipped, required))
-    cells = {row.cells.get(column, "") for row in rows if not row.fault for column in numeric}
-    return Table(rows, decimal_mark_of(cells, delimiter), notices)
-
-
-def encoding_of(data: bytes) -> str:
-    """The encoding that a file's first bytes suggest."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    top = data[:256]
-    if top.count(0) > len(top) // 4:
-        return "utf-16-le" if top[1::2].count(0) > top[::2].count(0) else "utf-16-be"
-    return "utf-8-sig"
-
-
-def _decode(data: bytes, path: Path) -> tuple[str, tuple[Notice, ...]]:
-    encoding = encoding_of(data)
-    try:
-        return data.decode(encoding), ()
-    except UnicodeDecodeError:
-        fallback = "windows-1252" if encoding == "utf-8-sig" else encoding
+    if text.count("\n") > most_lines:
+        raise UsageError(
+            f"{path} has over {most_lines:,} lines, the limit for such a table. Split it."
+        )
+    rows = list(_rows(text, delimiter, skipped, _column_names(required)))
+    if len(rows) > 1 and next(iter(rows[-1].cells.values())).lower() in _TOTALS:
+        rows[-1] = replace(rows[-1], fault="it is a row of totals")
+    sound = [row.cells for row in rows if not row.fault]
+    columns = list(filter(numeric, set().union(*sound)))
+    numbers = {cells.get(column, "") for cells in sound for column in columns}
     message = (
-        f"{path} is not valid Unicode and was read as {fallback}. "
+        f"{path} is not valid Unicode and was read as {guessed}. "
         "If a name looks wrong, save the file as UTF-8."
     )
-    return data.decode(fallback, "replace"), (Notice("guessed-encoding", message),)
+    notices = (Notice("guessed-encoding", message),) if guessed else ()
+    return Table(tuple(rows), decimal_mark_of(numbers, delimiter), notices)
 
 
 def _column_names(cells: Iterable[str]) -> list[str]:
-    return [re.sub(r"[\s_-]+", "_", cell.strip(_PADDING + '"#').lower()) for cell in cells]
+    """Such as `mean_time_ms`, for `Mean time (ms)`."""
+    names = (cell.strip(_PADDING + '"#)]').lower() for cell in cells)
+    return [re.sub(r"[\s_(\[-]+", "_", name) for name in names]
 
 
 def _find_header(top: str, required: Collection[str]) -> tuple[str, int]:
     """The delimiter, and the number of lines above the header."""
     closest = list(required)
-    for index, line in enumerate(islice(io.StringIO(top, newline=None), _HEADER_WITHIN_LINES)):
+    lines = io.StringIO(top.replace("\r\r\n", "\n"), newline=None)
+    for index, line in enumerate(islice(lines, _HEADER_WITHIN_LINES)):
         for delimiter in _DELIMITERS:
             names = _column_names(line.split(delimiter))
-            missing = [name for name in required if name not in names]
+            missing = [name for name in required if name.lower() not in names]
             if not missing:
                 return delimiter, index
             closest = min(closest, missing, key=len)
-    raise NoHeaderError(closest)
+    raise NoHeaderError(f"has no column named {', '.join(closest)}")
 
 
 def _records(
@@ -174,7 +163,7 @@ def _records(
 
 
 def _rows(text: str, delimiter: str, skipped: int, required: Collection[str]) -> Iterator[Row]:
-    lines = io.StringIO(text.replace("\r\r\n", "\n"), newline=None).readlines()
+    lines = io.StringIO(text).readlines()
     header: list[str] = []
     spelled: set[str] = set()
     header_fault = None
@@ -186,12 +175,14 @@ def _rows(text: str, delimiter: str, skipped: int, required: Collection[str]) ->
             names = _column_names(cells)
             if not header or set(names).issuperset(required):
                 header, spelled = names, set(cells) - {""}
-                twice = sorted({name for name in names if name and names.count(name) > 1})
+                twice = [name for name, uses in Counter(names).items() if name and uses > 1]
                 header_fault = f"the header names {twice[0]} twice" if twice else None
                 continue
         fault = header_fault
         if any(cells[len(header) :]):
             fault = f"it has {len(cells)} cells and the header {len(header)}: check its quotes"
+        elif first < last and "".join(lines[first - 1 : last]).count('"') % 2:
+            fault = "a quote in it is not closed"
         elif len(cells) < len(header) and not lines[last - 1].endswith("\n"):
             fault = "the file ends in the middle of it"
         where = f"line {first}" if first == last else f"lines {first}-{last}"

@@ -9,6 +9,7 @@ import numpy as np
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 MAX_PIXELS = 120_000_000
+_TOO_LARGE = f"it has over {MAX_PIXELS:,} pixels"
 # Pillow would hand some other formats, such as EPS, to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _ORIENTATION = 0x0112
@@ -31,7 +32,7 @@ def open_upright(source: str | IO[bytes]) -> Any:
             warnings.simplefilter("ignore")
             with Image.open(source, formats=_FORMATS) as stored:
                 if stored.width * stored.height > MAX_PIXELS:
-                    raise UnreadableImageError(f"it has over {MAX_PIXELS:,} pixels")
+                    raise UnreadableImageError(_TOO_LARGE)
                 stored.load()  # A TIFF is turned here, and then loses its tag.
                 # Pillow's own `exif_transpose` also rewrites the tags, and fails on an odd one.
                 turn = _TURNS.get(stored.getexif().get(_ORIENTATION, 1))
@@ -41,5 +42,7 @@ def open_upright(source: str | IO[bytes]) -> Any:
             return image.convert("RGB")
     except UnidentifiedImageError as error:
         raise UnreadableImageError("it is not an image") from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(_TOO_LARGE) from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from error

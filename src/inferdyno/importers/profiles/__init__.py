@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from inferdyno.importers.profiles import ncu, nvprof, openvino, relay, tflite, trace, trtexec, tvm
+from inferdyno.importers.profiles.headers import with_usual_header
 from inferdyno.importers.profiles.text import CutOffError, DamagedError, read_text, read_top
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.profiles import Profile
@@ -60,7 +61,7 @@ def _recognise(path: Path) -> tuple[str, Callable[[], Profile]]:
             return trace.TITLE, lambda: trace.read(name, path, top)
         if kind := next((module for module in _JSON_FORMATS if module.recognises_json(top)), None):
             return kind.TITLE, lambda: kind.read_json(name, read_text(path))
-    text = read_text(path) if top.count("\0") < 8 else "\0"
+    text = with_usual_header(read_text(path)) if top.count("\0") < 8 else "\0"
     if re.fullmatch(r"\s*(?:\[\s*\]?\s*)?", text):
         raise UsageError(f"{path} is empty. The profiler wrote nothing: profile again.")
     if found := next((module for module in _TEXT_FORMATS if module.recognises(text)), None):

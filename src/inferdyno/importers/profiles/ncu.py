@@ -13,6 +13,7 @@ from inferdyno.importers.profiles.text import (
     delimiter_of,
     lines_of,
     mark_of,
+    row_cells,
     split_csv,
     unit_ms,
 )
@@ -82,7 +83,8 @@ def read(name: str, text: str) -> Profile:
         if not reasons:
             raise CutOffError("it ends before any kernel is listed")
         failure = reasons[0]
-    tally = _tally(launches)
+    header = _HEADER.search(text)
+    tally = _tally(launches, delimiter_of(header[0]) if header else " ")
     timed = any(kernel.ms is not None for kernel in tally.kernels.values())
     missing = [Notice("missing-counter", line) for line in errors if not failure]
     warnings = (*([_REPLAYED] if timed else []), *dict.fromkeys(missing))
@@ -98,9 +100,9 @@ def _csv_launches(text: str) -> Iterator[_Launch]:
             delimiter, identity = delimiter_of(line), None
             titles, units = split_csv(line, delimiter), {}
             continue
-        if not titles or line.startswith("=="):
+        if not titles or line.startswith("==") or not line.strip(',;" '):
             continue
-        row = dict(zip(titles, split_csv(line, delimiter), strict=False))
+        row = dict(zip(titles, row_cells(line, delimiter, len(titles)), strict=False))
         long = "Metric Name" in titles
         # Rows of the details page stop short of the columns for rules.
         needed = next((t for t in ("Metric Value", "Average") if t in titles), titles[-1])
@@ -172,10 +174,11 @@ def _base_unit(unit: str) -> tuple[str, float]:
     return "/".join(names), scale
 
 
-def _tally(launches: list[_Launch]) -> Tally:
+def _tally(launches: list[_Launch], delimiter: str) -> Tally:
     tally = Tally()
     metrics = [metric for launch in launches for metric in launch.metrics]
-    mark = mark_of(cell for key, _, cell in metrics if not key.startswith(_ABOUT_THE_MACHINE))
+    figures = (cell for key, _, cell in metrics if not key.startswith(_ABOUT_THE_MACHINE))
+    mark = mark_of(figures, delimiter)
     bases = {unit: _base_unit(unit) for unit in {unit for _, unit, _ in metrics}}
     for launch in launches:
         values: dict[str, float | str] = {}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 
 from inferdyno.importers.profiles.launches import Tally
 from inferdyno.importers.profiles.text import (
@@ -15,6 +15,7 @@ from inferdyno.importers.profiles.text import (
     lines_of,
     mark_of,
     number,
+    row_cells,
     spans_of,
     split_csv,
     unit_ms,
@@ -52,6 +53,7 @@ _READING = re.compile(r"\w+ \(\d+\)|\S+")
 _VALUE = re.compile(r"([-+\d.,e]+)(%|[KMGT]?B/s)?|(?:Idle|Low|Mid|High|Max) \((\d+)\)")
 _NOT_METRICS = ("Device", "Context", "Stream", "Kernel", "Correlation_ID")
 _GPU = "GPU activities"
+_ROWS_FOR_THE_MARK = 1000
 
 
 @dataclass
@@ -60,6 +62,8 @@ class _Log:
     trace: Tally = field(default_factory=Tally)
     """Kept apart, since a log may hold both a trace and its summary."""
     percents: list[float] = field(default_factory=list)
+    mark: str = "."
+    """The decimal mark of its CSV tables."""
 
     def gpu(self, device: str) -> str:
         """The index in a name such as `Tesla V100 (0)`, which narrow columns cut off."""
@@ -71,7 +75,7 @@ class _Log:
     def read_counter(self, kernel: str, gpu: str, key: str, cell: str, count: int) -> None:
         value: float | str | None = None
         if found := _VALUE.fullmatch(cell):
-            value = number(found[1] or found[3])
+            value = number(found[1] or found[3], self.mark)
             unit = "of 10" if found[3] else found[2] or ""
             if value is not None and unit.endswith("B/s"):
                 value, unit = value * 1024 ** "BKMGT".index(unit[0]), "byte/second"
@@ -226,32 +230,38 @@ def _read_launch_metrics(log: _Log, row: dict[str, str], units: dict[str, str]) 
             log.read_counter(row.get("Kernel", ""), gpu, key, cell + units.get(key, ""), 1)
 
 
+def _csv_rows(header: str, lines: list[str], delimiter: str) -> Iterator[dict[str, str]]:
+    """Without the empty ones, and without whatever the program printed among them."""
+    titles = split_csv(header, delimiter)
+    for index, line in enumerate(lines):
+        cells = row_cells(line, delimiter, len(titles))
+        if len(cells) >= len(titles):
+            if any(cells):
+                yield dict(zip(titles, cells, strict=False))
+        elif index == len(lines) - 1 and (delimiter in line or '"' in line):
+            raise CutOffError("its last row is incomplete")
+
+
 def _read_csv(log: _Log, header: str, lines: list[str], gpu: str) -> None:
     delimiter = delimiter_of(header)
-    titles = split_csv(header, delimiter)
+    sample = islice(_csv_rows(header, lines, delimiter), _ROWS_FOR_THE_MARK)
+    log.mark = mark_of((cell for row in sample for cell in row.values()), delimiter)
     units: dict[str, str] = {}
-    for index, line in enumerate(lines):
-        cells = split_csv(line, delimiter)
-        if len(cells) < len(titles):
-            if index == len(lines) - 1 and (delimiter in line or '"' in line):
-                raise CutOffError("its last row is incomplete")
-            continue
-        row = dict(zip(titles, cells, strict=False))
+    for row in _csv_rows(header, lines, delimiter):
         kernel = row.get("Name") or row.get("Kernel")
         if not kernel:
             units = units or row
         elif "Calls" in row:
             if row.get("Type", _GPU) == _GPU:
-                mark = mark_of([row.get("Time(%)", ""), row.get("Time", "")], delimiter)
-                ms = _csv_ms(row, "Time", units, mark)
-                log.tally.of(kernel, gpu).add(int(amount(row["Calls"], "a number of calls")), ms)
-                log.percents.append(amount(row.get("Time(%)"), "a percentage", mark))
+                calls = int(amount(row["Calls"], "a number of calls", log.mark))
+                log.tally.of(kernel, gpu).add(calls, _csv_ms(row, "Time", units, log.mark))
+                log.percents.append(amount(row.get("Time(%)"), "a percentage", log.mark))
         elif "Duration" in row:
             if row["Duration"] and row.get("Device", "unnamed"):
-                ms = _csv_ms(row, "Duration", units, "," if "," in row["Duration"] else ".")
+                ms = _csv_ms(row, "Duration", units, log.mark)
                 _add_launch(log, kernel, row.get("Device", ""), ms)
         elif key := row.get("Metric Name") or row.get("Event Name"):
-            count = int(amount(row.get("Invocations"), "a number of invocations"))
+            count = int(amount(row.get("Invocations"), "a number of invocations", log.mark))
             log.read_counter(kernel, log.gpu(row.get("Device", "")), key, row.get("Avg", ""), count)
         else:
             _read_launch_metrics(log, row, units)

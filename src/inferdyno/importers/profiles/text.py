@@ -11,10 +11,11 @@ from typing import Any, TextIO
 
 import msgspec
 
-from inferdyno.importers.table import decimal_mark_of, encoding_of, is_blank, readings_of
+from inferdyno.importers.table import decimal_mark_of, is_blank, readings_of
+from inferdyno.reading.text import UTF_8, WINDOWS, encoding_of
 
-MAX_TEXT = 256 * 2**20
-"""In characters, for every file but a JSON trace, which is streamed."""
+MOST_BYTES = 256 << 20
+"""Unpacked, for every file but a JSON trace, which is streamed."""
 LARGEST = 1e30
 """No time or counter is as large, and sums of numbers below it stay finite."""
 MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1.0, "s": 1e3}
@@ -49,8 +50,8 @@ def open_text(path: Path) -> TextIO:
     try:
         top.decode(encoding)
     except UnicodeDecodeError as error:
-        if encoding == "utf-8-sig" and error.end < len(top) - 3:
-            encoding = "windows-1252"
+        if encoding == UTF_8 and error.end < len(top) - 3:
+            encoding = WINDOWS
     return io.TextIOWrapper(opener(path, "rb"), encoding, errors="replace")
 
 
@@ -61,16 +62,15 @@ def read_top(path: Path) -> str:
 
 
 def read_text(path: Path) -> str:
-    """All of it, without a terminal's colours."""
+    """All of it, without a terminal's colours or a web page's non-breaking spaces."""
+    size, pieces = path.stat().st_size, []
     with open_text(path) as file:
-        text = "".join(
-            iter(lambda: file.read(1 << 20) if file.buffer.tell() <= MAX_TEXT else "", "")
-        )
-        if file.read(1):
-            raise DamagedError(
-                f"it is over {MAX_TEXT >> 20} MiB, the limit for all but JSON traces"
-            )
-    return _COLOURS.sub("", text).replace("\0", "")
+        while size <= MOST_BYTES and (piece := file.read(1 << 20)):
+            pieces.append(piece)
+            size = file.buffer.tell()
+    if size > MOST_BYTES:
+        raise DamagedError(f"it is over {MOST_BYTES >> 20} MiB, the limit for all but JSON traces")
+    return _COLOURS.sub("", "".join(pieces)).replace("\0", "").replace("\u00a0", " ")
 
 
 def lines_of(text: str) -> Iterator[str]:
@@ -100,7 +100,14 @@ def split_csv(line: str, delimiter: str) -> list[str]:
         return []
     if len(line) > csv.field_size_limit():
         csv.field_size_limit(len(line))
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def row_cells(line: str, delimiter: str, columns: int) -> list[str]:
+    """As `split_csv`, with the empty last cells that went with a line's trailing tabs."""
+    cells = split_csv(line, delimiter)
+    return cells + [""] * (columns - len(cells)) if cells and delimiter == "\t" else cells
 
 
 def spans_of(line: str) -> list[re.Match[str]]:
@@ -122,8 +129,17 @@ def aligned_cells(line: str, header: Sequence[re.Match[str]]) -> dict[str, str]:
 
 
 def mark_of(cells: Iterable[str], delimiter: str = " ") -> str:
-    """The decimal mark of the machine that wrote these. A point, unless they show otherwise."""
-    return decimal_mark_of(set(cells), delimiter) or "."
+    """The decimal mark of the machine that wrote these. A point, unless they show otherwise.
+
+    Between semicolons or tabs, as spreadsheets save, a comma is as likely the mark as not.
+    """
+    cells = set(cells)
+    mark = decimal_mark_of(cells, delimiter)
+    if mark is None and delimiter in ";\t":
+        for cell in sorted(cell for cell in cells if "," in cell):
+            if len(values := set(readings_of(cell).values())) > 1:
+                raise DamagedError(f"{cell!r} could be {min(values):g} or {max(values):g}")
+    return mark or "."
 
 
 def number(cell: str, mark: str = ".") -> float | None:

@@ -7,17 +7,17 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-import ijson
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from inferdyno.importers.profiles.exported import exported_fields, exported_kernel
+from inferdyno.importers.profiles.json_stream import stream_items
 from inferdyno.importers.profiles.latencies import statistics_of
 from inferdyno.importers.profiles.onnx_nodes import Node, device_of, kernel_of
-from inferdyno.importers.profiles.text import CutOffError, DamagedError, amount, open_text, unit_ms
+from inferdyno.importers.profiles.text import DamagedError, amount, unit_ms
 from inferdyno.importers.profiles.tvm import device_of as exported_device
 from inferdyno.spec.profiles import KernelTime, Profile, assemble
 from inferdyno.spec.target import Notice
@@ -27,7 +27,6 @@ SOURCE = "onnxruntime-trace"
 _SUFFIX = "_kernel_time"
 _COLD = 1.5
 """A first inference that takes this many times the others' median is a warm-up."""
-_NO_CONTROLS = bytes.maketrans(bytes(range(32)), b" " * 32)
 _ASYNCHRONOUS = ("cuda", "tensorrt", "rocm", "migraphx", "dml", "webgpu")
 
 
@@ -39,17 +38,6 @@ class _Event(msgspec.Struct):
     ts: float | None = None
     dur: float | None = None
     args: dict[str, Any] | None = None
-
-
-class _Mended:
-    """Valid UTF-8 with no control characters. ONNX Runtime writes names without escaping them."""
-
-    def __init__(self, file: TextIO) -> None:
-        self.file = file
-
-    def read(self, size: int) -> bytes:
-        # The parser's buffer is `size` bytes, and a character takes up to four.
-        return self.file.read(size // 4).encode(errors="replace").translate(_NO_CONTROLS)
 
 
 @dataclass
@@ -116,15 +104,11 @@ def read(name: str, path: Path, top: str) -> Profile:
 
 
 def _events(path: Path, prefix: str) -> Iterator[_Event]:
-    with open_text(path) as file:
-        try:
-            for item in ijson.items(_Mended(file), prefix, use_float=True, buf_size=1 << 18):
-                yield msgspec.convert(item, _Event, strict=False)
-        except (ijson.JSONError, msgspec.ValidationError, RecursionError) as error:
-            reason = str(error).partition("\n")[0][:100].rstrip(".")
-            if "premature EOF" in reason or "Incomplete" in reason:
-                raise CutOffError("its list of events is not closed") from error
-            raise DamagedError(reason) from error
+    try:
+        for item in stream_items(path, prefix):
+            yield msgspec.convert(item, _Event, strict=False)
+    except msgspec.ValidationError as error:
+        raise DamagedError(str(error)[:100]) from error
 
 
 def _span(event: _Event) -> tuple[float, float]:

@@ -19,6 +19,7 @@ from inferdyno.importers.profiles.text import (
     lines_of,
     mark_of,
     number,
+    row_cells,
     spans_of,
     split_csv,
     unit_ms,
@@ -33,7 +34,9 @@ _Metric = dict[str, float | str | None] | str
 """Such as `{"microseconds": 7.4}`."""
 
 _TABLE = re.compile(r"^[ \t]*(?:Node )?Name(?: {2,}|\t)\S.*", re.MULTILINE)
-_CSV = re.compile(r"^(?=.*\bName\b)(?=.*(?:Duration \(.s\)|Argument Shapes)).*[,;\t].*", re.M)
+_CSV = re.compile(
+    r"^(?!.*\{)(?=.*\bName\b)(?=.*(?:Duration \(.s\)|Argument Shapes)).*[,;\t].*", re.MULTILINE
+)
 _DURATION = re.compile(r"(?:Duration|Time) ?\((\w+)\)")
 _NOT_COUNTERS = ("Name", "Percent", "Count", "Device", "Hash", "Time(%)", "Inputs", "Outputs")
 _MODULE = re.compile(r"(?:tvmgen_[^_]+_|vm_mod_)+")
@@ -165,9 +168,8 @@ def _csv_rows(text: str) -> tuple[list[Row], str]:
     titles = split_csv(header, delimiter)
     rows = []
     for line in lines:
-        # A row's empty last cells go with its trailing tabs.
-        cells = split_csv(line, delimiter)
-        if not cells or (len(cells) < len(titles) and delimiter != "\t"):
+        cells = row_cells(line, delimiter, len(titles))
+        if len(cells) < len(titles):
             if line is lines[-1]:
                 raise CutOffError("its last row is incomplete")
             raise DamagedError(f"a row has {len(cells)} cells, and its header {len(titles)}")

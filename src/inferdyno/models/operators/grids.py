@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import json
 import math
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from inferdyno.models.operators.cases import GROUPS, OPERATORS, OperatorCase, make_case
+from inferdyno.reading.documents import plain_keys, read_document
 from inferdyno.spec.errors import UsageError
 
 _FORMAT = 1
@@ -25,7 +23,9 @@ def select_operators(groups: Sequence[str], grid: str | Path) -> list[OperatorCa
     A name is `all`, a group, an operator, or a group that the file defines; none means `all`.
     `grid` is `default`, `full` or the path of a file.
     """
-    labelled = list(_cases(_load(grid), grid))
+    labelled = list(itertools.islice(_cases(_load(grid), grid), _MOST_CASES + 1))
+    if len(labelled) > _MOST_CASES:
+        raise UsageError(f"{grid} makes over {_MOST_CASES:,} shapes, which is the limit. Split it.")
     present = list(dict.fromkeys(label for labels, _ in labelled for label in labels))
     known = list(dict.fromkeys(["all", *GROUPS, *OPERATORS, *present]))
     for name in groups:
@@ -41,15 +41,11 @@ def select_operators(groups: Sequence[str], grid: str | Path) -> list[OperatorCa
 
 
 def _load(grid: str | Path) -> Any:
-    file = (
-        resources.files("inferdyno.models.operators") / f"{grid}.toml"
-        if grid in _BUILT_IN
-        else Path(grid).expanduser()
-    )
+    built_in = Path(__file__).with_name(f"{grid}.toml") if grid in _BUILT_IN else None
+    file = built_in or Path(grid).expanduser()
     is_json = file.name.lower().endswith(".json")
     try:
-        text = file.read_text(encoding="utf-8-sig")
-        return json.loads(text) if is_json else tomllib.loads(text)
+        return plain_keys(read_document(file, toml=not is_json))
     except OSError as error:
         raise UsageError(
             f"Cannot read the grid {grid}: {error.strerror}. "
@@ -87,18 +83,18 @@ def _is_tables(value: Any) -> bool:
 
 def _expand(entry: Mapping[str, Any]) -> Iterator[tuple[list[str], OperatorCase]]:
     common = dict(entry)
-    operators = _listed(common.pop("operator", None))
+    operators = _names(common.pop("operator", None))
     if not operators or not all(isinstance(name, str) and name in OPERATORS for name in operators):
         found = repr(entry["operator"]) if "operator" in entry else "missing"
         raise ValueError(f"'operator' is {found}, and must be among {', '.join(OPERATORS)}")
-    own_groups = _listed(common.pop("group", []))
+    own_groups = _names(common.pop("group", []))
     if not all(isinstance(name, str) for name in own_groups):
         raise ValueError("'group' must be a name")
     rows = common.pop("each", [{}])
     if not _is_tables(rows):
         raise ValueError("'each' must be a list of tables of sizes")
     for operator, row in itertools.product(operators, rows):
-        labels = ["all", OPERATORS[operator].group, operator, *map(str.lower, own_groups)]
+        labels = ["all", OPERATORS[operator].group, operator, *own_groups]
         for sizes in _combinations({**common, **row}):
             yield labels, make_case(operator, sizes)
 
@@ -117,6 +113,10 @@ def _combinations(table: Mapping[str, Any]) -> Iterator[dict[str, int]]:
         )
     for sizes in itertools.product(*choices.values()):
         yield dict(zip(choices, sizes, strict=True))
+
+
+def _names(value: Any) -> list[Any]:
+    return [name.strip().lower() if isinstance(name, str) else name for name in _listed(value)]
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,0 +1,1 @@
+"""Users' files and folders, however they were saved: what every reader starts from."""
