@@ -21,6 +21,7 @@ MANIFEST = "manifest.json"
 EVENTS = "events.jsonl"
 ARRAYS = "arrays"
 EVENT_TYPES: dict[str, Any] = {kind.__name__.lower(): kind for kind in get_args(Event)}
+_DAMAGE = (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError)
 _Event = TypeVar("_Event", bound=Event)
 
 
@@ -81,24 +82,31 @@ class Journal:
         path = self.path / ARRAYS / Path(name).name
         try:
             values: NDArray[Any] = np.load(path)
-        except (OSError, ValueError, EOFError) as error:
+        except (OSError, ValueError, EOFError, MemoryError) as error:
             raise UsageError(
                 f"{path} is missing or damaged. Copy the whole run folder again, with {ARRAYS}/."
             ) from error
         return values
 
 
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+
+
 def _read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     try:
-        fields = json.loads(path.read_bytes())
+        fields = json.loads(_content(path))
         if fields["format"] > FORMAT:
             raise UsageError(
                 f"{folder} is a run folder of format {fields['format']}, and this inferdyno reads "
                 f"up to format {FORMAT}. Upgrade inferdyno to open it."
             )
         return msgspec.convert(fields, Manifest)
-    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
+    except _DAMAGE as error:
         raise UsageError(f"{path} is damaged ({error}). Restore it, or measure again.") from error
 
 
@@ -110,12 +118,12 @@ def read_journal(folder: Path) -> Journal:
             "Name a folder that a measuring command wrote."
         )
     journal = Journal(folder, _read_manifest(folder))
-    *lines, _torn = (folder / EVENTS).read_bytes().split(b"\n")
+    *lines, _torn = _content(folder / EVENTS).split(b"\n")
     for number, line in enumerate(lines, start=1):
         try:
             fields = json.loads(line)
             journal.add(msgspec.convert(fields, EVENT_TYPES[fields["event"]]))
-        except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
+        except _DAMAGE as error:
             raise UsageError(
                 f"{folder / EVENTS}, line {number}, is damaged ({error}). "
                 "Delete that line to read the rest."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import itertools
 import json
 import os
@@ -15,7 +16,7 @@ import filelock
 import msgspec
 
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.events import Event
+from inferdyno.spec.events import Event, Failed
 from inferdyno.spec.plan import Manifest
 from inferdyno.store.journal import (
     ARRAYS,
@@ -29,6 +30,9 @@ from inferdyno.store.journal import (
 
 DEFAULT_PARENT = Path("inferdyno-runs")
 _LOCK = ".lock"
+_PROBE = "room"
+_PROBE_BYTES = 1 << 18
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _EVENT_NAMES = {kind: name for name, kind in EVENT_TYPES.items()}
 
 
@@ -62,10 +66,25 @@ class RunWriter:
 
     def append(self, event: Event) -> None:
         """Record an event. The arrays that it names must already be in `arrays`."""
+        if isinstance(event, Failed) and self.disk_is_full():
+            # The disk may be why the case failed, and a recorded failure is not tried again.
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         fields = {"event": _EVENT_NAMES[type(event)], **msgspec.to_builtins(event)}
         with (self.path / EVENTS).open("ab") as stream:
             stream.write(json.dumps(fields, separators=(",", ":")).encode() + b"\n")
         self.journal.add(event)
+
+    def disk_is_full(self) -> bool:
+        """By a trial: free space does not show quotas, and NumPy's short writes have no errno."""
+        probe = self.scratch / _PROBE
+        try:
+            probe.write_bytes(bytes(_PROBE_BYTES))
+        except OSError as error:
+            return error.errno in _NO_ROOM
+        finally:
+            with contextlib.suppress(OSError):
+                probe.unlink()
+        return False
 
     def discard_scratch(self) -> None:
         """Call once the run has finished."""
@@ -75,11 +94,10 @@ class RunWriter:
 def new_folder(command: str) -> Path:
     """An empty one under the default parent, named for this moment."""
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{command}"
-    DEFAULT_PARENT.mkdir(exist_ok=True)
     for number in itertools.count(1):
         path = DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}")
         with contextlib.suppress(FileExistsError):
-            path.mkdir()
+            path.mkdir(parents=True)
             break
     return path
 
@@ -92,23 +110,34 @@ def _make_folders(path: Path | None, command: str, made: list[Path]) -> RunWrite
     writer = RunWriter(path.absolute())
     for folder in (writer.path, writer.arrays, writer.logs, writer.scratch):
         if not folder.is_dir():
-            folder.mkdir(parents=True)
+            folder.mkdir(parents=True, exist_ok=True)
             made.append(folder)
     return writer
 
 
-@contextlib.contextmanager
-def claim(path: Path | None, command: str, *, resume: bool) -> Iterator[RunWriter]:
-    """Lock a run folder, or make a new one. If no run starts, what was made is removed."""
-    if (
-        path is not None
-        and not resume
-        and any((path / name).exists() for name in (MANIFEST, EVENTS))
-    ):
+def _refuse_existing_run(path: Path) -> None:
+    if any(os.path.exists(path / name) for name in (MANIFEST, EVENTS)):
         raise UsageError(
             f"{path} already holds a run, which is never overwritten. "
             "Add --resume to finish it, or name another --run-dir."
         )
+
+
+def _full_disk(writer: RunWriter) -> UsageError:
+    advice = "Free some space, or name another --run-dir."
+    if (writer.path / MANIFEST).exists() and read_journal(writer.path).plan.cases:
+        advice = "What was measured is kept: free some space, then add --resume."
+    return UsageError(f"The disk is full at {writer.path}. {advice}")
+
+
+@contextlib.contextmanager
+def claim(path: Path | None, command: str, *, resume: bool) -> Iterator[RunWriter]:
+    """Lock a run folder, or make a new one. If no run starts, what was made is removed.
+
+    A full disk, at any time until the end, raises UsageError.
+    """
+    if path is not None and not resume:
+        _refuse_existing_run(path)
     made: list[Path] = []
     try:
         writer = _make_folders(path, command, made)
@@ -119,7 +148,13 @@ def claim(path: Path | None, command: str, *, resume: bool) -> Iterator[RunWrite
         raise unwritable(path, error) from error
     try:
         with lock:
+            if not resume:
+                _refuse_existing_run(writer.path)  # One may have come and gone before the lock.
             yield writer
+    except OSError as error:
+        if error.errno in _NO_ROOM or writer.disk_is_full():
+            raise _full_disk(writer) from error
+        raise
     finally:
         if not (writer.path / MANIFEST).exists():
             _remove(writer, made)
