@@ -103,3 +103,5 @@ def test_profile(tmp_path):
     (folder / "inner/relay_log.TXT").rename(folder / "relay_log.TXT")
     (profile,) = inferdyno.profile(*matched).profiles
     assert (profile.total_ms, profile.split_by) == (16, ("nn.softmax",))
+    with pytest.raises(inferdyno.UsageError, match=r"is a folder\. Name the profiles in it"):
+        inferdyno.profile(folder)

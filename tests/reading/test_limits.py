@@ -19,6 +19,7 @@ from support.reports import HEADER
 
 from inferdyno import UsageError
 from inferdyno.datasets.archives import unpack
+from inferdyno.importers.convolution_logs import find_logs
 from inferdyno.importers.profiles import read_profile
 
 CAPPED = Path(__file__).parents[1] / "support/capped.py"
@@ -154,3 +155,11 @@ def test_brackets_and_quotes_in_a_traces_names_are_not_nesting(tmp_path):
     events = [node_event(name, "Add", 10 * n, 5) for n, name in enumerate(names * 3)]
     (tmp_path / "trace").write_text(json.dumps(events))
     assert [kernel.name for kernel in read_profile(tmp_path / "trace").kernels] == names
+
+
+def test_too_many_logs_are_refused_before_any_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("inferdyno.importers.convolution_logs._MOST_LOGS", 1)
+    for size in (8, 9):
+        (tmp_path / f"nvprof_comp_{size}_8_8_1.txt").touch()
+    with pytest.raises(UsageError, match="over 1 logs"):
+        find_logs(tmp_path)

@@ -48,6 +48,8 @@ def read_profile(path: Path) -> Profile:
 
 
 def _recognise(path: Path) -> tuple[str, Callable[[], Profile]]:
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name the profiles in it, as in {path / '*'}.")
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not an ordinary file. Name the profile's own file.")
     with path.open("rb") as file:
