@@ -2,6 +2,7 @@
 
 import json
 import sys
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -164,9 +165,9 @@ def test_samples_come_whole_or_along_the_batch_axis(workload, tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "reason"),
     [
-        (None, "Cannot read the calibration file"),
-        (b"text", "not an .npz file"),
-        ({"image": np.array([{}])}, "plain arrays"),
+        (None, "Cannot read --calibration"),
+        (b"text", "not a whole .npz file"),
+        ({"image": np.array([{}])}, "Python objects"),
         ({"other": noise(1)}, "no samples for input 'image'.*holds other"),
         ({"image": noise(4, 8, 8)}, "is 4x8x8. Give N samples, as Nx1x8x8x8"),
         ({"image": noise(0, 8, 8, 8)}, "too few samples"),
@@ -180,6 +181,14 @@ def test_a_bad_calibration_file_is_refused(workload, tmp_path, arrays, reason):
     elif arrays:
         (tmp_path / "c.npz").write_bytes(arrays)
     with pytest.raises(UsageError, match=reason):
+        check_calibration(tmp_path / "c.npz", [workload])
+
+
+def test_calibration_samples_that_memory_cannot_hold_are_refused_unread(workload, tmp_path):
+    header = {"descr": "<f4", "fortran_order": False, "shape": (10**11, 8, 8, 8)}
+    with zipfile.ZipFile(tmp_path / "c.npz", "w") as archive, archive.open("image.npy", "w") as npy:
+        np.lib.format.write_array_header_1_0(npy, header)
+    with pytest.raises(UsageError, match=r"memory is free\. Give fewer"):
         check_calibration(tmp_path / "c.npz", [workload])
 
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -319,3 +320,15 @@ def test_mlpackage_without_a_manifest_or_its_reader(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(UsageError, match=r"inferdyno\[coreml\]"):
         open_model(path)
+
+
+@pytest.mark.parametrize(
+    ("file", "member"), [("m.pt2", "m/models/model.json"), ("m.pt", "m/data.pkl")]
+)
+def test_a_program_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch, file, member):
+    monkeypatch.setattr("inferdyno.models.formats.torch_archive._LARGEST_MEMBER_MIB", 1)
+    with zipfile.ZipFile(tmp_path / file, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(member, bytes(2 << 20))
+        archive.writestr("m/code/m.py", "")
+    with pytest.raises(UsageError, match="unpacks to 2 MiB"):
+        open_model(tmp_path / file)

@@ -6,14 +6,13 @@ import contextlib
 import hashlib
 import json
 import os
-import re
 import shutil
 from pathlib import Path
 from typing import Iterator
 
+from inferdyno.spec.side_files import side_files
+
 _FORMAT = 1
-# How an ONNX file names a weights file: a key-value entry whose key is "location".
-_EXTERNAL_WEIGHTS = re.compile(rb"\n\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 
 
 def entry(suffix: str, *key: object) -> Path:
@@ -48,22 +47,13 @@ def publishing(path: Path) -> Iterator[Path]:
 def fingerprint(model: str) -> str:
     """A hash of a file or a folder, and of any weights that an ONNX file keeps beside it."""
     path = Path(model)
-    files = sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]
-    if not path.is_dir():
-        files += _external_weights(path)
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if file.is_file())
+    else:
+        files = [path, *side_files(path)]
     digest = hashlib.sha256()
     for name in files:
         with name.open("rb") as file:
             while chunk := file.read(1 << 20):
                 digest.update(chunk)
     return digest.hexdigest()
-
-
-def _external_weights(model: Path) -> list[Path]:
-    """Found by pattern, because the onnx package may be absent from an engine's environment."""
-    content = model.read_bytes()
-    names = set()
-    for match in _EXTERNAL_WEIGHTS.finditer(content):
-        length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(match[1]))
-        names.add(content[match.end() : match.end() + length].decode("utf-8", "replace"))
-    return [model.parent / name for name in sorted(names) if os.path.isfile(model.parent / name)]

@@ -28,13 +28,13 @@ def free_memory_bytes() -> int:
     return min(limits)
 
 
-def check_memory(size_bytes: int, title: str) -> None:
+def check_memory(size_bytes: int, title: str, advice: str = "Use a smaller shape.") -> None:
     """Refuse inputs of which a worker could not hold its own copy and the engine's."""
     available = free_memory_bytes()
     if 2 * size_bytes > available:
         raise UsageError(
             f"{title} would take {_size(size_bytes)}, and running needs twice that, but only "
-            f"{_size(available)} of memory is free. Use a smaller shape."
+            f"{_size(available)} of memory is free. {advice}"
         )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -41,6 +41,22 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Convolution:
+    """One layer, with its tensors' shapes channels first. A shape that is not known is empty."""
+
+    input: Shape = ()
+    weight: Shape = ()
+    """Filters, channels in a group, and the filter's sizes."""
+    output: Shape = ()
+    strides: Sequence[int] = (1,)
+    dilations: Sequence[int] = (1,)
+
+
+OTHER_CONVOLUTION = Convolution()
+"""One that these terms do not describe, such as a transposed or a deformable one."""
+
+
+@dataclass(frozen=True)
 class Trace:
     """What follows from concrete inputs."""
 
@@ -51,6 +67,8 @@ class Trace:
     output_shapes: Mapping[str, Shape] = field(default_factory=dict)
     macs_by_output: Mapping[str, int | None] = field(default_factory=dict, compare=False)
     """Each operator's part of `macs`, under its first output."""
+    convolutions: Sequence[Convolution] | None = field(default=None, compare=False)
+    """In order. None where the format's reader does not list them."""
 
 
 Tracer: TypeAlias = Callable[[Mapping[str, Shape], Mapping[str, Array]], Trace]
@@ -74,6 +92,12 @@ class Graph:
     denormal_weights: tuple[str, ...] = ()
     typed: bool = True
     """False where the file does not give its inputs' dtypes, so that those here are guesses."""
+
+
+def dtype_precision(dtype: str | None) -> str:
+    """The precision of arithmetic on tensors of this type."""
+    narrow = {"float16": "fp16", "bfloat16": "bf16", "int8": "int8", "uint8": "int8"}
+    return narrow.get(dtype or "", "fp32")
 
 
 def commonest_precision(work: Iterable[tuple[str, int]]) -> str:

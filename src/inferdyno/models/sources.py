@@ -184,9 +184,8 @@ def _name(path: Path) -> str:
         return stem
     for folder in path.parents:
         if folder.name and folder.name.lower() not in {*_GENERIC_FOLDERS, ".."}:
-            if (
-                folder.parent.name == "snapshots"
-            ):  # The Hub's cache: models--OWNER--REPO/snapshots/ID
+            # The Hub's cache has models--OWNER--REPO/snapshots/ID.
+            if folder.parent.name == "snapshots":
                 owner = folder.parent.parent.name.rpartition("--")[2]
             else:
                 owner = folder.name

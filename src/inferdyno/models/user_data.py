@@ -1,4 +1,4 @@
-"""The user's own inputs, from an `.npz` file. Headers are checked before any array is read."""
+"""The user's own arrays, from an `.npz` file. Headers are checked before any array is read."""
 
 from __future__ import annotations
 
@@ -22,20 +22,22 @@ class StoredArray:
     """One array of the file, not yet read."""
 
     path: Path
+    flag: str
+    """The one that named the file."""
     name: str
     shape: Shape
     dtype: np.dtype[Any]
 
     def load(self) -> Array:
-        with _archive(self.path) as archive, archive.open(f"{self.name}.npy") as member:
+        with _archive(self.path, self.flag) as archive, archive.open(f"{self.name}.npy") as member:
             array: Array = npy.read_array(member, allow_pickle=False)
         return array
 
 
-def list_arrays(path: Path) -> dict[str, StoredArray]:
-    """Every array in the file, by name."""
+def list_arrays(path: Path, flag: str) -> dict[str, StoredArray]:
+    """Every array in the file that `flag` gave, by name."""
     arrays = {}
-    with _archive(path) as archive:
+    with _archive(path, flag) as archive:
         for entry in archive.namelist():
             if not entry.endswith(".npy"):
                 raise ValueError(f"{entry} in it is not an array")
@@ -47,7 +49,7 @@ def list_arrays(path: Path) -> dict[str, StoredArray]:
                     f"The array {name!r} in {path} holds Python objects, which are never loaded "
                     "since that can run code. Save it as numbers, or as text with dtype=str."
                 )
-            arrays[name] = StoredArray(path, name, shape, dtype)
+            arrays[name] = StoredArray(path, flag, name, shape, dtype)
         if not arrays:
             raise ValueError("it holds no arrays")
     return arrays
@@ -62,14 +64,14 @@ def _header(member: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
 
 
 @contextmanager
-def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
+def _archive(path: Path, flag: str) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
     except OSError as error:
-        raise UsageError(f"Cannot read --input-data {path}: {error.strerror or error}.") from error
+        raise UsageError(f"Cannot read {flag} {path}: {error.strerror or error}.") from error
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
         raise UsageError(
-            f"--input-data {path} is not a whole .npz file ({error}). "
+            f"{flag} {path} is not a whole .npz file ({error}). "
             "Write it with numpy.savez(file, INPUT_NAME=array, ...)."
         ) from error

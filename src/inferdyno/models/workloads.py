@@ -54,7 +54,7 @@ def make_workloads(
 
     Models whose inputs have the same shapes and types share their values, and their files.
     """
-    stored = list_arrays(Path(input_data)) if input_data is not None else {}
+    stored = list_arrays(Path(input_data), "--input-data") if input_data is not None else {}
     inputs = [_declared_inputs(model, stored) for model in models]
     _check_names(models, inputs, shapes, dims, stored)
     given = _given_shapes(shapes, dims, stored)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-import zipfile
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from inferdyno.models.array_files import check_memory
+from inferdyno.models.user_data import list_arrays
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.workload import Port, Workload
 
@@ -26,14 +26,17 @@ def check_calibration(path: Path, workloads: Iterable[Workload]) -> None:
 def calibration_samples(path: Path, workload: Workload) -> list[Stack]:
     """For each input, an array of shape `(calls, *port.shape)`."""
     ports = workload.source.inputs
-    arrays = _read(path)
+    arrays = list_arrays(path, "--calibration")
     missing = [port.name for port in ports if port.name not in arrays]
     if missing:
         raise UsageError(
             f"{path} has no samples for input '{missing[0]}' of {workload.model}. It holds "
-            f"{', '.join(arrays) or 'nothing'}; name each array after its input."
+            f"{', '.join(arrays)}; name each array after its input."
         )
-    stacks = [_as_calls(arrays[port.name], port, path) for port in ports]
+    stored = [arrays[port.name] for port in ports]
+    size_bytes = sum(math.prod(array.shape) * array.dtype.itemsize for array in stored)
+    check_memory(size_bytes, f"The samples in {path}", "Give fewer.")
+    stacks = [_as_calls(arrays[port.name].load(), port, path) for port in ports]
     if len({len(stack) for stack in stacks}) > 1:
         counts = ", ".join(
             f"{port.name}: {len(stack)}" for port, stack in zip(ports, stacks, strict=True)
@@ -50,18 +53,6 @@ def own_samples(workload: Workload) -> list[Stack]:
         values = np.load(file, mmap_mode="r").reshape(-1)[: math.prod(shape)]
         stacks.append(values.reshape(1, *shape))
     return stacks
-
-
-def _read(path: Path) -> dict[str, Stack]:
-    try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return {name: np.asarray(archive[name]) for name in archive.files}
-    except OSError as error:
-        raise UsageError(f"Cannot read the calibration file {path}: {error.strerror}.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UsageError(
-            f"{path} is not an .npz file of plain arrays. Write it with `numpy.savez`."
-        ) from error
 
 
 def _as_calls(array: Stack, port: Port, path: Path) -> Stack:

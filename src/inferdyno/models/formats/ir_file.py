@@ -18,14 +18,17 @@ from inferdyno.models.flow import Kind, Step, follow
 from inferdyno.models.formats.ir_rules import flag, rule_for
 from inferdyno.models.formats.propagation import Node, Partial, Tensor, propagate
 from inferdyno.models.graph import (
+    OTHER_CONVOLUTION,
     SMALL,
     Array,
+    Convolution,
     Graph,
     Input,
     MalformedError,
     Shape,
     Trace,
     commonest_precision,
+    dtype_precision,
     fixed_shape,
 )
 from inferdyno.models.products import attention_macs, total_macs
@@ -38,7 +41,6 @@ _DTYPES = {
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }  # fmt: skip
-_PRECISIONS = {"float16": "fp16", "bfloat16": "bf16", "int8": "int8", "uint8": "int8"}
 _CONVOLUTIONS = ("Convolution", "GroupConvolution")
 _TRANSPOSED = ("ConvolutionBackpropData", "GroupConvolutionBackpropData")
 _RECURRENT = tuple(
@@ -218,15 +220,11 @@ def _precision(net: _Net) -> str:
             quantized.update(layer.outputs)
         elif layer.op in _PRODUCTS:
             is_int8 = quantized.issuperset(layer.inputs[:2])
-            products.append((layer, "int8" if is_int8 else _float_precision(net, first)))
+            products.append((layer, "int8" if is_int8 else dtype_precision(net.dtypes[first])))
     if not products:
-        return commonest_precision((_float_precision(net, name), 1) for name in net.outputs)
+        return commonest_precision((dtype_precision(net.dtypes[name]), 1) for name in net.outputs)
     shapes = {name: tuple(size or 1 for size in dims) for name, dims in net.dims.items()}
     return commonest_precision((kind, _macs(layer, shapes) or 1) for layer, kind in products)
-
-
-def _float_precision(net: _Net, tensor: str) -> str:
-    return _PRECISIONS.get(net.dtypes[tensor] or "", "fp32")
 
 
 def _trace(
@@ -244,7 +242,18 @@ def _trace(
         total_macs(_macs(layer, found) for layer in net.layers),
         output_shapes={net.names[name]: found[name] for name in net.outputs if name in found},
         macs_by_output={each.outputs[0]: _macs(each, found) for each in net.layers if each.outputs},
+        convolutions=[_convolution(each, found) for each in net.layers if "Convolution" in each.op],
     )
+
+
+def _convolution(layer: _Layer, shapes: Mapping[str, Shape]) -> Convolution:
+    options = _node(layer).options
+    if layer.op not in _CONVOLUTIONS or not options or len(layer.inputs) < 2 or not layer.outputs:
+        return OTHER_CONVOLUTION
+    x, weight, y = (shapes.get(name, ()) for name in (*layer.inputs[:2], layer.outputs[0]))
+    if layer.op == "GroupConvolution" and weight:  # Its groups have an axis of their own.
+        weight = (math.prod(weight[:2]), *weight[2:])
+    return Convolution(x, weight, y, options["strides"], options["dilations"])
 
 
 def _node(layer: _Layer) -> Node:

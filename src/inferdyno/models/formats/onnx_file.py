@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -21,6 +21,7 @@ from inferdyno.models.formats.onnx_steps import steps_of
 from inferdyno.models.formats.onnx_trace import trace
 from inferdyno.models.graph import SMALL, Dim, Graph, Input, MalformedError
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.side_files import stays_beside
 from inferdyno.spec.workload import Port
 
 _DTYPES = {
@@ -151,9 +152,7 @@ def _reaches(file: Path, end: int) -> bool:
 def _external_span(tensor: TensorProto, path: Path) -> tuple[Path, int, int]:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
-    # Windows' rules know both separators, and drives.
-    strictest = PureWindowsPath(location)
-    if not strictest.parts or strictest.anchor or ".." in strictest.parts or "\0" in location:
+    if not Path(location).parts or not stays_beside(location):
         raise UsageError(
             f"{path} looks for its weights at {location!r}, outside its own folder. "
             "Save it again with the weights beside it."

@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping
 import onnx
 
 from inferdyno.models.formats.onnx_nodes import attribute
-from inferdyno.models.graph import Shape
+from inferdyno.models.graph import OTHER_CONVOLUTION, Convolution, Shape
 from inferdyno.models.products import attention_macs, einsum_macs
 
+_PLAIN_CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv", "FusedConv")
 # Each rule raises KeyError for a shape that is not known.
 _Rule = Callable[[onnx.NodeProto, Mapping[str, Shape]], int | None]
 
@@ -54,7 +55,7 @@ def _projected_attention(node: onnx.NodeProto, shapes: Mapping[str, Shape]) -> i
 
 
 RULES: dict[str, _Rule] = {
-    **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv", "FusedConv", "DeformConv"), _conv),
+    **dict.fromkeys((*_PLAIN_CONVOLUTIONS, "DeformConv"), _conv),
     "ConvTranspose": _conv_transpose,
     **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul", "MatMulNBits"), _matmul),
     **dict.fromkeys(("Gemm", "QGemm", "FusedGemm", "FusedMatMul"), _matmul),
@@ -69,6 +70,15 @@ def operands(node: onnx.NodeProto) -> list[str]:
     """The two factors of a product. Quantized forms put a scale and a zero point between them."""
     spread = node.op_type in ("QLinearConv", "QLinearMatMul", "QGemm")
     return list(node.input[0:4:3] if spread else node.input[:2])
+
+
+def convolution_of(node: onnx.NodeProto, shapes: Mapping[str, Shape]) -> Convolution:
+    """The geometry of a node that is some kind of convolution."""
+    if node.op_type not in _PLAIN_CONVOLUTIONS:
+        return OTHER_CONVOLUTION
+    x, weight, y = (shapes.get(name, ()) for name in (*operands(node), node.output[0]))
+    strides, dilations = (attribute(node, name, [1]) for name in ("strides", "dilations"))
+    return Convolution(x, weight, y, strides, dilations)
 
 
 def macs_of(node: onnx.NodeProto, shapes: Mapping[str, Shape]) -> int | None:

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from inferdyno.models.formats.onnx_macs import RULES, operands
 from inferdyno.models.formats.onnx_nodes import LAYOUT_OPS, attribute, constant_tensor, subgraphs
-from inferdyno.models.formats.onnx_trace import macs_by_output
+from inferdyno.models.formats.onnx_trace import trace
 from inferdyno.models.graph import Input, commonest_precision
 
 _FLOATS: dict[int, str] = {
@@ -37,9 +37,10 @@ def precision_of(model: onnx.ModelProto, inputs: Sequence[Input]) -> str:
             for port in inputs
             if port.dims is not None
         }
-        if macs := macs_by_output(model, shapes):
+        if (traced := trace(model, shapes, {})).macs:
             return commonest_precision(
-                (precision, macs.get(node.output[0], 0)) for node, precision in products
+                (precision, traced.macs_by_output.get(node.output[0]) or 0)
+                for node, precision in products
             )
     return commonest_precision((precision, 1) for _, precision in products or nodes)
 

@@ -16,14 +16,14 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from inferdyno.models.formats.onnx_contrib import contrib_shapes, standard_twin
-from inferdyno.models.formats.onnx_macs import RULES, macs_of
+from inferdyno.models.formats.onnx_macs import RULES, convolution_of, macs_of
 from inferdyno.models.formats.onnx_nodes import (
     attribute,
     constant_tensor,
     declared_shape,
     subgraphs,
 )
-from inferdyno.models.graph import SMALL, Array, Shape, Trace
+from inferdyno.models.graph import SMALL, Array, Convolution, Shape, Trace
 from inferdyno.models.products import total_macs
 
 _NEVER_EVALUATED = ("Random", "Bernoulli", "Multinomial", "Dropout", "Quantize", "Dequantize")
@@ -39,19 +39,13 @@ def trace(
 ) -> Trace:
     walk = _Walk(model)
     if not walk.run(shapes, values):
-        return Trace(fits=False)
+        return Trace(fits=False, convolutions=())
     outputs = [value.name for value in model.graph.output]
     known = {name: walk.shapes[name] for name in outputs if name in walk.shapes}
     total = total_macs(count for _, count in walk.macs)
-    return Trace(total, output_shapes=known, macs_by_output=dict(walk.macs))
-
-
-def macs_by_output(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> dict[str, int]:
-    """Each product's count, under its first output's name. Empty unless all are known."""
-    walk = _Walk(model)
-    if not walk.run(shapes, {}) or any(count is None for _, count in walk.macs):
-        return {}
-    return {name: count for name, count in walk.macs if count}
+    return Trace(
+        total, output_shapes=known, macs_by_output=dict(walk.macs), convolutions=walk.convolutions
+    )
 
 
 class _Walk:
@@ -62,6 +56,7 @@ class _Walk:
         self._data: dict[str, TensorProto] = {}
         self.shapes: dict[str, Shape] = {}
         self.macs: list[tuple[str, int | None]] = []
+        self.convolutions: list[Convolution] = []
 
     def run(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> bool:
         """Whether the inputs fit."""
@@ -109,6 +104,8 @@ class _Walk:
                 understood = self._node(node)
                 hidden = not understood or _hides_products(node)
                 self.macs.append((node.output[0], None if hidden else macs_of(node, self.shapes)))
+                if "Conv" in node.op_type:
+                    self.convolutions.append(convolution_of(node, self.shapes))
 
     def _branch(self, node: onnx.NodeProto) -> None:
         branches = [attribute(node, "then_branch"), attribute(node, "else_branch")]

@@ -14,9 +14,11 @@ from typing import Any
 
 from inferdyno.models.flow import Kind, Step, follow
 from inferdyno.models.formats.pt2_sizes import size_of, symbol_of
-from inferdyno.models.formats.torch_archive import member_has_denormals, open_archive
+from inferdyno.models.formats.torch_archive import member_has_denormals, open_archive, read_member
 from inferdyno.models.graph import (
+    OTHER_CONVOLUTION,
     Array,
+    Convolution,
     Dim,
     Graph,
     Input,
@@ -24,6 +26,7 @@ from inferdyno.models.graph import (
     Shape,
     Trace,
     commonest_precision,
+    dtype_precision,
     fixed_shape,
 )
 from inferdyno.models.products import attention_macs, einsum_macs, total_macs
@@ -35,7 +38,6 @@ _DTYPES = {
     1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32",
     8: "float64", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16", 28: "uint16",
 }  # fmt: skip
-_PRECISIONS = {"float16": "fp16", "bfloat16": "bf16", "int8": "int8", "uint8": "int8"}
 _PROGRAM = re.compile(r"(^|/)(models/[^/]+|serialized_exported_program)\.json$")
 _CONVOLUTION = re.compile(r"_?(conv[123]d|convolution|conv_transpose[123]d)")
 _ATTENTION = re.compile(r"_?scaled_dot_product_\w*attention\w*")
@@ -82,7 +84,7 @@ def read(path: Path) -> Graph:
         members = sorted(name for name in archive.namelist() if _PROGRAM.search(name))
         if not members:
             raise MalformedError("it holds no program saved by torch.export.save")
-        program = _parse(json.loads(archive.read(members[0])))
+        program = _parse(json.loads(read_member(archive, members[0])))
         outputs = tuple(
             Port(name, _shape(program.tensors[name], {}), _dtype(program, name))
             if name in program.tensors
@@ -230,13 +232,13 @@ def _precision(program: _Program) -> str:
             dequantized.update(node.outputs)
         elif _is_product(node.op):
             factors = _factors(node)
-            precision = _PRECISIONS.get(_dtype(program, factors[0]) or "", "fp32")
+            precision = dtype_precision(_dtype(program, factors[0]))
             is_int8 = dequantized.issuperset(factors)
             work.append(("int8" if is_int8 else precision, _macs(node, examples) or 1))
     floats = [
         dtype for name in program.tensors if "float" in (dtype := _dtype(program, name) or "")
     ]
-    return commonest_precision(work or [(_PRECISIONS.get(dtype, "fp32"), 1) for dtype in floats])
+    return commonest_precision(work or [(dtype_precision(dtype), 1) for dtype in floats])
 
 
 def _trace(program: _Program, shapes: Mapping[str, Shape], _: Mapping[str, Array]) -> Trace:
@@ -256,7 +258,23 @@ def _trace(program: _Program, shapes: Mapping[str, Shape], _: Mapping[str, Array
         all(size <= program.limits.get(symbol, size) for symbol, size in symbols.items()),
         {name: found[name] for name in program.outputs if name in found},
         {node.outputs[0]: _macs(node, found) for node in program.nodes if node.outputs},
+        [_convolution(node, found) for node in program.nodes if _CONVOLUTION.fullmatch(node.op)],
     )
+
+
+def _is_transposed(node: _Node) -> bool:
+    return "transpose" in node.op or bool(node.arguments.get("transposed", {}).get("as_bool"))
+
+
+def _convolution(node: _Node, shapes: Mapping[str, Shape]) -> Convolution:
+    tensors = [shapes.get(name, ()) for name in (*node.inputs[:2], *node.outputs[:1])]
+    if _is_transposed(node) or len(tensors) < 3:
+        return OTHER_CONVOLUTION
+    x, weight, y = tensors
+    strides, dilations = (
+        node.arguments.get(name, {}).get("as_ints", [1]) for name in ("stride", "dilation")
+    )
+    return Convolution(x, weight, y, strides, dilations)
 
 
 def _macs(node: _Node, shapes: Mapping[str, Shape]) -> int | None:
@@ -273,15 +291,14 @@ def _macs(node: _Node, shapes: Mapping[str, Shape]) -> int | None:
     if _ATTENTION.fullmatch(node.op):
         return attention_macs(x, weights[-2], output)
     if _CONVOLUTION.fullmatch(node.op):
-        transposed = "transpose" in node.op or node.arguments.get("transposed", {}).get("as_bool")
-        return math.prod(x if transposed else output) * math.prod(weights[1:])
+        return math.prod(x if _is_transposed(node) else output) * math.prod(weights[1:])
     return math.prod(output) * x[-1]
 
 
 def _denormal_weights(path: Path, archive: zipfile.ZipFile) -> Iterator[str]:
     for listing in archive.namelist():
         if listing.endswith(("_weights_config.json", "_constants_config.json")):
-            for name, entry in json.loads(archive.read(listing))["config"].items():
+            for name, entry in json.loads(read_member(archive, listing))["config"].items():
                 if entry["use_pickle"] or _DTYPES.get(entry["tensor_meta"]["dtype"]) != "float32":
                     continue
                 member = archive.getinfo(f"{listing.rpartition('/')[0]}/{entry['path_name']}")

@@ -19,14 +19,17 @@ from inferdyno.models.flow import Kind, Step, follow
 from inferdyno.models.formats.propagation import Node, Partial, Tensor, propagate
 from inferdyno.models.formats.tflite_rules import rule_for
 from inferdyno.models.graph import (
+    OTHER_CONVOLUTION,
     SMALL,
     Array,
+    Convolution,
     Graph,
     Input,
     MalformedError,
     Shape,
     Trace,
     commonest_precision,
+    dtype_precision,
     fixed_shape,
 )
 from inferdyno.models.products import total_macs
@@ -40,11 +43,6 @@ _DTYPES = {
         "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     )
 }  # fmt: skip
-_PRECISIONS = {
-    "float16": "fp16",
-    "bfloat16": "bf16",
-    **dict.fromkeys(("int8", "uint8", None), "int8"),  # None: packed in 4 bits or fewer.
-}
 _COUNTED = (
     "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL",
 )  # fmt: skip
@@ -244,8 +242,9 @@ def _precision(net: _Net) -> str:
         for operator in net.operators
         if operator.op in _COUNTED
     ] or [(operator.node.outputs[0], 1) for operator in net.operators if operator.node.outputs]
+    # A type with no name here is packed in 4 bits or fewer.
     return commonest_precision(
-        (_PRECISIONS.get(net.tensors[key].dtype, "fp32"), amount) for key, amount in work
+        (dtype_precision(net.tensors[key].dtype or "int8"), amount) for key, amount in work
     )
 
 
@@ -260,7 +259,19 @@ def _trace(net: _Net, shapes: Mapping[str, Shape], values: Mapping[str, Array]) 
         macs_by_output={
             key: _macs(each, found) for each in net.operators for key in each.node.outputs[:1]
         },
+        convolutions=[_convolution(each, found) for each in net.operators if "CONV" in each.op],
     )
+
+
+def _convolution(operator: _Operator, shapes: Mapping[str, Shape]) -> Convolution:
+    node = operator.node
+    tensors = [shapes.get(key, ()) for key in (*node.inputs[:2], *node.outputs[:1])]
+    if operator.op not in ("CONV_2D", "DEPTHWISE_CONV_2D") or not node.options or len(tensors) < 3:
+        return OTHER_CONVOLUTION
+    x, weight, y = ((*shape[:1], *shape[3:], *shape[1:3]) for shape in tensors)
+    if operator.op == "DEPTHWISE_CONV_2D":  # Its filters lie along the axis of the channels.
+        weight = (*weight[1::-1], *weight[2:])
+    return Convolution(x, weight, y, node.options["strides"], node.options["dilations"])
 
 
 def _macs(operator: _Operator, shapes: Mapping[str, Shape]) -> int | None:

@@ -11,8 +11,10 @@ from pathlib import Path
 
 from inferdyno.models.denormals import file_has_denormals
 from inferdyno.models.graph import MalformedError
+from inferdyno.spec.errors import UsageError
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
+_LARGEST_MEMBER_MIB = 256
 
 
 @contextmanager
@@ -25,6 +27,17 @@ def open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
         raise MalformedError("it is not a whole zip archive") from error
     except (LookupError, ValueError, TypeError, AttributeError) as error:
         raise MalformedError(f"its program cannot be read ({error!r})") from error
+
+
+def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
+    """A part of the program, not of its weights. A small archive can unpack to any size."""
+    if (size_mib := archive.getinfo(name).file_size / 2**20) > _LARGEST_MEMBER_MIB:
+        raise UsageError(
+            f"{name} in {archive.filename} unpacks to {size_mib:,.0f} MiB, and the limit for a "
+            f"program without its weights is {_LARGEST_MEMBER_MIB} MiB. Export the model again."
+        )
+    with archive.open(name) as member:
+        return member.read(_LARGEST_MEMBER_MIB << 20)
 
 
 def member_has_denormals(path: Path, member: zipfile.ZipInfo) -> bool:

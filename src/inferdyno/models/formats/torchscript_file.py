@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from inferdyno.models.formats.torch_archive import open_archive
+from inferdyno.models.formats.torch_archive import open_archive, read_member
 from inferdyno.models.graph import Graph, Input, MalformedError, commonest_precision
 from inferdyno.spec.errors import UsageError
 
@@ -29,12 +29,12 @@ def read(path: Path) -> Graph:
                 f"{path} holds weights but no TorchScript program. Save the model with "
                 "torch.export.save as .pt2, or with torch.jit.save."
             )
-        state = archive.read(f"{root}/data.pkl")
+        state = read_member(archive, f"{root}/data.pkl")
         # The first thing that the state names is the top module's class.
         top = next(str(arg) for code, arg, _ in pickletools.genops(state) if code.name == "GLOBAL")
         module, _, name = top.partition(" ")
-        source = archive.read(f"{root}/code/{module.replace('.', '/')}.py").decode()
-        weights = [*_storages(state), *_storages(archive.read(f"{root}/constants.pkl"))]
+        source = read_member(archive, f"{root}/code/{module.replace('.', '/')}.py").decode()
+        weights = [*_storages(state), *_storages(read_member(archive, f"{root}/constants.pkl"))]
     inputs = tuple(Input(each, None, "float32") for each in _tensor_parameters(source, name, path))
     return Graph(inputs, (), commonest_precision(weights), typed=False)
 
