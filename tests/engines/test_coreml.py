@@ -3,6 +3,7 @@
 import json
 import platform
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ from support import fake_coreml
 from support.engine_contract import CHECKS, MACS, Subject, arrays
 from support.engine_models import assert_contract_in, make_environment, run_in
 from support.profiling import nodes_of, record, tied
+from support.scripts import assert_script_keeps_the_contract
 
 from inferdyno.engines import coreml, registry
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
@@ -110,6 +112,22 @@ def test_an_old_system_has_no_plan_and_no_hints(mac, subject):
 def test_hints_are_passed_on(mac, subject):
     subject("gpu").load(options={"fast_prediction": "true"})
     assert mac.hints == [{"specializationStrategy": fake_coreml.Strategy.FastPrediction}]
+
+
+@pytest.mark.parametrize(
+    ("device", "options"),
+    [
+        ("cpu", {}),
+        ("gpu", {"fast_prediction": "true", "low_precision_accumulation": "true"}),
+        ("ane", {}),
+    ],
+)
+def test_the_script_loads_what_the_adapter_loaded(mac, subject, device, options):
+    measured = replace(subject(device), options=options)
+    with measured.load():
+        assert_script_keeps_the_contract(measured)
+    assert mac.hints[1] == mac.hints[0]
+    assert mac.units[1] is mac.units[0]
 
 
 def test_the_neural_engine_needs_fp16_and_the_hardware(mac, subject):

@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from support.engine_contract import CHECKS, Subject, arrays
 from support.engine_models import kernels_of
+from support.scripts import assert_script_keeps_the_contract
 
 from inferdyno.engines import registry
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
@@ -146,6 +147,18 @@ def test_fp32_is_not_tf32(build, tiny):
     assert build.asked == [("CUDAExecutionProvider", {"device_id": "0", "use_tf32": "0"})]
     Subject("onnxruntime", tiny("onnx"), "onnx", "tensorrt").load()
     assert build.asked[1][1]["use_tf32"] == os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
+
+
+@pytest.mark.parametrize("device", ["cuda:1", "tensorrt"])
+def test_the_script_has_the_measured_providers_or_stops(build, tiny, device):
+    subject = Subject("onnxruntime", tiny("onnx"), "onnx", device)
+    assert_script_keeps_the_contract(subject)
+    shipped = build.asked, os.environ["NVIDIA_TF32_OVERRIDE"]
+    subject.load()
+    assert shipped == (build.asked, os.environ["NVIDIA_TF32_OVERRIDE"])
+    build.starts = False
+    with pytest.raises(RuntimeError, match="did not start"):
+        assert_script_keeps_the_contract(subject)
 
 
 def test_provider_options(build, tiny):

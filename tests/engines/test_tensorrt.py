@@ -2,18 +2,23 @@
 
 import json
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 from support import fake_cuda, fake_tensorrt
 from support.engine_contract import CHECKS, Subject, arrays, call
-from support.engine_models import load, noise, write_onnx
+from support.engine_models import contract_model, load, noise, write_onnx
 from support.profiling import record
+from support.scripts import assert_script_keeps_the_contract, load_script
 
 from inferdyno.engines import cache, registry, tensorrt_build, tensorrt_cuda
-from inferdyno.engines.tensorrt_layers import read_kernels
+from inferdyno.engines.tensorrt_inspector import read_kernels
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
+from inferdyno.spec.target import Target
+from inferdyno.spec.workload import Artifact, Port
 
 
 @pytest.fixture(params=["8.5.3.1", "10.3.0", "11.4.0"])
@@ -140,6 +145,67 @@ def test_no_gpu(trt, subject):
     for attempt in (registry.find("tensorrt").describe, subject.load):
         with pytest.raises(UnavailableError, match="cudaErrorNoDevice"):
             attempt()
+
+
+@pytest.fixture
+def scripted(trt, monkeypatch, tmp_path):
+    """The contract's subject, where a script can import CUDA and keep what it allocates."""
+    monkeypatch.setitem(sys.modules, "cuda", SimpleNamespace())
+    bindings = None if trt.major == 8 else SimpleNamespace(runtime=trt.cuda)
+    monkeypatch.setitem(sys.modules, "cuda.bindings", bindings)
+    if trt.major == 8:
+        sys.modules["cuda"].cudart = trt.cuda
+    yield Subject("tensorrt", contract_model(tmp_path, "onnx"), "onnx", "cuda")
+    for held in (trt.cuda.memory, trt.cuda.streams, trt.cuda.alive):
+        held.clear()
+
+
+@pytest.mark.parametrize("graphed", [False, True], ids=["plain", "graph"])
+def test_the_script_gives_the_models_outputs(trt, scripted, graphed):
+    predict = assert_script_keeps_the_contract(
+        replace(scripted, options={"cuda_graph": str(graphed)})
+    )
+    assert any(hasattr(thing, "launch") for thing in trt.cuda.alive) == graphed
+    with pytest.raises(ValueError, match=r"takes 'a' as \(2, 8\)"):
+        predict({**arrays(), "a": noise(3, 8)})
+
+
+def test_the_script_builds_what_the_adapter_built(trt, scripted):
+    options = {"workspace_mib": "64", **({"optimization_level": "5"} if trt.major > 8 else {})}
+    half = replace(scripted, precision="fp16", stored="fp16" if trt.major == 11 else "fp32")
+    for subject in (scripted, replace(half, options={"tf32": "true", **options})):
+        notices(subject)
+        assert_script_keeps_the_contract(subject)
+        for setting in ("flags", "profiles", "workspace", "builder_optimization_level"):
+            measured, shipped = (getattr(build, setting, None) for build in trt.builds[-2:])
+            assert shipped == measured
+    assert len(trt.builds) == 4
+
+
+def test_the_script_builds_again_only_when_its_engine_will_not_do(trt, scripted, tmp_path):
+    def builds():
+        assert_script_keeps_the_contract(scripted)
+        return len(trt.builds)
+
+    assert (builds(), builds()) == (1, 1)
+    (kept,) = tmp_path.glob("*.plan")
+    kept.write_bytes(b"junk")
+    assert (builds(), builds()) == (2, 2)
+    trt.cuda.gpus[0].name = b"Another GPU"
+    assert builds() == 3
+    model = onnx.load(scripted.path)
+    model.doc_string = "Trained again."
+    onnx.save(model, scripted.path)
+    assert builds() == 4
+
+
+def test_the_script_takes_int64_and_gives_data_dependent_outputs(trt, scripted, tmp_path):
+    path = write_onnx(tmp_path / "m.onnx", "g (int64[3] x) => (int64[1,K] y) {y = NonZero(x)}")
+    artifact = Artifact(str(path), "onnx", "fp32", (Port("x", (3,), "int64"),))
+    predict = load_script(artifact, Target("tensorrt", "cuda"))
+    for x, places in (([0, 0, 0], []), ([0, 4, 5], [1, 2]), ([7, 0, 0], [0])):
+        assert predict({"x": np.array(x)})[0].tolist() == [places]
+    assert len(trt.cuda.memory) == 2
 
 
 def test_an_int8_convolution_that_writes_floats():

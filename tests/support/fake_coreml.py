@@ -27,7 +27,7 @@ class Mac:
 
     def __init__(self):
         self.devices, self.cpu_only = [CPU, GPU, ANE], set()
-        self.compiled, self.hints = [], []
+        self.compiled, self.hints, self.units = [], [], []
         self.costs = {"matmul": 0.7, "relu": 0.1, "sub": 0.2}
 
     def modules(self):
@@ -57,6 +57,7 @@ class Mac:
         assert isinstance(path, str)
         assert (Path(path) / "model.mil").exists()
         self.hints.append(optimization_hints)
+        self.units.append(compute_units)
         return Fields(compute_unit=compute_units, predict=_predict)
 
     def _plan(self, path, compute_units):

@@ -68,6 +68,11 @@ class Runtime:
         stream.submit(lambda: ctypes.memmove(to, source, size))
         return (OK,)
 
+    def cudaMemsetAsync(self, address, value, size, stream):
+        block = self.view(address, size)
+        stream.submit(lambda: block.fill(value))
+        return (OK,)
+
     def cudaStreamCreate(self):
         stream = Stream(max(self.streams, default=0) + 1)
         self.streams[stream.handle] = stream

@@ -36,6 +36,19 @@ class ILogger(Overridable):
     Severity = enum.Enum("Severity", "INTERNAL_ERROR ERROR WARNING")
 
 
+class Logger(ILogger):
+    """The ready-made one, which prints."""
+
+    WARNING = ILogger.Severity.WARNING
+
+    def __init__(self, min_severity):
+        super().__init__()
+        assert isinstance(min_severity, ILogger.Severity)
+
+    def log(self, severity, message):
+        print(message)
+
+
 def make(version, cuda):
     """The module. Its `builds` lists what each build was given."""
     major = int(version.partition(".")[0])
@@ -50,6 +63,7 @@ def make(version, cuda):
         LayerInformationFormat=Format,
         MemoryPoolType=Pool,
         ILogger=ILogger,
+        Logger=Logger,
         IProfiler=Overridable,
         IOutputAllocator=Overridable,
         IExecutionContext=Context,

@@ -19,7 +19,7 @@ from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement,
 from inferdyno.spec.workload import Artifact
 
 # Core ML cannot be denied the CPU.
-_UNITS = {"cpu": "CPU_ONLY", "gpu": "CPU_AND_GPU", "ane": "CPU_AND_NE"}
+UNITS = {"cpu": "CPU_ONLY", "gpu": "CPU_AND_GPU", "ane": "CPU_AND_NE"}
 _OPTIONS = ("fast_prediction", "low_precision_accumulation")
 # Codes of ArrayFeatureType.ArrayDataType. Every other type is handed over as float32.
 _DTYPES = {0x20020: np.int32, 0x10040: np.float64, 0x20008: np.int8}
@@ -41,7 +41,7 @@ class CoreMl:
 
     def describe(self) -> EngineInfo:
         version = _import().__version__
-        return EngineInfo(version, tuple(Device(name, _UNITS[name]) for name in _devices()))
+        return EngineInfo(version, tuple(Device(name, UNITS[name]) for name in _devices()))
 
     def load(self, artifact: Artifact, target: Target) -> _Model:
         ct = _import()
@@ -53,8 +53,8 @@ class CoreMl:
         settings.check_precision(artifact, target)
         if target.device == "ane" and target.precision == "fp32":
             raise UnsupportedError("The Neural Engine has no fp32. Ask for fp16.")
-        hints = _hints(target)
-        units = getattr(ct.ComputeUnit, _UNITS[target.device])
+        hints = hints_for(target)
+        units = getattr(ct.ComputeUnit, UNITS[target.device])
         # The system keeps what it prepared for a device under this path, so it must not change.
         path = cache.entry(".mlmodelc", platform.mac_ver()[0], cache.fingerprint(artifact.path))
         try:
@@ -75,14 +75,7 @@ class _Model:
         self._spec, self._target = spec, target
         if getattr(spec.description, "state", None):
             raise UnsupportedError("The model keeps state, so no two calls do the same work.")
-        inputs, outputs = spec.description.input, spec.description.output
-        self._inputs = [inputs[i] for i in match_ports(artifact.inputs, _names(inputs))]
-        self._outputs = [outputs[i].name for i in match_ports(artifact.outputs, _names(outputs))]
-        for feature in self._inputs:
-            if feature.type.WhichOneof("Type") != "multiArrayType":
-                raise UnsupportedError(
-                    f"Input '{feature.name}' is not a tensor. Convert the model with TensorType."
-                )
+        self._inputs, self._outputs = port_features(spec, artifact)
 
     @functools.cached_property
     def actual(self) -> Placement:
@@ -97,10 +90,8 @@ class _Model:
     def put(self, arrays: Arrays) -> Any:
         return {
             # Core ML has no scalar, int64 or bool inputs.
-            feature.name: np.atleast_1d(array).astype(
-                _DTYPES.get(feature.type.multiArrayType.dataType, np.float32), copy=False
-            )
-            for feature, array in zip(self._inputs, arrays.values())
+            name: np.atleast_1d(array).astype(dtype, copy=False)
+            for (name, dtype), array in zip(self._inputs, arrays.values())
         }
 
     def run(self, inputs: Any) -> Any:
@@ -156,10 +147,11 @@ def _devices() -> list[str]:
     from coremltools.models.compute_device import MLComputeDevice
 
     found = {DEVICE_NAMES[type(d).__name__] for d in MLComputeDevice.get_all_compute_devices()}
-    return [name for name in _UNITS if name in found]
+    return [name for name in UNITS if name in found]
 
 
-def _hints(target: Target) -> dict[str, Any]:
+def hints_for(target: Target) -> dict[str, Any]:
+    """The `optimization_hints` that the target's options stand for."""
     import coremltools as ct
 
     hints: dict[str, Any] = {}
@@ -170,6 +162,21 @@ def _hints(target: Target) -> dict[str, Any]:
     if hints and _macos() < (15,):
         raise UnsupportedError(f"Option '{next(iter(target.options))}' needs macOS 15 or newer.")
     return hints
+
+
+def port_features(spec: Any, artifact: Artifact) -> tuple[list[tuple[str, Any]], list[str]]:
+    """In the artifact's order: each input's name and type in the model, and each output's name."""
+    inputs, outputs = spec.description.input, spec.description.output
+    features = [inputs[index] for index in match_ports(artifact.inputs, _names(inputs))]
+    for feature in features:
+        if feature.type.WhichOneof("Type") != "multiArrayType":
+            raise UnsupportedError(
+                f"Input '{feature.name}' is not a tensor. Convert the model with TensorType."
+            )
+    return (
+        [(f.name, _DTYPES.get(f.type.multiArrayType.dataType, np.float32)) for f in features],
+        [outputs[index].name for index in match_ports(artifact.outputs, _names(outputs))],
+    )
 
 
 def _names(features: Any) -> list[tuple[str]]:

@@ -77,8 +77,7 @@ class _Interpreter:
             ),
             experimental_default_delegate_latest_features=settings.flag(target, "xnnpack_latest"),
         )
-        self._inputs = _in_port_order(artifact.inputs, interpreter.get_input_details())
-        self._outputs = _in_port_order(artifact.outputs, interpreter.get_output_details())
+        self._inputs, self._outputs = port_tensors(interpreter, artifact)
         self._artifact, self._target = artifact, target
         self._arrays: Arrays = {}
         self._stale_shapes = False
@@ -181,6 +180,14 @@ class _Interpreter:
         if array.dtype.kind in "OS":
             return np.char.decode(array.astype(bytes), "utf-8", "replace")
         return array
+
+
+def port_tensors(interpreter: Any, artifact: Artifact) -> tuple[list[Any], list[Any]]:
+    """The interpreter's details of the artifact's inputs and outputs, in the artifact's order."""
+    return (
+        _in_port_order(artifact.inputs, interpreter.get_input_details()),
+        _in_port_order(artifact.outputs, interpreter.get_output_details()),
+    )
 
 
 def _in_port_order(ports: Any, tensors: list[dict[str, Any]]) -> list[dict[str, Any]]:

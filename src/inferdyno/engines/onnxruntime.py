@@ -28,6 +28,7 @@ class OnnxRuntime:
         install="inferdyno env add onnxruntime",
         reference_for=("onnx",),
     )
+    shares_pool = True
 
     def prepare(self) -> None:
         """Import the engine without opening every device, as `describe` must."""

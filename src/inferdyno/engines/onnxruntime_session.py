@@ -15,7 +15,7 @@ from inferdyno.spec.workload import Artifact
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
-_TENSORRT = "TensorrtExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
 _DIRECTML = "DmlExecutionProvider"
 _MIGRAPHX = "MIGraphXExecutionProvider"
 _COREML = "CoreMLExecutionProvider"
@@ -34,7 +34,7 @@ class _Route(NamedTuple):
 ROUTES = {
     "cpu": _Route(CPU, "onnxruntime"),
     "cuda": _Route(CUDA, "onnxruntime-gpu", numbered=True),
-    "tensorrt": _Route(_TENSORRT, "onnxruntime-gpu", ("fp16",), True, only_when_named=True),
+    "tensorrt": _Route(TENSORRT, "onnxruntime-gpu", ("fp16",), True, only_when_named=True),
     "dml": _Route(_DIRECTML, "onnxruntime-directml", numbered=True),
     "migraphx": _Route(_MIGRAPHX, "onnxruntime-migraphx", ("fp16",), numbered=True),
     "gpu": _Route(_COREML, "onnxruntime on macOS"),
@@ -198,8 +198,16 @@ def session_options(target: Target, provider: str) -> Any:
     return options
 
 
-def provider_options(target: Target) -> dict[str, str]:
-    """Those of the target's provider."""
+def providers_for(target: Target) -> list[tuple[str, dict[str, str]]]:
+    """The target's provider with its options, and CUDA for the nodes that TensorRT leaves."""
+    kind, index = settings.split_device(target, ROUTES)
+    providers = [(ROUTES[kind].provider, _provider_options(target))]
+    if ROUTES[kind].provider == TENSORRT:
+        providers.append((CUDA, {"device_id": str(index), "use_tf32": "0"}))
+    return providers
+
+
+def _provider_options(target: Target) -> dict[str, str]:
     kind, index = settings.split_device(target, ROUTES)
     half = target.precision == "fp16"
     options = {"device_id": str(index)} if ROUTES[kind].numbered else {}
@@ -233,16 +241,15 @@ def provider_options(target: Target) -> dict[str, str]:
 def _create(model: str | bytes, options: Any, target: Target) -> Any:
     import onnxruntime
 
-    kind, index = settings.split_device(target, ROUTES)
+    kind, _ = settings.split_device(target, ROUTES)
     provider = ROUTES[kind].provider
     if kind == "ane" and platform.machine() != "arm64":
         raise RuntimeError("Only Apple silicon has a Neural Engine.")
-    providers = [(provider, provider_options(target))]
-    if provider == _TENSORRT:
+    providers = providers_for(target)
+    if provider == TENSORRT:
         # The provider has no option for TF32, which TensorRT turns on by default.
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
-        providers.append((CUDA, {"device_id": str(index), "use_tf32": "0"}))
-    if provider in (CUDA, _TENSORRT) and hasattr(onnxruntime, "preload_dlls"):
+    if provider in (CUDA, TENSORRT) and hasattr(onnxruntime, "preload_dlls"):
         onnxruntime.preload_dlls()
     session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
     # A provider that fails to start is dropped with only a warning, whatever `enable_fallback` is.

@@ -55,10 +55,7 @@ class OpenVino:
         device = find_device(target)
         properties = properties_for(artifact, target, device)
         try:
-            model = _core().read_model(artifact.path)
-            _refuse_strings(model)
-            inputs = match_ports(artifact.inputs, [port.get_names() for port in model.inputs])
-            outputs = match_ports(artifact.outputs, [port.get_names() for port in model.outputs])
+            model, inputs, outputs = read_model(artifact)
             shapes = {index: list(port.shape or ()) for index, port in zip(inputs, artifact.inputs)}
             if not target.any_shape:
                 _reshape(model, shapes)
@@ -244,6 +241,15 @@ def properties_for(artifact: Artifact, target: Target, device: str) -> dict[str,
         if device == "CPU":
             properties["NUM_STREAMS"] = str(min(target.concurrency, target.threads))
     return {**properties, **target.options}
+
+
+def read_model(artifact: Artifact) -> tuple[Any, list[int], list[int]]:
+    """The model, and the places in it of the artifact's inputs and outputs."""
+    model = _core().read_model(artifact.path)
+    _refuse_strings(model)
+    inputs = match_ports(artifact.inputs, [port.get_names() for port in model.inputs])
+    outputs = match_ports(artifact.outputs, [port.get_names() for port in model.outputs])
+    return model, inputs, outputs
 
 
 def _refuse_strings(model: Any) -> None:

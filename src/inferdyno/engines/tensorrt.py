@@ -10,14 +10,14 @@ import numpy as np
 from inferdyno.engines import settings, tensorrt_build
 from inferdyno.engines import tensorrt_cuda as cuda
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.tensorrt_layers import read_kernels
+from inferdyno.engines.tensorrt_inspector import read_kernels
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target, Traits
 from inferdyno.spec.workload import Artifact, Port
 
 _OPTIONS = ("tf32", "workspace_mib", "optimization_level", "cuda_graph", "cache")
-_DTYPES = {
+DTYPES = {
     "FLOAT": "float32",
     "HALF": "float16",
     "BF16": "uint16",
@@ -135,7 +135,7 @@ class _Context:
         return read_kernels(self._inspect(), layer_ms, self.actual.device)
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.tensorrt_profile import LayerProfiler
+        from inferdyno.engines.tensorrt_layers import LayerProfiler
 
         inputs = self.put(arrays)
         self._drop_graph()
@@ -216,11 +216,11 @@ def _tensors(engine: Any, mode: str, ports: tuple[Port, ...]) -> dict[str, np.dt
     for index in match_ports(ports, [(name,) for name in names]):
         name = names[index]
         kind = engine.get_tensor_dtype(name).name
-        if kind not in _DTYPES:
+        if kind not in DTYPES:
             raise UnsupportedError(f"Tensor '{name}' is {kind}, which NumPy cannot hold.")
         if engine.get_tensor_location(name).name != "DEVICE":
             raise UnsupportedError(f"TensorRT keeps tensor '{name}' on the host, as a shape.")
-        tensors[name] = np.dtype(_DTYPES[kind])
+        tensors[name] = np.dtype(DTYPES[kind])
     return tensors
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
+import importlib
 import os
 from typing import Any, Callable
 
@@ -29,6 +31,13 @@ class Torch:
         install="inferdyno env add torch",
         reference_for=("pt2", "torchscript"),
     )
+
+    def prepare_for(self, artifact: Artifact) -> None:
+        """`torch.export.load` imports its reader on first use, which takes seconds."""
+        if artifact.format == "pt2":
+            with contextlib.suppress(ImportError):  # They are private, and may move.
+                importlib.import_module("torch._dynamo")
+                importlib.import_module("torch.export.pt2_archive._package")
 
     def describe(self) -> EngineInfo:
         torch = _import()

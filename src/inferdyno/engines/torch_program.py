@@ -55,7 +55,7 @@ def load_exported(artifact: Artifact, target: Target, device: Any, dtype: Any) -
     arguments, inputs = [], []
     for place, (spec, node) in enumerate(zip(signature.input_specs, placeholders)):
         if spec.kind.name != "USER_INPUT":
-            arguments.append(_moved(stored[spec.target], device, dtype, channels_last))
+            arguments.append(moved(stored[spec.target], device, dtype, channels_last))
         elif isinstance(node.meta.get("val"), torch.Tensor):
             wanted = node.meta["val"].dtype
             inputs.append((place, dtype if dtype and wanted == torch.float32 else wanted))
@@ -66,7 +66,7 @@ def load_exported(artifact: Artifact, target: Target, device: Any, dtype: Any) -
     mutates = any(_writes(node) for node in module.graph.nodes)
     for part in module.modules():
         if isinstance(part, torch.fx.GraphModule):
-            _retarget(part, device, dtype)
+            retarget(part, device, dtype)
     outputs = [
         i for i, spec in enumerate(signature.output_specs) if spec.kind.name == "USER_OUTPUT"
     ]
@@ -121,7 +121,9 @@ def _writes(node: Any) -> bool:
     return bool(getattr(getattr(node.target, "_schema", None), "is_mutable", False))
 
 
-def _moved(value: Any, device: Any, dtype: Any, channels_last: bool) -> Any:
+# The next two are copied into the script that `tune` writes, so they use nothing of this module's.
+def moved(value: Any, device: Any, dtype: Any, channels_last: bool) -> Any:
+    """A weight on the device, and cast from float32 if there is a `dtype`."""
     import torch
 
     if not isinstance(value, torch.Tensor):
@@ -136,7 +138,7 @@ def _moved(value: Any, device: Any, dtype: Any, channels_last: bool) -> Any:
     return value.to(device)
 
 
-def _retarget(module: Any, device: Any, dtype: Any) -> None:
+def retarget(module: Any, device: Any, dtype: Any) -> None:
     """Rewrites the devices and float32 types that export baked in, and drops checks of them."""
     import torch
 

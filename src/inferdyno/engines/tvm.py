@@ -126,21 +126,32 @@ def _import() -> Any:
     return tvm
 
 
+def port_places(
+    graph: Any, artifact: Artifact
+) -> tuple[dict[str, list[int]], list[int], list[int] | None]:
+    """The shapes of an ONNX graph's inputs, and the places of the artifact's inputs and outputs.
+
+    A lone output is not in a tuple, and has no place.
+    """
+    weights = {tensor.name for tensor in graph.initializer}
+    names = [value.name for value in graph.input if value.name not in weights]
+    inputs = match_ports(artifact.inputs, [(name,) for name in names])
+    outputs = match_ports(artifact.outputs, [(value.name,) for value in graph.output])
+    shapes = {names[index]: list(port.shape or ()) for index, port in zip(inputs, artifact.inputs)}
+    return shapes, inputs, outputs if len(graph.output) > 1 else None
+
+
 def _read(artifact: Artifact) -> tuple[Any, list[int], list[int] | None]:
-    """The Relax module, and the ports' places. A lone output is not in a tuple, and has none."""
+    """The Relax module, and the ports' places."""
     import onnx
     from tvm import relax
     from tvm.relax.frontend.onnx import from_onnx
 
     model = onnx.load(artifact.path)
-    weights = {tensor.name for tensor in model.graph.initializer}
-    names = [value.name for value in model.graph.input if value.name not in weights]
-    inputs = match_ports(artifact.inputs, [(name,) for name in names])
-    outputs = match_ports(artifact.outputs, [(value.name,) for value in model.graph.output])
-    shapes = {names[index]: list(port.shape or ()) for index, port in zip(inputs, artifact.inputs)}
+    shapes, inputs, outputs = port_places(model.graph, artifact)
     module = relax.transform.DecomposeOpsForInference()(from_onnx(model, shapes))
     module = relax.transform.FoldConstant()(module)
-    return module, inputs, outputs if len(model.graph.output) > 1 else None
+    return module, inputs, outputs
 
 
 def _fuse(module: Any) -> tuple[Any, Any]:

@@ -1,0 +1,38 @@
+"""Compiles the model with the measured properties, for one synchronous request."""
+
+from __future__ import annotations
+
+from inferdyno.engines import openvino
+from inferdyno.spec.target import Target
+from inferdyno.spec.workload import Artifact
+
+
+def loader(artifact: Artifact, target: Target) -> str:
+    device = openvino.find_device(target)
+    properties = openvino.properties_for(artifact, target, device)
+    _, inputs, outputs = openvino.read_model(artifact)
+    shapes = {index: list(port.shape or ()) for index, port in zip(inputs, artifact.inputs)}
+    lines = [
+        "import os\n",
+        'os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")',
+        "import openvino as ov\n",
+        "core = ov.Core()",
+        "model = core.read_model(MODEL)",
+        *([] if target.any_shape else [f"model.reshape({shapes!r})"]),
+        f"properties = {properties!r}",
+        f"compiled = core.compile_model(model, {device!r}, properties)",
+    ]
+    if device == "CPU" and target.threads > 1 and "ENABLE_HYPER_THREADING" not in properties:
+        lines += [
+            f'if compiled.get_property("INFERENCE_NUM_THREADS") < {target.threads}:',
+            '    properties["ENABLE_HYPER_THREADING"] = "YES"',
+            f"    compiled = core.compile_model(model, {device!r}, properties)",
+        ]
+    lines += [
+        "request = compiled.create_infer_request()\n",
+        "def run(feeds):",
+        f"    outputs = request.infer(dict(zip({inputs!r}, feeds)), share_inputs=True)",
+        f"    return [outputs[index] for index in {outputs!r}]\n",
+        "return run",
+    ]
+    return "\n".join(lines)
