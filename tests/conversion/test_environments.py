@@ -15,13 +15,12 @@ from inferdyno.host.environments_uv import installed_pythons, pip_settings
 from inferdyno.spec.errors import UsageError
 
 
-def write_wheel(folder, name, version, code="", tag="py3-none-any"):
+def write_wheel(folder, name, version, code="", tag="py3-none-any", needs=None):
     info = f"{name}-{version}.dist-info"
     with zipfile.ZipFile(folder / f"{name}-{version}-{tag}.whl", "w") as wheel:
         wheel.writestr(f"{name}.py", f"__version__ = {version!r}\n{code}")
-        wheel.writestr(
-            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"
-        )
+        fields = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"
+        wheel.writestr(f"{info}/METADATA", fields + (f"\nRequires-Dist: {needs}" if needs else ""))
         wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}")
         wheel.writestr(f"{info}/RECORD", "")
 
@@ -91,6 +90,22 @@ def test_a_release_from_before_numpy_2_gets_numpy_1(wheels):
     write_wheel(wheels, "openvino", "0.9", check)
     write_wheel(wheels, "numpy", "1.26")
     assert env_add("openvino==0.9").packages["numpy"] == "1.26"
+
+
+def test_an_engine_gets_the_image_libraries_that_fit_its_numpy(wheels):
+    write_wheel(
+        wheels, "openvino", "0.9", "import numpy; assert numpy.__version__ < '2', '_ARRAY_API'"
+    )
+    write_wheel(wheels, "numpy", "1.26")
+    write_wheel(wheels, "pillow", "11")
+    write_wheel(wheels, "opencv_python_headless", "4.11")
+    write_wheel(wheels, "opencv_python_headless", "4.12", needs="numpy>=2")
+    found = environments.installed_versions(environments.resolve(env_add("openvino==0.9").name))
+    assert (found["numpy"], found["opencv-python-headless"], found["pillow"]) == (
+        "1.26",
+        "4.11",
+        "11",
+    )
 
 
 def test_a_python_that_has_wheels_is_found(wheels):

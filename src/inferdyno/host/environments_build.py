@@ -14,12 +14,13 @@ from typing import Any
 
 from filelock import FileLock
 
-from inferdyno.host.environments import OWN_NAME, RECORD_FILE, python_of
-from inferdyno.host.environments_recipes import Recipe
+from inferdyno.host.environments import OWN_NAME, RECORD_FILE, installed_versions, python_of
+from inferdyno.host.environments_recipes import IMAGE_PACKAGES, Recipe
 from inferdyno.host.environments_uv import installed_pythons, run_uv
 from inferdyno.host.folders import environments_folder
 from inferdyno.host.processes import describe_exit
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.target import Environment
 from inferdyno.spec.telemetry import TELEMETRY_OFF
 
 _RECORD_FORMAT = 1
@@ -52,6 +53,8 @@ def build(recipe: Recipe, name: str, python: str | None) -> None:
                 f"{recipe.requirements[0]} installs here but cannot be imported, so nothing was "
                 f"kept: {complaint.splitlines()[-1]}"
             )
+        if recipe.is_engine:
+            _add_image_packages(scratch)
         record = {"format": _RECORD_FORMAT, "requirements": recipe.requirements, "python": python}
         (scratch / RECORD_FILE).write_text(json.dumps(record), encoding="utf-8")
         scratch.rename(folder)
@@ -126,6 +129,14 @@ def _python_with_wheels(recipe: Recipe) -> str:
         "version and that it is built for this system, or name a Python for uv to fetch, as in "
         f"`--python 3.12`. {_failure(next(iter(refusals.values())))}"
     )
+
+
+def _add_image_packages(folder: Path) -> None:
+    """Beside the NumPy that the engine works with. Without wheels, only pipelines are lost."""
+    python = python_of(folder)
+    numpy = installed_versions(Environment(folder.name, str(python)))["numpy"]
+    flags = (f"--python={python}", "--only-binary=:all:")
+    run_uv("pip", "install", *flags, f"numpy=={numpy}", *IMAGE_PACKAGES)
 
 
 def _binary_flags(recipe: Recipe) -> tuple[str, ...]:

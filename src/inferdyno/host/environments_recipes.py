@@ -23,6 +23,8 @@ class Recipe:
     """Their pins hold for `version` only, and are dropped when another is named."""
     extras: str = ""
     wheels_only: bool = True
+    is_engine: bool = True
+    """False for one that only converts or exports, and so needs no `IMAGE_PACKAGES`."""
 
     @property
     def requirements(self) -> tuple[str, ...]:
@@ -30,6 +32,9 @@ class Recipe:
         extras = f"[{self.extras}]" if self.extras else ""
         return (f"{self.package}{extras}=={self.version}", "numpy", *self.beside)
 
+
+IMAGE_PACKAGES = ("opencv-python-headless", "pillow")
+"""What a pipeline's stages need beside the engine."""
 
 # One version everywhere, because a .pt2 file that one environment writes is read by another.
 _TORCH = "torch==2.13.0"
@@ -55,11 +60,12 @@ RECIPES = (
         "0.10.0",
         "litert_torch",
         (_TORCH, _ONNX, "ai-edge-quantizer==0.10.0", "torchao==0.18.0"),
+        is_engine=False,
     ),
-    Recipe("onnx2tf", "onnx2tf", "2.6.9", "onnx2tf"),
+    Recipe("onnx2tf", "onnx2tf", "2.6.9", "onnx2tf", is_engine=False),
     # These two are imported by the export route alone, which copes with unmatched native code.
-    Recipe("timm", "timm", "1.0.32", "torch", (*_VISION, "torchvision==0.28.0")),
-    Recipe("torchvision", "torchvision", "0.28.0", "torch", _VISION),
+    Recipe("timm", "timm", "1.0.32", "torch", (*_VISION, "torchvision==0.28.0"), is_engine=False),
+    Recipe("torchvision", "torchvision", "0.28.0", "torch", _VISION, is_engine=False),
 )
 
 _REQUEST = re.compile(r"([\w.-]+)(?:==(\d[\w.+!]*))?", re.ASCII)
