@@ -8,6 +8,7 @@ import pytest
 from inferdyno.analysis import verdicts
 from inferdyno.analysis.evidence import Replicate, latencies, ratios
 from inferdyno.analysis.intervals import estimate
+from inferdyno.analysis.ranking import rank
 
 TRIALS = 1000
 
@@ -134,3 +135,13 @@ def test_preemption_that_hits_the_longer_call_harder_gives_no_wrong_verdict():
     assert ratio.low < math.exp(0.01) < math.exp(0.5) < ratio.high
     assert verdicts.comparison_verdict(ratio, 2) == "undecided"
     assert not verdicts.comparison_is_decided(sample.logs, 2, 1, sample.cross_check)
+
+
+def test_with_no_interval_a_ratio_is_the_quotient_of_the_typical_latencies():
+    """Paired by round the second is the faster, and by their own medians it is the slower."""
+    times = {0: [1.0, 2.0, 9.0], 1: [8.0, 1.9, 8.5]}
+    slices = {case: dict(enumerate(map(math.log, own))) for case, own in times.items()}
+    replicate = Replicate(slices, {0: {0, 1, 2}, 1: {0, 1, 2}})
+    ranking = rank([replicate] * 2, [0, 1])
+    assert (ranking[0].verdict, ranking[1].ratio) == ("fastest", pytest.approx(4))
+    assert rank([replicate] * 3, [0, 1])[1].verdict == "fastest"

@@ -238,3 +238,13 @@ def test_the_canary_watches_only_the_pinned_cpus(monkeypatch):
     monkeypatch.setattr(canary, "time_cpus", lambda: seen.append(allowed_cpus()) or {})
     canary.Canary([cpu]).lost_share()
     assert seen == [[cpu]]
+
+
+def test_energy_says_that_it_was_not_measured_under_the_runs_load(install, run_mocks):
+    install(
+        {},
+        "darwin",
+        zeus_apple_silicon=apple(cpu_total=Load(5).joules, gpu=lambda: 0, ane=lambda: 0),
+    )
+    (row,) = run_mocks(a={"real": 1}, flags={**QUICK, "concurrency": 2}).results
+    assert "one request at a time" in message(row, "energy-without-load")

@@ -1,6 +1,10 @@
 """Concurrent and paced load, and shapes in turn."""
 
-from concurrent.futures import ThreadPoolExecutor
+import math
+import threading
+import time
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,7 +12,13 @@ from support.mocks import codes
 from support.model_files import noise, save_onnx
 
 import inferdyno
-from inferdyno.worker.queueing import arrivals_ns, keep_pace
+from inferdyno.analysis.evidence import Evidence, latencies, ratios
+from inferdyno.spec.events import ProcessTimes, Slice, Timed
+from inferdyno.spec.load import Served
+from inferdyno.spec.target import Target
+from inferdyno.worker import load
+from inferdyno.worker.queueing import arrivals_ns, keep_busy, keep_pace
+from inferdyno.worker.threads import as_loaded, threads_in_all
 
 MS = 10**6
 
@@ -37,9 +47,12 @@ class Server:
 
     def latencies_ms(self, rate_hz, poisson, seconds):
         due = arrivals_ns(rate_hz, poisson, seconds * 10**9, seed=1)
-        with ThreadPoolExecutor(1) as pool:
-            latencies, _ = keep_pace(pool, [(self.run, None)], due, lambda: self.now, self.sleep)
-        return np.array(latencies) / MS, len(due)
+        return self.serve(due, rate_hz), len(due)
+
+    def serve(self, due, rate_hz):
+        servers = [(self.run, None)]
+        latencies, _ = keep_pace(map, servers, due, rate_hz, lambda: self.now, self.sleep)
+        return np.array(latencies) / MS
 
 
 @pytest.mark.parametrize("busy", [0.3, 0.7])
@@ -60,8 +73,61 @@ def test_an_overloaded_queue_is_cut_off_soon_after_its_last_arrival():
     assert server.now < 2.6e9
 
 
+def test_a_bunch_of_random_arrivals_is_served_whole_by_a_server_that_keeps_up():
+    latencies = Server(500).serve([100 * MS, 150 * MS, 200 * MS], rate_hz=1)
+    assert latencies == pytest.approx([500, 950, 1400], abs=1)
+
+
+def test_an_unfair_queue_is_not_ranked_ahead_of_a_fair_one_that_serves_as_many():
+    calls = {"unfair": [MS] * 99 + [301 * MS], "fair": [4 * MS] * 100}
+    piece = Slice(0, 0, 100, 0, served=Served(1000, None))
+    timed = Timed(
+        0, True, 1, tuple(ProcessTimes(n, name, 0, (piece,)) for n, name in enumerate(calls))
+    )
+    cases = [SimpleNamespace(target=Target("a", concurrency=4))] * 2
+    journal = SimpleNamespace(timed=[[timed]], plan=SimpleNamespace(cases=cases), array=calls.get)
+    replicates = Evidence(journal).replicates(0)
+    assert ratios(replicates, 0, 1).logs == (0,)
+    assert math.exp(*latencies(replicates, 0).logs) == pytest.approx(4)
+
+
+@pytest.mark.parametrize(
+    ("engine", "threads", "requests", "given", "in_all"),
+    [
+        ("onnxruntime", 1, 2, 1, 2),
+        ("openvino", 16, 4, 16, 16),
+        ("litert", 16, 4, 4, 16),
+    ],
+)
+def test_requests_share_the_threads_that_were_asked_for(engine, threads, requests, given, in_all):
+    loaded = as_loaded(Target(engine, threads=threads, concurrency=requests))
+    assert (loaded.threads, threads_in_all(loaded, given)) == (given, in_all)
+
+
+def test_a_lone_request_runs_in_the_thread_that_loaded_the_model():
+    local = threading.local()
+    local.mode = "set on loading"
+    session = Mock(target=Target("a"), loaded=Mock(run=lambda _: local.mode))
+    latencies, _ = keep_busy(*load._servers(session), 0, 0)
+    assert len(latencies) == 1
+
+
+def test_a_shape_is_charged_for_resizing_that_its_engine_does_when_given_inputs():
+    loaded = Mock(put=lambda _: time.sleep(0.005))
+    cycles, _ = load._rotate(Mock(loaded=loaded), [{}], 0, whole=False)
+    assert min(cycles) >= 4 * MS
+
+
+def test_the_memory_gate_counts_an_instance_for_each_request(run_mocks):
+    flags = {"concurrency": 4, "max_memory": 200, "time": 0.01}
+    held = {"ms": 2, "real": 1, "hold_mib": 60}
+    run = run_mocks(command=inferdyno.compare, a=held, b=held, flags=flags)
+    assert [(gate.name, gate.passed) for gate in run.gates] == [("max-memory", False)]
+
+
 def test_a_mock_that_serves_four_calls_at_once_has_separate_figures(run_mocks):
-    run = run_mocks(a={"ms": 10, "real": 1}, flags={"concurrency": [1, 4], "time": 0.01})
+    flags = {"concurrency": [1, 4], "threads": 1, "time": 0.01}
+    run = run_mocks(a={"ms": 10, "real": 1}, flags=flags)
     one, four = run.results
     assert (one.concurrency, four.concurrency) == (1, 4)
     for row in run.results:  # Little's law, which holds however busy this machine is.
@@ -69,6 +135,8 @@ def test_a_mock_that_serves_four_calls_at_once_has_separate_figures(run_mocks):
             row.concurrency, rel=0.3
         )
     assert four.latency_ms.min >= 10
+    assert (one.actual.threads, four.actual.threads) == (1, 4)
+    assert ("threads-changed" in codes(four)) == (run.machine.logical_cpus > 1)
 
 
 def test_overload_is_reported_and_fails_a_latency_gate(model, mock_env, cli):
@@ -79,7 +147,10 @@ def test_overload_is_reported_and_fails_a_latency_gate(model, mock_env, cli):
     assert (coping.pacing.overloaded, drowning.pacing.overloaded) == (False, True)
     assert (drowning.latency_ms.typical, drowning.pacing.missed_share) == (None, 1)
     assert "overload" in codes(drowning)
-    assert run.exit_status == 1
+    assert (coping.relative.verdict, drowning.relative) == ("fastest", None)
+    service = drowning.pacing.utilisation / coping.pacing.utilisation
+    assert run.comparisons[0].ratio == pytest.approx(service)
+    assert (run.exit_status, "It is overloaded" in run.gates[0].message) == (1, True)
 
 
 @pytest.fixture
@@ -103,6 +174,7 @@ def test_shapes_take_turns_in_one_loaded_model_with_figures_for_each(free_model)
         (f"free {batch}x256", "ok") for batch in (1, 1, 512, 512)
     ]
     assert run.results[2].flops == 512 * run.results[0].flops
+    assert {row.throughput for row in run.results} == {None}
     assert run.repeat[-5:-2] == ("--dim", "batch=1", "batch=512")
 
 
@@ -112,6 +184,7 @@ def test_shapes_take_turns_in_one_loaded_model_with_figures_for_each(free_model)
         (("run", "--concurrency", 0), "from 1 to"),
         (("run", "--deadline", 5), "Add --rate"),
         (("run", "--rate", 5, "--dim", "batch=1", "batch=2"), "one call at a time"),
+        (("run", "--dim", "batch=2", "batch=2"), "the same shapes"),
         (("profile", "--dim", "batch=1", "batch=2"), "several shapes"),
         (("tune", "--max-accuracy-drop", 1), "Add --data"),
         (("tune", "--data", "imagenetv2", "--dry-run"), "downloads nothing"),

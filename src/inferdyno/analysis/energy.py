@@ -18,6 +18,10 @@ _DISTURBED = Notice(
     "energy-disturbed",
     "Other processes ran while energy was measured, and the sensors counted their work too.",
 )
+_WITHOUT_LOAD = Notice(
+    "energy-without-load",
+    "Energy is for one request at a time, back to back, and not under this run's load.",
+)
 
 
 def _not_measured(reason: str | None) -> Notice:
@@ -109,6 +113,8 @@ def _row(row: Result, metered: Metered | None) -> Result:
     if metered is None or not metered.windows:
         notice = _not_measured(_NOT_YET if metered is None else metered.reason)
         return replace(row, warnings=(*row.warnings, notice))
+    if row.concurrency > 1 or row.pacing:
+        row = replace(row, warnings=(*row.warnings, _WITHOUT_LOAD))
     return _measured(row, metered)
 
 

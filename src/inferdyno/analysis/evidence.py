@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferdyno.analysis.intervals import MIN_PROCESSES, Estimate, estimate
-from inferdyno.spec.events import ProcessTimes, Timed, is_quiet
+from inferdyno.spec.events import ProcessTimes, Slice, Timed, is_quiet
 from inferdyno.store.journal import Journal
 
 _Rounds = dict[int, float]
-"""The logarithm of a slice's median call, in milliseconds, by round."""
+"""The logarithm of a slice's typical call, in milliseconds, by round."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Replicate:
     interleaved: bool = True
     fastest_calls: dict[int, float] = field(default_factory=dict)
     """The logarithm of each process's shortest timed call."""
+    utilisations: dict[int, float] = field(default_factory=dict)
+    """For paced load: the work that arrives, over what each process can do."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,20 @@ def latencies(replicates: Sequence[Replicate], case: int) -> Sample:
     return _sample(replicates, [case], lambda item, quiet_only: _level(item, case, quiet_only))
 
 
+def is_overloaded(replicates: Sequence[Replicate], case: int) -> bool:
+    """Whether paced requests arrive faster than it serves them."""
+    own = [item.utilisations[case] for item in replicates if case in item.utilisations]
+    return bool(own) and statistics.median(own) >= 1
+
+
 def ratios(replicates: Sequence[Replicate], base: int, candidate: int) -> Sample:
-    """Each pair of processes' median ratio within a round, in which both met the same machine."""
+    """Each pair of processes' median ratio within a round, in which both met the same machine.
+
+    An overloaded queue's latency shows only how long it ran, so service times are compared then.
+    """
+    if is_overloaded(replicates, base) or is_overloaded(replicates, candidate):
+        shares = (r.utilisations for r in replicates if {base, candidate} <= set(r.utilisations))
+        return Sample(tuple(math.log(s[candidate] / s[base]) for s in shares), disturbed=False)
 
     def summarise(replicate: Replicate, quiet_only: bool) -> float | None:
         if not replicate.interleaved:
@@ -105,6 +119,20 @@ def ratios(replicates: Sequence[Replicate], base: int, candidate: int) -> Sample
         return sample
     pairs = (r.fastest_calls for r in replicates if {base, candidate} <= set(r.fastest_calls))
     return replace(sample, cross_check=tuple(calls[candidate] - calls[base] for calls in pairs))
+
+
+def reported_ratio(
+    replicates: Sequence[Replicate], base: int, candidate: int, alpha: float
+) -> Estimate:
+    """The paired ratio; or with no interval, the quotient of the two typical latencies.
+
+    Only an interval would explain a ratio that disagrees with the latencies shown beside it.
+    """
+    paired = ratios(replicates, base, candidate).estimate(alpha)
+    if paired.low is not None or any(is_overloaded(replicates, c) for c in (base, candidate)):
+        return paired
+    below, above = (statistics.fmean(latencies(replicates, c).logs) for c in (base, candidate))
+    return Estimate(math.exp(above - below))
 
 
 def drifts(replicates: Sequence[Replicate], case: int) -> Sample:
@@ -146,13 +174,28 @@ class Evidence:
         calls = np.maximum(self.journal.array(times.array), 1) / 1e6
         return [calls[piece.start : piece.start + piece.calls] for piece in times.slices]
 
+    def _typical_ms(self, case: int, piece: Slice, calls: NDArray[np.float64]) -> float:
+        """The median; or for requests kept in flight together, the mean by Little's law.
+
+        Where they outnumber the CPUs, most finish at once and a few wait for very long. A median
+        would put such an engine ahead of one that serves as many from a fair queue.
+        """
+        requests = self.journal.plan.cases[case].target.concurrency
+        if requests > 1 and piece.served and piece.served.utilisation is None:
+            return 1000 * requests / piece.served.per_second
+        return float(np.median(calls))
+
     def _read(self, timed: Timed) -> Replicate:
-        slices, quiet, fastest = {}, {}, {}
+        replicate = Replicate({}, {}, timed.interleaved)
         for times in timed.processes:
+            case = times.case
             pairs = list(zip(times.slices, self.timed_calls_ms(times), strict=True))
-            fastest[times.case] = math.log(min(calls.min() for _, calls in pairs))
-            slices[times.case] = {piece.round: math.log(np.median(calls)) for piece, calls in pairs}
-            quiet[times.case] = {
-                piece.round for piece in times.slices if is_quiet(piece.lost_share)
+            replicate.slices[case] = {
+                piece.round: math.log(self._typical_ms(case, piece, calls))
+                for piece, calls in pairs
             }
-        return Replicate(slices, quiet, timed.interleaved, fastest)
+            replicate.quiet[case] = {s.round for s in times.slices if is_quiet(s.lost_share)}
+            replicate.fastest_calls[case] = math.log(min(calls.min() for _, calls in pairs))
+            if paced := [u for s in times.slices if s.served and (u := s.served.utilisation)]:
+                replicate.utilisations[case] = statistics.median(paced)
+        return replicate

@@ -52,7 +52,9 @@ def live_profile(journal: Journal, event: Profiled, name: str, result: Result) -
     ties = tie(event.steps, event.source, names_kept=_names_kept(journal, event.case))
     kernels = _kernels(event, ties, times)
     profile = assemble(name, result.engine, kernels, inferences=calls)
-    total_ms, typical_ms = profile.total_ms, result.latency_ms.typical
+    total_ms = profile.total_ms
+    # A latency under load holds waiting, which a profiled call has none of.
+    typical_ms = None if journal.plan.method.load else result.latency_ms.typical
     tied_ms = sum(ms for ms, borrowed in zip(times, ties.borrowed, strict=True) if not borrowed)
     measured = not event.estimated
     profile = replace(

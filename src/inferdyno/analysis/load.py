@@ -25,7 +25,7 @@ def _served(times: ProcessTimes) -> list[Served]:
     return [piece.served for piece in times.slices if piece.served]
 
 
-def pacing(evidence: Evidence, processes: Sequence[ProcessTimes], load: Load) -> Pacing | None:
+def _pacing(evidence: Evidence, processes: Sequence[ProcessTimes], load: Load) -> Pacing | None:
     """None unless the requests were paced."""
     readings = [served for times in processes for served in _served(times)]
     if load.rate_hz is None or not readings:
@@ -48,13 +48,16 @@ def pacing(evidence: Evidence, processes: Sequence[ProcessTimes], load: Load) ->
 
 def with_load(row: Result, evidence: Evidence, group: int, case: int) -> Result:
     """For a row that has been timed."""
-    load, processes = evidence.journal.plan.method.load, evidence.processes(group, case)
-    if load is None:
+    plan, processes = evidence.journal.plan, evidence.processes(group, case)
+    if (load := plan.method.load) is None:
         return row
+    peaks = [served.peak_mib for p in processes for served in _served(p) if served.peak_mib]
+    row = replace(row, memory_mib=replace(row.memory_mib, peak=max(peaks, default=None)))
+    if plan.workload_of(case).rotation and not load.whole_cycle:
+        return row  # One shape among others is served at no rate of its own.
     rates = [statistics.median(served.per_second for served in _served(p)) for p in processes]
     rate = estimate([math.log(value) for value in rates], RANKING_ALPHA)
-    peaks = [served.peak_mib for p in processes for served in _served(p) if served.peak_mib]
-    paced = pacing(evidence, processes, load)
+    paced = _pacing(evidence, processes, load)
     row = replace(
         row,
         throughput=rate.value,
@@ -64,7 +67,6 @@ def with_load(row: Result, evidence: Evidence, group: int, case: int) -> Result:
         gflops=row.flops * rate.value / 1e9
         if row.flops and not (paced or load.whole_cycle)
         else None,
-        memory_mib=replace(row.memory_mib, peak=max(peaks, default=row.memory_mib.peak)),
     )
     if paced is None or not paced.overloaded:
         return row

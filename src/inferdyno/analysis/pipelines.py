@@ -53,10 +53,6 @@ def alerts(fps: float, min_fps: float | None, memory_mib: Sequence[float]) -> tu
     return tuple(raised)
 
 
-def _pipeline(journal: Journal, case: int) -> Pipeline | None:
-    return journal.plan.workloads[journal.plan.cases[case].workload].pipeline
-
-
 def _mean_stages_ms(evidence: Evidence, group: int, case: int) -> list[NDArray[np.float64]]:
     """For each process, over its undisturbed calls. A median would hide the costly images."""
     disturbed = latencies(evidence.replicates(group), case).disturbed
@@ -142,7 +138,7 @@ def _ranked_by_frame(evidence: Evidence, group: int) -> dict[int, Relative]:
     """A call's time would count against the larger batch."""
 
     def shift(case: int) -> float:
-        asked = _pipeline(evidence.journal, case)
+        asked = evidence.journal.plan.workload_of(case).pipeline
         return math.log((asked and asked.scenario.batch_size) or 1)
 
     replicates = [
@@ -159,7 +155,7 @@ def _ranked_by_frame(evidence: Evidence, group: int) -> dict[int, Relative]:
 
 def _row(row: Result, evidence: Evidence, case: int, relative: Relative | None) -> Result:
     journal = evidence.journal
-    asked = _pipeline(journal, case)
+    asked = journal.plan.workload_of(case).pipeline
     assert asked is not None
     row = replace(
         row,
@@ -185,7 +181,7 @@ def _row(row: Result, evidence: Evidence, case: int, relative: Relative | None) 
 
 def with_pipelines(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     """`cases` holds the index in the plan of each of the run's results."""
-    if not cases or _pipeline(evidence.journal, cases[0]) is None:
+    if not cases or evidence.journal.plan.workload_of(cases[0]).pipeline is None:
         return run
     ranking: dict[int, Relative] = {}
     for group in range(len(evidence.journal.plan.groups)):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from inferdyno.spec.events import Inspected
 from inferdyno.spec.plan import Case, Failure
 from inferdyno.spec.results import Actual
-from inferdyno.spec.target import Kernel, Notice
+from inferdyno.spec.target import Kernel, Notice, Target
 
 _NEARLY_ALL = 0.95
 
@@ -69,13 +69,23 @@ def _split(kernels: Sequence[Kernel], device: str) -> Notice | None:
     return Notice("split-graph", message)
 
 
-def placement_notices(case: Case, inspected: Inspected) -> list[Notice]:
+def _thread_notice(asked: Target, used: int | None, cpus: int) -> Notice | None:
+    if used is None or used == asked.threads:
+        return None
+    message = f"The engine used {used} thread(s), not {asked.threads}"
+    if asked.concurrency == 1:
+        return Notice("threads-changed", f"{message}.")
+    if min(used, asked.threads) >= cpus:  # More requests than CPUs gain no more of the machine.
+        return None
+    return Notice("threads-changed", f"{message}, for {asked.concurrency} requests in flight.")
+
+
+def placement_notices(case: Case, inspected: Inspected, cpus: int) -> list[Notice]:
     """Each way in which what ran differs from what the row's label suggests."""
     asked, ran = case.target, actual(inspected)
     notices = list(inspected.placement.notices)
-    if ran.threads not in (asked.threads, max(1, asked.threads // asked.concurrency), None):
-        message = f"The engine used {ran.threads} thread(s), not {asked.threads}."
-        notices.append(Notice("threads-changed", message))
+    if changed := _thread_notice(asked, ran.threads, cpus):
+        notices.append(changed)
     if ran.precision not in (asked.precision, None):
         message = f"The model is {asked.precision}, but most of it ran in {ran.precision}."
         notices.append(Notice("precision-changed", message))

@@ -5,7 +5,13 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 
-from inferdyno.analysis.evidence import Evidence, Replicate, latencies, ratios
+from inferdyno.analysis.evidence import (
+    Evidence,
+    Replicate,
+    is_overloaded,
+    latencies,
+    reported_ratio,
+)
 from inferdyno.analysis.verdicts import RANKING_ALPHA, ranking_alpha, ranking_verdict
 from inferdyno.spec.results import Relative
 
@@ -25,18 +31,19 @@ def fastest(replicates: Sequence[Replicate], cases: Sequence[int]) -> int:
     """By paired ratios, which can order a close pair differently from their typical latencies."""
     leader, *others = sorted(cases, key=lambda c: statistics.fmean(latencies(replicates, c).logs))
     for case in others:
-        if ratios(replicates, leader, case).estimate(RANKING_ALPHA).value < 1:
+        if reported_ratio(replicates, leader, case, RANKING_ALPHA).value < 1:
             leader = case
     return leader
 
 
 def rank(replicates: Sequence[Replicate], cases: Sequence[int]) -> dict[int, Relative]:
-    """Each case against the fastest of them."""
+    """Each case against the fastest of them. An overloaded one has no latency to rank."""
+    cases = [case for case in cases if not is_overloaded(replicates, case)]
     if not cases:
         return {}
     leader = fastest(replicates, cases)
     ranking = {leader: Relative(1.0, 1.0, 1.0, "fastest")}
     for case in set(cases) - {leader}:
-        ratio = ratios(replicates, leader, case).estimate(ranking_alpha(len(cases)))
+        ratio = reported_ratio(replicates, leader, case, ranking_alpha(len(cases)))
         ranking[case] = Relative(ratio.value, ratio.low, ratio.high, ranking_verdict(ratio))
     return ranking

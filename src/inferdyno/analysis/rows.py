@@ -51,7 +51,8 @@ def _planned(journal: Journal, group: int, index: int) -> Result:
 
 def _with_inspection(row: Result, journal: Journal, index: int) -> Result:
     inspected = journal.inspected[index]
-    notices = placement_notices(journal.plan.cases[index], inspected)
+    cpus = len(journal.plan.method.pin) or journal.manifest.machine.logical_cpus
+    notices = placement_notices(journal.plan.cases[index], inspected, cpus)
     if inspected.check.passed is None:
         notices.append(Notice("outputs-unchecked", inspected.check.reason or ""))
     return replace(

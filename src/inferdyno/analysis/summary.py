@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,9 +9,8 @@ from inferdyno.analysis import verdicts
 from inferdyno.analysis.accuracy import with_accuracy
 from inferdyno.analysis.convolutions import with_convolutions
 from inferdyno.analysis.energy import with_energy
-from inferdyno.analysis.evidence import Evidence, ratios
+from inferdyno.analysis.evidence import Evidence, reported_ratio
 from inferdyno.analysis.gates import gates
-from inferdyno.analysis.intervals import Estimate
 from inferdyno.analysis.pipelines import with_pipelines
 from inferdyno.analysis.profiles import with_profiles
 from inferdyno.analysis.ranking import rank, valid_cases
@@ -21,7 +19,7 @@ from inferdyno.analysis.rows import result_row
 from inferdyno.analysis.search import candidate_rows, with_tuning
 from inferdyno.spec.machine import ASSUMED_CACHE_MIB
 from inferdyno.spec.plan import Plan
-from inferdyno.spec.results import Comparison, ExitStatus, Gate, Latency, Result, Run
+from inferdyno.spec.results import Comparison, ExitStatus, Gate, Result, Run
 from inferdyno.spec.target import Notice
 
 _ADDITIONS = (
@@ -56,7 +54,7 @@ def _comparison(
     base, candidate = plan.groups[group]
     if len(valid_cases(evidence, group)) < 2:
         return Comparison(numbers[base], numbers[candidate], None, None, None, "undecided", margin)
-    ratio = ratios(evidence.replicates(group), base, candidate).estimate(_comparison_alpha(plan))
+    ratio = reported_ratio(evidence.replicates(group), base, candidate, _comparison_alpha(plan))
     return Comparison(
         numbers[base],
         numbers[candidate],
@@ -72,14 +70,9 @@ def _comparison(
 def _gates(evidence: Evidence, rows: dict[int, Result], numbers: dict[int, int]) -> list[Gate]:
     journal, found = evidence.journal, []
     for _, candidate in journal.plan.groups:
-        latency, pacing = rows[candidate].latency_ms, rows[candidate].pacing
-        if pacing and pacing.overloaded:
-            latency = Latency(math.inf, math.inf, math.inf)
-        if latency.typical is not None:
-            typical = Estimate(latency.typical, latency.low, latency.high)
-            found += gates(
-                journal.plan.goal, numbers[candidate], journal.inspected[candidate], typical
-            )
+        if rows[candidate].calls:
+            inspected = journal.inspected[candidate]
+            found += gates(journal.plan.goal, numbers[candidate], rows[candidate], inspected)
     return found
 
 

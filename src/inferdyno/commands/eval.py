@@ -77,9 +77,7 @@ def _plan(
     targets = settings if models or settings.engine else replace(settings, engine=SUITE_ENGINES)
     for each in opened or _open_suite(planner):
         subject = labelled_subject(each, selection, flags, settings, planner.writer)
-        workload = planner.add_subject(subject)
-        choices = planner.choices([file.format for file in subject.artifacts], targets)
-        planner.add_group([planner.add_case(workload, choice) for choice in choices])
+        planner.add_rivals(subject, targets)
     plan = planner.finish(settings.method(canary=is_virtual(), probe_s=1.0), _GOAL)
     return replace(plan, cases=tuple(_for_a_paper(case, planner) for case in plan.cases))
 
@@ -114,6 +112,8 @@ def eval(
         raise UsageError(f"--blaze means --samples {BLAZE_SAMPLES}. Drop one of them.")
     if suite and models:
         raise UsageError("--suite names its own models. Drop it, or drop yours.")
+    if suite and settings.weights:
+        raise UsageError("--weights fits one architecture, and --suite has thirteen. Drop one.")
     refuse_other_inputs(settings)
     count = BLAZE_SAMPLES if blaze else samples
     flags = preprocessing_flags(resize, crop, interpolation, mean, std, bgr)

@@ -1,4 +1,4 @@
-"""Checks the flags for load, and gives the method that measures under it."""
+"""The shapes that take turns, and the method that measures under load."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ from typing import Any
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.load import Load
 
-ARRIVALS = ("fixed", "poisson")
-MAX_CONCURRENCY = 256
 _PACED_REQUESTS = 200
 """A queue starts empty, and needs about this many to show its steady length."""
 
@@ -36,29 +34,6 @@ def sizes_in_turn(shapes: Mapping[str, Any], dims: Mapping[str, Any]) -> tuple[S
         )
         for turn in range(max(counts, default=1))
     )
-
-
-def check_load(
-    concurrency: Sequence[int],
-    rate: float | None,
-    arrivals: str | None,
-    deadline: float | None,
-    turns: int,
-) -> None:
-    """Raises UsageError."""
-    for count in concurrency:
-        if not isinstance(count, int) or not 1 <= count <= MAX_CONCURRENCY:
-            raise UsageError(
-                f"--concurrency is {count!r}. Give a whole number from 1 to {MAX_CONCURRENCY}."
-            )
-    if arrivals not in (None, *ARRIVALS):
-        raise UsageError(f"--arrivals is {arrivals!r}. Choose from: {', '.join(ARRIVALS)}.")
-    if (arrivals or deadline) and rate is None:
-        raise UsageError("--arrivals and --deadline are for paced load. Add --rate.")
-    if rate is not None and rate < 0.1:
-        raise UsageError(f"--rate is {rate:g}, which would take too long. Give 0.1 or more.")
-    if turns > 1 and (concurrency or rate):
-        raise UsageError("Shapes take turns one call at a time. Drop --concurrency and --rate.")
 
 
 def load_method(load: Load) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
@@ -26,7 +25,6 @@ from inferdyno.render.page import write_page
 from inferdyno.render.wording import count, rough_time
 from inferdyno.runner.estimate import plan_s
 from inferdyno.runner.execute import execute
-from inferdyno.spec.errors import UsageError
 from inferdyno.spec.events import Event, Finished
 from inferdyno.spec.plan import Manifest, Plan, Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
@@ -64,6 +62,13 @@ class Request:
 
 def _now() -> str:
     return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def write_run_page(run: Run, progress: Callable[[Progress], None]) -> None:
+    """Into the run's folder, unless this is a fleet's job."""
+    if fleet_progress.get() is None:
+        progress(Progress("Writing the report"))
+        write_page([run], Path(str(run.run_dir), PAGE), cache=cache_folder())
 
 
 def record(request: Request, events: Iterable[Event]) -> Run:
@@ -143,21 +148,14 @@ def _measured(
     earlier = (
         folder_to_resume(request.command, settings, request.sources) if settings.resume else None
     )
-    try:
-        with claim(earlier or settings.run_dir, request.command, resume=bool(earlier)) as writer:
-            locks.enter_context(host_lock(settings.progress))
-            with tuned_for_run(settings.tune_machine, settings.progress):
-                if earlier is None:
-                    _begin(request, writer, make_plan)
-                else:
-                    _reopen(request, writer)
-                return _carry_out(writer, settings.progress)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise UsageError(
-            "The disk is full. What was measured is kept: free some space, then add --resume."
-        ) from error
+    with claim(earlier or settings.run_dir, request.command, resume=bool(earlier)) as writer:
+        locks.enter_context(host_lock(settings.progress))
+        with tuned_for_run(settings.tune_machine, settings.progress):
+            if earlier is None:
+                _begin(request, writer, make_plan)
+            else:
+                _reopen(request, writer)
+            return _carry_out(writer, settings.progress)
 
 
 def measure(
@@ -172,7 +170,7 @@ def measure(
     `export` is also given an interrupted run, so that no earlier run's file stands for this one.
     """
     if relay := fleet_progress.get():
-        request, page = replace(request, settings=replace(request.settings, progress=relay)), False
+        request = replace(request, settings=replace(request.settings, progress=relay))
     settings = request.settings
     if settings.dry_run:
         return _dry_run(request, make_plan)
@@ -182,8 +180,7 @@ def measure(
         try:
             export(run)
             if page and run.exit_status != ExitStatus.INTERRUPTED:
-                settings.progress(Progress("Writing the report"))
-                write_page([run], Path(str(run.run_dir), PAGE), cache=cache_folder())
+                write_run_page(run, settings.progress)
         except KeyboardInterrupt:
             run = replace(run, exit_status=ExitStatus.INTERRUPTED)
     if run.exit_status == ExitStatus.INTERRUPTED:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from inferdyno.commands.loads import Sizes, check_load, load_method, sizes_in_turn
+from inferdyno.commands.loads import Sizes, load_method, sizes_in_turn
 from inferdyno.host.cpus import allowed_cpus
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.load import Load
@@ -21,6 +21,10 @@ from inferdyno.spec.target import PRECISIONS
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 _MAX_THREADS = 1024
+_MAX_CONCURRENCY = 256
+_ARRIVALS = ("fixed", "poisson")
+_LISTS = ("engine", "device", "precision", "threads", "env", "pin", "concurrency")
+_FILES = ("input_data", "calibration", "weights")
 
 
 class Options(TypedDict, total=False):
@@ -134,18 +138,7 @@ class Settings:
         """Those that decide what is measured and were given, as the command line spells them."""
         turns = self.turns or [(self.shape, self.dim)]
         spelled = {
-            **{
-                name: list(getattr(self, name))
-                for name in (
-                    "engine",
-                    "device",
-                    "precision",
-                    "threads",
-                    "env",
-                    "pin",
-                    "concurrency",
-                )
-            },
+            **{name: list(getattr(self, name)) for name in _LISTS},
             "option": [
                 f"{e}:{key}={v}" for e, pairs in self.option.items() for key, v in pairs.items()
             ],
@@ -165,9 +158,6 @@ class Settings:
         return {name: value for name, value in spelled.items() if value not in (None, [])}
 
 
-_FILES = ("input_data", "calibration", "weights")
-
-
 def as_tuple(value: object) -> tuple[Any, ...]:
     """One value or several."""
     return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
@@ -183,6 +173,28 @@ def require_positive(flag: str, value: float | None, *, or_zero: bool = False) -
         )
 
 
+def require_whole(what: str, value: Any, least: int, most: int) -> None:
+    """Raise UsageError unless it is a whole number in that range."""
+    if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
+        raise UsageError(f"{what} is {value!r}. Give a whole number from {least} to {most:,}.")
+
+
+def _check_load(settings: Settings) -> None:
+    rate, arrivals = settings.rate, settings.arrivals
+    for count in settings.concurrency:
+        require_whole("--concurrency", count, 1, _MAX_CONCURRENCY)
+    require_positive("--rate", rate)
+    require_positive("--deadline", settings.deadline)
+    if arrivals not in (None, *_ARRIVALS):
+        raise UsageError(f"--arrivals is {arrivals!r}. Choose from: {', '.join(_ARRIVALS)}.")
+    if (arrivals or settings.deadline) and rate is None:
+        raise UsageError("--arrivals and --deadline are for paced load. Add --rate.")
+    if rate is not None and rate < 0.1:
+        raise UsageError(f"--rate is {rate:g}, which would take too long. Give 0.1 or more.")
+    if settings.turns and (settings.concurrency or rate):
+        raise UsageError("Shapes take turns one call at a time. Drop --concurrency and --rate.")
+
+
 def _check(settings: Settings) -> None:
     for precision in settings.precision:
         if precision not in PRECISIONS:
@@ -195,24 +207,14 @@ def _check(settings: Settings) -> None:
                 f"'{device}' is not a device. Write it as in cpu, cuda, cuda:1 or npu."
             )
     for threads in settings.threads:
-        if not isinstance(threads, int) or not 1 <= threads <= _MAX_THREADS:
-            raise UsageError(
-                f"--threads is {threads!r}. Give a whole number from 1 to {_MAX_THREADS}."
-            )
-    for name, shape in settings.shape.items():
+        require_whole("--threads", threads, 1, _MAX_THREADS)
+    shapes = [own for own, _ in settings.turns] or [settings.shape]
+    for name, shape in (pair for own in shapes for pair in own.items()):
         if not all(isinstance(size, numbers.Integral) for size in shape):
             raise UsageError(
                 f"The shape of '{name}' must be whole numbers, as in (1, 3, 224, 224)."
             )
-    require_positive("--rate", settings.rate)
-    require_positive("--deadline", settings.deadline)
-    check_load(
-        settings.concurrency,
-        settings.rate,
-        settings.arrivals,
-        settings.deadline,
-        len(settings.turns),
-    )
+    _check_load(settings)
     require_positive("--time", settings.time)
     require_positive("--case-timeout", settings.case_timeout)
     require_positive("--tolerance", settings.tolerance, or_zero=True)

@@ -138,6 +138,14 @@ class Planner:
         """These cases will take turns."""
         self._groups.append(tuple(cases))
 
+    def add_rivals(self, subject: Subject, targets: Settings) -> None:
+        """A subject on every one of these targets, with a group for each level of concurrency."""
+        workload = self.add_subject(subject)
+        choices = self.choices([file.format for file in subject.artifacts], targets)
+        for level in dict.fromkeys(choice.concurrency for choice in choices):
+            alike = (choice for choice in choices if choice.concurrency == level)
+            self.add_group([self.add_case(workload, choice) for choice in alike])
+
     def _artifact(
         self,
         subject: Subject,

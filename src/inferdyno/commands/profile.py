@@ -43,9 +43,7 @@ def profile(*sources: AnyPath | Any, **options: Unpack[ModelOptions]) -> Run:
 
     def make_plan(planner: Planner) -> Plan:
         for subject in open_subjects(sources or [None], settings, planner.writer):
-            workload = planner.add_subject(subject)
-            choices = planner.choices([file.format for file in subject.artifacts], settings)
-            planner.add_group([planner.add_case(workload, choice) for choice in choices])
+            planner.add_rivals(subject, settings)
         method = settings.method(profile="always", probe_s=0.5, canary=is_virtual())
         return with_source_nodes(planner.finish(method, _MODEST_GOAL), planner.writer)
 

@@ -29,11 +29,7 @@ def run(*models: AnyPath | Any, warmup: int | None = None, **options: Unpack[Loa
 
     def make_plan(planner: Planner) -> Plan:
         for subject in open_subjects(models or [None], settings, planner.writer):
-            workload = planner.add_subject(subject)
-            choices = planner.choices([file.format for file in subject.artifacts], settings)
-            for level in dict.fromkeys(choice.concurrency for choice in choices):
-                alike = (choice for choice in choices if choice.concurrency == level)
-                planner.add_group([planner.add_case(workload, choice) for choice in alike])
+            planner.add_rivals(subject, settings)
         method = settings.method(warmup_calls=warmup, canary=is_virtual())
         return planner.finish(method, _GOAL_UNDER_LOAD if method.load else Goal())
 

@@ -8,18 +8,23 @@ from dataclasses import replace
 from time import monotonic
 from typing import get_args
 
+from inferdyno.analysis.merging import merge
 from inferdyno.analysis.trials import score_trials
 from inferdyno.commands.compare import comparison_goal, planning
 from inferdyno.commands.engines import ALL
-from inferdyno.commands.measuring import Request, measure
-from inferdyno.commands.options import AnyPath, Options, check_options, require_positive
-from inferdyno.host.folders import cache_folder
+from inferdyno.commands.measuring import Request, measure, write_run_page
+from inferdyno.commands.options import (
+    AnyPath,
+    Options,
+    check_options,
+    require_positive,
+    require_whole,
+)
 from inferdyno.host.neighbour import noisy_neighbour
 from inferdyno.models.layer_chain import write_layer_chain
-from inferdyno.render.page import write_page
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
-from inferdyno.spec.results import PAGE, ExitStatus, Run
+from inferdyno.spec.results import ExitStatus, Run
 from inferdyno.spec.selftest import Neighbour, SelfTest
 from inferdyno.store.writer import new_parent_folder
 
@@ -27,15 +32,11 @@ _MAX_LAYERS = 1000
 
 
 def _joined(runs: Sequence[Run], folder: str, repeat: tuple[str, ...]) -> Run:
-    results = [replace(row, group=number) for number, run in enumerate(runs) for row in run.results]
-    comparisons = [
-        replace(run.comparisons[0], base=2 * n, candidate=2 * n + 1) for n, run in enumerate(runs)
-    ]
     measured = all(run.exit_status != ExitStatus.NO_RESULT for run in runs)
     return replace(
-        runs[0],
-        results=tuple(results),
-        comparisons=tuple(comparisons),
+        merge(runs),
+        machine=runs[0].machine,
+        warnings=runs[0].warnings,
         run_dir=folder,
         command="selftest",
         repeat=repeat,
@@ -64,8 +65,7 @@ def selftest(
     streams over memory: `none`, `bursty` or `constant`. Each trial's run folder goes in `run_dir`.
     """
     require_positive("--trials", trials)
-    if not 1 <= layers <= _MAX_LAYERS:
-        raise UsageError(f"--layers is {layers}. Give a number from 1 to {_MAX_LAYERS}.")
+    require_whole("--layers", layers, 1, _MAX_LAYERS)
     if neighbour not in get_args(Neighbour):
         raise UsageError(
             f"There is no neighbour '{neighbour}'. Choose from: {', '.join(get_args(Neighbour))}."
@@ -107,7 +107,7 @@ def selftest(
                 raise UsageError(f"The test model cannot run on that target. {failed[0].reason}")
 
     run = _joined(runs, str(folder), Request("selftest", settings, (), flags).repeat())
-    write_page([run], folder / PAGE, cache=cache_folder())
+    write_run_page(run, settings.progress)
     same = score_trials(run.comparisons[::2], seconds[::2], 1.0)
     slowed = score_trials(run.comparisons[1::2], seconds[1::2], (layers + 1) / layers)
     return SelfTest(neighbour, run.comparisons[0].margin, same, slowed, run)

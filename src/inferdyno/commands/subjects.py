@@ -194,10 +194,15 @@ def _in_turn(shapes: Sequence[Subject], own: int) -> Subject:
     """Named after the sizes that tell it from the others."""
     workloads = [subject.workload for subject in (*shapes[own:], *shapes[:own])]
     sides = zip(*(workload.source.inputs for workload in workloads), strict=True)
-    varying = (ports[0].shape or () for ports in sides if len(set(ports)) > 1)
+    varying = [format_shape(ports[0].shape or ()) for ports in sides if len(set(ports)) > 1]
+    if len({workload.source.inputs for workload in workloads}) < len(workloads):
+        raise UsageError(
+            f"Two turns would give {workloads[0].model} the same shapes. Give --shape and --dim "
+            "different values, for a file in which those sizes are free."
+        )
     workload = replace(
         workloads[0],
-        model=f"{workloads[0].model} {format_shape(next(varying, ()))}",
+        model=f"{workloads[0].model} {' '.join(dict.fromkeys(varying))}",
         rotation=tuple(Feed(other.source.inputs, other.input_files) for other in workloads[1:]),
     )
     return replace(shapes[own], workload=workload)

@@ -58,8 +58,11 @@ class Engine(Protocol):
     """An adapter. Its module imports the vendor's package only inside these methods.
 
     It may also have `prepare()`, a cheaper way than `describe` to import the engine before a load.
-    `shares_threads` is true if it divides `Target.threads` among concurrent requests itself;
-    otherwise it is given each request's share.
+    `prepare_for(artifact)` imports whatever more that file needs. Neither counts as loading.
+
+    `shares_threads` is true if it divides `Target.threads` among concurrent requests itself.
+    `shares_pool` is true if each request's own thread works beside one pool of helpers, which is
+    then sized for them all. Otherwise it is given each request's share.
     """
 
     traits: Traits

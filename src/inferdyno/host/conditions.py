@@ -79,7 +79,7 @@ def noise_sources(machine: Machine, busy: float, root: Path = ROOT) -> list[Noti
     conditions = {
         "busy": (
             busy > _BUSY_CORES,
-            f"Other processes are using {busy:.1f} core(s). Runs wait for quiet, and take longer.",
+            f"Other processes are using {busy:.1f} cores. Runs wait for quiet, and take longer.",
         ),
         "virtual-machine": (
             is_virtual(root),

@@ -27,6 +27,8 @@ _THREAD_CAPS = ("OMP_THREAD_LIMIT", "OMP_DYNAMIC", "MKL_DOMAIN_NUM_THREADS")
 _THREAD_PLACES = ("OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _WATCH_S = 0.5
 _LOG_TAIL_BYTES = 8192
+_PIPE_BYTES = 4096
+"""The least that a pipe holds, on Windows. A longer write waits for the reader."""
 
 
 def _variables(threads: int | None, pinned: bool) -> dict[str, str | None]:
@@ -96,8 +98,11 @@ class Worker:
         """Start a request. If the worker is gone, `receive` says so."""
         pipe = self._child.process.stdin
         assert pipe is not None
+        line = json.dumps({"op": op, **arguments}).encode() + b"\n"
+        if len(line) >= _PIPE_BYTES:
+            self.resume()
         with contextlib.suppress(OSError):
-            pipe.write(json.dumps({"op": op, **arguments}).encode() + b"\n")
+            pipe.write(line)
             pipe.flush()
 
     def receive(self, timeout_s: float) -> Any:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -71,7 +72,7 @@ class Crew:
                 f"--pin names CPU {lost[0]}, which this process can no longer use. Name others; "
                 "with --tune-machine, only the first CPU of each core stays online."
             )
-        self._limits = msgspec.to_builtins(cpu_limits(pin))
+        self._limits = cpu_limits(pin)
         self.canary = Canary(pin) if self._plan.method.canary else None
         self._workers: list[Worker] = []
         self._idle: dict[str, Worker] = {}
@@ -84,26 +85,39 @@ class Crew:
         for worker in self._workers:
             worker.close()
 
+    def session_arguments(self, index: int) -> dict[str, Any]:
+        """What a worker needs to load a case, in plain types."""
+        case, workload = self._plan.cases[index], self._plan.workload_of(index)
+        assert case.artifact is not None
+        fields = {
+            "target": case.target,
+            "artifact": replace(case.artifact, path=str(self._writer.path / case.artifact.path)),
+            "source_inputs": workload.source.inputs,
+            "input_files": [str(self._writer.path / name) for name in workload.input_files],
+            "limits": self._limits,
+        }
+        return dict(msgspec.to_builtins(fields))
+
     def seat(self, index: int) -> Seat:
         """Start loading a case, and return at once so that others can load beside it."""
-        case = self._plan.cases[index]
-        workload = self._plan.workloads[case.workload]
-        assert case.artifact is not None
         spares = self._spares[index]
         worker = spares.pop() if spares else self._idle.pop(self._key(index), None)
         worker = worker or self._start(index)
-        artifact = msgspec.to_builtins(case.artifact)
         worker.resume()
-        worker.send("prepare", engine=case.target.engine)
-        worker.send(
-            "load",
-            target=msgspec.to_builtins(case.target),
-            artifact={**artifact, "path": str(self._writer.path / case.artifact.path)},
-            source_inputs=msgspec.to_builtins(workload.source.inputs),
-            input_files=[str(self._writer.path / name) for name in workload.input_files],
-            limits=self._limits,
-        )
+        worker.send("prepare", engine=self._plan.cases[index].target.engine)
+        worker.send("load", **self.session_arguments(index))
         return Seat(index, worker, self._plan.method.case_timeout_s)
+
+    @contextlib.contextmanager
+    def seated(self, index: int) -> Iterator[Seat]:
+        """A `seat` that is released on leaving, or dismissed if the block raises."""
+        seat = self.seat(index)
+        try:
+            yield seat
+        except BaseException:
+            self.dismiss(seat)
+            raise
+        self.release(seat)
 
     def start_spares(self, cases: Sequence[int], wanted: int) -> None:
         """Start a fresh worker for each of these cases, unless they have `wanted` waiting already.

@@ -26,7 +26,7 @@ def _folder(work: Pass, case: int, pipeline: Pipeline) -> Path:
     plan = work.writer.journal.plan
 
     def safe(index: int) -> str:
-        own = plan.workloads[plan.cases[index].workload].pipeline
+        own = plan.workload_of(index).pipeline
         return re.sub(r"[^\w-]", "_", own.scenario.name)[:80] if own else ""
 
     names = [safe(index).casefold() for group in plan.groups for index in group]
@@ -73,7 +73,7 @@ def _scored(
 def detect_all(work: Pass, case: int, pipeline: Pipeline) -> Detected:
     """Raises WorkerError."""
     writer, plan = work.writer, work.writer.journal.plan
-    path = writer.path / plan.workloads[plan.cases[case].workload].input_files[-1]
+    path = writer.path / plan.workload_of(case).input_files[-1]
     feed = ImageFeed(**json.loads(path.read_bytes()))
     truth = (
         coco.read_annotations(writer.path / pipeline.annotations) if pipeline.annotations else None

@@ -72,7 +72,7 @@ def _busy_window(meter: Meter, channels: Sequence[Channel], seat: Seat, seconds:
 
 class _Metering:
     def __init__(self, work: Pass, meter: Meter) -> None:
-        self._crew, self._meter, self._journal = work.crew, meter, work.writer.journal
+        self._work, self._meter, self._journal = work, meter, work.writer.journal
         self._method = self._journal.plan.method
         self._idles: dict[str, tuple[float, Window]] = {}
 
@@ -98,7 +98,6 @@ class _Metering:
 
     def _observe(self, seat: Seat, idle: Window) -> Metered:
         meter, device = self._meter, self.device(seat.case)
-        seat.await_load()
         seat.turn(0, 1, 0, stay_awake=True)
         channels = covering(meter, seat, device)
         if reason := obstacle(meter, channels, device):
@@ -123,16 +122,11 @@ class _Metering:
         # The idle window may have shown that a counter is stuck.
         if (reason := obstacle(meter, channels, device)) or idle is None:
             return Metered(case, reason=reason)
-        seat = None
         try:
-            seat = self._crew.seat(case)
-            metered = self._observe(seat, idle)
+            with self._work.alone(case) as seat:
+                return self._observe(seat, idle)
         except WorkerError as error:
-            if seat is not None:
-                self._crew.dismiss(seat)
             return Metered(case, reason=f"The case failed beside the sensors. {error}")
-        self._crew.release(seat)
-        return metered
 
 
 def meter_cases(work: Pass) -> None:
@@ -146,7 +140,7 @@ def meter_cases(work: Pass) -> None:
         metering = _Metering(work, meter)
         costs_s = [_case_s(meter, plan.method, metering.device(case)) for case in cases]
         for number, case in enumerate(cases):
-            model = plan.workloads[plan.cases[case].workload].model
+            model = plan.workload_of(case).model
             work.report(Progress(f"Measuring the energy of {model}", sum(costs_s[number:])))
             work.writer.append(metering.measure(case))
     work.crew.end_pass()

@@ -115,18 +115,13 @@ def _observe(
 def inspect_case(index: int, crew: Crew, writer: RunWriter, judge: Judge, probe_s: float) -> None:
     """Run one case alone, and record what it showed or how it failed."""
     discard_outputs(writer, index)  # An interrupted run may have left half a file.
-    seat = None
     try:
-        seat = crew.seat(index)
-        with _device_memory(writer, index) as device_mib:
+        with crew.seated(index) as seat, _device_memory(writer, index) as device_mib:
             inspected = _observe(seat, writer, judge, probe_s, device_mib)
     except WorkerError as error:
-        if seat is not None:
-            crew.dismiss(seat)
         discard_outputs(writer, index)
         writer.append(Failed(index, error.failure))
         return
-    crew.release(seat)
     if crew.canary:
         crew.canary.lost_share()  # It learns each CPU's best speed before any slice is judged.
     # The refusal goes first: a run cut off between the two must not time the case on resuming.

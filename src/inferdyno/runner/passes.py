@@ -1,4 +1,4 @@
-"""What the passes after timing share. In each, a case runs alone in a fresh process."""
+"""What the passes beside timing share."""
 
 from __future__ import annotations
 
@@ -23,10 +23,7 @@ class Pass:
 
     @contextlib.contextmanager
     def alone(self, case: int) -> Iterator[Seat]:
-        """A fresh process with the case loaded, ended on leaving. Raises WorkerError."""
-        seat = self.crew.seat(case)
-        try:
+        """The case, loaded: in a fresh process, or a sweep's shared one. Raises WorkerError."""
+        with self.crew.seated(case) as seat:
             seat.await_load()
             yield seat
-        finally:
-            self.crew.dismiss(seat)

@@ -185,7 +185,7 @@ def _asked(work: Pass, done: type[Streamed | Detected]) -> list[tuple[int, Pipel
     return [
         (case, pipeline)
         for case in journal.sound_cases()
-        if case not in recorded and (pipeline := plan.workloads[plan.cases[case].workload].pipeline)
+        if case not in recorded and (pipeline := plan.workload_of(case).pipeline)
     ]
 
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 import msgspec
 import psutil
 
-from inferdyno.host.cpus import cpu_limits
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.crew import Seat
 from inferdyno.runner.passes import Pass
@@ -99,7 +98,7 @@ def _profile_together(work: Pass, cases: Sequence[int], scratch: str) -> None:
                 work.crew.dismiss(player.seat)
 
     for case in cases:
-        model = plan.workloads[plan.cases[case].workload].model
+        model = plan.workload_of(case).model
         work.report(Progress(f"Profiling {model} on {plan.cases[case].target.engine}"))
         with recording_failure(case):
             call_s = work.writer.journal.inspected[case].warm_up.call_ns / 1e9
@@ -119,7 +118,7 @@ def _profile_together(work: Pass, cases: Sequence[int], scratch: str) -> None:
 
 def _start(work: Pass, seat: Seat, scratch: str) -> None:
     seat.await_load()
-    seat.ask("profiling.start", scratch=scratch, limits=msgspec.to_builtins(cpu_limits()))
+    seat.ask("profiling.start", scratch=scratch)
     needed = work.writer.journal.inspected[seat.case].warm_up.calls
     calls = min(max(needed, _WARM_UP_CALLS[0]), _WARM_UP_CALLS[-1])
     # The first call may compile for longer than the whole budget.

@@ -22,7 +22,6 @@ from inferdyno.spec.accuracy import SCORE_FIELDS, Crop, Samples, Scored
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.events import Failed
 from inferdyno.spec.plan import Progress
-from inferdyno.store.journal import Journal
 
 CHUNK_BYTES = 256 << 20
 _FILES_A_REQUEST = 64
@@ -35,10 +34,6 @@ class _Chunk:
     start: int
     readable: list[int]
     unreadable: list[tuple[int, str]]
-
-
-def _samples_of(journal: Journal, case: int) -> Samples | None:
-    return journal.plan.workloads[journal.plan.cases[case].workload].samples
 
 
 def _prepare(work: Pass, samples: Samples, start: int, stop: int) -> _Chunk:
@@ -98,18 +93,16 @@ def _classify(work: Pass, seat: Seat, samples: Samples, chunk: _Chunk) -> tuple[
 
 def _score(work: Pass, case: int, samples: Samples, chunk: _Chunk) -> None:
     on_device = work.writer.journal.plan.cases[case].target.device != "cpu"
-    seat = None
     try:
-        seat = work.crew.seat(case)
-        with memory_trace(seat.worker.pid, on_device=on_device) as trace:
+        with (
+            work.crew.seated(case) as seat,
+            memory_trace(seat.worker.pid, on_device=on_device) as trace,
+        ):
             seat.await_load()
             classes, rows = _classify(work, seat, samples, chunk)
     except WorkerError as error:
         work.writer.append(Failed(case, error.failure))
         return
-    finally:
-        if seat is not None:
-            work.crew.dismiss(seat)
     array, traced = (f"case-{case}-{kind}-{chunk.start}.npy" for kind in ("samples", "memory"))
     np.save(work.writer.arrays / array, np.array(rows, np.dtype(SCORE_FIELDS)))
     np.save(work.writer.arrays / traced, np.reshape(trace, (-1, 3)))
@@ -121,7 +114,8 @@ def score_cases(work: Pass) -> None:
     journal = work.writer.journal
     by_crop: defaultdict[Crop, dict[int, Samples]] = defaultdict(dict)
     for case in journal.inspected:
-        if (samples := _samples_of(journal, case)) and journal.plan.cases[case].scored_as is None:
+        samples = journal.plan.workload_of(case).samples
+        if samples and journal.plan.cases[case].scored_as is None:
             by_crop[samples.preprocessing.crop][case] = samples
     done = {(event.case, event.start) for event in journal.events(Scored)}
     for crop, cases in by_crop.items():

@@ -112,6 +112,10 @@ class Plan:
     goal: Goal = Goal()
     notices: tuple[Notice, ...] = ()
 
+    def workload_of(self, case: int) -> Workload:
+        """What a case runs."""
+        return self.workloads[self.cases[case].workload]
+
 
 @dataclass(frozen=True)
 class Manifest:

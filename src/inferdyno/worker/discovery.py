@@ -31,13 +31,6 @@ def describe(engine: str) -> dict[str, Any]:
     return asdict(registry.find(engine).describe())
 
 
-def as_loaded(target: dict[str, Any]) -> dict[str, Any]:
-    """With each request's share of the threads, unless the engine divides them itself."""
-    if getattr(registry.find(target["engine"]), "shares_threads", False):
-        return target
-    return {**target, "threads": max(1, target["threads"] // target["concurrency"])}
-
-
 def prepare(engine: str) -> None:
     """Import an engine now, so that its import does not count as loading a model."""
     if engine not in _prepared:

@@ -19,11 +19,11 @@ from inferdyno.worker.timing import time_calls
 
 
 @functools.lru_cache(maxsize=1)
-def _servers(session: Session) -> tuple[ThreadPoolExecutor, list[queueing.Server]]:
+def _servers(session: Session) -> tuple[queueing.AllAtOnce, list[queueing.Server]]:
     """Each has made its first call. The pool's threads last, as an application's would."""
     count, first = session.target.concurrency, session.loaded
-    if count == 1:
-        return ThreadPoolExecutor(1), [(first.run, session.inputs)]
+    if count == 1:  # In the thread that loaded it, which holds some engines' modes and devices.
+        return map, [(first.run, session.inputs)]
     if sibling := getattr(first, "sibling", None):
         handles = [sibling() for _ in range(count)]
     else:
@@ -35,7 +35,7 @@ def _servers(session: Session) -> tuple[ThreadPoolExecutor, list[queueing.Server
     servers = [(handle.run, handle.put(session.arrays)) for handle in handles]
     for run, inputs in servers:
         run(inputs)
-    return ThreadPoolExecutor(count), servers
+    return ThreadPoolExecutor(count).map, servers
 
 
 def _other_shapes(session: Session, rotation: list[dict[str, Any]]) -> list[Arrays]:
@@ -54,16 +54,18 @@ def _rotate(
     session: Session, feeds: list[Arrays], budget_ns: int, whole: bool
 ) -> tuple[list[int], float]:
     """The workload's own shape comes last. The first cycle is a warm-up."""
-    loaded = session.loaded
+
+    def call(feed: Arrays) -> None:
+        # One engine resizes its tensors when given the inputs, and another when it runs.
+        session.inputs = session.loaded.put(feed)
+        session.loaded.run(session.inputs)
+
     cycles: list[int] = []
     deadline = time.perf_counter_ns() + budget_ns
     while len(cycles) < 2 or (
         time.perf_counter_ns() < deadline and len(cycles) < queueing.MAX_REQUESTS
     ):
-        calls = []
-        for feed in (*feeds, session.arrays):
-            session.inputs = loaded.put(feed)
-            calls += time_calls(loaded.run, session.inputs, 1, 0)
+        calls = [time_calls(call, feed, 1, 0)[0] for feed in (*feeds, session.arrays)]
         cycles.append(sum(calls) if whole else calls[-1])
     return cycles[1:], 1e9 / max(statistics.fmean(cycles[1:]), 1)
 
@@ -76,32 +78,27 @@ def take_turn(
     budget_ns: int,
     seed: int,
 ) -> list[Any]:
-    """Returns what `Session.slice` does, and then a `Served`."""
+    """Returns what `Session.record` does, and then a `Served`."""
     plan, feeds = Load(**load), rotation and _other_shapes(session, rotation)
-    pool, servers = _servers(session)
+    all_at_once, servers = _servers(session)
     utilisation, unserved = None, 0
     if plan.rate_hz is not None:
-        queueing.keep_busy(pool, servers, 0, rewarm_ns)
+        queueing.keep_busy(all_at_once, servers, 0, rewarm_ns)
     before = session.witness.read()
     if feeds:
         latencies, per_second = _rotate(session, feeds, budget_ns, plan.whole_cycle)
     elif plan.rate_hz is None:
-        latencies, per_second = queueing.keep_busy(pool, servers, rewarm_ns, budget_ns)
+        latencies, per_second = queueing.keep_busy(all_at_once, servers, rewarm_ns, budget_ns)
     else:
         due = queueing.arrivals_ns(plan.rate_hz, plan.poisson, budget_ns, seed)
-        latencies, services = queueing.keep_pace(pool, servers, due)
+        latencies, services = queueing.keep_pace(all_at_once, servers, due, plan.rate_hz)
         capacity = len(servers) * 1e9 / max(statistics.fmean(services), 1)
         per_second, utilisation = min(plan.rate_hz, capacity), plan.rate_hz / capacity
         unserved = len(due) - len(latencies)
-    after = session.witness.read()
-    session.durations.extend(latencies)
-    lost = session.witness.lost_share(before, after)
-    return [
-        len(session.durations) - len(latencies),
-        len(latencies),
-        statistics.median_low(latencies),
-        # Requests that outnumber the CPUs wait on one another, however briefly each is busy.
-        lost and (0 if len(servers) > 1 else round(lost, 4)),
-        after.throttled > before.throttled,
-        asdict(Served(per_second, memory.resident_and_peak()[1], utilisation, unserved)),
-    ]
+    start, calls, median_ns, lost, throttled = session.record(
+        latencies, before, session.witness.read()
+    )
+    if lost and len(servers) > 1:
+        lost = 0  # Requests that outnumber the CPUs wait on one another, however briefly.
+    served = Served(per_second, memory.resident_and_peak()[1], utilisation, unserved)
+    return [start, calls, median_ns, lost, throttled, asdict(served)]

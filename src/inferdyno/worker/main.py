@@ -50,7 +50,6 @@ class _Requests:
         if op == "load":
             from inferdyno.worker.session import Session
 
-            arguments["target"] = discovery.as_loaded(arguments["target"])
             self._session = Session(**arguments)
             return self._session.load_ns
         if "." in op:  # A pass with a module of its own, whose function is handed the session.

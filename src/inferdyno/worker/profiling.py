@@ -13,8 +13,6 @@ import numpy as np
 from inferdyno.engines.profiling import Profiler
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.layers import Step
-from inferdyno.spec.messages import CpuLimits
-from inferdyno.worker.disturbance import Witness
 from inferdyno.worker.session import Session
 from inferdyno.worker.timing import time_calls
 
@@ -22,7 +20,6 @@ from inferdyno.worker.timing import time_calls
 @dataclass
 class _Pass:
     profiler: Profiler
-    witness: Witness
     durations: list[int] = field(default_factory=list)
 
     def call(self, most: int, budget_ns: int) -> int:
@@ -37,7 +34,7 @@ class _Pass:
 _passes: dict[Session, _Pass] = {}
 
 
-def start(session: Session, scratch: str, limits: dict[str, Any]) -> None:
+def start(session: Session, scratch: str) -> None:
     """Put the case under its engine's profiler, which may keep files in `scratch`."""
     make = getattr(session.loaded, "profiler", None)
     if make is None:
@@ -45,8 +42,7 @@ def start(session: Session, scratch: str, limits: dict[str, Any]) -> None:
         raise UnsupportedError(
             f"The {target.engine} adapter has no profiler for the {target.device} device."
         )
-    witness = Witness(CpuLimits(**limits))
-    _passes[session] = _Pass(make(session.arrays, scratch), witness)
+    _passes[session] = _Pass(make(session.arrays, scratch))
 
 
 def burst(session: Session, warm: list[int], timed: list[int]) -> list[Any]:
@@ -58,9 +54,9 @@ def burst(session: Session, warm: list[int], timed: list[int]) -> list[Any]:
     if refresh := getattr(current.profiler, "refresh", None):
         refresh()
     current.call(*warm)
-    first, before = len(current.durations), current.witness.read()
+    first, before = len(current.durations), session.witness.read()
     calls = current.call(*timed)
-    lost = current.witness.lost_share(before, current.witness.read())
+    lost = session.witness.lost_share(before, session.witness.read())
     return [first, calls, lost and round(lost, 4)]
 
 

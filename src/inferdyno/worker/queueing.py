@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import random
 import time
-from concurrent.futures import Executor
-from typing import Any, Callable, Sequence, Tuple
+from typing import Any, Callable, Iterable, Sequence, Tuple
 
 from inferdyno.worker.timing import time_calls
 
 Server = Tuple[Callable[[Any], Any], Any]
 """A `run`, and its inputs."""
+AllAtOnce = Callable[..., Iterable[Any]]
+"""A `map` with a thread for each server."""
 
 MAX_REQUESTS = 20_000
 _SPIN_NS = 150_000
@@ -20,7 +21,7 @@ _GRACE = 1.25
 
 
 def keep_busy(
-    pool: Executor, servers: Sequence[Server], rewarm_ns: int, budget_ns: int
+    all_at_once: AllAtOnce, servers: Sequence[Server], rewarm_ns: int, budget_ns: int
 ) -> tuple[list[int], float]:
     """Each server's next request follows its last. Returns their latencies, and their rate."""
     finished: list[None] = []
@@ -37,7 +38,7 @@ def keep_busy(
             server[0](server[1])
         return durations, per_second
 
-    served = list(pool.map(serve, servers))
+    served = list(all_at_once(serve, servers))
     return [ns for durations, _ in served for ns in durations], sum(rate for _, rate in served)
 
 
@@ -50,34 +51,38 @@ def arrivals_ns(rate_hz: float, poisson: bool, budget_ns: int, seed: int) -> lis
 
 
 def keep_pace(
-    pool: Executor,
+    all_at_once: AllAtOnce,
     servers: Sequence[Server],
     due_ns: Sequence[int],
+    rate_hz: float,
     clock: Callable[[], int] = time.perf_counter_ns,
     sleep: Callable[[float], None] = time.sleep,
 ) -> tuple[list[int], list[int]]:
     """First come, first served. Returns latencies from when each was due, and service times.
 
-    A queue that has not drained soon after the last arrival is left unserved.
+    Soon after the last arrival, servers too slow for `rate_hz` leave the queue unserved. Others
+    drain it, since it is then only a bunch of random arrivals.
     """
     start, queue = clock(), iter(due_ns)
-    cut_off = start + _GRACE * due_ns[-1]
+    cut_off, affordable_ns = start + _GRACE * due_ns[-1], len(servers) * 1e9 / rate_hz
 
     def serve(server: Server) -> list[tuple[int, int, int]]:
         run, inputs = server
         served: list[tuple[int, int, int]] = []
+        busy_ns = 0
         for offset in queue:
             due = start + offset
             if (early := due - clock()) > _SPIN_NS:
                 sleep((early - _SPIN_NS) / 1e9)
             while (begin := clock()) < due:
                 sleep(0)  # Lets another server's thread record its end.
-            if begin > cut_off and served:
+            if begin > cut_off and busy_ns > affordable_ns * len(served):
                 break
             run(inputs)
             end = clock()
+            busy_ns += end - begin
             served.append((due, end - due, end - begin))
         return served
 
-    requests = sorted(itertools.chain.from_iterable(pool.map(serve, servers)))
+    requests = sorted(itertools.chain.from_iterable(all_at_once(serve, servers)))
     return [latency for _, latency, _ in requests], [service for _, _, service in requests]

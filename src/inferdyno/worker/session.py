@@ -1,4 +1,4 @@
-"""One loaded case. Each public method is a request that the controller may send."""
+"""One loaded case. Its public methods, but `record`, are requests that the controller sends."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import gc
 import os
 import statistics
 from array import array
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +17,8 @@ from inferdyno.spec.messages import CpuLimits
 from inferdyno.spec.pipeline import STAGES, stages_file
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact, Port
-from inferdyno.worker import arrays, memory
-from inferdyno.worker.disturbance import Witness
+from inferdyno.worker import arrays, memory, threads
+from inferdyno.worker.disturbance import Reading, Witness
 from inferdyno.worker.timing import time_calls
 
 if TYPE_CHECKING:
@@ -39,10 +39,12 @@ def _port(fields: dict[str, Any]) -> Port:
 
 
 def read_ports(fields: list[dict[str, Any]]) -> tuple[Port, ...]:
+    """From their plain form in a request."""
     return tuple(map(_port, fields))
 
 
 def read_artifact(fields: dict[str, Any]) -> Artifact:
+    """From its plain form in a request, less what only reports need."""
     inputs, outputs = read_ports(fields["inputs"]), read_ports(fields["outputs"])
     return Artifact(_path(fields["path"]), fields["format"], fields["precision"], inputs, outputs)
 
@@ -66,7 +68,10 @@ class Session:
         self.witness = Witness(CpuLimits(**limits))
         self.artifact = read_artifact(artifact)
         engine = registry.find(target["engine"])
-        self.target, self.source_inputs = Target(**target), read_ports(source_inputs)
+        self.target = threads.as_loaded(Target(**target))
+        self.source_inputs = read_ports(source_inputs)
+        if prepare_for := getattr(engine, "prepare_for", None):
+            prepare_for(self.artifact)
         feeds = input_files[len(source_inputs) :]
         if feeds:  # Before the first reading, so that OpenCV's memory is not charged to the model.
             from inferdyno.worker.stream import Stream
@@ -106,21 +111,26 @@ class Session:
             np.savez(path, **comparable)  # type: ignore[arg-type]
         del outputs, fetched, comparable
         memory.forget_peak()
-        return {"call_ns": ran - start, "get_ns": get_ns, "saved": previous != self._checksum}
+        return {"call_ns": ran - start, "get_ns": get_ns}
 
     def slice(self, rewarm_ns: int, calls: int, budget_ns: int) -> list[Any]:
-        """Take one turn: re-warm for `rewarm_ns`, then time calls.
-
-        Returns the first timed call's index, their number, their median, the share of their time
-        that was lost to others, and whether the control group was throttled.
-        """
+        """Take one turn: re-warm for `rewarm_ns`, then time calls. Returns as `record` does."""
         stream = self.stream
         run, inputs = (self.loaded.run, self.inputs) if stream is None else (stream.call, None)
         rewarming = time_calls(run, inputs, _MAX_REWARM_CALLS if rewarm_ns else 0, rewarm_ns)
         before = self.witness.read()
         timed = time_calls(run, inputs, calls, budget_ns)
         after = self.witness.read()
-        self.durations.extend(rewarming + timed)
+        self.durations.extend(rewarming)
+        return self.record(timed, before, after)
+
+    def record(self, timed: list[int], before: Reading, after: Reading) -> list[Any]:
+        """Keep a turn's timed calls, which were made between these readings.
+
+        Returns the first one's index, their number, their median, the share of their time that
+        was lost to others, and whether the control group was throttled.
+        """
+        self.durations.extend(timed)
         lost = self.witness.lost_share(before, after)
         return [
             len(self.durations) - len(timed),
@@ -140,9 +150,11 @@ class Session:
         """What really ran. Only `close` may follow."""
         self._note_peak()
         device_ns = getattr(self.loaded, "device_ns", None)
+        actual = self.loaded.actual
+        in_all = actual.threads and threads.threads_in_all(self.target, actual.threads)
         report = {
             "put_ns": self._put_ns,
-            "placement": asdict(self.loaded.actual),
+            "placement": asdict(replace(actual, threads=in_all)),
             "memory_mib": {
                 "idle": self._idle_mib,
                 "loaded": self._loaded_mib,

@@ -1,4 +1,4 @@
-"""A search's questions to an engine's adapter. No model is loaded."""
+"""A search's questions to an engine's adapter. No model is run."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from typing import Any
 
 from inferdyno.engines import shipping
 from inferdyno.spec.target import Target
-from inferdyno.worker.discovery import as_loaded
 from inferdyno.worker.session import read_artifact
+from inferdyno.worker.threads import as_loaded
 
 
 def tunable(_: None) -> list[Any]:
@@ -17,4 +17,4 @@ def tunable(_: None) -> list[Any]:
 
 def loader(_: None, artifact: dict[str, Any], target: dict[str, Any]) -> list[str]:
     """The lines that load this artifact for this target."""
-    return shipping.loader_lines(read_artifact(artifact), Target(**as_loaded(target)))
+    return shipping.loader_lines(read_artifact(artifact), as_loaded(Target(**target)))

@@ -8,32 +8,35 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from inferdyno.commands.measuring import Request, measure
-from inferdyno.commands.options import AnyPath, Options, as_tuple, check_options, require_positive
+from inferdyno.commands.measuring import Request, measure, write_run_page
+from inferdyno.commands.options import (
+    AnyPath,
+    Options,
+    as_tuple,
+    check_options,
+    require_positive,
+    require_whole,
+)
 from inferdyno.commands.pipelines.limits import Overseer, timed_out
 from inferdyno.commands.pipelines.presets import (
     checked,
     engine_name,
     from_presets,
     parse_size,
-    require_whole,
 )
 from inferdyno.commands.planner import Planner
 from inferdyno.host.extras import require
-from inferdyno.host.folders import cache_folder
-from inferdyno.importers.scenario_files import Config, read_config, read_scenarios
-from inferdyno.render.page import write_page
+from inferdyno.importers.scenario_files import MOST_SCENARIOS, Config, read_config, read_scenarios
 from inferdyno.render.pipelines.exports import write_exports
 from inferdyno.render.writing import check_writable
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.pipeline import Pipeline, Scenario, Watch
 from inferdyno.spec.plan import Plan, Progress
-from inferdyno.spec.results import PAGE, Interrupted, Run
+from inferdyno.spec.results import Interrupted, Run
 from inferdyno.spec.watching import Reading
 from inferdyno.store.journal import read_journal
 
 _MOST_STREAMS = 64
-_MOST_SCENARIOS = 500
 _BEFORE_WATCHING_S = 0.5
 _Models = Sequence[tuple[str | None, str]]
 
@@ -154,7 +157,7 @@ def pipeline(
             raise UsageError("Name a model with --model, or give --config or --scenarios.")
         if not source:
             raise UsageError("Name a folder of images, or a video, with --images.")
-        require_whole("The number of scenarios", len(every), 1, _MOST_SCENARIOS)
+        require_whole("The number of scenarios", len(every), 1, MOST_SCENARIOS)
         shared = Pipeline(
             every[0],
             concurrency=streams,
@@ -207,5 +210,5 @@ def pipeline(
         if not overseer.expired:
             raise
         run = timed_out(stopped.run, timeout)
-        write_page([run], Path(str(run.run_dir), PAGE), cache=cache_folder())
+        write_run_page(run, settings.progress)
         return run

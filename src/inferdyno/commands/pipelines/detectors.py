@@ -9,7 +9,6 @@ from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import Settings
 from inferdyno.commands.pipelines.command import require_image_libraries
 from inferdyno.commands.planner import Planner
-from inferdyno.spec.errors import UsageError
 from inferdyno.spec.pipeline import Pipeline, Scenario
 from inferdyno.spec.plan import Plan
 from inferdyno.spec.results import Run
@@ -24,8 +23,6 @@ def eval_detectors(
     def make_plan(planner: Planner) -> Plan:
         from inferdyno.commands.pipelines.plan import Job, plan_job
 
-        if not models:
-            raise UsageError("Name a detector to score, as in: inferdyno eval yolov8n.onnx ...")
         scenarios = [
             Scenario("", model, image_format=None, iterations=20, warmup_runs=2) for model in models
         ]

@@ -58,7 +58,7 @@ def timed_out(run: Run, timeout_s: float | None) -> Run:
     reason = f"The timeout of {timeout_s:g} s passed before it finished. Raise it, or add --resume."
     rows = []
     for case, row in zip((c for group in plan.groups for c in group), run.results, strict=True):
-        asked = plan.workloads[plan.cases[case].workload].pipeline
+        asked = plan.workload_of(case).pipeline
         assert asked is not None
         scored = case in detected or not (asked.annotations or asked.save_images)
         ended = (

@@ -7,8 +7,8 @@ import numbers
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
+from inferdyno.commands.options import require_whole
 from inferdyno.importers.scenario_files import nearest
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.pipeline import HEADS, IMAGE_FORMATS, Scenario
@@ -54,12 +54,6 @@ def parse_size(value: int | str | Sequence[int]) -> Size:
     if match is None:
         raise UsageError(f"'{text}' is not a resolution. Write it as in 640 or 640x384.")
     return int(match[1]), int(match[2] or match[1])
-
-
-def require_whole(what: str, value: Any, least: int, most: int) -> None:
-    """Raise UsageError unless it is a whole number in that range."""
-    if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
-        raise UsageError(f"{what} is {value!r}. Give a whole number from {least} to {most:,}.")
 
 
 def _one_of(what: str, word: str, known: Sequence[str]) -> str:

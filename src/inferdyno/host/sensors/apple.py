@@ -6,8 +6,9 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from inferdyno.host.extras import install_command
 from inferdyno.host.sensors.channels import Channel, guarded, problem_with, unreadable
-from inferdyno.host.sensors.system import INSTALL_EXTRA, SensorError, System, one_line
+from inferdyno.host.sensors.system import SensorError, System, one_line
 from inferdyno.spec.energy import Part
 
 _BLOCKS: tuple[tuple[str, Part, str], ...] = (
@@ -32,7 +33,8 @@ def _channels(system: System) -> list[Channel]:
     try:
         monitor = system.load("zeus_apple_silicon").AppleEnergyMonitor()
     except ImportError:
-        reason = f"Reading a Mac's energy needs Apple silicon and an extra. {INSTALL_EXTRA}"
+        command = install_command("sensors")
+        reason = f"Reading a Mac's energy needs Apple silicon and an extra. Run: {command}"
     except RuntimeError as error:
         reason = f"This Mac's energy counters did not start: {one_line(error)}."
     else:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from inferdyno.host.cpus import ROOT
+from inferdyno.host.extras import install_command
 
-INSTALL_EXTRA = "Run: pip install 'inferdyno[sensors]'"
 _NVIDIA_FILES = ("proc/driver/nvidia/version", "dev/nvidiactl", "dev/dxg")
 _AMD_FILES = ("sys/class/kfd/kfd", "dev/kfd")
 
@@ -48,7 +48,8 @@ def nvml(system: System) -> Iterator[Any]:
         try:
             module = system.load("pynvml")
         except ImportError as error:
-            raise SensorError(f"Reading NVIDIA GPUs needs an extra. {INSTALL_EXTRA}") from error
+            message = f"Reading NVIDIA GPUs needs an extra. Run: {install_command('sensors')}"
+            raise SensorError(message) from error
         try:
             module.nvmlInit()
             library = module

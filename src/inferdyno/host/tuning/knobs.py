@@ -69,7 +69,7 @@ def _file(
 
 
 def _absent(kind: str) -> Knob:
-    return Knob(kind, reason="This machine does not offer it.")
+    return Knob(kind, reason="Not offered on this machine.")
 
 
 def _governors(cpus: Path) -> list[Knob]:

@@ -1,0 +1,16 @@
+"""The controller's end of a worker."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from inferdyno.host.environments import own_environment
+from inferdyno.host.workers import Worker, WorkerError
+
+
+def test_a_request_longer_than_a_pipe_holds_reaches_a_suspended_worker(tmp_path):
+    with ThreadPoolExecutor(1) as pool, Worker(own_environment(), tmp_path / "log") as worker:
+        worker.suspend()
+        pool.submit(worker.send, "describe", engine="x" * 200_000).result(timeout=30)
+        with pytest.raises(WorkerError, match="There is no engine"):
+            worker.receive(30)
