@@ -66,6 +66,23 @@ def test_naming_an_engine_converts_once_and_says_so(tmp_path):
     assert sum(progress.message.startswith("Converting") for progress in said) == 1
 
 
+def test_importing_the_reader_of_pt2_files_does_not_count_as_loading(tmp_path):
+    code = """if True:
+        import sys
+        from inferdyno.engines import registry
+        from inferdyno.spec.target import Target
+        from inferdyno.spec.workload import Artifact, Port
+        engine = registry.find("torch")
+        artifact = Artifact(sys.argv[1], "pt2", "fp32", (Port("a"), Port("b")))
+        engine.describe()
+        engine.prepare_for(artifact)
+        before = set(sys.modules)
+        engine.load(artifact, Target("torch"))
+        print(*set(sys.modules) - before)"""
+    command = [sys.executable, "-c", code, contract_model(tmp_path, "pt2")]
+    assert len(subprocess.check_output(command).split()) < 50
+
+
 def test_a_torch_module_runs_on_its_example_inputs():
     import torch
 

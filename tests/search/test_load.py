@@ -94,6 +94,7 @@ def test_an_unfair_queue_is_not_ranked_ahead_of_a_fair_one_that_serves_as_many()
 @pytest.mark.parametrize(
     ("engine", "threads", "requests", "given", "in_all"),
     [
+        ("onnxruntime", 16, 4, 13, 16),
         ("onnxruntime", 1, 2, 1, 2),
         ("openvino", 16, 4, 16, 16),
         ("litert", 16, 4, 4, 16),
