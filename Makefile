@@ -21,13 +21,16 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/python:
+# Checked first: a .venv of an older Python would stay, and fail again with PYTHON set.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "inferdyno needs Python 3.11 or newer. Name one: make PYTHON=python3.12"; exit 1; }
 	$(PYTHON) -m venv .venv
 
-.venv/demo: pyproject.toml | $(BIN)/python
+.venv/demo: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".[openvino]"
 	touch $@
 
-.venv/dev: pyproject.toml | $(BIN)/python
+.venv/dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
