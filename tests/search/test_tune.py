@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,16 @@ def test_a_faster_candidate_is_rejected_with_its_reason(race):
     assert (rejection.result, rejection.gain) == (4, pytest.approx(2))
     assert "140 are allowed" in tuning_answers(race)[-1]
     assert 4 in race.tuning.pareto
+
+
+def test_the_answer_counts_candidates_that_were_not_tried_and_not_those_dropped(race):
+    untried = replace(race.results[3], load_ms=None, reason="Not tried within --time.")
+    rushed = replace(race, results=(*race.results, untried))
+    assert tuning_answers(rushed) == [
+        *tuning_answers(race),
+        "Skipped 1 of 6 candidates. Not tried within --time.",
+    ]
+    assert "without a valid result" not in Path(race.run_dir, "report.html").read_text("utf-8")
 
 
 def test_a_search_resumes_to_the_same_pick(race, tmp_path):

@@ -131,9 +131,13 @@ def _summary(runs: Sequence[Run]) -> str:
 
 def _cautions(runs: Sequence[Run]) -> str:
     """One line under the answer that points to the warnings."""
-    results = [result for run in runs for result in run.results]
     profiles = [profile for run in runs for profile in run.profiles]
-    invalid = sum(result.status != "ok" for result in results)
+    # A search leaves candidates behind by design, and its answer counts those that it never tried.
+    invalid = sum(
+        result.status not in (("ok", "skipped") if run.tuning and run.finished else ("ok",))
+        for run in runs
+        for result in run.results
+    )
     invalid += sum(profile.status != "ok" and profile.result is None for profile in profiles)
     notices = sum(
         len(run.warnings) + len({notice for result in run.results for notice in result.warnings})

@@ -21,7 +21,8 @@ def _against_the_rest(best: Result, others: Sequence[Result]) -> str:
     if tied:
         return f", tied with {' and '.join(names)}"
     ratio = runner_up.relative.ratio
-    lead = f"{ratio:.2f} times as long" if ratio >= 1.5 else f"{(ratio - 1) * 100:.0f}% longer"
+    gap = f"{ratio - 1:.0%}" if ratio >= 1.01 else "under 1%"
+    lead = f"{ratio:.2f} times as long" if ratio >= 1.5 else f"{gap} longer"
     doubt = (
         ", though too few processes ran to be sure" if runner_up.relative.verdict is None else ""
     )

@@ -45,9 +45,7 @@ def model_table(results: Sequence[Result]) -> Table:
         *_date_columns(results),
         *if_measured(
             timed("Ratio", lambda r: r.relative and r.relative.ratio, times),
-            timed(
-                "Ratio's interval", _ratio_bounds, lambda ends: f"{ends[0]:.2f}–{times(ends[1])}"
-            ),
+            timed("Ratio's interval", _ratio_bounds, _ratio_range),
             text_column("Rank", ranks, "status"),
         ),
         timed("p50", lambda r: r.latency_ms.p50, duration),
@@ -126,7 +124,7 @@ def comparison_table(runs: Sequence[Run]) -> Table:
     ]
     bases, candidates = zip(*sides, strict=True)
     labels = [side_labels(both) for both in sides]
-    models = (base.model if base.model == other.model else None for base, other in sides)
+    models = (" → ".join(dict.fromkeys(side.model for side in both)) for both in sides)
     bounds = ((p.low, p.high) if p.low and p.high else None for p in pairs)
     columns = [
         text_column("Model", models),
@@ -178,6 +176,11 @@ def _timed_column(
 def _ratio_bounds(result: Result) -> tuple[float, float] | None:
     relative = result.relative
     return (relative.low, relative.high) if relative and relative.low and relative.high else None
+
+
+def _ratio_range(ends: tuple[float, float]) -> str:
+    """Empty for the fastest, whose ratio is 1 by definition."""
+    return "" if ends == (1, 1) else f"{ends[0]:.2f}–{times(ends[1])}"
 
 
 def _target_columns(results: Sequence[Result]) -> tuple[list[Column], str]:

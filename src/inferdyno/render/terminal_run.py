@@ -193,14 +193,10 @@ def _dry_run(run: Run, estimate_s: float) -> Iterator[RenderableType]:
             f"convert: {row.converter}" if row.converter else "",
         )
         note = ", ".join(filter(None, varied))
-        grid.add_row(
-            *map(plain, (row.scenario or row.model, row.engine, _target(row), row.reason or note))
-        )
-    yield from (
-        grid,
-        "",
-        plain(f"{count(len(run.results), 'case')}, in about {rough_time(estimate_s)}."),
-    )
+        names = (row.scenario or row.model, row.library or row.engine)
+        grid.add_row(*map(plain, (*names, _target(row), row.reason or note)))
+    yield from (grid, "", *warning_lines(run.warnings))
+    yield plain(f"{count(len(run.results), 'case')}, in about {rough_time(estimate_s)}.")
 
 
 def show_run(run: Run) -> Iterator[RenderableType]:

@@ -59,7 +59,7 @@ def _pick(run: Run, best: Result) -> str:
 
 
 def tuning_answers(run: Run) -> Sequence[str]:
-    """The pick, its ties, and the best of the candidates that each reason ruled out."""
+    """The pick, its ties, the best candidate that each reason ruled out, and those not tried."""
     tuning = run.tuning
     if tuning is None or not run.finished:
         return []
@@ -78,6 +78,9 @@ def tuning_answers(run: Run) -> Sequence[str]:
         sentences.append(
             f"Rejected {candidate_label(run.results[first.result])}{gain}. {first.reason}"
         )
+    skipped = (row for index, row in enumerate(run.results) if standing(run, index) == "skipped")
+    for reason, rows in grouped(skipped, lambda row: row.reason).items():
+        sentences.append(f"Skipped {len(rows)} of {len(run.results)} candidates. {reason}")
     return sentences
 
 
