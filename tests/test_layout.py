@@ -10,8 +10,10 @@ from inferdyno.engines import registry
 SOURCE = Path(inferdyno.__file__).parent
 ENGINES = {path.stem for path in SOURCE.glob("engines/*.py")} & {*registry.names(), "torchconv"}
 MAY_KNOW_ENGINES = ("engines/", "convert/", "models/conversion/")
-NOT_ABOUT_AN_ENGINE = {("models/sources.py", "openvino")}
-"""A model hub's repositories have folders of that name."""
+NOT_ABOUT_AN_ENGINE = {
+    ("models/sources.py", "openvino"),  # A model hub's repositories have folders of that name.
+    ("models/formats/mlpackage_file.py", "coreml"),  # The extra that reads the format.
+}
 
 
 @functools.cache

@@ -22,6 +22,11 @@ memory_mib energy_j accuracy concurrency throughput fps stages_ms detections err
     ("line", "words"),
     [
         ("run absent.onnx", "does not exist"),
+        ("run resnet18", "timm:resnet18"),
+        ("run https://example.invalid/m.onnx", "is a URL"),
+        ("run --model double.onnx", "no flag before it"),
+        ("run double.onnx --batch 4", "--dim batch=4"),
+        ("run double.onnx --engine ort", "Did you mean onnxruntime?"),
         ("run cut.onnx", "truncated"),
         ("run pointer.onnx", "git lfs pull"),
         ("run notes.txt", "not a type of model"),
@@ -39,6 +44,8 @@ memory_mib energy_j accuracy concurrency throughput fps stages_ms detections err
         ("run double.onnx --random-weights", "timm:resnet18"),
         ("run --resume", "no unfinished"),
         ("run --bogus", "--bogus"),
+        ("env add --bogus", "`inferdyno env add --help`"),
+        ("pipeline double.onnx", "no place for double.onnx"),
         ("compare", "BASE CANDIDATE"),
         ("compare double.onnx", "exactly two sides"),
         ("compare double.onnx --threads 1 2 --precision fp32 bf16", "exactly two sides"),
@@ -105,6 +112,15 @@ def test_a_dry_run_lists_cases_and_routes_and_writes_nothing(cli, model):
     document = json.loads(output)
     assert [bool(row["converter"]) for row in document["results"]] == [False, False, True, True]
     assert (status, document["estimate_s"] > 0, os.listdir()) == (0, True, [model.name])
+
+
+def test_a_dry_run_prints_the_runs_warnings(cli, model):
+    for folder, names in (("old", "ab"), ("new", "a")):
+        Path(folder).mkdir()
+        for name in names:
+            shutil.copy(model, Path(folder, f"{name}.onnx"))
+    status, output, _ = cli("compare", "old", "new", "--dry-run")
+    assert (status, "\nwarning: " in output, "2 cases" in output) == (0, True, True)
 
 
 def test_chinese_letters_and_spaces_load_and_print_on_an_ascii_console(model):

@@ -6,12 +6,13 @@ import functools
 import io
 import itertools
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnknownOptionError, UnusedCliTokensError
 
 from inferdyno import __version__
 from inferdyno.cli import (
@@ -31,6 +32,12 @@ from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import ExitStatus
 
 _SIGPIPE_STATUS = 141
+_MODEL_COMMANDS = ("run", "compare", "tune", "profile")
+_OTHER_TOOLS_FLAGS = {
+    **dict.fromkeys(("--model", "-m"), "Name the model with no flag before it."),
+    **dict.fromkeys(("--batch", "--batch-size", "-b"), "Set a free batch as in --dim batch=4."),
+}
+"""What to write instead. The nearest flag in spelling means something else."""
 
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
@@ -94,12 +101,25 @@ def parse(arguments: Sequence[str]) -> Callable[[], int | None]:
     return functools.partial(command, *bound.args, **bound.kwargs)
 
 
+def _misuse(error: CycloptsError) -> str:
+    """What the parser found, and the help that lists what it takes."""
+    command = " ".join(error.command_chain or ())
+    cause = str(error)
+    if isinstance(error, UnusedCliTokensError):
+        cause = f"There is no place for {shlex.join(error.unused_tokens or ())}. Is a flag missing?"
+    elif isinstance(error, UnknownOptionError) and command in _MODEL_COMMANDS:
+        flag = (error.token.keyword or error.token.value).partition("=")[0]
+        if flag in _OTHER_TOOLS_FLAGS:
+            cause = f"Unknown option: {flag}. {_OTHER_TOOLS_FLAGS[flag]}"
+    return f"{cause} See `{shlex.join(['inferdyno', *command.split(), '--help'])}`."
+
+
 def call(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
         return int(parse(arguments)() or 0)
     except CycloptsError as error:
-        say(f"Error: {error} See --help.", "red")
+        say(f"Error: {_misuse(error)}", "red")
     except UsageError as error:
         say(f"Error: {error}", "red")
     except KeyboardInterrupt:

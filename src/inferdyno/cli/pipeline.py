@@ -37,10 +37,6 @@ def _seconds(text: str) -> float:
     return sum(float(amount) * _UNITS_S[unit] for amount, unit in re.findall(_SPAN, text))
 
 
-def _split(values: list[str] | None) -> list[str]:
-    return [part for value in values or () for part in value.split(",")]
-
-
 def _watched(*, progress: Callable[[Progress], None], **options: Any) -> Run:
     """A view that is redrawn on a terminal, and a line a second in a log."""
     console, raised = Console(stderr=True), set[str]()
@@ -173,7 +169,7 @@ def pipeline(
         _watched if watch else inferdyno.pipeline, json, view=show_pipelines, images=images,
         model=model or (), preset=[name for name, chosen in presets.items() if chosen],
         config=config, scenarios=scenarios, annotations=annotations, calibration=calibration,
-        resolution=_split(resolution), image_format=_split(image_format),
+        resolution=resolution or (), image_format=image_format or (),
         batch_size=batch_size or (), iterations=iterations, warmup=warmup, concurrency=concurrency,
         head=head, confidence=confidence, nms=nms, output=output, detailed_log=detailed_log,
         save_images=save_images[0] if save_images else save_images is not None,

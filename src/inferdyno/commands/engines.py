@@ -14,6 +14,7 @@ from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import EngineInfo, Environment, Traits
 
 ALL = "all"
+_NICKNAMES = {"ort": "onnxruntime", "ov": "openvino", "trt": "tensorrt"}
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Engines:
         known = list(dict.fromkeys(name for env in self.environments for name in self.offers(env)))
         for name in names:
             if name not in known:
-                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.4)
+                meant = _NICKNAMES.get(name, name)
+                nearest = difflib.get_close_matches(meant, known, n=1, cutoff=0.4)
                 hint = f" Did you mean {nearest[0]}?" if nearest else ""
                 raise UsageError(
                     f"{flag} names '{name}', which is no engine.{hint} "

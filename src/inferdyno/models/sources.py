@@ -61,6 +61,8 @@ def open_model(source: str | Path | None) -> Model:
         return replace(open_model(builtin_model()), name="resnet18")
     if isinstance(source, str) and source.startswith("hf:"):
         return _open_from_hub(source)
+    if isinstance(source, str) and source.startswith(("http://", "https://")):
+        raise UsageError(f"{source} is a URL. Download the file, or name it as hf:OWNER/REPO/FILE.")
     # Links stay unresolved: a download cache's targets have no suffix and no weights beside them.
     path = Path(source).expanduser().absolute()
     model_format = _format_of(path)
@@ -103,7 +105,8 @@ def download_configuration(source: object) -> None:
 
 def _format_of(path: Path) -> str:
     if not path.exists():
-        raise UsageError(f"The model {path} does not exist. Check the path.")
+        other = "" if path.suffix else ", or name an architecture, as in timm:resnet18"
+        raise UsageError(f"The model {path} does not exist. Check the path{other}.")
     if path.is_dir() and path.suffix.lower() != ".mlpackage":
         inside = sorted(file for file in path.glob("*") if file.suffix.lower() in _FORMATS)
         example = f", such as {inside[0]}" if inside else ""

@@ -17,6 +17,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
+from inferdyno.host.extras import install_command
 from inferdyno.models.flow import Kind, Step, follow
 from inferdyno.models.graph import (
     Array,
@@ -111,7 +112,7 @@ def _model_class() -> Any:
     if _PROTO_PACKAGE not in sys.modules:
         found = importlib.util.find_spec("coremltools")
         if found is None or found.origin is None:
-            raise UsageError("Core ML models need an extra. Run: pip install 'inferdyno[coreml]'")
+            raise UsageError(f"Core ML models need an extra. Run: {install_command('coreml')}")
         package = ModuleType(_PROTO_PACKAGE)
         package.__path__ = [str(Path(found.origin).parent / "proto")]
         sys.modules[_PROTO_PACKAGE] = package
