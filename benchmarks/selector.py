@@ -24,7 +24,7 @@ from inferdyno.analysis.training import make_grid
 from inferdyno.runtime import Selector
 from inferdyno.spec.convolutions import SIZES, ConvShape, Timings
 
-SHAPES = 160
+SHAPES = 400
 FLOPS = (1e6, 2e8)
 OVER_BEST_LIMIT = 1.03
 PICK_LIMIT_US = 5
@@ -46,10 +46,13 @@ def draw_shapes():
     return list(shapes)
 
 
-def sweep(folder, name, seconds, *flags):
-    table = folder / "shapes.csv"
+def drawn_table(folder):
     rows = (SIZES, *map(astuple, draw_shapes()))
-    table.write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    (folder / "shapes.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    return folder / "shapes.csv"
+
+
+def sweep(table, folder, name, seconds, *flags):
     flags = (table, "--device", "cpu", *(("--time", seconds) if seconds else ()), *flags)
     tools.inferdyno_json("conv", "sweep", *flags, "--resume", run_dir=folder / name)
 
@@ -122,6 +125,7 @@ def report(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", type=Path, help=f"a table of shapes; default: {SHAPES} drawn")
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     parser.add_argument("--time", type=float, help="a cap on each sweep, in seconds")
     parser.add_argument("--stop-after", choices=("first", "second"), help="stop after that sweep")
@@ -130,13 +134,14 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = given.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
+        table = given.shapes or drawn_table(folder)
         for name in ("first", "second"):
             path = folder / name
             if not (path / "report.html").exists():
                 flags = () if name == "first" else ("--seed", 1, "--selector", folder / "train")
                 if flags:
                     train(folder)
-                _, seconds = tools.timed(sweep, folder, name, given.time, *flags)
+                _, seconds = tools.timed(sweep, table, folder, name, given.time, *flags)
                 print(f"The {name} sweep took {seconds:.0f} s", flush=True)
             if given.stop_after == name:
                 return 0

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from inferdyno.analysis.cost_model import with_estimates
 from inferdyno.spec.convolutions import FEATURES, Split
 
 FOLDS = 5
@@ -21,6 +22,9 @@ _MOST_DEPTH = 8
 _LEAST_LEAF = 2
 _PRICES = (math.inf, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0005)
 """What a question must save to stay in a tree, as a share of the best single library's total."""
+_PRICE_WITH_ESTIMATES = 0.004
+_SHAPES_ENOUGH = 1500
+"""From this many shapes on, a tree needs no estimates, whose cost grows as the cube."""
 _Array = NDArray[Any]
 
 
@@ -54,15 +58,16 @@ def _best_question(features: _Array, lost: _Array) -> tuple[int, float] | None:
     return int(feature), math.sqrt(low * high) if low else high / 2
 
 
-def _grow(features: _Array, costs: _Array, depth: int = 0) -> Node:
+def _grow(features: _Array, costs: _Array, least_loss: float = 0, depth: int = 0) -> Node:
+    """No question is asked of shapes that together lose no more than `least_loss`."""
     totals, lost = costs.sum(axis=0), costs - costs.min(axis=1, keepdims=True)
     leaf = Node(int(totals.argmin()), float(totals.min()))
-    if depth == _MOST_DEPTH or not lost[:, leaf.library].any():
+    if depth == _MOST_DEPTH or lost[:, leaf.library].sum() <= least_loss:
         return leaf
     if (question := _best_question(features, lost)) is None:
         return leaf
     left = features[:, question[0]] <= question[1]
-    le, gt = (_grow(features[side], costs[side], depth + 1) for side in (left, ~left))
+    le, gt = (_grow(features[side], costs[side], least_loss, depth + 1) for side in (left, ~left))
     return Node(leaf.library, leaf.cost, (*question, le, gt))
 
 
@@ -95,13 +100,27 @@ def _folds(count: int, random: np.random.Generator) -> Iterator[_Array]:
     return (places == fold for fold in range(min(FOLDS, count)))
 
 
-def fit(features: _Array, costs: _Array, random: np.random.Generator) -> Node:
+def _fit_measured(features: _Array, costs: _Array, random: np.random.Generator) -> Node:
     """Grown in full, then pruned as hard as cross-validation within these shapes advises."""
     totals = np.zeros(len(_PRICES))
     for held in _folds(len(costs), random):
         tree, rows = _grow(features[~held], costs[~held]), np.flatnonzero(held)
         totals += [costs[rows, _predict(_pruned(tree, p), features[held])].sum() for p in _PRICES]
     return _pruned(_grow(features, costs), _PRICES[int(totals.argmin())])
+
+
+def fit(features: _Array, costs: _Array, random: np.random.Generator) -> Node:
+    """From the measured shapes if they part cleanly, else with estimates for those between them.
+
+    Estimates would blur a sharp boundary, and labels, whose costs are 0 and 1, give none.
+    """
+    tree = _fit_measured(features, costs, random)
+    lost = costs[np.arange(len(costs)), _predict(tree, features)].sum() - costs.min(axis=1).sum()
+    if lost <= _PRICE_WITH_ESTIMATES * tree.cost or not costs.all() or len(costs) >= _SHAPES_ENOUGH:
+        return tree
+    features, costs = with_estimates(features, costs, random)
+    tree = _grow(features, costs, _PRICE_WITH_ESTIMATES * costs.sum(axis=0).min())
+    return _pruned(tree, _PRICE_WITH_ESTIMATES)
 
 
 def held_out_picks(features: _Array, costs: _Array, seed: int) -> _Array:
