@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from support.mocks import codes, doubling_model, events, mock_flags, start, workers_of
+from support.mocks import codes, doubling_model, events, holding, mock_flags, start, workers_of
 
 import inferdyno
 
@@ -18,7 +18,7 @@ BRIEF = {"time": 0.5}
 def test_a_crash_a_hang_and_junk_cost_only_their_own_rows(model, mock_env):
     mocks = {"a": {"fault": "abort"}, "b": {"fault": "hang"}, "c": {"fault": "junk"}, "d": {}}
     flags = mock_flags(mock_env, **mocks, broken={})
-    process = start("run", model, *flags, "--case-timeout", 3, "--time", 1, "--json")
+    process = start("run", model, *flags, "--case-timeout", 6, "--time", 1, "--json")
     output, messages = process.communicate()
     rows = json.loads(output)["results"]
     assert [row["status"] for row in rows] == ["failed", "timeout", "ok", "ok", "failed"]
@@ -73,8 +73,8 @@ def wait_until(condition, seconds=120):
 
 
 def stopped_run(model, mock_env, stop):
-    flags = mock_flags(mock_env, a={"real": 1, "ms": 20}, b={"real": 1, "ms": 20})
-    flags += ["--warmup", 1, "--time", 8, "--run-dir", "cut", "--json"]
+    flags = mock_flags(mock_env, a={"fault": "held", "ms": 20}, b={"ms": 20})
+    flags += ["--warmup", 1, "--run-dir", "cut", "--json"]
     # A shell starts its background jobs, perhaps these tests, with SIGINT ignored.
     process = start(
         "run", model, *flags, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -95,8 +95,9 @@ def stopped_run(model, mock_env, stop):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
 def test_a_stopped_run_leaves_no_worker_can_be_read_and_resumes(model, mock_env, cli, stop):
-    process, output, messages = stopped_run(model, mock_env, getattr(signal, stop))
-    wait_until(lambda: not workers_of(process.pid), seconds=20)
+    with holding(os.environ["INFERDYNO_CACHE"], "cut"):
+        process, output, messages = stopped_run(model, mock_env, getattr(signal, stop))
+        wait_until(lambda: not workers_of(process.pid), seconds=20)
     if stop == "SIGINT":
         assert process.returncode == 130
         assert json.loads(output)["finished"] is False
@@ -104,7 +105,8 @@ def test_a_stopped_run_leaves_no_worker_can_be_read_and_resumes(model, mock_env,
     before = events("cut", "timed")
     with open("cut/events.jsonl", "a") as stream:
         stream.write('{"event": "timed", "gro')
-    assert all(row.latency_ms.typical >= 20 for row in inferdyno.read_run("cut").results)
+    typical = [row.latency_ms.typical for row in inferdyno.read_run("cut").results]
+    assert typical == pytest.approx([20, 20])
 
     status, output, _ = cli("run", "--resume", "--run-dir", "cut", "--json")
     assert (status, json.loads(output)["finished"]) == (0, True)

@@ -8,6 +8,7 @@ import os
 import random
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -22,6 +23,15 @@ class Clock:
 
     def __call__(self):
         return self.now
+
+
+def is_held():
+    """Whether `support.mocks.holding` names a run that has timed its first processes."""
+    try:
+        runs = Path(Path(os.environ["INFERDYNO_CACHE"], "hold").read_text())
+        return any('"timed"' in path.read_text() for path in runs.rglob("events.jsonl"))
+    except OSError:
+        return False
 
 
 class Loaded:
@@ -77,6 +87,8 @@ class Loaded:
         if self.fault == "hang":
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             time.sleep(3600)
+        while self.fault == "held" and is_held():
+            time.sleep(0.02)
         if self.fault == "raise":
             raise ValueError("no such kernel")
         if self.fault == "junk":

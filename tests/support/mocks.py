@@ -1,5 +1,6 @@
 """An environment with the mock engines in it, and ways to run the product there."""
 
+import contextlib
 import json
 import os
 import site
@@ -52,6 +53,18 @@ def start(*arguments, **more):
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **more
     )
+
+
+@contextlib.contextmanager
+def holding(cache, runs):
+    """Keeps a run under `runs` half done: mocks with `fault=held` wait in its second replicate."""
+    hold = Path(cache, "hold")
+    hold.parent.mkdir(parents=True, exist_ok=True)
+    hold.write_text(str(Path(runs).absolute()))
+    try:
+        yield
+    finally:
+        hold.unlink()
 
 
 def workers_of(controller_pid):
