@@ -1,5 +1,6 @@
 """Runs inferdyno and the tools that it is measured against, each as its own program."""
 
+import compileall
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+import inferdyno
 from inferdyno.host.provenance import describe_machine
 from inferdyno.spec.telemetry import TELEMETRY_OFF
 
@@ -18,6 +20,8 @@ HERE = Path(__file__).resolve().parent
 MACHINE = describe_machine()
 CORES = MACHINE.usable_cores
 os.environ.update(TELEMETRY_OFF, OPENBLAS_NUM_THREADS="1")
+# pip compiled the peers. An editable install has no bytecode where Python may not write any.
+compileall.compile_dir(Path(inferdyno.__file__).parent, quiet=1)
 
 
 def output_of(*command, statuses=(0,)):
