@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any
 
 from inferdyno.models.graph import Input, format_shape
 from inferdyno.models.sources import Model, configuration_files
+from inferdyno.reading.documents import read_document
 from inferdyno.spec.accuracy import INTERPOLATIONS, Crop, Preprocessing
 from inferdyno.spec.errors import UsageError
 
@@ -47,12 +47,12 @@ def _own_settings(model: Model) -> tuple[dict[str, Any], str | None]:
     """And the name of the file that gave them."""
     for path in configuration_files(model.path):
         try:
-            config = json.loads(path.read_bytes())
+            config = read_document(path)
             if path.name.startswith("preprocessor"):
                 return _from_transformers(config), path.name
             if "pretrained_cfg" in config:
                 return _from_timm(config["pretrained_cfg"]), path.name
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        except (OSError, UsageError, ValueError, LookupError, TypeError, AttributeError) as error:
             if path.name.startswith("preprocessor"):  # Any project may have a config.json.
                 raise UsageError(
                     f"Cannot read the preprocessing in {path} ({error!r}). Mend or move it."

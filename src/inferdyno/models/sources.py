@@ -10,6 +10,7 @@ from pathlib import Path
 
 from inferdyno.models.graph import Graph, MalformedError
 from inferdyno.models.hub import parse_hub_file
+from inferdyno.reading.folders import children
 from inferdyno.spec.errors import UsageError
 
 _FORMATS = {
@@ -108,7 +109,7 @@ def _format_of(path: Path) -> str:
         other = "" if path.suffix else ", or name an architecture, as in timm:resnet18"
         raise UsageError(f"The model {path} does not exist. Check the path{other}.")
     if path.is_dir() and path.suffix.lower() != ".mlpackage":
-        inside = sorted(file for file in path.glob("*") if file.suffix.lower() in _FORMATS)
+        inside = [file for file in children(path) if file.suffix.lower() in _FORMATS]
         example = f", such as {inside[0]}" if inside else ""
         raise UsageError(f"{path} is a folder. Name a model file{example}.")
     return _format_by_suffix(path, str(path))

@@ -66,7 +66,7 @@ def _exported(cast: str | None) -> list[str]:
     ]
     if cast:
         lines += ["import math", "from typing import Any\n"]
-        lines += map(inspect.getsource, (torch_program.moved, torch_program.retarget))
+        lines += [inspect.getsource(torch_program.moved), inspect.getsource(torch_program.retarget)]
         lines.append(_CAST_EXPORTED.format(dtype=cast))
     return lines
 
