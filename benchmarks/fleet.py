@@ -75,9 +75,15 @@ def latency(command, pairs):
             logs.append(math.log(ms[there] / ms[here]))
             share = (dask_s() - before_s) / seconds[there]
             tools.print_row(pair + 1, f"{ms[here]:.4f}", f"{ms[there]:.4f}", f"{share:.1%}")
-    mean, spread = statistics.fmean(logs), stats.t.ppf(0.975, pairs - 1) * stats.sem(logs)
-    ratio, low, high = (math.exp(log) for log in (mean, mean - spread, mean + spread))
-    print(f"\nFleet over local: {ratio:.3f}, 95% interval {low:.3f} to {high:.3f}")
+    # The median decides: on a shared host, a whole run now and then takes half as long again.
+    mean = stats.ttest_1samp(logs, 0).confidence_interval()
+    median = stats.quantile_test(logs).confidence_interval()
+    for name, estimate in (
+        ("geometric mean", (statistics.fmean(logs), *mean)),
+        ("median", (statistics.median(logs), *median)),
+    ):
+        ratio, low, high = map(math.exp, estimate)
+        print(f"Fleet over local, {name}: {ratio:.3f}, 95% interval {low:.3f} to {high:.3f}")
     return low > 1 - LATENCY_LIMIT and high < 1 + LATENCY_LIMIT
 
 
