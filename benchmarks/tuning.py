@@ -4,6 +4,7 @@ Name the parts to run. Exits with 1 on a miss.
 """
 
 import argparse
+import json
 import re
 import statistics
 import sys
@@ -13,23 +14,35 @@ from pathlib import Path
 import tools
 
 from inferdyno.models.builtin import builtin_model
-from inferdyno.store.journal import read_journal
 
-WIDE = ("--engine", "onnxruntime", "openvino", "litert", "torch")
+WIDE = ("--engine", "onnxruntime", "openvino", "litert")
+LEAST_CANDIDATES = 24
 
 
 def tuned(folder, model, *flags):
-    """The document, and the seconds that it spent on timing in turns."""
+    """The document, and its seconds of measuring: all but planning, converting and the report."""
     run_dir = Path(tempfile.mkdtemp(dir=folder), "run")
     document = tools.inferdyno_json("tune", model, *flags, run_dir=run_dir)
-    replicates = (timed for group in read_journal(run_dir).timed.values() for timed in group)
-    return document, sum(timed.elapsed_s for timed in replicates)
+    finished = (run_dir / "events.jsonl").read_text().splitlines()[-1]
+    return document, json.loads(finished)["elapsed_s"]
+
+
+def distinct(document):
+    """How many valid candidates differ in what was read back from the engine, or in its options."""
+    valid = (row for row in document["results"] if row["status"] == "ok")
+    return len({str((row["engine"], row["actual"], row["options"])) for row in valid})
 
 
 def search(arguments, folder):
     """Both searches list the same candidates in the same order, so indices can be compared."""
     tools.print_header(
-        "Model", "Candidates", "Within 3%", "Worst pick", "Median time over exhaustive"
+        "Model",
+        "Candidates",
+        "Exhaustive",
+        "Search, median and longest",
+        "Worst pick",
+        "Within 3%",
+        "And in a third of the time",
     )
     missed = False
     for model in arguments.models:
@@ -40,12 +53,14 @@ def search(arguments, folder):
         good = sum(gap <= 1.03 and share <= 1 / 3 for gap, share in zip(gaps, shares, strict=True))
         tools.print_row(
             Path(model).name,
-            sum(row["status"] == "ok" for row in whole["results"]),
-            f"{sum(gap <= 1.03 for gap in gaps)} of {len(gaps)}",
+            distinct(whole),
+            f"{whole_s:.0f} s",
+            f"{statistics.median(shares):.2f} and {max(shares):.2f} of that",
             f"{max(gaps):.3f}",
-            f"{statistics.median(shares):.2f}",
+            f"{sum(gap <= 1.03 for gap in gaps)} of {len(gaps)}",
+            f"{good} of {len(gaps)}",
         )
-        missed |= good < 0.9 * len(gaps)
+        missed |= good < 0.9 * len(gaps) or distinct(whole) < LEAST_CANDIDATES
     return missed
 
 

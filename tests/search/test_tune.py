@@ -1,5 +1,7 @@
 """`tune`: the race, the limits, and the script that it writes."""
 
+import functools
+import math
 import shutil
 import subprocess
 import sys
@@ -112,6 +114,21 @@ def test_a_sample_too_small_for_the_limit_is_said():
     assert not doubts(row(change=-0.005), Search(max_accuracy_drop=3))
 
 
+@pytest.fixture
+def all_tried(monkeypatch):
+    """However slow this machine is, a time cap leaves no candidate out."""
+    monkeypatch.setattr("inferdyno.runner.execute._SEARCH_SHARE", math.inf)
+
+
+def test_a_package_that_is_a_folder_is_shipped_whole(tmp_path):
+    names = ["m.mlpackage/Data/x", "m.mlpackage/Manifest.json"]
+    (tmp_path / "m.mlpackage/Data").mkdir(parents=True)
+    for name in names:
+        (tmp_path / name).write_text(name)
+    shipping._copy_model(tmp_path / "m.mlpackage", tmp_path / "ship")
+    assert [(tmp_path / "ship" / name).read_text() for name in names] == names
+
+
 def outputs_of_script(run_dir):
     script = Path(run_dir, "ship", "run_model.py")
     assert "inferdyno" not in script.read_text()
@@ -127,13 +144,11 @@ def outputs_of_script(run_dir):
     return np.load(script.with_name("inputs.npz"))["x"], np.load(script.with_name("y.npz"))["arr_0"]
 
 
-def test_every_candidates_script_gives_the_models_outputs(tmp_path):
-    from dataclasses import replace
-
+def test_every_candidates_script_gives_the_models_outputs(tmp_path, all_tried):
     weights = noise(64, 64)
     text = "g (float[batch,64] x) => (float[batch,64] y) { y = MatMul(x, w) }"
     model = save_onnx(tmp_path / 'it\'s "odd".onnx', text, w=weights)
-    run = inferdyno.tune(model, threads=1, time=20, run_dir=tmp_path / "run")
+    run = inferdyno.tune(model, threads=1, time=5, run_dir=tmp_path / "run")
     assert run.results[run.best].requested.precision == "fp32"
     last = {(r.engine, r.requested.precision): i for i, r in enumerate(run.results) if r.load_ms}
     for key in (("onnxruntime", "int8"), ("onnxruntime", "fp32"), ("openvino", "fp32")):
@@ -143,7 +158,7 @@ def test_every_candidates_script_gives_the_models_outputs(tmp_path):
         assert error < (1e-5 if key[1] == "fp32" else 0.05)
 
 
-def test_images_give_accuracy_evidence_and_calibrate_apart(tmp_path):
+def test_images_give_accuracy_evidence_and_calibrate_apart(tmp_path, all_tried):
     images = write_images(tmp_path / "images", each=8)
     run = inferdyno.tune(
         colour_model(tmp_path / "m.onnx"),
@@ -160,15 +175,24 @@ def test_images_give_accuracy_evidence_and_calibrate_apart(tmp_path):
     assert len(events(run.run_dir, "scored")) == 2
 
 
-def test_throughput_is_won_by_samples_a_second_however_short_the_time(tmp_path):
+@pytest.fixture
+def for_throughput(tmp_path):
     text = "g (float[batch,seq,8] x) => (float[batch,seq,8] y) { y = Relu(x) }"
     model = save_onnx(tmp_path / "m.onnx", text)
-    flags = {"objective": "throughput", "engine": "onnxruntime", "dim": {"seq": [2, 4]}}
-    rushed = inferdyno.tune(model, batch=8, time=0.01, run_dir=tmp_path / "a", **flags)
-    assert rushed.results[rushed.best].inputs["x"].shape == (8, 2, 8)
+    flags = {"objective": "throughput", "engine": "onnxruntime", "run_dir": tmp_path / "run"}
+    return functools.partial(inferdyno.tune, model, **flags)
 
-    flags |= {"dim": {"seq": 2}, "concurrency": 4, "precision": "fp32", "threads": 1}
-    run = inferdyno.tune(model, batch=[1, 64], time=20, run_dir=tmp_path / "b", **flags)
+
+def test_shapes_in_turn_give_a_pick_however_short_the_time(for_throughput):
+    run = for_throughput(batch=8, dim={"seq": [2, 4]}, time=0.01)
+    best = run.results[run.best]
+    assert (best.inputs["x"].shape, best.flops) == ((8, 2, 8), None)
+    assert best.model.endswith("and 1 more, in turn")
+
+
+def test_throughput_is_won_by_samples_a_second(for_throughput, all_tried):
+    flags = {"dim": {"seq": 2}, "concurrency": 4, "precision": "fp32", "threads": 1}
+    run = for_throughput(batch=[1, 64], time=20, **flags)
     best, defaults = run.results[run.best], run.results[0]
     assert best.batch == 64
     assert run.tuning.gain == pytest.approx(64 * best.throughput / defaults.throughput, rel=0.5)

@@ -101,6 +101,11 @@ class Judge:
         same = self._plan.goal.same_outputs
         return dead, self.check(case, outputs, own.peer, theirs) if same else None
 
+    def skip(self, case: int) -> Failure | None:
+        """Why a search need not try this candidate at all, if so."""
+        reason = self._race and self._race.reason_to_skip(case)
+        return Failure("skipped", reason) if reason else None
+
     def refuse(self, inspected: Inspected) -> Failure | None:
         """A substitute, an operator that was folded away, or a sweep's case that is too slow."""
         case, method = self._plan.cases[inspected.case], self._plan.method

@@ -13,6 +13,7 @@ from inferdyno.analysis.verdicts import RANKING_ALPHA
 from inferdyno.spec.results import Histogram, Latency
 from inferdyno.spec.target import Notice
 
+P99_CALLS = math.ceil(math.log(0.05, 0.99))
 _BINS = 32
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from inferdyno.analysis.latency import P99_CALLS
 from inferdyno.spec.results import Result
 from inferdyno.spec.search import Search
 from inferdyno.spec.target import Notice
@@ -69,7 +70,8 @@ def doubts(row: Result, search: Search) -> list[Notice]:
         found.append(Notice("accuracy-unresolved", message))
     if search.max_p99_ms is not None and row.latency_ms.p99 is None:
         message = (
-            f"{row.calls} calls are too few for p99, which needs 299. Check the pick with `run`."
+            f"{row.calls} calls are too few for p99, which needs {P99_CALLS}. "
+            "Check the pick with `run`."
         )
         found.append(Notice("p99-unresolved", message))
     return found

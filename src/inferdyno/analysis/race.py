@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from inferdyno.analysis.accuracy import scored_row
 from inferdyno.analysis.evidence import Evidence, Replicate, Sample, latencies, ratios
-from inferdyno.analysis.limits import objection
+from inferdyno.analysis.latency import P99_CALLS
+from inferdyno.analysis.limits import is_lossy, objection
 from inferdyno.analysis.rows import result_row
 from inferdyno.analysis.verdicts import RANKING_ALPHA
 from inferdyno.spec.accuracy import Scored
@@ -23,9 +24,9 @@ _BEHIND = (1.25, 1.12)
 """After each replicate of the screening."""
 _MOST_FINALISTS = 4
 _NEAR_IN_MEMORY = 1.05
-_FINALS = (4, 6, 8, 12)
-_PRECISE = 0.015
-_P99_CALLS = 299
+_FINALS: tuple[Sequence[int], float] = (4, 6, 8, 12), 0.03
+"""After how many processes the finals may end, and by how much a rival may then still be ahead."""
+_EXHAUSTIVE_FINALS: tuple[Sequence[int], float] = (4, 6, 8, 12, 16, 24, 32), 0.015
 
 
 def group_of(evidence: Evidence, case: int) -> int:
@@ -41,6 +42,7 @@ class Race:
         self._plan = self._journal.plan
         self.cases = self._plan.groups[SCREENING]
         self.timed = search.objective in ("latency", "throughput")
+        self._looks, self._precision = _EXHAUSTIVE_FINALS if search.exhaustive else _FINALS
         self._rows: dict[tuple[int, ...], Result] = {}
 
     def row(self, case: int) -> Result:
@@ -61,8 +63,9 @@ class Race:
 
     def objection(self, case: int) -> str | None:
         """Why it may not be picked."""
-        workload = self._plan.workloads[self._plan.cases[case].workload]
-        return objection(self.row(case), self._search, workload.source.precision)
+        return objection(
+            self.row(case), self._search, self._plan.workload_of(case).source.precision
+        )
 
     def _replicates(self, group: int) -> list[Replicate]:
         """For throughput, a slice stands for its time per sample: latency would hide waiting."""
@@ -71,7 +74,7 @@ class Race:
             return replicates
 
         def per_sample(times: ProcessTimes) -> dict[int, float]:
-            batch = self._plan.workloads[self._plan.cases[times.case].workload].batch
+            batch = self._plan.workload_of(times.case).batch
             served = ((piece.round, piece.served) for piece in times.slices)
             return {number: -math.log(s.per_second * batch) for number, s in served if s}
 
@@ -99,10 +102,14 @@ class Race:
             for case, logs in paired.items()
         }
 
-    def _near_the_best(self, costs: dict[int, float], ratio: float) -> list[int]:
-        """The best first. One that is over a limit sets no pace, but is kept if it is ahead."""
+    def _bar(self, costs: dict[int, float], ratio: float) -> float:
+        """A candidate that is over a limit sets no pace."""
         allowed = [cost for case, cost in costs.items() if self.objection(case) is None]
-        bar = min(allowed, default=math.inf) + math.log(ratio)
+        return min(allowed, default=math.inf) + math.log(ratio)
+
+    def _near_the_best(self, costs: dict[int, float], ratio: float) -> list[int]:
+        """The best first. One that is over a limit is kept if it is ahead."""
+        bar = self._bar(costs, ratio)
         return sorted((case for case in costs if costs[case] <= bar), key=costs.__getitem__)
 
     def _screened(self, sound: Sequence[int]) -> list[int]:
@@ -115,10 +122,41 @@ class Race:
             )
         if self._plan.method.load:
             return list(sound)
-        alone = {
-            case: math.log(self._journal.inspected[case].warm_up.call_ns or 1) for case in sound
-        }
-        return self._near_the_best(alone, _BEHIND_ALONE)
+        return self._near_the_best(self._alone(sound), _BEHIND_ALONE)
+
+    def _alone(self, cases: Sequence[int]) -> dict[int, float]:
+        inspected = self._journal.inspected
+        return {case: math.log(inspected[case].warm_up.call_ns or 1) for case in cases}
+
+    def _first_like(self, case: int, *but_for: str) -> int:
+        """The earliest candidate whose target differs in these fields at most. Plain ones lead."""
+
+        def rest(index: int) -> object:
+            one = self._plan.cases[index]
+            kept = {name: value for name, value in vars(one.target).items() if name not in but_for}
+            return one.workload, one.environment, kept
+
+        return next(other for other in self.cases if rest(other) == rest(case))
+
+    def reason_to_skip(self, case: int) -> str | None:
+        """Why an engine option is not worth a process, given the candidates tried before it."""
+        if self._search.exhaustive or case not in self.cases:
+            return None
+        sound, plain = self._journal.sound_cases(), self._first_like(case, "options")
+        if plain not in sound:
+            return None
+        source = self._plan.workload_of(case).source
+        if self._search.max_accuracy_drop is None and is_lossy(self.row(plain), source.precision):
+            return "Not tried: without --data this precision cannot be picked."
+        with_option = self._first_like(case, "threads")
+        with_neither = self._first_like(case, "options", "threads")
+        alone = self._alone(sound)
+        if self._plan.method.load or not self.timed or {with_option, with_neither} - set(alone):
+            return None
+        foreseen = alone[plain] + alone[with_option] - alone[with_neither]
+        if foreseen <= self._bar(alone, _BEHIND_ALONE):
+            return None
+        return "Not tried: this option gains too little to make up for these threads."
 
     def contenders(self, group: int) -> list[int]:
         """Those that take part in a group's next replicate. The defaults always do."""
@@ -148,19 +186,19 @@ class Race:
             return self._screenings_left() if group == SCREENING else 0
         cases, done = self.contenders(FINALS), len(self._journal.timed[FINALS])
         costs = self.costs(FINALS, [case for case in cases if self.objection(case) is None])
-        if not cases or done >= _FINALS[-1] or (done and not costs):
+        if not cases or done >= self._looks[-1] or (done and not costs):
             return 0
-        if done in _FINALS and self._is_settled(costs):
+        if done in self._looks and self._is_settled(costs):
             return 0
-        return next(look for look in _FINALS if look > done) - done
+        return next(look for look in self._looks if look > done) - done
 
     def _is_settled(self, costs: dict[int, float]) -> bool:
         leader = min(costs, key=costs.__getitem__)
         calls = min(self.row(case).calls or 0 for case in ([leader] if self.timed else costs))
-        if self._search.max_p99_ms is not None and calls < _P99_CALLS:
+        if self._search.max_p99_ms is not None and calls < P99_CALLS:
             return False
         if not self.timed:
             return True
         gaps = [self.against(FINALS, leader, case) for case in costs if case != leader]
         estimates = [gap.estimate(0.05) for gap in gaps if gap.logs]
-        return all(gap.low is not None and gap.low > 1 - _PRECISE for gap in estimates)
+        return all(gap.low is not None and gap.low > 1 - self._precision for gap in estimates)

@@ -10,6 +10,8 @@ from inferdyno.commands.planner import Choice, Planner
 from inferdyno.commands.shipping import ask_adapters
 from inferdyno.commands.subjects import Subject
 from inferdyno.host.environments import own_environment
+from inferdyno.host.workers import WorkerError
+from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import Notice
 
@@ -48,12 +50,20 @@ def _variations(
             yield 2 * (count != cores) + bool(option), varied
 
 
+def _tunable() -> dict[tuple[str, str], Sequence[Mapping[str, str]]]:
+    """The options that are worth trying, by engine and kind of device."""
+    try:
+        listed = ask_adapters(own_environment(), "tunable")
+    except WorkerError as error:
+        raise UsageError(
+            f"The engines' options could not be listed. {error} Run `inferdyno doctor`."
+        ) from error
+    return {(engine, kind): options for engine, kind, options in listed}
+
+
 def add_candidates(planner: Planner, subjects: Sequence[Subject], throughput: bool) -> list[int]:
     """The likeliest come first, since `--time` may leave the last ones out."""
-    settings, first = planner.settings, subjects[0]
-    tunable = {
-        (engine, kind): found for engine, kind, found in ask_adapters(own_environment(), "tunable")
-    }
+    settings, first, tunable = planner.settings, subjects[0], _tunable()
     plain = replace(
         settings,
         engine=(),
@@ -73,7 +83,9 @@ def add_candidates(planner: Planner, subjects: Sequence[Subject], throughput: bo
         for workload, subject in zip(workloads, subjects, strict=True)
         for distance, choice in _variations(planner, subject, throughput, tunable)
     ]
-    named = (settings.engine, settings.device, settings.precision, settings.threads)
+    defaults_left_out = any(
+        (settings.engine, settings.device, settings.precision, settings.threads)
+    )
     for _, workload, choice in sorted(varied, key=lambda entry: entry[0]):
         cases.append(planner.add_case(workload, choice))
         *earlier, new = (
@@ -82,8 +94,8 @@ def add_candidates(planner: Planner, subjects: Sequence[Subject], throughput: bo
         )
         if new in earlier:
             planner.cases.pop(cases.pop())
-            named = ((), (), (), ()) if new == earlier[0] else named
-    if any(named):
+            defaults_left_out &= new != earlier[0]
+    if defaults_left_out:
         message = "The engine's defaults are a candidate too, although the flags leave them out."
         planner.notices.append(Notice("defaults-included", message))
     return cases

@@ -13,12 +13,12 @@ import msgspec
 import numpy as np
 
 from inferdyno.host.workers import Worker, WorkerError
-from inferdyno.models.sources import open_model
 from inferdyno.render.search.script import script_text
 from inferdyno.render.writing import write_whole
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import Run
+from inferdyno.spec.side_files import side_files
 from inferdyno.spec.target import Environment
 from inferdyno.store.journal import read_journal
 
@@ -35,8 +35,9 @@ def ask_adapters(environment: Environment, op: str, **arguments: Any) -> Any:
 
 
 def _copy_model(path: Path, folder: Path) -> None:
+    """With its weights. A Core ML package is a folder."""
     folder.mkdir(parents=True, exist_ok=True)
-    for file in {path, *open_model(path).graph.side_files}:
+    for file in path.rglob("*") if path.is_dir() else (path, *side_files(path)):
         place = folder / file.relative_to(path.parent)
         if file.is_file() and not (place.exists() and place.samefile(file)):
             place.parent.mkdir(parents=True, exist_ok=True)

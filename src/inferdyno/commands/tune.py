@@ -23,6 +23,7 @@ from inferdyno.commands.measuring import Request, measure
 from inferdyno.commands.options import (
     AnyPath,
     LoadOptions,
+    Settings,
     as_tuple,
     check_options,
     require_positive,
@@ -55,10 +56,19 @@ def _labelled(
     return labelled_subject(opened, selection, flags, quantizing, planner.writer)
 
 
-def _batches(planner: Planner, model: Any, sizes: Sequence[int], throughput: bool) -> list[Subject]:
-    """A free batch is searched for throughput. With shapes in turn, the first stands for all."""
-    settings = planner.settings
+def _as_one(planner: Planner, model: Any, settings: Settings) -> Subject:
+    """Shapes in turn are one subject, whose latency is the whole cycle's."""
     first = open_subjects([model], settings, planner.writer)[0]
+    if not settings.turns:
+        return first
+    name = f"{first.workload.model} and {len(settings.turns) - 1} more, in turn"
+    return replace(first, workload=replace(first.workload, model=name, flops=None))
+
+
+def _batches(planner: Planner, model: Any, sizes: Sequence[int], throughput: bool) -> list[Subject]:
+    """A free batch is searched for throughput."""
+    settings = planner.settings
+    first = _as_one(planner, model, settings)
     name = first.workload.batch_name
     if sizes and name is None:
         raise UsageError(f"{first.workload.model} has no free batch to search. Drop --batch.")
@@ -68,7 +78,7 @@ def _batches(planner: Planner, model: Any, sizes: Sequence[int], throughput: boo
     for size in dict.fromkeys(sizes or _BATCHES):
         turns = tuple((shape, {**dim, name: size}) for shape, dim in settings.turns)
         sized = replace(settings, dim={**settings.dim, name: size}, turns=turns)
-        subject = open_subjects([model], sized, planner.writer)[0]
+        subject = _as_one(planner, model, sized)
         subjects.append(replace(subject, workload=replace(subject.workload, batch=size)))
     return subjects
 

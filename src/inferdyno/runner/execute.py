@@ -57,7 +57,7 @@ class _Execution:
         return self._judge.processes_wanted(group) if self._journal.remaining(group) else 0
 
     def _model(self, case: int) -> str:
-        return self._plan.workloads[self._plan.cases[case].workload].model
+        return self._plan.workload_of(case).model
 
     def _left_s(self, group: int, replicates: int) -> float:
         one_s = replicate_s(self._journal, group)
@@ -85,6 +85,8 @@ class _Execution:
             late = self._plan.goal.search and time.monotonic() > searching_until
             if late and cases[index].role == "result" and self._journal.sound_cases():
                 self._writer.append(Failed(index, _OUT_OF_TIME))
+            elif needless := self._judge.skip(index):
+                self._writer.append(Failed(index, needless))
             else:
                 inspect_case(index, crew, self._writer, self._judge, min(method.probe_s, share_s))
             self._uninspected.pop(0)

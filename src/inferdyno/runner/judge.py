@@ -25,6 +25,9 @@ class Judge(Protocol):
     ) -> tuple[OutputCheck | None, OutputCheck | None]:
         """Against its peer's: a failure that overrules its own check, and any gate's outcome."""
 
+    def skip(self, case: int) -> Failure | None:
+        """Why this case need not be tried at all, if so."""
+
     def refuse(self, inspected: Inspected) -> Failure | None:
         """Why this case must not be timed under its label, if so."""
 

@@ -24,15 +24,17 @@ _HOPELESS_AFTER = 2
 _START_UP_SHARE = 0.25
 
 
+def _most_bytes(journal: Journal, case: int) -> float:
+    """An upper bound, as if each request had an instance of the model."""
+    peak_mib = journal.inspected[case].memory_mib.peak
+    one = peak_mib * 2**20 if peak_mib else 2 * (journal.plan.workload_of(case).bytes_moved or 0)
+    return one * journal.plan.cases[case].target.concurrency
+
+
 def _fit_together(journal: Journal, group: int, cases: Sequence[int]) -> bool:
     if any(not timed.interleaved for timed in journal.timed[group]):
         return False
-    needed = 0.0
-    for index in cases:
-        workload = journal.plan.workloads[journal.plan.cases[index].workload]
-        peak_mib = journal.inspected[index].memory_mib.peak
-        one = peak_mib * 2**20 if peak_mib else 2 * (workload.bytes_moved or 0)
-        needed += one * journal.plan.cases[index].target.concurrency
+    needed = sum(_most_bytes(journal, index) for index in cases)
     return len(cases) == 1 or needed < _MEMORY_SHARE * psutil.virtual_memory().available
 
 
