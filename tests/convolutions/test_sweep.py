@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import inferdyno
 from inferdyno import UsageError
 from inferdyno.analysis.convolutions import contests
+from inferdyno.host.provenance import describe_machine
 from inferdyno.render.convolutions.terminal import show_convolutions
 from inferdyno.spec.results import Latency
 from inferdyno.spec.target import Notice
@@ -99,6 +101,38 @@ def test_several_targets_need_a_choice_to_train(run, monkeypatch):
         inferdyno.conv_train(run.run_dir)
     with pytest.raises(UsageError, match="Only 2 shapes"):
         inferdyno.conv_train(run.run_dir, threads=4)
+
+
+def test_a_fleets_machines_are_never_learned_as_one(run):
+    shutil.copytree(Path(__file__).parents[1] / "store/samples/format-1/fleet", "lab")
+    for name in ("one", "two"):
+        shutil.rmtree(folder := Path("lab/machines", name))
+        manifest = shutil.copytree(run.run_dir, folder) / "manifest.json"
+        fields = json.loads(manifest.read_text())
+        fields["machine"]["system"] = name
+        manifest.write_text(json.dumps(fields))
+    with pytest.raises(UsageError, match=r"has: one, two\. Choose with --system"):
+        inferdyno.conv_train("lab")
+    with pytest.raises(UsageError, match="Only 2 shapes"):
+        inferdyno.conv_train("lab", system="two")
+    shutil.rmtree("lab/machines/two")
+    with pytest.raises(UsageError, match=r"has: one\. Choose with --system"):
+        inferdyno.conv_train("lab", system="two")
+
+
+@pytest.mark.large
+def test_a_fleets_shards_are_one_sweep_in_the_terminal_on_the_page_and_in_training(cli):
+    pytest.importorskip("distributed")
+    status, out, err = cli(
+        "fleet", "run", "--local", 2, "--shard", "--run-dir", "lab", "--", "conv", "sweep",
+        "--C", *range(1, 11), "--HW", 8, "--K", 4, "--RS", 3, "--library", "onnxruntime", "litert",
+        "--threads", 1, "--time", 0.01,
+    )  # fmt: skip
+    assert status == 0, err
+    assert "On 10 shapes" in out
+    assert "On 10 shapes" in Path("lab/report.html").read_text()
+    figures = inferdyno.conv_train("lab").selector
+    assert (figures.shapes, figures.selector.machine.cpu) == (10, describe_machine().cpu)
 
 
 @pytest.mark.parametrize(

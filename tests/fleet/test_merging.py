@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,13 @@ from support.mocks import doubling_model
 
 import inferdyno
 from inferdyno.analysis.merging import merge
+from inferdyno.analysis.shards import join_shards
+from inferdyno.host.folders import cache_folder
+from inferdyno.render import fleet_section
+from inferdyno.render.files import write_report
 from inferdyno.spec.layers import Difference
 from inferdyno.spec.profiles import Profile
-from inferdyno.spec.results import Comparison, ExitStatus, Gate, Requested, Result, Run
+from inferdyno.spec.results import Comparison, ExitStatus, Gate, Latency, Requested, Result, Run
 
 SAMPLE = Path(__file__).parents[1] / "store/samples/format-1/fleet"
 
@@ -51,6 +56,56 @@ def test_shards_take_whole_groups_and_together_take_each_once(model, mock_env):
     ]
 
 
+def test_shards_are_joined_only_with_their_own_sweep_on_their_own_kind_of_machine():
+    machine = inferdyno.read_run(SAMPLE / "machines/one").machine
+
+    def shard(system, part, command="ops", cpu="x"):
+        repeat = ("inferdyno", command, "--shard", part)
+        return replace(machine_run(system), repeat=repeat, machine=replace(machine, cpu=cpu))
+
+    def systems(*runs):
+        return [run.results[-1].system for run in join_shards(runs)]
+
+    first, second = shard("a", "1/2"), shard("b", "2/2")
+    others = (shard("c", "2/2", "run"), shard("d", "2/2", cpu="y"), shard("e", "3/3"))
+    assert systems(second, *others, machine_run("f"), first) == ["a + b", "c", "d", "e", "f"]
+    assert sorted(systems(first, second, shard("g", "1/2"))) == ["a", "b", "g"]
+    assert systems(*(shard(f"m{n}", f"{n}/5") for n in range(1, 6))) == ["m1 + 4 more"]
+    (joined,) = join_shards([first, second])
+    assert (joined.machine.cpu, len(joined.results)) == ("x", 4)
+
+
+def test_the_page_names_one_leader_for_a_sweep_however_it_was_divided(tmp_path):
+    machine = inferdyno.read_run(SAMPLE / "machines/one").machine
+
+    def shard(part, **engines):
+        shape = {"operator": "relu", "config": {"size": part}, "flops": part}
+        rows = (
+            Result(f"m{part}", "relu", name, Requested("cpu"), latency_ms=Latency(ms), **shape)
+            for name, ms in engines.items()
+        )
+        return Run(tuple(rows), machine=machine, repeat=("ops", "--shard", f"{part}/2"))
+
+    runs = [shard(1, a=2, b=1), shard(2, a=1, b=8)]
+    files = write_report(runs, tmp_path, image_format="svg", cache=cache_folder())
+    assert "On m1 + m2, a cpu leads on relu (2" in files[-1].read_text()
+    assert "system_comparison" not in [file.stem for file in files]
+
+
+def test_machines_stand_side_by_side_by_their_fastest_target_in_their_newest_run():
+    def timed(system, flops=1, **engines):
+        rows = (
+            Result(system, "m", name, Requested("cpu"), flops=flops, latency_ms=Latency(ms))
+            for name, ms in engines.items()
+        )
+        return Run(tuple(rows))
+
+    runs = [timed("pi", a=9, b=7), timed("pc", a=2, b=3), timed("pi", a=1), timed("mac", 2, a=1)]
+    ((_, (chart,)),) = fleet_section.figures(runs)
+    bars = [(row["label"], row["ms"]) for row in chart.spec["data"]["values"]]
+    assert bars == [("pc: a (cpu)", 2), ("pi: b (cpu)", 7)]
+
+
 def test_a_damaged_machine_costs_only_its_own_rows(tmp_path):
     folder = shutil.copytree(SAMPLE, tmp_path / "fleet")
     (folder / "machines/one/manifest.json").write_text("{}")
@@ -64,8 +119,10 @@ def test_a_newer_or_damaged_record_is_refused_by_name(tmp_path):
     for change, message in (
         ({"format": 99}, r"format 99.*Upgrade"),
         ({"jobs": [{"name": "../x", "machine": "x"}]}, "fleet.json is damaged"),
+        ({"jobs": "DEEP"}, "fleet.json is damaged"),
     ):
-        (tmp_path / "fleet.json").write_text(json.dumps({**record, **change}))
+        text = json.dumps({**record, **change}).replace('"DEEP"', "[" * 100_000)
+        (tmp_path / "fleet.json").write_text(text)
         with pytest.raises(inferdyno.UsageError, match=message):
             inferdyno.read_run(tmp_path)
 
@@ -73,4 +130,7 @@ def test_a_newer_or_damaged_record_is_refused_by_name(tmp_path):
 def test_report_takes_a_fleets_folder_with_each_machine_once_and_says_who_was_lost(tmp_path):
     report = inferdyno.report(SAMPLE, SAMPLE / "machines/one", output_dir=tmp_path, format="svg")
     assert [row.system for run in report.runs for row in run.results] == ["one", "two"]
-    assert "three did not finish" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "three did not finish" in page
+    assert 'id="machines"' in page
+    assert (tmp_path / "machine_comparison.svg").is_file()

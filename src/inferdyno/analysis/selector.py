@@ -60,6 +60,11 @@ def outside(selector: Selector, shape: ConvShape) -> tuple[str, ...]:
     )
 
 
+def span_text(selector: Selector, feature: str) -> str:
+    """What it was trained on, such as `HW 7 to 112`, or `stride 1`."""
+    return f"{feature} " + " to ".join(f"{n:,}" for n in dict.fromkeys(selector.ranges[feature]))
+
+
 def range_notices(selector: Selector, shapes: Sequence[ConvShape]) -> list[Notice]:
     """One warning for all the shapes, if any deserves it."""
     if not selector.ranges:
@@ -69,9 +74,7 @@ def range_notices(selector: Selector, shapes: Sequence[ConvShape]) -> list[Notic
     if not beyond:
         return []
     spans = ", ".join(
-        "{} {:,} to {:,}".format(name, *selector.ranges[name])
-        for name in FEATURES
-        if any(name in names for names in beyond)
+        span_text(selector, name) for name in FEATURES if any(name in names for names in beyond)
     )
     who = shapes[0].name if len(shapes) == 1 else f"{len(beyond)} of the {len(shapes)} shapes"
     message = (
@@ -91,5 +94,7 @@ def machine_notices(origin: Origin, here: Machine) -> list[Notice]:
         theirs, ours = (", ".join((m.cpu or "", *m.accelerators)) for m in (origin, here))
     if theirs in (None, ours):
         return []
-    message = f"The selector was trained on {theirs}, and this is {ours}. Its picks hold there."
+    message = (
+        f"The selector was trained on {theirs}, and this is {ours}. Its picks may not hold here."
+    )
     return [Notice("other-machine", message)]

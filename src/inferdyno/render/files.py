@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import vl_convert
 
+from inferdyno.render import fleet_section
 from inferdyno.render.accuracy import section as accuracy
 from inferdyno.render.cases import grouped
 from inferdyno.render.charts.models import change_charts, latency_chart
@@ -59,12 +60,12 @@ def _figures(runs: Sequence[Run], points: Sequence[Point]) -> Iterator[tuple[str
         yield f"scaling_{operator}", scaling_charts(operator, members, key)
     yield "engine_comparison_overall", overall_charts(points, key)
     yield "operator_heatmap", heatmap_charts(points)
-    yield "system_comparison", system_charts(points, key)
+    yield "system_comparison", system_charts(fleet_section.whole_sweeps(runs, points), key)
     yield "roofline", roofline_charts(runs, points, key)
     yield "model_latency", [latency_chart(ranking) for ranking in rankings(runs)]
     changes = (change_charts(run, named=len(runs) > 1) for run in runs)
     yield "latency_change", [chart for charts in changes for chart in charts]
-    for topic in (search, load, accuracy, pipelines, profiles, convolutions, energy):
+    for topic in (fleet_section, search, load, accuracy, pipelines, profiles, convolutions, energy):
         yield from topic.figures(runs)
 
 

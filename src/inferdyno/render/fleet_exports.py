@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 from inferdyno.render.junit import comparison_junit
 from inferdyno.render.markdown import comparison_markdown, markdown_text
+from inferdyno.render.wording import printable_in_xml
 from inferdyno.spec.results import Run
 
 
@@ -22,16 +23,12 @@ def fleet_markdown(runs: Sequence[Run], problems: Mapping[str, str]) -> str:
     return "\n".join(parts)
 
 
-def _printable(text: str) -> str:
-    return "".join(filter(str.isprintable, text))
-
-
 def fleet_junit(runs: Sequence[Run], problems: Mapping[str, str]) -> str:
     """A suite for each machine. One that did not finish is an error."""
     suites = ElementTree.Element("testsuites")
     for run in runs:
         (suite,) = ElementTree.fromstring(comparison_junit(run))
-        machine = _printable(run.results[0].system)
+        machine = printable_in_xml(run.results[0].system)
         suite.set("name", f"{suite.get('name')} on {machine}")
         for case in suite:
             case.set("name", f"{machine}: {case.get('name')}")
@@ -40,6 +37,6 @@ def fleet_junit(runs: Sequence[Run], problems: Mapping[str, str]) -> str:
         counts = {"tests": "1", "failures": "0", "errors": "1", "skipped": "0"}
         suite = ElementTree.SubElement(suites, "testsuite", counts, name=f"inferdyno on {name}")
         case = ElementTree.SubElement(suite, "testcase", classname="inferdyno.fleet", name=name)
-        ElementTree.SubElement(case, "error", message=_printable(problem))
+        ElementTree.SubElement(case, "error", message=printable_in_xml(problem))
     ElementTree.indent(suites)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, "unicode")}\n'

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from inferdyno.render import tables
+from inferdyno.render import fleet_section, tables
 from inferdyno.render.accuracy import section as accuracy
 from inferdyno.render.accuracy.wording import scored
 from inferdyno.render.blocks import Block, Charts, Choice, Section
@@ -79,7 +79,8 @@ def _operators(runs: Sequence[Run]) -> Section:
         return Section("Operators", ())
     points = sweep_points(rows)
     key = Key({point.series: point.result.engine for point in points})
-    found = leads(points)
+    whole = fleet_section.whole_sweeps(runs, points)
+    found = leads(whole)
     scaling = [
         (operator, Charts(charts))
         for operator, members in grouped(points, lambda point: point.operator).items()
@@ -92,7 +93,7 @@ def _operators(runs: Sequence[Run]) -> Section:
         _menu("Roofline", roofline_charts(runs, points, key)),
         Charts(heatmap_charts(points)),
         Charts(overall_charts(points, key)),
-        Charts(system_charts(points, key)),
+        Charts(system_charts(whole, key)),
         _menu("Trend", operator_trends(points, key)),
     ]
     source = "Operator sweeps" if len(runs) > 1 else ""
@@ -111,6 +112,7 @@ SECTIONS: tuple[Callable[[Sequence[Run]], Section], ...] = (
     pipelines.section,
     profiles.section,
     _convolutions,
+    fleet_section.section,
     _models,
     _operators,
     energy.section,

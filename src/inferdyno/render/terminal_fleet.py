@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
 
 from rich.console import RenderableType
 
+from inferdyno.analysis.shards import under_one_name
 from inferdyno.render.cases import grouped, valid_time_ms
-from inferdyno.render.terminal import plain, table
-from inferdyno.render.wording import count, figure, rough_time, target_label, unit_for
+from inferdyno.render.fleet_section import fastest_of_each
+from inferdyno.render.terminal import plain, table, warning_lines
+from inferdyno.render.terminal_run import show_run
+from inferdyno.render.wording import count, figure, target_label, unit_for
 from inferdyno.spec.fleet import FleetStatus, Member
 from inferdyno.spec.results import Result, Run
-from inferdyno.spec.target import Notice
 
 _SHOWN_IN_FULL = 5
 
 
-def _warnings(notices: Sequence[Notice]) -> Iterator[RenderableType]:
-    for notice in notices:
-        yield plain("warning", "yellow") + plain(f": {notice.message}", "default")
-
-
 def _member(member: Member) -> Iterator[RenderableType]:
-    state = "  busy" if member.busy else ""
-    yield plain(member.name, "bold") + plain(f"  {member.address}{state}", "not bold")
+    yield plain(member.name, "bold") + plain(f"  {member.address}", "not bold")
     if member.problem:
         yield plain(member.problem, "red")
     if machine := member.machine:
@@ -34,7 +32,7 @@ def _member(member: Member) -> Iterator[RenderableType]:
         for status in member.engines:
             devices = status.reason or ", ".join(device.name for device in status.devices)
             grid.add_row(*map(plain, (status.engine, status.env, status.version or "-", devices)))
-        yield grid
+        yield plain("Busy measuring, so its engines are left alone.") if member.busy else grid
     yield ""
 
 
@@ -42,15 +40,13 @@ def show_status(status: FleetStatus) -> Iterator[RenderableType]:
     """Each machine with its engines, then how they differ."""
     for member in status.machines:
         yield from _member(member)
-    yield from _warnings(status.warnings)
+    yield from warning_lines(status.warnings)
     yield plain(f"{count(len(status.machines), 'machine')} at {status.address}.", "bold")
 
 
 def _fastest_table(rows: Sequence[Result]) -> RenderableType:
     """Machines are not measured in turns, so there is an order here but no verdict."""
-    machines = grouped(rows, lambda row: row.system).values()
-    best = [min(own, key=lambda row: valid_time_ms(row) or 0) for own in machines]
-    best.sort(key=lambda row: valid_time_ms(row) or 0)
+    best = fastest_of_each(rows)
     unit, scale = unit_for(valid_time_ms(best[0]) or 1)
     grid = table("machine", "its fastest", f"typical\n{unit}", "95%\ninterval", text_columns=2)
     for row in best:
@@ -66,24 +62,48 @@ def _tally(run: Run) -> RenderableType:
     grid = table("machine", "cases", text_columns=2)
     for system, rows in grouped(run.results, lambda row: row.system).items():
         outcomes: list[str] = [pair.verdict for pair in verdicts.get(system, ())]
-        outcomes = outcomes or [row.status if run.run_dir else "planned" for row in rows]
+        outcomes = outcomes or [row.status for row in rows]
         parts = (f"{outcomes.count(outcome)} {outcome}" for outcome in dict.fromkeys(outcomes))
         grid.add_row(plain(system), plain(", ".join(parts)))
     return grid
 
 
+def _whole_sweep(run: Run) -> Iterator[RenderableType]:
+    """Shards as one sweep, since a shard's own totals and answer are of only some shapes."""
+    if any(row.library for row in run.results):
+        from inferdyno.render.convolutions.terminal import show_convolutions  # It needs NumPy.
+
+        return show_convolutions(run)
+    return show_run(run)
+
+
+def _planned(run: Run) -> Run:
+    """A dry run's table has no column for the machine, or for a convolution's library."""
+    rows = (
+        replace(r, scenario=f"{r.system}: {r.scenario or r.model}", engine=r.library or r.engine)
+        for r in run.results
+    )
+    return replace(run, results=tuple(rows))
+
+
 def show_fleet_run(run: Run, printed: Mapping[str, str]) -> Iterator[RenderableType]:
     """A few machines' own tables, given as `printed`, then all the machines side by side."""
+    if run.estimate_s is not None:
+        yield from show_run(_planned(run))
+        return
+    sharded = "--shard" in takewhile(lambda word: word != "--", run.repeat)
+    if sharded and any(row.operator for row in run.results):
+        yield from (_tally(run), "", *_whole_sweep(under_one_name(run)))
+        return
     for name, text in printed.items() if len(printed) <= _SHOWN_IN_FULL else ():
-        yield plain(f"== {name} ==", "bold")
-        yield from map(plain, [*text.rstrip().splitlines(), ""])
+        if text.strip():
+            yield plain(f"== {name} ==", "bold")
+            yield from map(plain, [*text.rstrip().splitlines(), ""])
     if run.results:
         yield from (_tally(run), "")
     timed = [row for row in run.results if valid_time_ms(row) and row.operator is None]
     subjects = {} if run.comparisons else grouped(timed, lambda row: row.scenario or row.model)
     for subject, rows in subjects.items():
         yield from (plain(subject, "bold"), _fastest_table(rows), "")
-    ours = ("machine-", "version-")
-    yield from _warnings([notice for notice in run.warnings if notice.code.startswith(ours)])
-    if run.estimate_s is not None:
-        yield plain(f"{count(len(run.results), 'case')}, in about {rough_time(run.estimate_s)}.")
+    # Each machine has printed its own.
+    yield from warning_lines(n for n in run.warnings if n.code.startswith(("machine-", "version-")))

@@ -44,7 +44,9 @@ def read_record(folder: Path) -> FleetRecord:
         record = msgspec.convert(fields, FleetRecord)
         if odd := [j.name for j in record.jobs if Path(j.name).name != j.name or j.name[0] == "."]:
             raise ValueError(f"{odd[0]!r} is not a machine's name")
-    except (OSError, ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
+    except (
+        OSError, ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError,
+    ) as error:  # fmt: skip
         raise UsageError(
             f"{path} is damaged ({error}). `inferdyno report {folder / MACHINES}` reads the rest."
         ) from error

@@ -10,9 +10,11 @@ from typing import Any, Unpack
 
 from inferdyno.analysis.convolutions import Contest, contests
 from inferdyno.analysis.selector import Picker, machine_notices, outside, range_notices
+from inferdyno.analysis.shards import join_shards
 from inferdyno.analysis.training import train
 from inferdyno.commands.conv.logs import UNKNOWN_SYSTEM
 from inferdyno.commands.conv.shapes import ShapeOptions, gather_shapes, split_sizes
+from inferdyno.commands.fleet.results import read_fleet
 from inferdyno.commands.measuring import Request, record
 from inferdyno.commands.options import AnyPath, ModelOptions, Options, as_tuple, check_options
 from inferdyno.commands.report import read_run
@@ -28,8 +30,34 @@ from inferdyno.spec.libraries import SELECTOR
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import Run
 from inferdyno.spec.target import Notice
+from inferdyno.store.fleet import is_fleet_folder, read_record
+from inferdyno.store.journal import is_run_folder
 
 _WRITERS = {".json": selector_text, ".c": c_source, ".py": python_source}
+
+
+def _sweep_in(folder: Path, system: str | None) -> Run:
+    """A fleet's shards are one sweep, and its whole runs are one each."""
+    if not is_fleet_folder(folder):
+        if not is_run_folder(folder):
+            raise UsageError(
+                f"{folder} is not a run folder. Name one that `conv sweep` wrote, or read nvprof "
+                "logs into one with `conv import`."
+            )
+        return read_run(folder)
+    runs = read_fleet(folder.absolute())
+    sweeps = join_shards([run for run in runs if run.results])
+    by_system = {sweep.results[0].system: sweep for sweep in sweeps}
+    sharded = any(job.shard for job in read_record(folder).jobs)
+    if not sweeps or (len(sweeps) == 1 and (system is None or sharded)):
+        finished = all(run.finished for run in (runs if sharded else sweeps))
+        return replace((sweeps or runs)[0], finished=finished)
+    if system not in by_system:
+        raise UsageError(
+            f"A selector is for one machine, and {folder} has: {', '.join(by_system)}. "
+            "Choose with --system."
+        )
+    return by_system[system]
 
 
 def _contest(run: Run, device: str | None, threads: int | None) -> Contest:
@@ -91,7 +119,8 @@ def conv_train(
 
     The run's `selector` holds its worth, beside that of the selectors in `against`. It is saved in
     the run folder as JSON, C and Python, and to each `output` in the language of its suffix.
-    `device` and `threads` choose among a sweep's targets. `system` names the machine.
+    `device` and `threads` choose among a sweep's targets, and `system` among a fleet's machines.
+    For any other source, `system` names the machine.
     """
     settings = check_options({"seed": seed, "run_dir": run_dir, "progress": progress}, Options)
     path, others = Path(source).expanduser(), list(map(os.fspath, as_tuple(against)))
@@ -99,7 +128,7 @@ def conv_train(
     _check_outputs(outputs)
     rivals = [selector for name in others for selector in read_selectors(name)]
     if path.is_dir():
-        measured = read_run(path)
+        measured = _sweep_in(path, system)
         timings = _of_run(measured, _contest(measured, device, threads))
     else:
         timings = replace(read_timings(path), origin=Origin(device=device, threads=threads))

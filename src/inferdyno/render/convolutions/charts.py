@@ -23,7 +23,7 @@ from inferdyno.spec.convolutions import Score, Split
 from inferdyno.spec.libraries import LIBRARIES, SELECTOR
 
 _NO_LIBRARY = "#888888"
-_SPARE_COLOURS = ("#d55e00", "#56b4e9", "#aa4499")
+_SPARE_COLOURS = ("#d55e00", "#56b4e9", "#117733", "#d55e00", "#56b4e9", "#aa4499")
 _COLOURS = {
     SELECTOR: _NO_LIBRARY,
     **dict(zip((n for n, one in LIBRARIES.items() if one.engine != n), cycle(_SPARE_COLOURS))),
@@ -51,7 +51,7 @@ def totals_chart(title: str, ways: Sequence[tuple[str, Score]], libraries: Itera
         rows[-1]["tip"] = f"{label}\n{text}"
     top = 1.45 * max(row["value"] for row in rows) or 1  # type: ignore[type-var, operator]
     first = ways[0][1]
-    x = zero_axis("value", "Shapes missed, in percent", top, "plain")
+    x = zero_axis("value", "Shapes missed, in percent", min(top, 112), "plain")
     note, rule = "Shorter is better. Labels give no times.", []
     if first.total_ms and first.over_best:
         x = zero_axis("value", "One call of every shape", top, "time")

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from inferdyno.analysis.convolutions import Contest, contests
+from inferdyno.analysis.selector import span_text
+from inferdyno.analysis.shards import join_shards
 from inferdyno.render.blocks import (
     NOT_RANKED,
     Block,
@@ -18,15 +20,14 @@ from inferdyno.render.cases import grouped, interval_ms, valid_time_ms
 from inferdyno.render.charts.style import Chart
 from inferdyno.render.convolutions.charts import shape_charts, totals_chart, tree_charts
 from inferdyno.render.convolutions.wording import (
-    contest_answers,
     contest_name,
     origin_name,
     over,
-    selector_answers,
+    run_answers,
     ways,
 )
 from inferdyno.render.quantities import duration_range, share, times
-from inferdyno.render.rankings import run_name
+from inferdyno.render.rankings import attributed, run_name
 from inferdyno.render.wording import duration, figure
 from inferdyno.spec.convolutions import SelectorFigures
 from inferdyno.spec.results import Run
@@ -88,7 +89,8 @@ def _case_table(named: Sequence[tuple[str, Contest]]) -> Table:
         ),
         *(number_column(name, (r.counters.get(name) for r in rows), figure) for name in counters),
     ]
-    return Table("Every case", columns)
+    disturbed = any(contest.disturbed for _, contest in named)
+    return Table("Every case", columns, "Times are typical calls, on every shape." * disturbed)
 
 
 def _selector_blocks(figures: SelectorFigures) -> list[Block]:
@@ -106,7 +108,7 @@ def _selector_blocks(figures: SelectorFigures) -> list[Block]:
         "are scored on all shapes, including any that they were made from."
     )
     selector = figures.selector
-    spans = (f"{name} {low:,} to {high:,}" for name, (low, high) in selector.ranges.items())
+    spans = (span_text(selector, name) for name in selector.ranges)
     versions = grouped(selector.machine.versions.items(), lambda pair: pair[1])
     facts = [
         ("Timings from", origin_name(selector.machine)),
@@ -123,23 +125,17 @@ def _selector_blocks(figures: SelectorFigures) -> list[Block]:
 
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
-    blocks: list[Block] = []
-    answers = []
-    for run in runs:
-        sentences = [text for contest in contests(run) for text in contest_answers(contest)]
-        if run.selector:
-            blocks += _selector_blocks(run.selector)
-            sentences += selector_answers(run.selector)
-        answers += [(run_name(run) if len(runs) > 1 else "", text) for text in sentences]
-    if named := list(_named(runs)):
+    sweeps = join_shards(runs)
+    blocks = [block for run in runs if run.selector for block in _selector_blocks(run.selector)]
+    if named := list(_named(sweeps)):
         blocks += [Charts(_contest_charts(name, contest)) for name, contest in named]
         blocks += [_shape_table(named), _case_table(named)]
-    return Section("Convolutions", blocks, answers)
+    return Section("Convolutions", blocks, attributed(sweeps, run_answers))
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
     """The charts that `report` also writes as files, by name."""
-    for name, contest in _named(runs):
+    for name, contest in _named(join_shards(runs)):
         yield "convolution_libraries", _contest_charts(name, contest)
     for trained in filter(None, (run.selector for run in runs)):
         yield "selector_worth", [_worth_chart(trained)]

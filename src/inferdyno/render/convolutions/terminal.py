@@ -2,31 +2,20 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from rich.console import RenderableType
 
 from inferdyno.analysis.convolutions import Contest, contests
 from inferdyno.render.cases import grouped
-from inferdyno.render.convolutions.wording import (
-    contest_answers,
-    over,
-    question,
-    selector_answers,
-    ways,
-)
-from inferdyno.render.terminal import notes_on, plain, table
+from inferdyno.render.convolutions.wording import contest_name, over, question, run_answers, ways
+from inferdyno.render.terminal import notes_on, plain, table, warning_lines
 from inferdyno.render.wording import count, figure, unit_for
 from inferdyno.spec.convolutions import Picks, SelectorFigures, Split
 from inferdyno.spec.results import Run
-from inferdyno.spec.target import Notice
 
 _MOST_SHAPES = 25
-
-
-def _warnings(notices: Iterable[Notice]) -> Iterator[RenderableType]:
-    return (plain("warning", "yellow") + plain(f": {n.message}", "default") for n in notices)
 
 
 def _shapes(contest: Contest) -> Iterator[RenderableType]:
@@ -76,23 +65,26 @@ def _counters(contest: Contest) -> Iterator[RenderableType]:
     yield from (grid, "") if grid.row_count else ()
 
 
-def _tree(node: Split | str, indent: str = "") -> Iterator[RenderableType]:
+def _tree(node: Split | str, indent: str = "", word: str = "if") -> Iterator[RenderableType]:
     if isinstance(node, str):
         yield plain(indent + node)
         return
-    yield plain(f"{indent}if {question(node).replace('≤', '<=')}:")
+    yield plain(f"{indent}{word} {question(node).replace('≤', '<=')}:")
     yield from _tree(node.le, f"{indent}  ")
-    yield plain(f"{indent}else:")
-    yield from _tree(node.gt, f"{indent}  ")
+    if isinstance(node.gt, str):
+        yield from (plain(f"{indent}else:"), plain(f"{indent}  {node.gt}"))
+    else:
+        yield from _tree(node.gt, indent, "elif")
 
 
 def _selector(figures: SelectorFigures) -> Iterator[RenderableType]:
-    grid = table("choice", "total\nms", "over the\nbest possible", "not the\nfastest on")
-    if figures.best_ms:
+    timed = ("total\nms", "over the\nbest possible") if figures.best_ms else ()
+    grid = table("choice", *timed, "not the\nfastest on")
+    if timed:
         grid.add_row(*map(plain, ("the best possible", figure(figures.best_ms), "", "")))
     for label, score in ways(figures):
-        excess = over(score.over_best) if score.over_best else "-"
-        grid.add_row(*map(plain, (label, figure(score.total_ms), excess, f"{score.missed:.0%}")))
+        times = (figure(score.total_ms), over(score.over_best)) if score.over_best else ()
+        grid.add_row(*map(plain, (label, *times, f"{score.missed:.0%}")))
     yield from (grid, "")
     if figures.beats_best_single:
         yield from (*_tree(figures.selector.tree), "")
@@ -100,29 +92,31 @@ def _selector(figures: SelectorFigures) -> Iterator[RenderableType]:
 
 def show_convolutions(run: Run) -> Iterator[RenderableType]:
     """Tables, then notes, then the answer."""
-    found = contests(run)
-    for contest in found:
+    for contest in (found := contests(run)):
+        if len(found) > 1:
+            yield plain(contest_name(contest), "bold")
         yield from (*_shapes(contest), *_standings(contest), *_counters(contest))
     if run.selector:
         yield from _selector(run.selector)
     yield from notes_on([replace(row, engine=row.library or row.engine) for row in run.results])
-    yield from _warnings(run.warnings)
-    answers = [text for contest in found if run.finished for text in contest_answers(contest)]
-    answers += selector_answers(run.selector) if run.selector else []
-    yield from (plain(text, "bold") for text in answers)
+    yield from warning_lines(run.warnings)
+    if run.finished:
+        yield from (plain(text, "bold") for text in run_answers(run))
 
 
 def show_picks(picks: Picks) -> Iterator[RenderableType]:
     """A row for each shape, and a column for each tree."""
     by_tree = grouped(picks.picks, lambda pick: pick.selector)
     titles = list(by_tree) if len(by_tree) > 1 else ["library"]
-    grid = table("C_HW_K_RS", *titles, "layers", "outside", text_columns=1 + len(titles))
+    last = ("layers", "outside its range")[: 1 + any(pick.outside for pick in picks.picks)]
+    grid = table("C_HW_K_RS", *titles, *last, text_columns=1 + len(titles))
     for shape, answers in grouped(picks.picks, lambda pick: pick.shape).items():
         beyond = list(dict.fromkeys(name for pick in answers for name in pick.outside))
         more = f" +{len(beyond) - 2}" if len(beyond) > 2 else ""
-        cells = (str(answers[0].layers), ", ".join(beyond[:2]) + more)
+        cells = (str(answers[0].layers), ", ".join(beyond[:2]) + more)[: len(last)]
         grid.add_row(*map(plain, (shape.name, *(pick.library for pick in answers), *cells)))
-    yield from (grid, "", *_warnings(picks.warnings))
+    yield from (grid, "")
+    yield from warning_lines(picks.warnings)
     for name, answers in by_tree.items():
         layers = Counter(pick.library for pick in answers for _ in range(pick.layers))
         if layers.total() > 1:

@@ -1,15 +1,17 @@
 """What the page and the terminal both say of libraries and selectors."""
 
-from inferdyno.analysis.convolutions import Contest
+from inferdyno.analysis.convolutions import Contest, contests
 from inferdyno.analysis.selector import leaves
+from inferdyno.render.quantities import listed
 from inferdyno.render.wording import count
 from inferdyno.spec.convolutions import Origin, Score, SelectorFigures, Split
 from inferdyno.spec.libraries import SELECTOR
+from inferdyno.spec.results import Run
 
 
 def over(ratio: float) -> str:
     """A total over the best possible, such as `2.0%`."""
-    return f"{ratio - 1:.1%}" if ratio < 1.1 else f"{ratio - 1:,.0%}"
+    return f"{ratio - 1:z.1%}" if ratio < 1.1 else f"{ratio - 1:,.0%}"
 
 
 def question(split: Split) -> str:
@@ -41,15 +43,15 @@ def ways(figures: SelectorFigures) -> list[tuple[str, Score]]:
 
 def _worth(score: Score) -> str:
     if score.over_best is None:
-        return f"misses the fastest on {score.missed:.0%} of shapes"
+        return f"misses the fastest on {score.missed:.0%}"
     return f"is {over(score.over_best)} over the best possible"
 
 
-def selector_answers(figures: SelectorFigures) -> list[str]:
+def _selector_answers(figures: SelectorFigures) -> list[str]:
     """Its worth, and what was saved."""
     single = figures.libraries[0]
     sentences = [
-        f"On {count(figures.shapes, 'shape')}, each held out in turn, a tree "
+        f"On {count(figures.shapes, 'held-out shape')}, a tree "
         f"{_worth(figures.trees)}. Always using {single.name} {_worth(single)}.",
         *(f"{rival.name} {_worth(rival)}." for rival in figures.rivals),
     ]
@@ -59,20 +61,24 @@ def selector_answers(figures: SelectorFigures) -> list[str]:
             f"No tree clearly beats {single.name}, so the selector always picks it.",
         ]
     picks = leaves(figures.selector.tree)
-    made = f"{count(len(picks) - 1, 'question')}, and picks among {', '.join(sorted(set(picks)))}"
+    made = f"{count(len(picks) - 1, 'question')}, and picks among {listed(sorted(set(picks)))}"
     return [*sentences, f"The selector has {made}."]
 
 
-def contest_answers(contest: Contest) -> list[str]:
+def _contest_answers(contest: Contest) -> list[str]:
     """Which library to use if there can be only one, and what choosing by shape could save."""
     shapes, scores = contest.standings()
     singles = [score for score in scores if score.name != SELECTOR]
     where = f"On {count(shapes, 'shape')} ({contest_name(contest)})"
+    if not any(contest.costs.values()):
+        return [f"No library gave a valid time ({contest_name(contest)})."]
     if not singles:
         return [f"No shape has a valid time from every library ({contest_name(contest)})."]
     best = singles[0]
     if len(singles) == 1:
         sentences = [f"{where}, {best.name} is the only library with valid times."]
+    elif not best.missed:
+        sentences = [f"{where}, {best.name} is always the fastest."]
     else:
         sentences = [
             f"{where}, {best.name} has the least total time. It is the fastest on "
@@ -86,3 +92,9 @@ def contest_answers(contest: Contest) -> list[str]:
                 f" It differs by {abs(noise - 1):.1%} from its picks' own rows, which is noise."
             )
     return sentences
+
+
+def run_answers(run: Run) -> list[str]:
+    """Of a sweep, an import or a training."""
+    sentences = [text for contest in contests(run) for text in _contest_answers(contest)]
+    return sentences + (_selector_answers(run.selector) if run.selector else [])
