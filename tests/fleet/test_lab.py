@@ -20,6 +20,7 @@ from support.mocks import doubling_model, events, mock_flags, start
 
 import inferdyno
 from inferdyno.host.folders import cache_folder
+from inferdyno.host.lock import host_lock
 from inferdyno.render.vega_script import vega_script
 
 pytest.importorskip("distributed")
@@ -117,6 +118,26 @@ def test_status_shows_engines_and_names_a_machine_that_hangs(lab, cli, mock_env)
     assert (status, one["machine"]["system"], one["busy"]) == (0, "one", False)
 
 
+def test_a_machine_that_is_measuring_is_left_alone_and_a_job_says_that_it_waits(
+    lab, fleet, model, mock_env, monkeypatch
+):
+    monkeypatch.setenv("INFERDYNO_LOCK", str(lab.folder / "one/lock"))
+    waited = threading.Event()
+
+    def note(progress):
+        if progress.lasting and progress.message.startswith("Waiting for another"):
+            waited.set()
+
+    with ThreadPoolExecutor() as pool, host_lock(print):
+        (one,) = inferdyno.fleet_status(lab.address, tls=lab.tls, on="one").machines
+        assert (one.busy, one.engines, one.machine.system) == (True, (), "one")
+        command = ("run", model, *mock_flags(mock_env, a={}), "--dry-run")
+        running = pool.submit(fleet, *command, on="one", having="npu", progress=note)
+        until(lambda: waited.is_set() or running.done())
+        assert not running.done()
+    assert [row.system for row in running.result().results] == ["one"]
+
+
 def test_a_client_without_this_fleets_certificate_is_refused(lab, tmp_path):
     inferdyno.fleet_init(tmp_path / "other")
     shutil.copy(lab.tls / "ca.pem", tmp_path / "other")  # So that only the scheduler can object.
@@ -140,6 +161,8 @@ def test_a_name_that_is_taken_or_that_nobody_has_is_refused(lab, fleet, model):
         inferdyno.fleet_join(lab.address, name="one", host="127.0.0.1", tls=lab.tls)
     with pytest.raises(inferdyno.UsageError, match=r"No machine .* matches pi-\*"):
         fleet("run", model, on="pi-*")
+    with pytest.raises(inferdyno.UsageError, match=r"No machine .* matches tow\."):
+        fleet("run", model, on="one,tow")
     assert not Path("inferdyno-runs").exists()
 
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import inferdyno
-from inferdyno.host.lock import host_lock, lock_path
+from inferdyno.host.lock import host_lock, is_locked, lock_path
 
 HOLDER = """
 import sys
@@ -45,6 +45,15 @@ def test_a_run_says_once_that_it_waits_and_a_killed_holder_frees_it(holder, run_
 
     assert run_mocks(a={}, flags={"time": 0.01, "progress": progress}).exit_status == 0
     assert len(waited) == 1
+
+
+def test_a_look_sees_a_run_and_not_another_look(holder, path):
+    fcntl = pytest.importorskip("fcntl")
+    assert is_locked()
+    holder.communicate()
+    with path.open() as other:
+        fcntl.flock(other, fcntl.LOCK_SH)
+        assert not is_locked()
 
 
 def test_it_nests_in_one_thread_and_keeps_another_out():

@@ -44,7 +44,8 @@ def _open(path: Path) -> int:
             return descriptor
 
 
-def _take(descriptor: int, *, wait: bool) -> bool:
+def _take(descriptor: int, *, wait: bool, only_looking: bool = False) -> bool:
+    """Two that are only looking do not take each other for runs, except on Windows."""
     if sys.platform == "win32":
         import msvcrt
 
@@ -60,8 +61,9 @@ def _take(descriptor: int, *, wait: bool) -> bool:
     else:
         import fcntl
 
+        kind = fcntl.LOCK_SH if only_looking else fcntl.LOCK_EX
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            fcntl.flock(descriptor, kind | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
             return False
         return True
@@ -88,6 +90,14 @@ def _acquire(path: Path, progress: Callable[[Progress], None]) -> int:
             elif _is_at(descriptor, path):
                 unless_ours.pop_all()
                 return descriptor
+
+
+def is_locked() -> bool:
+    """Whether a run is measuring here now. A lock that cannot be opened is held by none."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor := _open(lock_path()))
+        return not _take(descriptor, wait=False, only_looking=True)
+    return False
 
 
 @contextlib.contextmanager

@@ -22,6 +22,8 @@ class Survey:
 
     machine: Machine
     engines: tuple[EngineStatus, ...]
+    busy: bool = False
+    """A run is measuring there. Loading the engines would disturb it, so none is listed."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Member:
     inferdyno: str | None = None
     dask: str | None = None
     busy: bool | None = None
-    """It is running a fleet's job."""
+    """It is measuring, for a fleet or not. Its engines are then not looked for."""
     machine: Machine | None = None
     engines: tuple[EngineStatus, ...] = ()
     problem: str | None = None
@@ -76,6 +78,8 @@ class Order:
     env: tuple[str, ...] = ()
     engine: tuple[str, ...] = ()
     """For a survey: where to look, and for which engines. Empty is the default of each."""
+    patient: bool = False
+    """A survey waits for a run on the machine to end, rather than answer that it is busy."""
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,11 @@ def _words(value: object) -> tuple[str, ...]:
     return tuple(map(str, as_tuple(value)))
 
 
+def _names(value: object) -> tuple[str, ...]:
+    """`a,b` is two, as for the target flags."""
+    return tuple(name for word in _words(value) for name in word.split(",") if name)
+
+
 def _check_timeout(timeout: float) -> None:
     require_positive("--timeout", timeout)
     if timeout < _MIN_TIMEOUT_S:
@@ -101,8 +106,8 @@ def fleet_status(
     _check_timeout(timeout)
     threads = Threads(progress or _ignore)
     with transport.connect(addresses.reaching(address, _path(tls), "client"), timeout) as link:
-        members = roster.roll_call(link, threads, _words(on))
-        members = roster.survey(link, threads, members, _words(env), _words(engine))
+        members = roster.roll_call(link, threads, _names(on))
+        members = roster.survey(link, threads, members, _words(env), _names(engine))
     warnings = roster.version_notices(members, link.dask)
     return FleetStatus(link.address, tuple(members), tuple(warnings))
 
@@ -135,7 +140,9 @@ def _resumed(given: Errand, earlier: Errand, folder: Path) -> Errand:
 
 def _check_place(errand: Errand, chooses: bool) -> None:
     if (errand.address is None) == (errand.local is None):
-        raise UsageError("Give either the fleet's address, or --local N to try one here.")
+        raise UsageError(
+            "Give either the fleet's address, ahead of any flags, or --local N to try one here."
+        )
     if errand.local is not None and not 1 <= errand.local <= _MAX_LOCAL:
         raise UsageError(f"--local is {errand.local}. Give a number from 1 to {_MAX_LOCAL}.")
     if errand.local and (chooses or errand.tls):
@@ -170,7 +177,7 @@ def fleet_run(
         raise UsageError("Give the command word by word, as in ['run', 'model.onnx'].")
     certificates = None if tls is None else os.path.expanduser(tls)
     errand = Errand(_words(command), os.getcwd(), _words(send), address, local, certificates)
-    choices = Choices(_words(on), _words(having), shard, timeout, progress or _ignore)
+    choices = Choices(_names(on), _names(having), shard, timeout, progress or _ignore)
     if "--dry-run" in errand.words and resume:
         raise UsageError("--resume measures, and --dry-run does not. Drop one of them.")
     if resume and (earlier := _folder_to_resume(_path(run_dir), errand.words)):

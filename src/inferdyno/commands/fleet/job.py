@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from inferdyno.host.lock import host_lock
+from inferdyno.host.lock import host_lock, is_locked
 from inferdyno.runner.fleet.chunks import assemble, inside
 from inferdyno.runner.fleet.workplace import Workplace, discard_old
 from inferdyno.spec.checkup import EngineStatus
@@ -30,9 +30,24 @@ def _beat(place: Workplace) -> None:
         time.sleep(_PULSE_S)
 
 
-def _survey(order: Order) -> Survey:
-    from inferdyno.commands.engines import ALL, Engines
+def _relay_to(place: Workplace) -> Callable[[Progress], None]:
+    def relay(progress: Progress) -> None:
+        with contextlib.suppress(OSError):
+            place.progress.write_bytes(msgspec.json.encode(progress))
+
+    return relay
+
+
+def _survey(place: Workplace, order: Order) -> Survey:
+    """It does not keep the lock, or two surveys would take each other for runs."""
     from inferdyno.host.provenance import describe_machine
+
+    if order.patient:
+        with host_lock(_relay_to(place)):
+            pass
+    elif is_locked():
+        return Survey(describe_machine(), (), busy=True)
+    from inferdyno.commands.engines import ALL, Engines
 
     engines = Engines(order.env)
     offers = [
@@ -75,10 +90,7 @@ def _gather_outputs(place: Workplace, order: Order) -> None:
 
 
 def _measure(place: Workplace, order: Order, call: Callable[[Sequence[str]], int]) -> int:
-    def relay(progress: Progress) -> None:
-        with contextlib.suppress(OSError):
-            place.progress.write_bytes(msgspec.json.encode(progress))
-
+    relay = _relay_to(place)
     with host_lock(relay):
         relay(Progress("Starting"))
         from inferdyno.commands.measuring import fleet_progress
@@ -108,6 +120,6 @@ def carry_out(job: str, call: Callable[[Sequence[str]], int]) -> int:
     os.environ["INFERDYNO_SYSTEM"] = order.system
     if order.words:
         return _measure(place, order, call)
-    place.output.write_bytes(msgspec.json.encode(_survey(order)))
+    place.output.write_bytes(msgspec.json.encode(_survey(place, order)))
     place.finished.touch()
     return ExitStatus.FINE

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from inferdyno.runner.fleet.roster import differences, has_device, likeness
+from inferdyno.runner.fleet.roster import differences, has_device, likeness, unmatched
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import FleetRecord, Job, Member
 from inferdyno.spec.target import Notice
@@ -15,6 +15,16 @@ def refuse_incompatible(members: Sequence[Member]) -> None:
     """Another release may plan, measure or store differently."""
     if wrong := [f"{member.name}: {member.problem}" for member in members if member.incompatible]:
         raise UsageError(f"Versions differ. {' '.join(wrong)} Or choose other machines with --on.")
+
+
+def refuse_absent(members: Sequence[Member], patterns: Sequence[str], address: str) -> None:
+    """A misspelt name must not pass for a smaller fleet."""
+    if (absent := unmatched(members, patterns)) or not members:
+        problem = f"matches {' or '.join(absent)}" if absent else "has joined"
+        raise UsageError(
+            f"No machine of the fleet at {address} {problem}. `inferdyno fleet status` "
+            "lists them, and `inferdyno fleet join` adds one."
+        )
 
 
 def first_jobs(

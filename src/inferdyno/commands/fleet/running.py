@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -29,6 +29,7 @@ from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import Errand, FleetRecord, Job, Member, Order
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
+from inferdyno.spec.target import Notice
 from inferdyno.store.fleet import MACHINES, RECORD, write_record
 from inferdyno.store.journal import is_run_folder
 
@@ -64,14 +65,17 @@ def _exports(errand: Errand, parcel: Parcel) -> dict[str, Path]:
     return {kind: here / os.path.expanduser(words[0]) for kind, words in named.items() if words}
 
 
-def _export(exports: dict[str, Path], jobs: Sequence[Returned]) -> None:
+def _export(exports: dict[str, Path], jobs: Sequence[Returned]) -> Iterator[Path]:
+    """Writes them, and yields each that it wrote."""
     runs = [one.run for one in jobs if one.run and not one.problem and one.run.results]
     problems = {one.job.machine: one.problem for one in jobs if one.problem}
     for kind, render in (("markdown", fleet_markdown), ("junit", fleet_junit)):
         if kind in exports:
             write_whole(exports[kind], render(runs, problems))
+            yield exports[kind]
     if "csv" in exports and any(row.status == "ok" for run in runs for row in run.results):
         write_sweeps_csv(runs, exports["csv"])
+        yield exports["csv"]
 
 
 class _Dispatch:
@@ -95,7 +99,8 @@ class _Dispatch:
         words += ["--shard", "/".join(map(str, job.shard))] if job.shard else []
         return Order(job.machine, tuple(words), self._parcel.folder, self._bundle.files)
 
-    def _attempt(self, remote: Remote, job: Job) -> str | None:
+    def _attempt(self, remote: Remote, job: Job) -> str:
+        """Returns how it ended, as a sentence."""
         destination = self._folder / MACHINES / job.name
         remote.send(self._bundle)
         state = remote.run(self._order(job))
@@ -105,8 +110,10 @@ class _Dispatch:
         self._note(job, reason)
         if reason is None or not is_run_folder(destination):
             remote.forget()
-            self.refusals += [str(reason)] if state.status == ExitStatus.BAD_INPUT else []
-        return reason
+            if reason and state.status == ExitStatus.BAD_INPUT:
+                self.refusals.append(reason)
+                return "Refused the command."  # The reason is given once, at the end.
+        return f"Did not finish. {reason}" if reason else "Finished."
 
     def _work(self, link: Link, threads: Threads, name: str, member: Member | None) -> None:
         for job in (job for job in self.record.jobs if job.machine == name and not job.done):
@@ -116,10 +123,11 @@ class _Dispatch:
             try:
                 if obstacle := fleet_machines.obstacle(self.record, job, member):
                     raise MachineError(obstacle)
-                reason = self._attempt(remote, job)
+                ending = self._attempt(remote, job)
             except (MachineError, OSError) as error:
-                self._note(job, reason := str(error))
-            remote.tell(f"Did not finish. {reason}" if reason else "Finished.", lasting=True)
+                self._note(job, str(error))
+                ending = f"Did not finish. {error}"
+            remote.tell(ending, lasting=True)
 
     def run(self, link: Link, threads: Threads, members: Sequence[Member]) -> None:
         write_record(self._folder, self.record)
@@ -139,12 +147,16 @@ class FleetRun:
         choices.progress(Progress("Reading the files"))
         try:
             self._parcel = pack(errand)
-            self._bundle = make_bundle(self._parcel.files)
+            self._exports = _exports(errand, self._parcel)
+            # An export in a folder that is sent would count as a changed input on resuming.
+            written = set(map(os.path.abspath, self._exports.values()))
+            files = self._parcel.files.items()
+            inputs = {name: path for name, path in files if os.path.abspath(path) not in written}
+            self._bundle = make_bundle(inputs)
         except OSError as error:
             raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error
         if choices.shard and "shard" in self._parcel.values:
             raise UsageError("--shard is given to both the fleet and its command. Keep one.")
-        self._exports = _exports(errand, self._parcel)
         for path in self._exports.values():
             check_writable(path)
 
@@ -155,26 +167,26 @@ class FleetRun:
         names = [f"local-{number + 1}" for number in range(self._errand.local or 0)]
         return transport.local_fleet(names, self._choices.timeout_s)
 
-    def _members(self, link: Link, patterns: Sequence[str]) -> list[Member]:
-        members = roster.roll_call(link, self._threads, patterns)
+    def _surveyed(self, link: Link, members: list[Member], *, patient: bool) -> list[Member]:
+        """`patient` is for a choice of machines that depends on their engines."""
         fleet_machines.refuse_incompatible(members)
         if self._errand.local:
             return members  # They cannot differ.
         values = self._parcel.values
         engines = [name.lower() for word in values.get("engine", ()) for name in word.split(",")]
-        return roster.survey(link, self._threads, members, values.get("env", ()), engines)
+        env = values.get("env", ())
+        return roster.survey(link, self._threads, members, env, engines, patient=patient)
 
     def _first_record(self, link: Link, members: Sequence[Member]) -> FleetRecord:
         choices = self._choices
-        if not members:
-            problem = f"matches {' or '.join(choices.on)}" if choices.on else "has joined"
-            raise UsageError(
-                f"No machine of the fleet at {link.address} {problem}. `inferdyno fleet status` "
-                "lists them, and `inferdyno fleet join` adds one."
-            )
         jobs, likeness, notices = fleet_machines.first_jobs(members, choices.having, choices.shard)
         chosen = {job.machine for job in jobs}
         notices += roster.version_notices([m for m in members if m.name in chosen], link.dask)
+        notices += [
+            Notice("machine-busy", f"{m.name} was measuring, so its engines were not compared.")
+            for m in members
+            if m.busy and len(chosen) > 1
+        ]
         for notice in notices:
             choices.progress(Progress(notice.message, lasting=True))
         return FleetRecord(
@@ -191,7 +203,7 @@ class FleetRun:
 
     def _dispatch(
         self, folder: Path, record: FleetRecord, link: Link, members: Sequence[Member]
-    ) -> FleetRecord:
+    ) -> _Dispatch:
         machines = count(len({job.machine for job in record.jobs if not job.done}), "machine")
         self._choices.progress(Progress(f"Running on {machines}.", lasting=True))
         dispatch = _Dispatch(folder, record, self._parcel, self._bundle)
@@ -200,17 +212,15 @@ class FleetRun:
         except KeyboardInterrupt:
             whole = self._report(folder, dispatch.record, page=False)
             raise Interrupted(replace(whole, exit_status=ExitStatus.INTERRUPTED)) from None
-        if len(dispatch.refusals) == len(record.jobs):
-            (folder / RECORD).unlink()
-            raise UsageError(" ".join(list(dict.fromkeys(dispatch.refusals))[:3]))
-        return dispatch.record
+        return dispatch
 
     def _report(self, folder: Path, record: FleetRecord, *, page: bool = True) -> Run:
         jobs = read_jobs(folder, record)
         runs = runs_of(folder, record, jobs)
         whole = merged(folder, record, runs)
         if not is_dry(record):
-            _export(self._exports, jobs)
+            for path in _export(self._exports, jobs):
+                self._choices.progress(Progress(f"Wrote {path} for all machines.", lasting=True))
             if page:
                 self._choices.progress(Progress("Writing the report"))
                 write_page(runs, folder / PAGE, cache=cache_folder())
@@ -218,10 +228,16 @@ class FleetRun:
 
     def start(self, folder: Path) -> Run:
         """In an empty folder."""
+        choices = self._choices
         with self._connect() as link:
-            members = self._members(link, self._choices.on)
-            record = self._dispatch(folder, self._first_record(link, members), link, members)
-        return self._report(folder, record)
+            members = roster.roll_call(link, self._threads, choices.on)
+            fleet_machines.refuse_absent(members, choices.on, link.address)
+            members = self._surveyed(link, members, patient=choices.shard or bool(choices.having))
+            ended = self._dispatch(folder, self._first_record(link, members), link, members)
+        if len(ended.refusals) == len(ended.record.jobs):
+            (folder / RECORD).unlink()
+            raise UsageError(" ".join(list(dict.fromkeys(ended.refusals))[:3]))
+        return self._report(folder, ended.record)
 
     def finish(self, folder: Path, record: FleetRecord) -> Run:
         """Run only the jobs whose results are not whole in `folder`."""
@@ -236,9 +252,10 @@ class FleetRun:
             message = "That run had already finished, so nothing is measured now."
             self._choices.progress(Progress(message, lasting=True))
             return self._report(folder, record)
-        owing = [job.machine for job in jobs if not job.done]
+        owing, sharded = [job.machine for job in jobs if not job.done], bool(jobs[0].shard)
         with self._connect() as link:
-            members = self._members(link, self._choices.on if jobs[0].shard else owing)
+            members = roster.roll_call(link, self._threads, self._choices.on if sharded else owing)
+            members = self._surveyed(link, members, patient=sharded)
             record = replace(record, jobs=fleet_machines.assign(record, members))
-            record = self._dispatch(folder, record, link, members)
+            record = self._dispatch(folder, record, link, members).record
         return self._report(folder, record)

@@ -36,7 +36,6 @@ class _Running:
     child: Child
     ended: asyncio.Event
     worker: str
-    measures: bool
 
 
 _running: dict[str, _Running] = {}
@@ -53,17 +52,12 @@ def decode(message: bytes) -> tuple[dict[str, Any], memoryview]:
     return json.loads(message[:end]), memoryview(message)[end + 1 :]
 
 
-def _hello(worker: Any) -> dict[str, Any]:
+def _hello() -> dict[str, Any]:
     return {
         "inferdyno": __version__,
         "dask": sys.modules["distributed"].__version__,
         "host": platform.node(),
-        "busy": any(job.measures and not job.ended.is_set() for job in _of(worker).values()),
     }
-
-
-def _of(worker: Any) -> dict[str, _Running]:
-    return {name: job for name, job in _running.items() if job.worker == worker.id}
 
 
 def _store(pieces: list[tuple[str, int]], payload: memoryview) -> None:
@@ -99,7 +93,7 @@ def _start(job: str, order: dict[str, Any], worker: Any) -> None:
             loop.call_soon_threadsafe(ended.set)
 
     threading.Thread(target=watch, daemon=True).start()
-    _running[job] = _Running(child, ended, worker.id, bool(order["words"]))
+    _running[job] = _Running(child, ended, worker.id)
 
 
 async def _ends_within(running: _Running, seconds: float) -> bool:
@@ -150,7 +144,8 @@ async def _stop(job: str, within_s: float = _GRACE_S) -> None:
 
 async def stop_jobs(worker: Any) -> None:
     """Before a worker closes. Their folders stay, to be resumed."""
-    await asyncio.gather(*map(_stop, _of(worker)))
+    jobs = [name for name, job in _running.items() if job.worker == worker.id]
+    await asyncio.gather(*map(_stop, jobs))
 
 
 def _result_file(place: Workplace, name: str) -> Path:
@@ -176,7 +171,7 @@ async def _answer(request: dict[str, Any], payload: memoryview, worker: Any) -> 
     """Work on the disk goes to a thread, so that the worker's heartbeat goes on."""
     match request:
         case {"op": "hello"}:
-            return encode(_hello(worker))
+            return encode(_hello())
         case {"op": "missing", "hashes": hashes}:
             return encode({"hashes": await asyncio.to_thread(chunks.missing, hashes)})
         case {"op": "store", "pieces": pieces}:

@@ -108,7 +108,8 @@ class Remote:
             if state.state != "running":
                 return state
             if state.progress and state.progress != last.progress:
-                self.tell(state.progress.message, state.progress.remaining_s)
+                news = state.progress
+                self.tell(news.message, news.remaining_s, news.lasting)
             if state.pulse != last.pulse:
                 alive_at = time.monotonic()
             elif time.monotonic() - alive_at > timeout_s:

@@ -29,7 +29,6 @@ class _Hello:
     inferdyno: str
     dask: str
     host: str
-    busy: bool
 
 
 def plain_name(text: str) -> str:
@@ -48,7 +47,7 @@ def _greet(link: Link, contact: Contact) -> Member:
     except MachineError as error:
         return replace(member, problem=str(error))
     name = plain_name(contact.name or hello.host)
-    member = Member(name, contact.address, hello.inferdyno, hello.dask, hello.busy)
+    member = Member(name, contact.address, hello.inferdyno, hello.dask)
     if hello.inferdyno != __version__:
         problem = f"It has inferdyno {hello.inferdyno}, and this is {__version__}. {fix}"
         return replace(member, problem=problem, incompatible=True)
@@ -57,6 +56,11 @@ def _greet(link: Link, contact: Contact) -> Member:
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
     return not patterns or any(fnmatch.fnmatchcase(name.lower(), p.lower()) for p in patterns)
+
+
+def unmatched(members: Sequence[Member], patterns: Sequence[str]) -> list[str]:
+    """The patterns that name none of them."""
+    return [p for p in patterns if not any(_matches(member.name, [p]) for member in members)]
 
 
 def roll_call(link: Link, threads: Threads, patterns: Sequence[str]) -> list[Member]:
@@ -97,7 +101,7 @@ def _survey(link: Link, threads: Threads, member: Member, order: Order) -> Membe
         return replace(member, problem=str(error))
     except (OSError, msgspec.DecodeError) as error:
         return replace(member, problem=f"Its answer made no sense ({error}).")
-    return replace(member, machine=found.machine, engines=found.engines)
+    return replace(member, machine=found.machine, engines=found.engines, busy=found.busy)
 
 
 def survey(
@@ -106,9 +110,14 @@ def survey(
     members: Sequence[Member],
     env: Sequence[str],
     engine: Sequence[str],
+    *,
+    patient: bool = False,
 ) -> list[Member]:
-    """With their hardware and engines, which each finds in a process of its own."""
-    order = Order("", env=tuple(env), engine=tuple(engine))
+    """With their hardware and engines, which each finds in a process of its own.
+
+    One that is measuring lists no engines, unless `patient` waits for it.
+    """
+    order = Order("", env=tuple(env), engine=tuple(engine), patient=patient)
     return threads.map(lambda member: _survey(link, threads, member, order), members)
 
 
