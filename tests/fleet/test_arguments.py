@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 import pytest
 
+from inferdyno import UsageError
 from inferdyno.commands.fleet.arguments import pack
-from inferdyno.models import side_files
 from inferdyno.runner.fleet.chunks import inside
+from inferdyno.spec import side_files
 from inferdyno.spec.fleet import Errand
 
 
@@ -69,6 +70,37 @@ def test_a_manifest_and_a_configuration_bring_what_they_name(packed):
     wanted = ["c.json", "extra", "pics/a.png", "y.onnx"]
     others = ("out/old", "pics/.DS_Store")
     assert packed("pipeline -config c.json", *wanted, *others, send=("extra",))[1] == wanted
+
+
+def test_files_bring_what_they_name_however_they_were_saved(packed):
+    named = {" Test_Images_Path": " caf\u00e9\\pics ", "MODEL_PATHS": {"y": "y.onnx"}}
+    Path("c.json").write_text(json.dumps(named, ensure_ascii=False), encoding="cp1252")
+    wanted = ["c.json", "caf\u00e9/pics/a.png", "y.onnx"]
+    assert packed("pipeline --config c.json", *wanted, "caf\u00e9/pics/Thumbs.db")[1] == wanted
+    Path("d").mkdir()
+    Path("d/manifest.csv").write_text("rel_path,wnid\n../images/1.jpg,n1\n")
+    wanted = ["d/Classes.TXT", "d/manifest.csv", "images/1.jpg"]
+    for data in ("d", "d/manifest.csv"):
+        assert [name.lower() for name in packed(f"eval --data {data}", *wanted)[1]] == [
+            name.lower() for name in wanted
+        ]
+
+
+def test_one_tree_of_a_file_brings_the_file(packed):
+    line = "conv sweep vgg16 --selector trees.json:first"
+    assert packed(line, "trees.json") == (line, ["trees.json"])
+
+
+def test_a_fleets_own_folder_and_its_keys_are_not_sent_with_the_folder_that_holds_them(packed):
+    kept = ("lab/fleet.json", "lab/report.html", "tls/scheduler.key", "tls/client.key")
+    assert packed("run", "a.key", *kept, send=(".",))[1] == ["a.key"]
+
+
+def test_too_many_files_are_refused(packed, monkeypatch):
+    monkeypatch.setattr("inferdyno.commands.fleet.arguments.MAX_FILES", 2)
+    assert len(packed("eval --data d", "d/1.jpg", "d/2.jpg")[1]) == 2
+    with pytest.raises(UsageError, match="over 2 files to send"):
+        packed("eval --data d", "d/3.jpg")
 
 
 def test_outputs_are_not_sent_and_are_written_in_the_jobs_own_folder(packed):

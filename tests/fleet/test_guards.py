@@ -48,7 +48,7 @@ def test_any_address_but_loopback_needs_tls(host, cli, no_network):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("run -- run", "either the fleet's address, or --local"),
+        ("run -- run", "either the fleet's address, ahead of any flags, or --local"),
         ("run --local 0 -- run", "from 1 to 32"),
         ("run --local 2", "Give the command to run after --"),
         ("run --local 2 -- doctor", "Give the command to run after --"),
@@ -56,6 +56,11 @@ def test_any_address_but_loopback_needs_tls(host, cli, no_network):
         ("run --local 2 -- run absent.onnx", "absent.onnx does not exist"),
         ("run --local 2 -- run --enginee a", "--enginee"),
         ("run --local 2 -- run --run-dir x", "Put it before the --"),
+        ("run --local 2 -- run --on pi", "Put it before the --"),
+        ("run --local 2 run absent.onnx --threads 1", "absent.onnx does not exist"),
+        ("run --local 2 -- inferdyno run absent.onnx", "absent.onnx does not exist"),
+        ("run --local 2 --threads 1 -- run", "cannot take '--threads'"),
+        ("run 127.0.0.1 --shard 1/2 -- ops", "cannot take '1/2'"),
         ("run --local 2 --shard -- ops --shard 1/2", "Keep one"),
         ("run --local 2 --send absent -- run", "--send names absent"),
         ("run --local 2 -- ops -o .", "it is a folder"),
@@ -74,6 +79,29 @@ def test_bad_input_is_one_message(command, message, cli, model, no_network):
     assert (status, err.count("Error:")) == (2, 1)
     assert message in err
     assert list(model.parent.iterdir()) == [model]
+
+
+def test_a_commands_help_is_shown_here_and_not_sent(cli, model, no_network):
+    status, out, _ = cli("fleet", "run", "--local", 2, "--", "conv", "sweep", "--help")
+    assert (status, "--metrics" in out, list(model.parent.iterdir())) == (0, True, [model])
+
+
+def test_an_export_in_a_folder_that_is_sent_is_no_changed_input(model, monkeypatch):
+    def unreachable(*_):
+        raise inferdyno.UsageError("unreachable")
+
+    def watched(files):
+        hashes.append((bundle := chunks.make_bundle(files)).sha256)
+        return bundle
+
+    hashes = []
+    monkeypatch.setattr("inferdyno.runner.fleet.transport.local_fleet", unreachable)
+    monkeypatch.setattr("inferdyno.commands.fleet.running.make_bundle", watched)
+    for written in ("other.txt", "all.csv", "more.txt"):
+        (model.parent / written).write_text(written)
+        with pytest.raises(inferdyno.UsageError, match="unreachable"):
+            inferdyno.fleet_run(["ops", "-o", "all.csv"], local=1, send=".")
+    assert hashes[0] == hashes[1] != hashes[2]
 
 
 def test_keys_are_private_and_never_overwritten(tmp_path):
@@ -106,7 +134,10 @@ def test_what_comes_back_cannot_write_outside_its_folder(name, tmp_path):
     assert files == {folder / "logs/kept": b"xx", folder / "empty": b""}
 
 
-def test_results_that_cannot_fit_or_make_no_sense_are_refused(tmp_path):
+def test_results_that_cannot_fit_or_make_no_sense_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("inferdyno.runner.fleet.jobs.MAX_FILES", 1)
+    with pytest.raises(MachineError, match=r"2 files .* more than fit here"):
+        fetch(tmp_path / "a", [("one", 1), ("two", 1)])
     with pytest.raises(MachineError, match="more than fit here"):
         fetch(tmp_path / "a", [("huge", 1 << 60)])
     with pytest.raises(MachineError, match="made no sense"):
@@ -118,7 +149,7 @@ def test_names_are_folders_and_a_hosts_unnamed_workers_are_one_machine():
     def ask(worker, op):
         if worker == "w5":
             raise ModuleNotFoundError("inferdyno")
-        return {"inferdyno": inferdyno.__version__, "dask": "1", "host": "pi", "busy": False}, b""
+        return {"inferdyno": inferdyno.__version__, "dask": "1", "host": "pi"}, b""
 
     hosts = {"w1": ("a", None), "w2": ("a", None), "w3": ("b", None), "w4": ("b", "../up")}
     contacts = [Contact(w, *rest) for w, rest in {**hosts, "w5": ("c", "bare")}.items()]

@@ -11,6 +11,7 @@ import inferdyno
 from inferdyno.cli.calling import near
 from inferdyno.cli.output import say, show, show_json
 from inferdyno.cli.spelling import respell
+from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import DEFAULT_PORT, DEFAULT_TIMEOUT_S
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
@@ -140,23 +141,35 @@ def _show(result: Run, as_json: bool) -> None:
         say(f"To finish: inferdyno fleet run --resume --run-dir {shlex.quote(str(folder))}")
 
 
-def _split(app: App, words: Sequence[str], local: bool) -> tuple[str | None, list[str]]:
-    """The address, if there is one, and the command. A misspelt flag of its own is named here."""
+def _split(words: Sequence[str], local: bool) -> tuple[str | None, list[str]]:
+    """The address, if there is one, and the command. The parser has dropped the -- between them."""
     from inferdyno.commands.fleet.arguments import command_of
 
-    addressed = command_of(words[1:]) if local else words
-    address = words[0] if addressed and not command_of(words) else None
-    command = [word for word in words[address is not None :] if word != "--json"]
+    starts = (index for index in range(len(words)) if command_of(words[index:]))
+    start = next(starts, 0 if local else 1)
+    before = [word for word in words[:start] if word != "inferdyno"]
+    if odd := [word for word in before if word.startswith("-")] or before[1:]:
+        raise UsageError(
+            f"`fleet run` cannot take '{odd[0]}'. Give the address, then its own flags (see "
+            "--help), then -- and the command with the command's flags."
+        )
+    return next(iter(before), None), [word for word in words[start:] if word != "--json"]
+
+
+def _check(app: App, command: Sequence[str]) -> None:
+    """A misspelt flag is named here, before anything is sent."""
+    from inferdyno.commands.fleet.arguments import command_of, refuse_fleet_flags
+
     if command_of(command):
+        refuse_fleet_flags(command)
         app.parse_args(respell(command), print_error=False, exit_on_error=False)
-    return address, command
 
 
 def register(app: App, order: int) -> None:
     """Add the command."""
 
     def run(
-        *words: Annotated[str, Parameter(name="[ADDRESS] -- COMMAND")],
+        *words: Annotated[str, Parameter(name="[ADDRESS] -- COMMAND", allow_leading_hyphen=True)],
         local: int | None = None,
         on: On = None,
         having: list[str] | None = None,
@@ -173,8 +186,8 @@ def register(app: App, order: int) -> None:
         Parameters
         ----------
         words
-            The scheduler's address, then --, then run, compare, ops, eval, pipeline, profile or
-            conv sweep with its arguments. The files that it names are sent.
+            The scheduler's address, then --, then run, compare, tune, ops, eval, pipeline, profile
+            or conv sweep with its arguments. The files that it names are sent.
         local
             In place of an address: this many stand-ins on this machine, which take turns.
         having
@@ -190,7 +203,11 @@ def register(app: App, order: int) -> None:
         """
         from inferdyno.cli.fleet_progress import machines_display
 
-        address, command = _split(app, words, local is not None)
+        address, command = _split(words, local is not None)
+        if (subject := [word for word in command if word not in app.help_flags]) != command:
+            app.help_print(subject)
+            return ExitStatus.FINE
+        _check(app, command)
         try:
             with machines_display() as progress:
                 result = inferdyno.fleet_run(
@@ -203,7 +220,7 @@ def register(app: App, order: int) -> None:
         _show(result, json or "--json" in words)
         return result.exit_status
 
-    fleet = App(name="fleet", help="Any of the above on many machines.", sort_key=order)
+    fleet = App(name="fleet", help="Run a measuring command on many machines.", sort_key=order)
     commands: tuple[Callable[..., int | None], ...] = (init, serve, join, status, run)
     for position, command in enumerate(commands):
         fleet.command(command, sort_key=position)

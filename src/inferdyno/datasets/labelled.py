@@ -18,6 +18,7 @@ from inferdyno.stages.upright import IMAGE_SUFFIXES
 MANIFEST = "manifest.csv"
 _CLASS_INDEX = "imagenet_class_index.json"
 _CLASS_LIST = "classes.txt"
+CLASS_FILES = (_CLASS_LIST, _CLASS_INDEX)
 _WNID = re.compile(r"n\d{8}")
 
 

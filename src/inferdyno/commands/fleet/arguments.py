@@ -6,7 +6,6 @@ working folder. So relative paths, in the command and in its files, mean there w
 
 from __future__ import annotations
 
-import json
 import os
 import posixpath
 import re
@@ -14,12 +13,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from inferdyno.datasets.labelled import CLASS_FILES, MANIFEST
 from inferdyno.importers.manifest import read_manifest
-from inferdyno.models.side_files import side_files
 from inferdyno.models.sources import MODEL_SUFFIXES, configuration_files
+from inferdyno.reading.documents import plain_keys, read_document
+from inferdyno.reading.folders import find_child, is_clutter
+from inferdyno.runner.fleet.certificates import is_key
 from inferdyno.runner.fleet.jobs import MAX_FILES
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import Errand
+from inferdyno.spec.side_files import side_files
+from inferdyno.store.fleet import is_fleet_folder
 from inferdyno.store.writer import DEFAULT_PARENT
 
 COMMANDS = ("run", "compare", "tune", "ops", "eval", "pipeline", "profile", "conv sweep")
@@ -29,11 +33,9 @@ _NO_FILES = (
     "operators", "image-format", "resolution", "library", "metrics", "head",
 )  # fmt: skip
 """Their values are names, even where a folder here has the same one."""
-_THE_FLEETS = ("run-dir", "resume", "json")
+_THE_FLEETS = ("run-dir", "resume", "json", "on", "having", "send", "local", "tls")
 _FLAG = re.compile(r"--?([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
 _REMOTE = re.compile(r"(hf|timm|torchvision|https?):")
-_CLASS_LISTS = ("classes.txt", "imagenet_class_index.json")
-_CONFIGURATION_BYTES = 1 << 20
 
 
 @dataclass
@@ -55,6 +57,15 @@ def command_of(words: Sequence[str]) -> str | None:
     return next((name.replace(" ", "-") for name in found), None)
 
 
+def refuse_fleet_flags(words: Sequence[str]) -> None:
+    """Raises UsageError for a flag that a command cannot have when a fleet runs it."""
+    for flag in (match[1].replace("_", "-") for match in map(_FLAG.fullmatch, words) if match):
+        if flag in _THE_FLEETS:
+            raise UsageError(f"--{flag} is the fleet's own flag. Put it before the --.")
+        if flag == "watch":
+            raise UsageError("--watch never ends, so a fleet cannot run it. Leave it out.")
+
+
 def _name(path: Path) -> str:
     anchor, *parts = Path(os.path.abspath(path)).parts
     return "/".join(filter(None, (re.sub(r"\W", "", anchor), *parts)))
@@ -65,14 +76,14 @@ def _is_model(word: str) -> bool:
 
 
 def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Links are followed, but not in circles. Hidden files and earlier runs stay here."""
+    """Links are followed, but not in circles. Clutter, earlier runs and keys stay here."""
     if (real := folder.resolve()) not in above:
         for child in sorted(folder.iterdir()):
-            if child.name.startswith(".") or child.name == DEFAULT_PARENT.name:
+            if is_clutter(child.name) or child.name == DEFAULT_PARENT.name:
                 continue
-            if child.is_dir():
+            if child.is_dir() and not is_fleet_folder(child):
                 yield from _walk(child, above | {real})
-            elif child.is_file():
+            elif child.is_file() and not is_key(child):
                 yield child
 
 
@@ -84,17 +95,18 @@ def _configured_paths(value: object, key: str = "") -> Iterator[str]:
         for item in value:
             yield from _configured_paths(item, key)
     elif isinstance(value, str) and "path" in key and "output" not in key:
-        yield value
+        yield value.strip().replace("\\", "/")
 
 
 def _named_within(file: Path) -> list[str]:
     """The images of a manifest, and the models and images of a pipeline's configuration."""
     try:
         if file.suffix.lower() == ".csv":
-            return [*read_manifest(file)[0], *_CLASS_LISTS]
-        if file.suffix.lower() == ".json" and file.stat().st_size <= _CONFIGURATION_BYTES:
-            return list(_configured_paths(json.loads(file.read_bytes())))
-    except (UsageError, ValueError, RecursionError):
+            lists = (find_child(file.parent, name) for name in CLASS_FILES)
+            return [*read_manifest(file)[0], *(path.name for path in lists if path)]
+        if file.suffix.lower() == ".json":
+            return list(_configured_paths(plain_keys(read_document(file))))
+    except (UsageError, ValueError, OSError):
         pass  # It is of another kind, or the command itself will say what is wrong with it.
     return []
 
@@ -113,6 +125,12 @@ class _Packer:
                     "or name a path that only the machines have."
                 )
 
+    def _add_named_by(self, file: Path) -> None:
+        for named in dict.fromkeys(_named_within(file)):
+            for base in (file.parent, self._here) if named and not Path(named).anchor else ():
+                if os.path.exists(base / named):
+                    self._add(base / named)
+
     def send(self, word: str) -> str | None:
         """The word for a path that is here. None for any other word."""
         path = self._here / os.path.expanduser(word)
@@ -122,11 +140,8 @@ class _Packer:
         if self.parcel.command in ("eval", "tune") and _is_model(word):
             for file in configuration_files(path):
                 self._add(file)
-        for named in dict.fromkeys(_named_within(path) if path.is_file() else ()):
-            relative = Path(named.replace("\\", "/"))
-            for base in (path.parent, self._here) if named and not relative.anchor else ():
-                if os.path.exists(base / relative):
-                    self._add(base / relative)
+        if listing := find_child(path, MANIFEST) if path.is_dir() else path:
+            self._add_named_by(listing)
         if not os.path.isabs(os.path.expanduser(word)):
             return word.replace(os.sep, "/")
         way = posixpath.relpath(f"/{_name(path)}", f"/{self.parcel.folder}")
@@ -135,6 +150,9 @@ class _Packer:
     def _input(self, word: str) -> str:
         if sent := self.send(word):
             return sent
+        file, _, tree = word.rpartition(":")
+        if file.lower().endswith(".json") and (sent := self.send(file)):
+            return f"{sent}:{tree}"  # One of a file's selectors.
         name, _, files = word.partition("=")
         if files and _is_model(files):
             return f"{name}={','.join(map(self._input, files.split(',')))}"
@@ -163,15 +181,12 @@ def pack(errand: Errand) -> Parcel:
             "Give the command to run after --, as in: inferdyno fleet run ADDRESS -- run "
             f"model.onnx. A fleet runs: {', '.join(COMMANDS)}."
         )
+    refuse_fleet_flags(errand.words)
     packer, flag = _Packer(errand, command), None
     parcel = packer.parcel
     for word in errand.words[len(parcel.words) :]:
         if match := _FLAG.fullmatch(word):
             flag = match[1].replace("_", "-")
-            if flag in _THE_FLEETS:
-                raise UsageError(f"--{flag} is the fleet's own flag. Put it before the --.")
-            if flag == "watch":
-                raise UsageError("--watch never ends, so a fleet cannot run it. Leave it out.")
             parcel.values.setdefault(flag, [])
             if match[2] is not None:
                 word = f"{word.partition('=')[0]}={packer.value(flag, match[2])}"

@@ -21,6 +21,11 @@ def role_files(folder: Path, role: Role) -> tuple[Path, Path, Path]:
     return folder / AUTHORITY, folder / f"{role}.pem", folder / f"{role}.key"
 
 
+def is_key(file: Path) -> bool:
+    """Whether it is one of the private keys that `fleet init` writes."""
+    return file.suffix == ".key" and file.stem in get_args(Role)
+
+
 def _contents() -> dict[str, bytes]:
     require("cryptography", "fleet", "Making certificates")
     from cryptography import x509
