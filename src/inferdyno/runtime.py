@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,14 @@ def _warn(notices: Iterable[Notice], stacklevel: int) -> None:
         warnings.warn(notice.message, SelectorWarning, stacklevel=stacklevel + 1)
 
 
+def _one_size(name: str, value: int | Sequence[int], least: int) -> int:
+    """PyTorch's layers hold a stride or a padding as a pair."""
+    sizes = np.unique(value)
+    if sizes.size != 1 or sizes.dtype.kind not in "iu" or sizes[0] < least:
+        raise UsageError(f"{name} is {value!r}. Give one whole number, of {least} or more.")
+    return int(sizes[0])
+
+
 class Selector(Picker):
     """A selector's file, `FILE:NAME`, or the run folder of a training. `pick` names a library."""
 
@@ -65,8 +73,8 @@ class Convolution:
         weight: ArrayLike,
         bias: ArrayLike | None = None,
         *,
-        stride: int = 1,
-        padding: int = 0,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
         groups: int = 1,
     ) -> None:
         self._selector = selector if isinstance(selector, Selector) else Selector(selector)
@@ -77,7 +85,11 @@ class Convolution:
             raise UsageError(f"The weight is {sizes}. Give it as (K, C / groups, RS, RS).")
         if self._bias is not None and self._bias.shape != sizes[:1]:
             raise UsageError(f"The bias is {self._bias.shape}. Give it as ({sizes[0]},).")
-        self._geometry = (stride, padding, groups)
+        self._geometry = (
+            _one_size("stride", stride, 1),
+            _one_size("padding", padding, 0),
+            _one_size("groups", groups, 1),
+        )
         self._loaded: dict[tuple[int, ...], tuple[Loaded, Artifact]] = {}
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 

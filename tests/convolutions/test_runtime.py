@@ -109,6 +109,17 @@ def test_each_input_shape_gets_its_own_pick_and_a_warning_outside_the_range(writ
     layer.close()
 
 
+def test_a_pytorch_layers_own_settings_are_taken_unless_they_are_uneven(write_selector):
+    selector = Selector(write_selector("onnxruntime", **ONE_THREAD))
+    theirs, x = torch.nn.Conv2d(3, 4, 3, 2, 1).requires_grad_(False), torch.ones(1, 3, 9, 9)
+    geometry = {"stride": theirs.stride, "padding": theirs.padding}
+    with Convolution(selector, theirs.weight.numpy(), theirs.bias.numpy(), **geometry) as ours:
+        np.testing.assert_allclose(ours(x.numpy()), theirs(x).numpy(), atol=1e-5)
+    for name, value in (("stride", (1, 2)), ("padding", "same"), ("groups", 0)):
+        with pytest.raises(UsageError, match=f"{name} is .* one whole number"):
+            Convolution(selector, theirs.weight.numpy(), **{name: value})
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_a_pick_that_cannot_run_here_is_said_and_not_replaced(write_selector):
     layer = Convolution(write_selector("cudnn", ranges={"C": [1, 9]}), np.ones((2, 3, 3, 3)))

@@ -63,6 +63,8 @@ def test_a_table_and_a_name_take_a_batch():
         ((), {}, "Name some shapes"),
         (("resnet35",), {}, "no file, shape or network.*resnet34"),
         (("8_9_8_3_g3",), {}, "groups 3 must divide"),
+        (("8_9_8_3_p1_s2",), {}, "in that order"),
+        (("8_9_8_3",), {"stride": [2]}, "A shape's name takes them"),
         ((), {"C": [8]}, "Add --HW, --K, --RS"),
         ((), {"C": [0], "HW": [8], "K": [8], "RS": [1]}, "C is 0"),
         ((), {"C": [1, 2], "HW": [7, 8, 9], "K": [8], "RS": [1], "zip": True}, "one length"),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from rich.console import RenderableType
 
 import inferdyno
 from inferdyno.cli.calling import measure_and_show, near
-from inferdyno.cli.flags import InputFlags, Json, RunFlags, TargetFlags, options_of
+from inferdyno.cli.flags import TARGET, InputFlags, Json, RunFlags, TargetFlags, options_of
 from inferdyno.cli.output import say, show, show_json
 from inferdyno.spec.convolutions import SIZES
 from inferdyno.spec.errors import UsageError
@@ -65,6 +65,18 @@ class ShapeFlags:
         return {**sizes, "zip": self.zip, "shape": inputs["shape"], "dim": inputs["dim"]}
 
 
+@Parameter(name="*")
+@dataclass(frozen=True)
+class SweepTargets(TargetFlags):
+    """The flags of `run`, described by what they can be here."""
+
+    engine: Annotated[list[str], Parameter(group=TARGET)] = field(default_factory=list)
+    """Every library that this engine supplies, as torch does im2col, onednn and nnpack."""
+    device: Annotated[list[str], Parameter(group=TARGET)] = field(default_factory=list)
+    """cpu, cuda, cuda:1... Default: both kinds."""
+    precision: Annotated[list[str], Parameter(show=False)] = field(default_factory=list)
+
+
 def _view(run: Run) -> Iterable[RenderableType]:
     from inferdyno.render.convolutions.terminal import show_convolutions  # It needs NumPy.
 
@@ -78,7 +90,7 @@ def sweep(
     selector: Annotated[str | None, Parameter(group=_SWEEP)] = None,
     tf32: Annotated[bool, Parameter(name="--tf32", group=_SWEEP)] = False,
     shapes: ShapeFlags | None = None,
-    target: TargetFlags | None = None,
+    target: SweepTargets | None = None,
     limits: RunFlags | None = None,
     json: Json = False,
 ) -> int:
@@ -102,16 +114,7 @@ def sweep(
     """
     own = {"library": _words(library), "metrics": _words(metrics), "selector": selector}
     options = {**own, **(shapes.options() if shapes else {}), **options_of(target, limits)}
-
-    def command(**given: Any) -> Run:
-        run = inferdyno.conv_sweep(*sources, tf32=tf32, **given)
-        if json or run.estimate_s is None:
-            return run
-        # A dry run's table names engines, and one engine serves several libraries.
-        rows = (replace(row, engine=row.library or row.engine) for row in run.results)
-        return replace(run, results=tuple(rows))
-
-    return measure_and_show(command, json, view=_view, **options)
+    return measure_and_show(inferdyno.conv_sweep, json, *sources, view=_view, tf32=tf32, **options)
 
 
 def import_logs(
@@ -168,7 +171,7 @@ def train(
     threads
         Which of a sweep's thread counts to learn.
     system
-        The name of the machine that a table is from.
+        The name of the machine that a table is from, or which of a fleet's machines to learn.
     seed
         For the folds of the cross-validation.
     run_dir

@@ -78,11 +78,8 @@ def _whole_sweep(run: Run) -> Iterator[RenderableType]:
 
 
 def _planned(run: Run) -> Run:
-    """A dry run's table has no column for the machine, or for a convolution's library."""
-    rows = (
-        replace(r, scenario=f"{r.system}: {r.scenario or r.model}", engine=r.library or r.engine)
-        for r in run.results
-    )
+    """A dry run's table has no column for the machine."""
+    rows = (replace(r, scenario=f"{r.system}: {r.scenario or r.model}") for r in run.results)
     return replace(run, results=tuple(rows))
 
 

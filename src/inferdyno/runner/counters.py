@@ -9,9 +9,6 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
-from inferdyno.host.cpus import cpu_limits
 from inferdyno.host.processes import Child, describe_exit
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.passes import Pass
@@ -49,7 +46,7 @@ def _log(work: Pass, index: int, tool: str) -> Path:
     case = plan.cases[index]
     folder = work.writer.logs / "metrics" / (case.library or case.target.engine)
     folder.mkdir(parents=True, exist_ok=True)
-    return folder / f"{tool}_{plan.workloads[case.workload].model}_case-{index}.txt"
+    return folder / f"{tool}_{plan.workload_of(index).model}_case-{index}.txt"
 
 
 def _inside(work: Pass, log: Path) -> str:
@@ -58,14 +55,8 @@ def _inside(work: Pass, log: Path) -> str:
 
 def _count_on_cpu(work: Pass, index: int, counters: list[str]) -> Counted:
     events = {name: PERF_EVENTS[name] for name in tool_names(PERF, counters)}
-    seat = work.crew.seat(index)
-    try:
-        seat.await_load()
+    with work.alone(index) as seat:
         reply = seat.ask("counters.count", events=events)
-    except WorkerError:
-        work.crew.dismiss(seat)
-        raise
-    work.crew.release(seat)
     (log := _log(work, index, PERF)).write_text(json.dumps(reply))
     # An event that shares a counter with others is counted for only part of the time.
     values: dict[str, float | str] = {
@@ -77,25 +68,10 @@ def _count_on_cpu(work: Pass, index: int, counters: list[str]) -> Counted:
     return Counted(index, PERF, _inside(work, log), 1, kernels, reply["problem"])
 
 
-def _load_arguments(work: Pass, index: int) -> str:
-    plan, folder = work.writer.journal.plan, work.writer.path
-    case = plan.cases[index]
-    workload = plan.workloads[case.workload]
-    assert case.artifact is not None
-    fields = {
-        "target": case.target,
-        "artifact": replace(case.artifact, path=str(folder / case.artifact.path)),
-        "source_inputs": workload.source.inputs,
-        "input_files": [str(folder / name) for name in workload.input_files],
-        "limits": cpu_limits(),
-    }
-    return json.dumps(msgspec.to_builtins(fields))
-
-
 def _launch(work: Pass, index: int, command: list[str], printed: Path) -> str | None:
     """Returns what went wrong, if anything."""
     plan = work.writer.journal.plan
-    arguments = [_load_arguments(work, index), str(_GPU_CALLS), *command]
+    arguments = [json.dumps(work.crew.session_arguments(index)), str(_GPU_CALLS), *command]
     python, timeout_s = plan.cases[index].environment.python, plan.method.case_timeout_s
     with (
         printed.open("wb") as stream,
@@ -145,7 +121,7 @@ def count_cases(work: Pass) -> None:
     hopeless: dict[str, Counted] = {}
     for index in (index for index in journal.sound_cases() if index not in done):
         case = plan.cases[index]
-        device, model = case.target.device, plan.workloads[case.workload].model
+        device, model = case.target.device, plan.workload_of(index).model
         if not (counters := counters_on(device, plan.method.counters)):
             continue
         work.report(Progress(f"Counting {model} on {case.library or case.target.engine}"))

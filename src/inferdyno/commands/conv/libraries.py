@@ -47,7 +47,10 @@ def check_libraries(names: Sequence[str], settings: Settings) -> list[str]:
         spelled = list(names)
     for name in spelled:
         if name not in (*LIBRARIES, SELECTOR, ALL):
-            raise UsageError(f"There is no library '{name}'. Choose from: {', '.join(LIBRARIES)}.")
+            raise UsageError(
+                f"There is no library '{name}'. Choose from: {', '.join(LIBRARIES)}. "
+                "Shapes go before the flags."
+            )
     return spelled
 
 

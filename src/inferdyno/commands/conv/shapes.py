@@ -17,7 +17,7 @@ from inferdyno.commands.subjects import is_module, open_subjects
 from inferdyno.importers.convolution_tables import read_shapes
 from inferdyno.models.conversion.exports import is_architecture
 from inferdyno.models.convolutions.networks import NETWORKS, network_layers
-from inferdyno.models.formats.convolutions import model_convolutions
+from inferdyno.models.convolutions.of_model import model_convolutions
 from inferdyno.models.sources import MODEL_SUFFIXES, open_model
 from inferdyno.spec.convolutions import SIZES, ConvShape
 from inferdyno.spec.errors import UsageError
@@ -66,6 +66,11 @@ def _too_many(number: int) -> UsageError:
 
 
 def _of_lists(lists: Mapping[str, Sequence[int]], side_by_side: bool) -> _Found:
+    if lists.keys().isdisjoint(SIZES[:4]):
+        raise UsageError(
+            "--stride, --padding and --groups go with lists of --C, --HW, --K and --RS. "
+            "A shape's name takes them as in 64_112_64_3_s2_p1_g64."
+        )
     if missing := [f"--{name}" for name in SIZES[:4] if name not in lists]:
         raise UsageError(f"Lists of sizes need --C, --HW, --K and --RS. Add {', '.join(missing)}.")
     lengths = [len(values) for values in lists.values()]
@@ -117,10 +122,10 @@ def _of_source(source: Any, settings: Settings) -> _Found:
         return layers, []
     if path.is_file():
         return read_shapes(path), []
-    raise UsageError(
-        f"'{text}' is no file, shape or network. Give a table, a model, a shape such as "
-        f"64_112_128_3, or one of: {', '.join(NETWORKS)}."
-    )
+    advice = f"Give a table, a model such as torchvision:resnet50, or one of: {', '.join(NETWORKS)}"
+    if text.lstrip("(")[:1].isdigit():
+        advice = "Write C_HW_K_RS as in 64_112_128_3, then any of _b4_s2_p1_g64, in that order"
+    raise UsageError(f"'{text}' is no file, shape or network. {advice}.")
 
 
 def gather_shapes(

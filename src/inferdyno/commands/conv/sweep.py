@@ -14,21 +14,19 @@ from inferdyno.analysis.summary import summarise
 from inferdyno.commands.conv.libraries import check_libraries, plan_libraries
 from inferdyno.commands.conv.shapes import ShapeOptions, gather_shapes, split_sizes
 from inferdyno.commands.engines import ALL
-from inferdyno.commands.measuring import Request, fleet_progress, measure
+from inferdyno.commands.measuring import Request, measure, write_run_page
 from inferdyno.commands.options import AnyPath, Options, as_tuple, check_options
 from inferdyno.commands.planner import Planner
 from inferdyno.commands.subjects import source_text
 from inferdyno.host.conditions import is_virtual
-from inferdyno.host.folders import cache_folder
 from inferdyno.importers.profiles import read_profile
 from inferdyno.importers.selector_file import read_selector
 from inferdyno.render.convolutions.csv_files import Kernels, write_csv_files
-from inferdyno.render.page import write_page
 from inferdyno.spec.convolutions import Counted
 from inferdyno.spec.counters import COUNTERS, counters_on
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Goal, Plan, Progress
-from inferdyno.spec.results import PAGE, Run
+from inferdyno.spec.results import Run
 from inferdyno.store.journal import Journal
 from inferdyno.store.writer import claim
 
@@ -81,7 +79,7 @@ def _with_logs_read(folder: Path) -> Journal:
 
 
 def _finish(run: Run, progress: Callable[[Progress], None]) -> Run:
-    """The page waits for the counters' logs to be read. A fleet writes one for all its runs."""
+    """The page waits for the counters' logs to be read."""
     folder, kernels = Path(run.run_dir or ""), {}
     if any(row.counters for row in run.results):
         journal = _with_logs_read(folder)
@@ -89,9 +87,7 @@ def _finish(run: Run, progress: Callable[[Progress], None]) -> Run:
         cases = [index for group in journal.plan.groups for index in group]
         kernels = {n: Kernels(counted=counted[i][1]) for n, i in enumerate(cases) if i in counted}
     write_csv_files(run, kernels, folder)
-    if fleet_progress.get() is None:
-        progress(Progress("Writing the report"))
-        write_page([run], folder / PAGE, cache=cache_folder())
+    write_run_page(run, progress)
     return run
 
 
