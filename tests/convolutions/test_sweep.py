@@ -13,6 +13,7 @@ from inferdyno import UsageError
 from inferdyno.analysis.convolutions import contests
 from inferdyno.host.provenance import describe_machine
 from inferdyno.render.convolutions.terminal import show_convolutions
+from inferdyno.render.convolutions.wording import run_answers
 from inferdyno.spec.results import Latency
 from inferdyno.spec.target import Notice
 
@@ -49,6 +50,20 @@ def test_the_selector_is_held_against_the_rows_of_its_own_picks(run):
     )
     (contest,) = contests(replace(run, results=tuple(rows)))
     assert contest.selector_noise() == pytest.approx(1.1)
+
+
+def test_the_selector_sets_the_best_possible_only_where_its_pick_was_not_timed(run):
+    """It picks litert, which is left out, and then onnxruntime."""
+    rows = (
+        replace(run.results[index], latency_ms=Latency(ms), warnings=())
+        for index, ms in ((0, 9), (2, 2), (3, 3), (5, 2.9))
+    )
+    (contest,) = contests(replace(run, results=tuple(rows)))
+    assert [contest.fastest(shape) for shape in contest.costs] == ["selector", "onnxruntime"]
+    over_best = {score.name: score.over_best for score in contest.standings()[1]}
+    assert over_best == pytest.approx({"selector": 4.9 / 5, "onnxruntime": 12 / 5})
+    (answer,) = run_answers(replace(run, results=run.results[2:3]))
+    assert answer.endswith("only the selector has valid times.")
 
 
 def test_a_shape_that_does_not_fit_is_skipped(run):

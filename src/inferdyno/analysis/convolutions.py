@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from inferdyno.analysis.counters import for_one_call, in_our_names
 from inferdyno.analysis.evidence import Evidence
@@ -31,6 +31,8 @@ class Contest:
     Their `typical` mixes quiet and disturbed slices in proportions that differ by library, by far
     more than the libraries do. Interference only adds time, so it moves the fastest call least.
     """
+    twins: dict[ConvShape, str | None] = field(default_factory=dict)
+    """Where a selector was timed: the library that it picked, or None if that was not timed too."""
 
     @property
     def libraries(self) -> list[str]:
@@ -45,19 +47,15 @@ class Contest:
         return (Notice("fastest-calls", message),) if self.disturbed else ()
 
     def fastest(self, shape: ConvShape) -> str | None:
-        """A selector only borrows another's kernel, so it is never the fastest library."""
-        times = {name: ms for name, ms in self.costs[shape].items() if name != SELECTOR}
+        """A selector borrows a library's kernel, so it counts only in that library's absence."""
+        alone = shape in self.twins and self.twins[shape] is None
+        times = {name: ms for name, ms in self.costs[shape].items() if name != SELECTOR or alone}
         return min(times, key=times.__getitem__, default=None)
 
     def selector_noise(self) -> float | None:
         """The selector's total over that of its picks' own rows, which ran the same kernels."""
-        names = {(r.model, r.engine, str(r.options)): r.library for r in self.results if _single(r)}
-        pairs = []
-        for row in (row for row in self.results if not _single(row)):
-            times = self.costs[ConvShape.of_config(row.config or {})]
-            twin = names.get((row.model, row.engine, str(row.options)))
-            if SELECTOR in times and twin in times:
-                pairs.append((times[SELECTOR], times[twin]))
+        costs = self.costs
+        pairs = [(costs[s][SELECTOR], costs[s][twin]) for s, twin in self.twins.items() if twin]
         return sum(own for own, _ in pairs) / sum(twin for _, twin in pairs) if pairs else None
 
     def standings(self) -> tuple[int, list[Score]]:
@@ -73,20 +71,32 @@ class Contest:
         return len(common), sorted(scores, key=lambda score: score.total_ms or 0)
 
 
-def _single(row: Result) -> bool:
-    return row.library != SELECTOR
+def _twins(timed: Sequence[Result]) -> dict[ConvShape, str | None]:
+    """An imported selector's log does not say which library it ran, and gets no entry."""
+
+    def kernel(row: Result) -> tuple[str, str, str]:
+        return row.model, row.engine, str(row.options)
+
+    names = {kernel(row): row.library for row in timed if row.library != SELECTOR}
+    return {
+        ConvShape.of_config(row.config or {}): names.get(kernel(row))
+        for row in timed
+        if row.library == SELECTOR and row.engine != SELECTOR
+    }
 
 
 def _contest(device: str, threads: int | None, rows: Sequence[Result]) -> Contest:
     valid = [row for row in rows if row.status == "ok"]
     noisy = {row.model for row in valid if any(w.code == "disturbed" for w in row.warnings)}
     costs: dict[ConvShape, dict[str, float]] = {}
+    timed = []
     for row in rows:
         times, latency = costs.setdefault(ConvShape.of_config(row.config or {}), {}), row.latency_ms
         ms = latency.min if row.model in noisy else latency.typical or latency.mean
         if row.status == "ok" and ms:
             times[row.library or ""] = ms
-    return Contest(device, threads, tuple(rows), costs, len(noisy))
+            timed.append(row)
+    return Contest(device, threads, tuple(rows), costs, len(noisy), _twins(timed))
 
 
 def contests(run: Run) -> list[Contest]:

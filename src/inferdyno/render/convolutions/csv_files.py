@@ -10,7 +10,7 @@ from inferdyno.analysis.convolutions import Contest, contests
 from inferdyno.render.cases import grouped, valid_time_ms
 from inferdyno.render.writing import write_csv
 from inferdyno.spec.convolutions import SIZES
-from inferdyno.spec.libraries import INHERITED_NAMES
+from inferdyno.spec.libraries import INHERITED_NAMES, SELECTOR
 from inferdyno.spec.profiles import KernelTime
 from inferdyno.spec.results import Result, Run
 
@@ -97,7 +97,7 @@ def _write_tables(folder: Path, contest: Contest) -> None:
     times = ((*astuple(shape), *map(ms.get, names)) for shape, ms in costs.items())
     write_csv(folder / "times.csv", (*SIZES, *(f"{name}_ms" for name in names)), times)
     winners = ((astuple(shape), contest.fastest(shape)) for shape in costs)
-    labels = ((*sizes[:4], name, *sizes[4:]) for sizes, name in winners if name)
+    labels = ((*s[:4], name, *s[4:]) for s, name in winners if name not in (None, SELECTOR))
     write_csv(folder / "labels.csv", (*SIZES[:4], "Fastest", *SIZES[4:]), labels)
 
 

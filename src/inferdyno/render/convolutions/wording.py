@@ -72,8 +72,10 @@ def _contest_answers(contest: Contest) -> list[str]:
     where = f"On {count(shapes, 'shape')} ({contest_name(contest)})"
     if not any(contest.costs.values()):
         return [f"No library gave a valid time ({contest_name(contest)})."]
-    if not singles:
+    if not scores:
         return [f"No shape has a valid time from every library ({contest_name(contest)})."]
+    if not singles:
+        return [f"{where}, only the selector has valid times."]
     best = singles[0]
     if len(singles) == 1:
         sentences = [f"{where}, {best.name} is the only library with valid times."]
