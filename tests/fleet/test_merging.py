@@ -11,12 +11,15 @@ from support.mocks import doubling_model
 import inferdyno
 from inferdyno.analysis.merging import merge
 from inferdyno.analysis.shards import join_shards
+from inferdyno.cli.output import show
 from inferdyno.host.folders import cache_folder
 from inferdyno.render import fleet_section
 from inferdyno.render.files import write_report
+from inferdyno.render.terminal_fleet import show_fleet_run
 from inferdyno.spec.layers import Difference
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.results import Comparison, ExitStatus, Gate, Latency, Requested, Result, Run
+from inferdyno.spec.search import Tuning
 
 SAMPLE = Path(__file__).parents[1] / "store/samples/format-1/fleet"
 
@@ -54,6 +57,29 @@ def test_shards_take_whole_groups_and_together_take_each_once(model, mock_env):
         ["m0 a", "m0 b", "m2 a", "m2 b"],
         ["m1 a", "m1 b"],
     ]
+
+
+def test_a_shard_counts_only_its_own_cases_and_says_when_it_has_none(model, mock_env, cli):
+    status, out, err = cli("run", model, "--env", mock_env, "--engine", "a", "--shard", "2/2")
+    assert (status, "Measuring 0 cases" in err) == (4, True)
+    assert "Shard 2/2 has nothing to measure" in out
+
+
+def test_a_machine_stands_by_its_searchs_pick_and_not_by_a_rejected_candidate(capsys):
+    def search(system, best):
+        rows = (
+            Result(system, "m", name, Requested("cpu"), latency_ms=Latency(ms))
+            for name, ms in (("rejected", 1), ("picked", 2))
+        )
+        return Run(tuple(rows), best=best, tuning=Tuning("latency", 1))
+
+    runs = [search("pi", 1), search("pc", 1), search("mac", None)]
+    ((_, (chart,)),) = fleet_section.figures(runs)
+    labels = [row["label"] for row in chart.spec["data"]["values"]]
+    assert labels == ["pi: picked (cpu)", "pc: picked (cpu)"]
+    show(show_fleet_run(merge(runs), {}, runs))
+    out = capsys.readouterr().out
+    assert (out.count("picked"), "rejected" in out) == (2, False)
 
 
 def test_shards_are_joined_only_with_their_own_sweep_on_their_own_kind_of_machine():

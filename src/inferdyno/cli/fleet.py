@@ -125,14 +125,15 @@ def status(
 
 
 def _show(result: Run, as_json: bool) -> None:
-    from inferdyno.commands.fleet.results import other_files, printed_by_machines
+    from inferdyno.commands.fleet.results import other_files, printed_by_machines, read_fleet
     from inferdyno.render.terminal_fleet import show_fleet_run
 
     folder = Path(near(result.run_dir)) if result.run_dir else None
     if as_json:
         show_json(result.to_dict())
     else:
-        show(show_fleet_run(result, printed_by_machines(folder) if folder else {}))
+        searches = read_fleet(folder) if folder and result.command == "tune" else []
+        show(show_fleet_run(result, printed_by_machines(folder) if folder else {}, searches))
     if folder and result.exit_status != ExitStatus.INTERRUPTED:
         say(f"Report: {folder / PAGE}")
     if folder and (files := other_files(folder)):

@@ -127,7 +127,8 @@ def _carry_out(writer: RunWriter, progress: Callable[[Progress], None]) -> Run:
 
 def _begin(request: Request, writer: RunWriter, make_plan: Callable[[Planner], Plan]) -> None:
     _start(request, writer, make_plan)
-    cases = sum(case.role == "result" for case in writer.journal.plan.cases)
+    plan = writer.journal.plan
+    cases = sum(plan.cases[index].role == "result" for group in plan.groups for index in group)
     estimate_s = plan_s(writer.journal)
     message = f"Measuring {count(cases, 'case')}, in about {rough_time(estimate_s)}."
     request.settings.progress(Progress(message, estimate_s, lasting=True))

@@ -227,13 +227,14 @@ class Planner:
             reference = self._reference(workload, cases)
             for index in cases if reference is None else {*cases, reference}:
                 self.cases[index] = replace(self.cases[index], reference=reference)
+        groups = self._own_groups()
         return Plan(
             tuple(self._portable(subject.workload) for subject in self._subjects),
             tuple(
                 replace(c, artifact=c.artifact and self._portable_file(c.artifact))
                 for c in self.cases
             ),
-            self._own_groups(),
+            groups,
             self.settings.seed,
             method,
             goal,
@@ -244,6 +245,12 @@ class Planner:
         """Those of this shard. Every shard needs all the ceilings for its roofline."""
         part, parts = self.settings.shard or (1, 1)
         dealt = [g for g in self._groups if all(self.cases[i].role != "ceiling" for i in g)]
+        if part > len(dealt) > 0:
+            message = (
+                f"Shard {part}/{parts} has nothing to measure: cases that are compared stay "
+                f"together, so the work divides into at most {len(dealt)}."
+            )
+            self.notices.append(Notice("empty-shard", message))
         others = set(dealt) - set(dealt[part - 1 :: parts])
         return tuple(group for group in self._groups if group not in others)
 

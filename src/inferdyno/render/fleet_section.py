@@ -13,7 +13,17 @@ from inferdyno.render.sweeps import Point, operator_results, sweep_points
 from inferdyno.render.wording import target_label
 from inferdyno.spec.results import Result, Run
 
-_NOTE = "Each machine's fastest target. Machines are not measured in turns, so this is no verdict."
+_NOTE = (
+    "Each machine's fastest target, or its search's pick. Machines are not measured in turns, so "
+    "this is no verdict."
+)
+
+
+def entrants(run: Run) -> list[Result]:
+    """The valid rows that may stand for a machine. A search may have rejected its fastest."""
+    picked = () if run.best is None else (run.results[run.best],)
+    rows = () if run.comparisons else picked if run.tuning else run.results
+    return [row for row in rows if valid_time_ms(row) and row.operator is None]
 
 
 def fastest_of_each(rows: Sequence[Result]) -> list[Result]:
@@ -40,8 +50,8 @@ def _chart(title: str, rows: Sequence[Result]) -> Chart:
 def _charts(runs: Sequence[Run]) -> list[tuple[str, Chart]]:
     """For each model that several machines timed, by each one's newest run of it."""
     newest: dict[tuple[str, int | None], dict[str, list[Result]]] = {}
-    for run in (run for run in runs if not run.comparisons):
-        timed = (row for row in run.results if is_bare_model(row) and valid_time_ms(row))
+    for run in runs:
+        timed = filter(is_bare_model, entrants(run))
         # The same name with other work is another model, or another input size.
         for rows in grouped(timed, lambda row: (row.model, row.flops, row.system)).values():
             newest.setdefault((rows[0].model, rows[0].flops), {}).setdefault(rows[0].system, rows)

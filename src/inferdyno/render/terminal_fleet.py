@@ -10,7 +10,7 @@ from rich.console import RenderableType
 
 from inferdyno.analysis.shards import under_one_name
 from inferdyno.render.cases import grouped, valid_time_ms
-from inferdyno.render.fleet_section import fastest_of_each
+from inferdyno.render.fleet_section import entrants, fastest_of_each
 from inferdyno.render.terminal import plain, table, warning_lines
 from inferdyno.render.terminal_run import show_run
 from inferdyno.render.wording import count, figure, target_label, unit_for
@@ -44,11 +44,11 @@ def show_status(status: FleetStatus) -> Iterator[RenderableType]:
     yield plain(f"{count(len(status.machines), 'machine')} at {status.address}.", "bold")
 
 
-def _fastest_table(rows: Sequence[Result]) -> RenderableType:
+def _fastest_table(rows: Sequence[Result], heading: str) -> RenderableType:
     """Machines are not measured in turns, so there is an order here but no verdict."""
     best = fastest_of_each(rows)
     unit, scale = unit_for(valid_time_ms(best[0]) or 1)
-    grid = table("machine", "its fastest", f"typical\n{unit}", "95%\ninterval", text_columns=2)
+    grid = table("machine", heading, f"typical\n{unit}", "95%\ninterval", text_columns=2)
     for row in best:
         latency = row.latency_ms
         typical, low, high = (v and v * scale for v in (latency.typical, latency.low, latency.high))
@@ -83,8 +83,13 @@ def _planned(run: Run) -> Run:
     return replace(run, results=tuple(rows))
 
 
-def show_fleet_run(run: Run, printed: Mapping[str, str]) -> Iterator[RenderableType]:
-    """A few machines' own tables, given as `printed`, then all the machines side by side."""
+def show_fleet_run(
+    run: Run, printed: Mapping[str, str], searches: Sequence[Run]
+) -> Iterator[RenderableType]:
+    """A few machines' own tables, given as `printed`, then all the machines side by side.
+
+    `searches` are the machines' own runs of `tune`, whose picks the merged run does not hold.
+    """
     if run.estimate_s is not None:
         yield from show_run(_planned(run))
         return
@@ -98,9 +103,9 @@ def show_fleet_run(run: Run, printed: Mapping[str, str]) -> Iterator[RenderableT
             yield from map(plain, [*text.rstrip().splitlines(), ""])
     if run.results:
         yield from (_tally(run), "")
-    timed = [row for row in run.results if valid_time_ms(row) and row.operator is None]
-    subjects = {} if run.comparisons else grouped(timed, lambda row: row.scenario or row.model)
-    for subject, rows in subjects.items():
-        yield from (plain(subject, "bold"), _fastest_table(rows), "")
+    timed = [row for own in searches or [run] for row in entrants(own)]
+    for subject, rows in grouped(timed, lambda row: row.scenario or row.model).items():
+        grid = _fastest_table(rows, "its pick" if searches else "its fastest")
+        yield from (plain(subject, "bold"), grid, "")
     # Each machine has printed its own.
     yield from warning_lines(n for n in run.warnings if n.code.startswith(("machine-", "version-")))
