@@ -53,6 +53,7 @@ def test_a_model_is_described(tmp_path, monkeypatch):
         ("t5/decoder_model.onnx", "t5-decoder_model"),
         ("models--me--bert/snapshots/0a1b/onnx/model.onnx", "bert"),
         ("bert/modelnet.v2.onnx", "modelnet.v2"),
+        ("Downloads/models/model.onnx", "model"),
     ],
 )
 def test_a_generic_file_name_takes_its_folders(tmp_path, relative, name):

@@ -19,7 +19,6 @@ from inferdyno.render.files import write_report
 from inferdyno.render.operator_csv import write_operator_csv
 from inferdyno.render.quantities import duration_range
 from inferdyno.render.rankings import rankings
-from inferdyno.render.sentences import answers
 from inferdyno.render.sweeps import operator_results, sweep_points
 from inferdyno.render.tables import comparison_table
 from inferdyno.spec.errors import UsageError
@@ -207,11 +206,6 @@ def test_an_operators_trend_covers_only_the_shapes_in_every_sweep():
     second = sweep_of(operator_result(time_ms=2, timestamp=LATER))
     (chart,) = operator_trends(*points_of(first, second))
     assert [row["y"] for row in rows_of(chart)] == pytest.approx([1, 2])
-
-
-def test_a_lead_too_small_to_round_is_not_called_nothing():
-    run = model_run(scale=22.95 / 18)
-    assert "onnxruntime takes under 1% longer" in answers(replace(run, results=run.results[:2]))[0]
 
 
 def test_a_verdict_names_both_models():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import importlib
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -36,6 +37,8 @@ _TITLES = {
 }
 _GENERIC_STEMS = ("model", "openvino_model", "decoder_model", "encoder_model", "saved_model")
 _GENERIC_FOLDERS = {"onnx", "openvino", "tflite", "coreml", "model", "models"}
+_CATCH_ALL_FOLDERS = {"desktop", "documents", "downloads", "temp", "tmp"}
+"""Neither these nor those above them say what a model is."""
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -187,6 +190,8 @@ def _name(path: Path) -> str:
     if not any(stem.lower() == word or stem.startswith(f"{word}_") for word in _GENERIC_STEMS):
         return stem
     for folder in path.parents:
+        if folder.name.lower() in _CATCH_ALL_FOLDERS or str(folder) == os.path.expanduser("~"):
+            break
         if folder.name and folder.name.lower() not in {*_GENERIC_FOLDERS, ".."}:
             # The Hub's cache has models--OWNER--REPO/snapshots/ID.
             if folder.parent.name == "snapshots":

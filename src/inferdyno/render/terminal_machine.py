@@ -57,10 +57,14 @@ def show_selftest(test: SelfTest) -> Iterator[RenderableType]:
     yield plain(f"Neighbour: {test.neighbour}. Margin: {test.margin:g}%.")
     yield plain(f"False alarms: {test.false_alarms} of {total}.")
     yield plain(f"Detections: {test.detections} of {total}.")
-    yield plain(f"Interval coverage: {test.same.covered} of {total} held the true ratio of 1.")
+    size = test.same.median_detectable
+    if size is not None:
+        yield plain(f"Interval coverage: {test.same.covered} of {total} held the true ratio of 1.")
     if reason := next((row.reason for row in test.run.results if row.status != "ok"), None):
         yield plain(f"Some trials gave no result. {reason}", "red")
-    elif (size := test.same.median_detectable) is not None:
+    elif size is None:
+        yield plain("Too few processes ran for an interval. Allow more --time.", "bold")
+    else:
         yield plain(
             f"In {test.same.median_s:.0f} s this machine resolves a change of about {size:.1f}%.",
             "bold",

@@ -180,6 +180,8 @@ def _sweep(run: Run) -> Iterator[RenderableType]:
             f"Ceilings ({where}): {figure(ceiling.gflops)} GFLOPS, "
             f"{figure(ceiling.bandwidth_gb_s)} GB/s."
         )
+    if any(row.cache_resident and (row.roofline_share or 0) > 1 for row in run.results):
+        yield plain("A shape that fits in the cache can pass 100% of its roof.")
     yield from notes_on(run.results)
 
 
@@ -195,7 +197,8 @@ def _dry_run(run: Run, estimate_s: float) -> Iterator[RenderableType]:
         note = ", ".join(filter(None, varied))
         names = (row.scenario or row.model, row.library or row.engine)
         grid.add_row(*map(plain, (*names, _target(row), row.reason or note)))
-    yield from (grid, "", *warning_lines(run.warnings))
+    yield from (grid, "")
+    yield from warning_lines(run.warnings)
     yield plain(f"{count(len(run.results), 'case')}, in about {rough_time(estimate_s)}.")
 
 

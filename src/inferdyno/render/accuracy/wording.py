@@ -73,7 +73,7 @@ def accuracy_answers(run: Run) -> list[str]:
             pairs, key=lambda pair: pair[0].relative.ratio if pair[0].relative else 0
         )
         sentences.append(
-            f"{row.model} is fastest on {target_label(row)}, "
+            f"{row.model} {'is fastest' if len(pairs) > 1 else 'runs'} on {target_label(row)}, "
             f"at {duration(valid_time_ms(row) or 0)}: "
             f"top-1 {percent(accuracy.top1)}% of {accuracy.samples:,} images "
             f"({percent(accuracy.top1_low)} to {percent(accuracy.top1_high)}){_verdict(accuracy)}."

@@ -60,7 +60,7 @@ def _chart(results: Sequence[Result]) -> Chart:
         encoding,
         {"mark": "line", "encoding": {"color": colour, "order": {"field": "n"}}},
         {"mark": dots, "encoding": {"color": colour, "shape": shape, "tooltip": TOOLTIP}},
-        {"mark": {"type": "text", "align": "left", "dx": 8}, "encoding": {"text": {"field": "n"}}},
+        {"mark": {"type": "text", "dx": -7, "dy": -10}, "encoding": {"text": {"field": "n"}}},
     )
     note = "Down and to the right is better. Numbers are requests in flight."
     return Chart(f"Throughput against latency: {results[0].model}", note, spec)

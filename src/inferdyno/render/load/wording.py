@@ -25,6 +25,14 @@ def tail_text(result: Result) -> str:
     return f"p{pacing.tail_percentile} < {duration(pacing.tail_bound_ms)}"
 
 
+def _doubt(best: Result, others: list[Result]) -> str:
+    """What qualifies the lead in throughput."""
+    if others and not all(row.throughput_low for row in (best, *others)):
+        return ", though too few processes ran to be sure"
+    tied = sum((row.throughput_high or 0) >= (best.throughput_low or 0) for row in others)
+    return f", though {count(tied, 'other target')} cannot be told from it" if tied else ""
+
+
 def _answer(rows: list[Result]) -> str:
     valid = [row for row in rows if row.status == "ok"]
     coping = [row for row in under_load(valid) if not is_overloaded(row)]
@@ -38,19 +46,10 @@ def _answer(rows: list[Result]) -> str:
         return f"Nothing to ship for {rows[0].model}: {why}."
     if coping[0].pacing is None:
         best = max(coping, key=lambda row: row.throughput or 0)
-        tied = [
-            r
-            for r in coping
-            if r is not best and (r.throughput_high or 0) >= (best.throughput_low or 0)
-        ]
+        doubt = _doubt(best, [row for row in coping if row is not best])
         return (
             f"{best.model} serves most on {target_label(best)}: {figure(best.throughput)} requests "
-            f"a second, at {duration(best.latency_ms.typical or 0)} each"
-            + (
-                f", though {count(len(tied), 'other target')} cannot be told from it."
-                if tied
-                else "."
-            )
+            f"a second, at {duration(best.latency_ms.typical or 0)} each{doubt}."
         )
     best = min(coping, key=lambda r: (r.pacing and r.pacing.missed_share, r.latency_ms.typical))
     assert best.pacing is not None

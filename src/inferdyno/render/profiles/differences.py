@@ -78,7 +78,7 @@ def _table(run: Run, title: str, difference: Difference) -> Table:
             (_operators(candidate, layer.candidate_kernels) for layer in layers),
             "prose",
         ),
-        text_column("Source nodes", (", ".join(layer.nodes) for layer in layers), "prose"),
+        text_column("Source nodes", (", ".join(layer.nodes) for layer in layers)),
     ]
     note = "Each row covers the same source nodes on both sides. Times are under the profiler."
     return Table(title, columns, note)

@@ -131,7 +131,8 @@ def _kernel_table(named: _Named) -> list[Table]:
         text_column("Added", ("by the engine" if k.added else None for k in kernels), menu=True),
         number_column("FLOPs", (k.flops or None for k in kernels), flop_count),
         number_column("GFLOPS", (k.gflops or None for k in kernels), figure),
-        _long("Source nodes", nodes),
+        # On one line: wrapped, it would make the rows tall while it lay off the screen.
+        text_column("Source nodes", (cell and shortened(cell, _CELL) for cell in nodes)),
         text_column("Shapes", (k.shapes and shortened(k.shapes, _CELL) for k in kernels)),
         note="A kernel's time covers all its calls. Times under a profiler are not a latency.",
     )
