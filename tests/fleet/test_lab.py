@@ -16,7 +16,7 @@ import onnx
 import psutil
 import pytest
 from support.lab import Lab, until
-from support.mocks import doubling_model, events, mock_flags, start
+from support.mocks import doubling_model, events, holding, mock_flags, start
 
 import inferdyno
 from inferdyno.host.folders import cache_folder
@@ -64,17 +64,22 @@ def test_three_machines_give_one_document_and_one_report(lab, cli, model, mock_e
     assert not list(lab.folder.glob("*/cache/fleet-jobs/*"))
 
 
+def has_ended(process):
+    return _ignoring_exits(process.status) in (None, psutil.STATUS_ZOMBIE)
+
+
 def test_a_killed_worker_is_named_and_resumed_with_nothing_lost_or_doubled(
     lab, fleet, model, mock_env
 ):
-    flags = mock_flags(mock_env, a={"real": 1})
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(fleet, "run", model, *flags, "--time", 2, on=["one", "two"])
+    flags, cache = mock_flags(mock_env, a={"fault": "held"}), lab.folder / "two/cache"
+    with ThreadPoolExecutor() as pool, holding(cache, cache):
+        running = pool.submit(fleet, "run", model, *flags, on=["one", "two"])
         until(lambda: '"timed"' in lab.job_events("two") or running.done())
         job = lab.process("two").children()
         lab.kill("two")
         first = running.result()
-    until(lambda: not any(p.is_running() and p.status() != "zombie" for p in job))
+        until(lambda: all(map(has_ended, job)))
+    lab.join("two")
     before = lab.job_events("two").rpartition("\n")[0]
     kept = Path(first.run_dir, "machines/one/events.jsonl")
     stamp = kept.stat().st_mtime_ns
@@ -85,7 +90,6 @@ def test_a_killed_worker_is_named_and_resumed_with_nothing_lost_or_doubled(
     assert '"timed"' in before
     assert '"finished"' not in before
 
-    lab.join("two")
     second = inferdyno.fleet_run(resume=True)
     resumed = Path(second.run_dir, "machines/two")
     assert (second.exit_status, second.finished, second.run_dir) == (0, True, first.run_dir)
@@ -106,13 +110,13 @@ def test_status_shows_engines_and_names_a_machine_that_hangs(lab, cli, mock_env)
     lab.process("two").suspend()
     try:
         status, out, _ = cli(
-            "fleet", "status", lab.address, "--tls", lab.tls, "--on", "one", "two", "--timeout", 4,
+            "fleet", "status", lab.address, "--tls", lab.tls, "--on", "one", "two", "--timeout", 8,
             "--env", mock_env, "--engine", "a", "--json",
         )  # fmt: skip
     finally:
         lab.process("two").resume()
     one, two = json.loads(out)["machines"]
-    assert (two["name"], two["problem"]) == ("two", "It gave no answer in 4 s.")
+    assert (two["name"], two["problem"]) == ("two", "It gave no answer in 8 s.")
     (engine,) = one["engines"]
     assert (engine["version"], [d["name"] for d in engine["devices"]]) == ("1.0", ["cpu", "npu"])
     assert (status, one["machine"]["system"], one["busy"]) == (0, "one", False)
@@ -223,8 +227,9 @@ def test_shards_cover_a_sweep_once_and_move_from_a_machine_that_is_gone(
 @pytest.mark.large
 @pytest.mark.skipif(os.name == "nt", reason="uses signals")
 def test_a_job_that_hangs_is_stopped_and_ctrl_c_stops_the_rest(lab, fleet, model, mock_env):
-    command = ("run", model, *mock_flags(mock_env, a={"real": 1}), "--time", 3)
-    with ThreadPoolExecutor() as pool:
+    command = ("run", model, *mock_flags(mock_env, a={"fault": "held"}))
+    cache = lab.folder / "one/cache"
+    with ThreadPoolExecutor() as pool, holding(cache, cache):
         running = pool.submit(fleet, *command, on="one", timeout=3)
         until(lambda: lab.job_events("one") or running.done())
         lab.process("one").children()[0].suspend()
@@ -233,9 +238,10 @@ def test_a_job_that_hangs_is_stopped_and_ctrl_c_stops_the_rest(lab, fleet, model
                for w in run.warnings)  # fmt: skip
     assert not lab.process("one").children()
 
-    with start("fleet", "run", "--resume") as client:
-        until(lambda: any(job.children() for job in lab.process("one").children())
-              and '"timed"' in lab.job_events("one"))  # fmt: skip
+    with holding(cache, cache), start("fleet", "run", "--resume") as client:
+        assert any("Running on" in line for line in client.stderr)
+        until(lambda: len(lab.process("one").children(recursive=True)) > 1)
+        until(lambda: '"timed"' in lab.job_events("one"))
         client.send_signal(signal.SIGINT)
         assert "To finish: inferdyno fleet run --resume" in client.communicate()[1]
     assert (client.returncode, lab.process("one").children()) == (130, [])
