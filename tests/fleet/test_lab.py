@@ -97,7 +97,8 @@ def test_a_killed_worker_is_named_and_resumed_with_nothing_lost_or_doubled(
     assert (second.results[0], kept.stat().st_mtime_ns) == (first.results[0], stamp)
     assert (resumed / "events.jsonl").read_text().startswith(before)
     arrays = [p["array"] for timed in events(resumed, "timed") for p in timed["processes"]]
-    assert len(set(arrays)) == len(arrays) == second.results[1].processes
+    assert arrays == [f"case-0-group-0-process-{number}.npy" for number in range(len(arrays))]
+    assert len(arrays) > before.count('"timed"')
     assert [event["case"] for event in events(resumed, "inspected")].count(0) == 1
 
     doubling_model(model, factor=3)

@@ -54,7 +54,7 @@ LIMITS = {
     "conv pick large.json 8_8_8_3": "over 4 MiB",
     "conv pick tall.json 8_8_8_3": "more than 40 questions deep",
     "conv sweep many.csv": "the limit is 10,000",
-    "run m.onnx --threads 1025": "1 to 1024",
+    "run m.onnx --threads 1025": "1 to 1,024",
     "run m.onnx --concurrency 257": "1 to 256",
 }
 

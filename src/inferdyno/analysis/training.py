@@ -117,8 +117,8 @@ def train(timings: Timings, rivals: Sequence[Selector], seed: int) -> Trained:
     grid, notices = make_grid(timings)
     if len(grid.scored) < LEAST_SHAPES:
         raise UsageError(
-            f"Only {len(grid.scored)} shapes have a valid result for every library, and judging a "
-            f"selector takes at least {LEAST_SHAPES}. Measure more shapes."
+            f"Judging a selector takes {LEAST_SHAPES} shapes with a valid result for every "
+            f"library, and this has {len(grid.scored)}. Measure more shapes."
         )
     others = tuple(_rival(grid, rival) for rival in rivals)
     # A library that failed on some shape cannot be the answer for all, while another never failed.
