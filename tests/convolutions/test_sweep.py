@@ -114,7 +114,7 @@ def test_several_targets_need_a_choice_to_train(run, monkeypatch):
     monkeypatch.setattr("inferdyno.commands.conv.selector.read_run", lambda _: both)
     with pytest.raises(UsageError, match="cpu, 1 thread; cpu, 4 threads"):
         inferdyno.conv_train(run.run_dir)
-    with pytest.raises(UsageError, match="Only 2 shapes"):
+    with pytest.raises(UsageError, match="this has 2"):
         inferdyno.conv_train(run.run_dir, threads=4)
 
 
@@ -128,7 +128,7 @@ def test_a_fleets_machines_are_never_learned_as_one(run):
         manifest.write_text(json.dumps(fields))
     with pytest.raises(UsageError, match=r"has: one, two\. Choose with --system"):
         inferdyno.conv_train("lab")
-    with pytest.raises(UsageError, match="Only 2 shapes"):
+    with pytest.raises(UsageError, match="this has 2"):
         inferdyno.conv_train("lab", system="two")
     shutil.rmtree("lab/machines/two")
     with pytest.raises(UsageError, match=r"has: one\. Choose with --system"):
