@@ -2,26 +2,17 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from support.labelled import colour_model, write_images
+from support.manual import ROOT, commands_in
 
 from inferdyno.cli.main import parse
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def commands_in(page):
-    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
-    lines = "".join(blocks).replace("\\\n", " ").splitlines()
-    calls = (re.match(r"(?:sudo )?inferdyno ([^|>]*)", line) for line in lines)
-    return [shlex.split(call[1], comments=True) for call in calls if call]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -61,7 +61,7 @@ def test_a_substitute_is_not_ranked_under_the_precision_asked_for(run_mocks):
 def test_a_split_graph_gives_nodes_pieces_time_and_the_operators_that_split_it(run_mocks):
     (row,) = run_mocks(a={"fault": "split"}, flags={"device": "npu", **BRIEF}).results
     (message,) = (warning.message for warning in row.warnings if warning.code == "split-graph")
-    assert "npu has 3 node(s) in 2 piece(s), 3 ms" in message
+    assert "npu has 3 nodes in 2 pieces, 3 ms" in message
     assert message.endswith("Not on npu: Pad.")
 
 

@@ -86,10 +86,10 @@ def test_shufflenet_has_the_work_of_its_layers(tmp_path):
 
 @pytest.mark.large
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_each_works_or_gives_a_reason(tmp_path, path):
-    """`profile` times the model as `run` does, before it profiles it."""
+@pytest.mark.parametrize("command", ["run", "profile"])
+def test_each_works_or_gives_a_reason(tmp_path, command, path):
     try:
-        run = inferdyno.profile(path, time=0.01, run_dir=tmp_path / "run")
+        run = getattr(inferdyno, command)(path, time=0.01, run_dir=tmp_path / "run")
     except inferdyno.UsageError as error:
         assert "--shape" in str(error) or "cannot feed" in str(error)  # noqa: PT017
         return

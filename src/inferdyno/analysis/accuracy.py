@@ -16,6 +16,7 @@ from inferdyno.analysis.samples import sample_table
 from inferdyno.spec.accuracy import Accuracy, Samples, SampleTable, Scored
 from inferdyno.spec.results import ExitStatus, Result, Run
 from inferdyno.spec.target import Notice
+from inferdyno.spec.words import count
 from inferdyno.store.journal import Journal
 
 _NAMED = 3
@@ -77,7 +78,7 @@ def _notices(
     if names := [f"{name} ({why})" for name, why in accuracy.unreadable.items()]:
         more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
         listing = "; ".join(names[:_NAMED]) + more
-        yield Notice("unreadable-images", f"{len(names):,} image(s) were left out: {listing}.")
+        yield Notice("unreadable-images", f"Left out {count(len(names), 'image')}: {listing}.")
     if _is_near_chance(table, classes):
         cause = _likely_cause(table, reference, classes)
         yield Notice("near-chance", f"Top-1 is {accuracy.top1:.1%}, near chance. {cause}")

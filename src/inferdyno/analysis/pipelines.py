@@ -27,6 +27,7 @@ from inferdyno.spec.pipeline import (
 )
 from inferdyno.spec.results import ExitStatus, Relative, Result, Run
 from inferdyno.spec.target import Notice
+from inferdyno.spec.words import count
 from inferdyno.store.journal import Journal
 
 _PARTS = 4
@@ -115,7 +116,10 @@ def _with_stream(row: Result, journal: Journal, event: Streamed, asked: Pipeline
         notices.append(Notice("unknown-head", f"{message} Name one with --head."))
     threads, cpus = row.requested.threads or 1, journal.manifest.machine.logical_cpus
     if streams > 1 and streams * threads > cpus:
-        message = f"{streams} streams of {threads} thread(s) wait on one another on {cpus} CPU(s)."
+        message = (
+            f"{streams} streams of {count(threads, 'thread')} wait on one another "
+            f"on {count(cpus, 'CPU')}."
+        )
         notices.append(Notice("oversubscribed", f"{message} Use fewer --threads or streams."))
     assert row.pipeline is not None
     return replace(

@@ -10,6 +10,7 @@ from inferdyno.spec.events import Inspected
 from inferdyno.spec.plan import Case, Failure
 from inferdyno.spec.results import Actual
 from inferdyno.spec.target import Kernel, Notice, Target
+from inferdyno.spec.words import count
 
 _NEARLY_ALL = 0.95
 
@@ -59,11 +60,11 @@ def _split(kernels: Sequence[Kernel], device: str) -> Notice | None:
         return None
     pieces = Counter(name for name, _ in itertools.groupby(kernel.device for kernel in kernels))
     parts = []
-    for name, count in pieces.items():
+    for name, its_pieces in pieces.items():
         own = [kernel for kernel in kernels if kernel.device == name]
         known = [kernel.duration_ns for kernel in own if kernel.duration_ns is not None]
         time = f", {sum(known) / 1e6:.3g} ms under the profiler" if known else ""
-        parts.append(f"{name} has {len(own)} node(s) in {count} piece(s){time}")
+        parts.append(f"{name} has {count(len(own), 'node')} in {count(its_pieces, 'piece')}{time}")
     operators = sorted({kernel.op for kernel in kernels if _kind(kernel.device) != _kind(device)})
     message = f"The graph is split: {'; '.join(parts)}. Not on {device}: {', '.join(operators)}."
     return Notice("split-graph", message)
@@ -72,7 +73,7 @@ def _split(kernels: Sequence[Kernel], device: str) -> Notice | None:
 def _thread_notice(asked: Target, used: int | None, cpus: int) -> Notice | None:
     if used is None or used == asked.threads:
         return None
-    message = f"The engine used {used} thread(s), not {asked.threads}"
+    message = f"The engine used {count(used, 'thread')}, not {asked.threads}"
     if asked.concurrency == 1:
         return Notice("threads-changed", f"{message}.")
     if min(used, asked.threads) >= cpus:  # More requests than CPUs gain no more of the machine.

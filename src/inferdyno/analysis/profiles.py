@@ -11,6 +11,7 @@ from inferdyno.spec.plan import Plan
 from inferdyno.spec.profiles import ProfileRead
 from inferdyno.spec.results import ExitStatus, Result, Run
 from inferdyno.spec.target import Notice
+from inferdyno.spec.words import count
 
 
 def with_profiles(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
@@ -46,7 +47,7 @@ def _name(row: Result, rows: Sequence[Result]) -> str:
         lambda r: f"in {r.env}",
         lambda r: r.requested.device,
         lambda r: r.requested.precision,
-        lambda r: f"{r.requested.threads} thread{'s' * (r.requested.threads != 1)}",
+        lambda r: count(r.requested.threads, "thread"),
     )
     details = ", ".join(str(fact(row)) for fact in facts if len(set(map(fact, alike))) > 1)
     return f"{row.model} on {row.engine}" + (f" ({details})" if details else "")

@@ -87,10 +87,13 @@ def _imprecision(rows: Sequence[Result], plan: Plan) -> list[Notice]:
     wide = [width for width in widths if width > 1.25 * plan.goal.half_width]
     if not wide or plan.method.timed_calls is not None:
         return []
-    message = (
-        f"Of the {kind}, {len(wide)} of {len(widths)} fell short of ±{plan.goal.half_width:.0%}, "
-        f"the worst at ±{max(wide):.0%}. A longer --time or a quieter machine narrows them."
+    goal, worst = f"±{plan.goal.half_width:.0%}", f"±{max(wide):.0%}"
+    found = (
+        f"The interval is {worst}, short of {goal}."
+        if len(widths) == 1
+        else f"Of the {kind}, {len(wide)} of {len(widths)} fell short of {goal}, at worst {worst}."
     )
+    message = f"{found} A longer --time or a quieter machine helps."
     return [Notice("imprecise", message)]
 
 

@@ -12,8 +12,8 @@ from inferdyno.cli.flags import UngroupedJson
 from inferdyno.cli.output import say, show, show_json
 from inferdyno.render.terminal import plain, table
 from inferdyno.render.terminal_machine import show_checkup
-from inferdyno.render.wording import count
 from inferdyno.spec.results import JSON_FORMAT, PAGE
+from inferdyno.spec.words import count
 
 
 def report(

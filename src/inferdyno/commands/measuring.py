@@ -22,12 +22,13 @@ from inferdyno.host.folders import cache_folder
 from inferdyno.host.lock import host_lock
 from inferdyno.host.provenance import describe_machine
 from inferdyno.render.page import write_page
-from inferdyno.render.wording import count, rough_time
+from inferdyno.render.wording import rough_time
 from inferdyno.runner.estimate import plan_s
 from inferdyno.runner.execute import execute
 from inferdyno.spec.events import Event, Finished
 from inferdyno.spec.plan import Manifest, Plan, Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
+from inferdyno.spec.words import count
 from inferdyno.store.writer import RunWriter, claim
 
 fleet_progress: ContextVar[Callable[[Progress], None] | None] = ContextVar("fleet", default=None)

@@ -16,6 +16,7 @@ from inferdyno.host.sensors.meter import READERS, Meter
 from inferdyno.host.sensors.system import System
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.target import Notice
+from inferdyno.spec.words import count
 
 _SENSORS = {
     "scheduling delays": "proc/self/schedstat",
@@ -98,7 +99,7 @@ def noise_sources(machine: Machine, busy: float, root: Path = ROOT) -> list[Noti
         "quota": (
             machine.cpu_quota is not None,
             f"A quota allows {machine.cpu_quota} CPUs. "
-            f"More than {machine.usable_cores} thread(s) will be throttled.",
+            f"More than {count(machine.usable_cores, 'thread')} will be throttled.",
         ),
         "battery": (
             battery is not None and battery.power_plugged is False,

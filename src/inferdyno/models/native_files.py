@@ -9,6 +9,7 @@ from inferdyno.models.graph import Dim, Input, format_shape
 from inferdyno.models.sources import Model
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Notice
+from inferdyno.spec.words import count
 from inferdyno.spec.workload import Artifact, Port, Workload
 
 _CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -56,8 +57,9 @@ def native_artifact(model: Model, workload: Workload) -> Artifact:
         inputs = [Input(port.name, None, port.dtype or "float32") for port in source.inputs]
     if len(inputs) != len(source.inputs):
         raise UsageError(
-            f"{model.path} has {len(inputs)} input(s), and the first file of {workload.model} has "
-            f"{len(source.inputs)}. Files under one name must take the same inputs."
+            f"{model.path} has {count(len(inputs), 'input')}, and the first file of "
+            f"{workload.model} has {len(source.inputs)}. Files under one name must take the same "
+            "inputs."
         )
     for ports, theirs in ((inputs, source.inputs), (outputs, source.outputs)):
         names = [port.name for port in theirs]

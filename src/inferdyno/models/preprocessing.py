@@ -12,6 +12,7 @@ from inferdyno.models.sources import Model, configuration_files
 from inferdyno.reading.documents import read_document
 from inferdyno.spec.accuracy import INTERPOLATIONS, Crop, Preprocessing
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.words import count
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _CROP_SHARE = 0.875
@@ -118,8 +119,8 @@ def _per_channel(name: str, values: Sequence[float], channels: int) -> tuple[flo
     sound = all(math.isfinite(value) and (value > 0 or name == "mean") for value in values)
     if len(values) not in (1, channels) or not sound:
         raise UsageError(
-            f"The {name} {list(values)} does not suit an image of {channels} channel(s). Give "
-            f"--{name} one number, or one for each, for pixels from 0 to 1."
+            f"The {name} {list(values)} does not suit an image of {count(channels, 'channel')}. "
+            f"Give --{name} one number, or one for each, for pixels from 0 to 1."
         )
     return tuple(map(float, values))
 

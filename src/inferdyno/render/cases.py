@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from itertools import compress
 from typing import TypeVar
 
-from inferdyno.render.wording import count
 from inferdyno.spec.results import Ceiling, Result, Run
+from inferdyno.spec.words import count
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from inferdyno.render.cases import date_text, grouped, precision_of
 from inferdyno.render.quantities import listed, times
 from inferdyno.render.sweeps import USUAL_PRECISION, Point, pooled_ms
-from inferdyno.render.wording import count
+from inferdyno.spec.words import count
 
 SMALLEST_LEAD = 1.05
 _MACHINES_NAMED = 3

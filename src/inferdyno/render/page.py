@@ -17,9 +17,9 @@ from inferdyno.render.quantities import listed
 from inferdyno.render.rankings import run_name
 from inferdyno.render.sections import SECTIONS
 from inferdyno.render.vega_script import vega_script
-from inferdyno.render.wording import count
 from inferdyno.render.writing import write_whole
 from inferdyno.spec.results import Run
+from inferdyno.spec.words import count
 
 _ASSETS = Path(__file__).with_name("assets")
 _NAMED_IN_TITLE = 2

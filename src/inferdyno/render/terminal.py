@@ -8,9 +8,10 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from inferdyno.render.wording import count, distinct_label
+from inferdyno.render.wording import distinct_label
 from inferdyno.spec.results import Result
 from inferdyno.spec.target import Notice
+from inferdyno.spec.words import count
 
 _MAX_NOTES = 12
 

@@ -13,9 +13,10 @@ from inferdyno.render.cases import grouped, valid_time_ms
 from inferdyno.render.fleet_section import entrants, fastest_of_each
 from inferdyno.render.terminal import plain, table, warning_lines
 from inferdyno.render.terminal_run import show_run
-from inferdyno.render.wording import count, figure, target_label, unit_for
+from inferdyno.render.wording import figure, target_label, unit_for
 from inferdyno.spec.fleet import FleetStatus, Member
 from inferdyno.spec.results import Result, Run
+from inferdyno.spec.words import count
 
 _SHOWN_IN_FULL = 5
 

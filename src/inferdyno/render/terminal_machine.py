@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from inferdyno.render.terminal import plain, table
-from inferdyno.render.wording import change, count, figure
+from inferdyno.render.wording import change, figure
 from inferdyno.spec.checkup import Checkup
 from inferdyno.spec.selftest import SelfTest
+from inferdyno.spec.words import count
 
 
 def show_checkup(checkup: Checkup) -> Iterator[RenderableType]:

@@ -15,8 +15,9 @@ from inferdyno.render.leaders import leads, sweep_answers
 from inferdyno.render.sentences import answers, side_names
 from inferdyno.render.sweeps import operator_results, sweep_points
 from inferdyno.render.terminal import notes_on, plain, table, warning_lines
-from inferdyno.render.wording import change, count, distinct_label, figure, rough_time, unit_for
+from inferdyno.render.wording import change, distinct_label, figure, rough_time, unit_for
 from inferdyno.spec.results import Result, Run
+from inferdyno.spec.words import count
 
 
 def _target(row: Result) -> str:

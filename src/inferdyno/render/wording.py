@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 
 from inferdyno.spec.results import Result
+from inferdyno.spec.words import count
 
 
 def figure(value: float | None) -> str:
@@ -38,11 +39,6 @@ def rough_time(seconds: float) -> str:
 def change(ratio: float) -> str:
     """A ratio as a signed percentage."""
     return f"{(ratio - 1) * 100:+.1f}%"
-
-
-def count(number: int, noun: str) -> str:
-    """`1 thread`, `2 threads`."""
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def printable_in_xml(text: str) -> str:

@@ -17,7 +17,6 @@ from inferdyno.host.folders import cache_folder
 from inferdyno.render.fleet_exports import fleet_junit, fleet_markdown
 from inferdyno.render.operator_csv import write_sweeps_csv
 from inferdyno.render.page import write_page
-from inferdyno.render.wording import count
 from inferdyno.render.writing import check_writable, write_whole
 from inferdyno.runner.fleet import roster, transport
 from inferdyno.runner.fleet.addresses import reaching
@@ -30,6 +29,7 @@ from inferdyno.spec.fleet import Errand, FleetRecord, Job, Member, Order
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
 from inferdyno.spec.target import Notice
+from inferdyno.spec.words import count
 from inferdyno.store.fleet import MACHINES, RECORD, write_record
 from inferdyno.store.journal import is_run_folder
 

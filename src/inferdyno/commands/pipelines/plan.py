@@ -14,11 +14,11 @@ from inferdyno.commands.subjects import Subject
 from inferdyno.datasets import coco, frames
 from inferdyno.host.conditions import is_virtual
 from inferdyno.models.sources import Model, open_model
-from inferdyno.render.wording import count
 from inferdyno.spec.errors import UnsupportedError, UsageError
 from inferdyno.spec.pipeline import DETECTORS, ImageFeed, Pipeline, Scenario
 from inferdyno.spec.plan import Failure, Goal, Plan, Progress
 from inferdyno.spec.target import Notice
+from inferdyno.spec.words import count
 from inferdyno.spec.workload import Artifact, Workload
 from inferdyno.stages.recipes import width_and_height
 

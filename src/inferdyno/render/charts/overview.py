@@ -20,7 +20,8 @@ from inferdyno.render.charts.style import (
     zero_axis,
 )
 from inferdyno.render.sweeps import Point
-from inferdyno.render.wording import count, duration, figure
+from inferdyno.render.wording import duration, figure
+from inferdyno.spec.words import count
 
 
 def overall_charts(points: Sequence[Point], key: Key) -> list[Chart]:

@@ -7,8 +7,9 @@ from inferdyno.render.cases import ceiling_of, date_text, grouped, subject_text
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis
 from inferdyno.render.quantities import listed, share
 from inferdyno.render.sweeps import USUAL_PRECISION, Point
-from inferdyno.render.wording import count, figure
+from inferdyno.render.wording import figure
 from inferdyno.spec.results import Ceiling, Run
+from inferdyno.spec.words import count
 
 _MOST_POINTS = 500
 _CELLS_A_DECADE = 10

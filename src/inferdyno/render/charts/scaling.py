@@ -9,7 +9,8 @@ from inferdyno.render.charts.lines import banded_lines, heights, point_row
 from inferdyno.render.charts.style import Chart, Key, Spec, Unit, log_axis
 from inferdyno.render.quantities import flop_count, timing
 from inferdyno.render.sweeps import Point, pooled_ms
-from inferdyno.render.wording import count, figure
+from inferdyno.render.wording import figure
+from inferdyno.spec.words import count
 
 # A line through more sizes than this zigzags between unlike shapes, and hides the trend.
 _MOST_SIZES = 12

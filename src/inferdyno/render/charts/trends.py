@@ -16,8 +16,8 @@ from inferdyno.render.charts.lines import banded_lines, heights, point_row
 from inferdyno.render.charts.style import Chart, Key, Spec, log_axis
 from inferdyno.render.quantities import timing
 from inferdyno.render.sweeps import Point, pooled_ms
-from inferdyno.render.wording import count
 from inferdyno.spec.results import Result, Run
+from inferdyno.spec.words import count
 
 _CAUTION = "A step may be the machine's doing: only a compare run can tell."
 

@@ -11,9 +11,10 @@ from inferdyno.analysis.convolutions import Contest, contests
 from inferdyno.render.cases import grouped
 from inferdyno.render.convolutions.wording import contest_name, over, question, run_answers, ways
 from inferdyno.render.terminal import notes_on, plain, table, warning_lines
-from inferdyno.render.wording import count, figure, unit_for
+from inferdyno.render.wording import figure, unit_for
 from inferdyno.spec.convolutions import Picks, SelectorFigures, Split
 from inferdyno.spec.results import Run
+from inferdyno.spec.words import count
 
 _MOST_SHAPES = 25
 

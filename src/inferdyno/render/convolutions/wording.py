@@ -3,10 +3,10 @@
 from inferdyno.analysis.convolutions import Contest, contests
 from inferdyno.analysis.selector import leaves
 from inferdyno.render.quantities import listed
-from inferdyno.render.wording import count
 from inferdyno.spec.convolutions import Origin, Score, SelectorFigures, Split
 from inferdyno.spec.libraries import SELECTOR
 from inferdyno.spec.results import Run
+from inferdyno.spec.words import count
 
 
 def over(ratio: float) -> str:

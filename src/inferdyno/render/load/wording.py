@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from inferdyno.render.cases import grouped
-from inferdyno.render.wording import count, duration, figure, target_label
+from inferdyno.render.wording import duration, figure, target_label
 from inferdyno.spec.results import Result
+from inferdyno.spec.words import count
 
 
 def under_load(results: Iterable[Result]) -> list[Result]:

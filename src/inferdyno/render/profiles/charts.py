@@ -16,8 +16,8 @@ from inferdyno.render.charts.style import (
 from inferdyno.render.profiles import facts
 from inferdyno.render.profiles.facts import percent, shortened, time_text
 from inferdyno.render.rankings import numbered
-from inferdyno.render.wording import count
 from inferdyno.spec.profiles import HOST, KernelTime, Profile
+from inferdyno.spec.words import count
 
 _BARS = 10
 _LABEL = 72

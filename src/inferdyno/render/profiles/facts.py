@@ -7,8 +7,9 @@ from os.path import commonprefix
 
 from inferdyno.render.cases import grouped
 from inferdyno.render.quantities import listed, share
-from inferdyno.render.wording import count, duration, figure
+from inferdyno.render.wording import duration, figure
 from inferdyno.spec.profiles import DRP_AI, HOST, DeviceTime, KernelTime, Profile, Subgraph
+from inferdyno.spec.words import count
 
 _SOURCES = {
     "tvm-report": "TVM report",

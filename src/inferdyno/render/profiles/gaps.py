@@ -2,10 +2,11 @@
 
 import math
 
-from inferdyno.render.wording import count, duration, figure
+from inferdyno.render.wording import duration, figure
 from inferdyno.spec.layers import Difference, LayerGap
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.results import Run
+from inferdyno.spec.words import count
 
 _STANDS_OUT = 0.25
 """One layer explains a gap if it has this much of all the time that moved, either way."""

@@ -10,9 +10,10 @@ from inferdyno.render.profiles import facts
 from inferdyno.render.profiles.differences import show_differences
 from inferdyno.render.profiles.facts import percent, scaled, shortened
 from inferdyno.render.terminal import plain, table, warning_lines
-from inferdyno.render.wording import count, figure, unit_for
+from inferdyno.render.wording import figure, unit_for
 from inferdyno.spec.profiles import TVM_REPORT, KernelTime, Profile
 from inferdyno.spec.results import Run
+from inferdyno.spec.words import count
 
 _WIDTH = 80
 _KERNELS = 12
