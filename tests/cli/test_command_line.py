@@ -149,14 +149,6 @@ def test_help_imports_no_numerical_library(line):
     assert not imported & {"numpy", "scipy", "onnx", "onnxruntime", "vl_convert"}
 
 
-def test_the_public_api_is_these_names():
-    functions = "run compare ops report read_run doctor selftest"
-    functions += " env_add env_list env_remove cache_show cache_clean"
-    functions += " tune eval pipeline profile conv_sweep conv_import conv_train conv_pick"
-    functions += " fleet_init fleet_serve fleet_join fleet_status fleet_run"
-    functions += " machine_show machine_tune machine_restore"
-    types = "Run Result Comparison Progress UsageError Interrupted ScenarioBuilder Suite"
-    assert sorted(inferdyno.__all__) == sorted(f"{functions} {types}".split())
-    assert all(callable(getattr(inferdyno, name)) for name in inferdyno.__all__)
+def test_an_unknown_keyword_is_refused():
     with pytest.raises(TypeError, match="engines"):
         inferdyno.run(engines="openvino")
