@@ -23,9 +23,9 @@ import tools
 from scipy import stats
 
 import inferdyno
+from inferdyno.features.fleet.cluster import addresses, agent, chunks, transport
+from inferdyno.features.fleet.cluster.job_folder import Workplace
 from inferdyno.models.layer_chain import write_layer_chain
-from inferdyno.runner.fleet import addresses, agent, chunks, transport
-from inferdyno.runner.fleet.workplace import Workplace
 from inferdyno.spec.fleet import Survey
 
 LATENCY_LIMIT = 0.03

@@ -17,10 +17,10 @@ import numpy as np
 import tools
 
 import inferdyno
-from inferdyno.analysis import trees
-from inferdyno.analysis.convolutions import contests
-from inferdyno.analysis.selector import leaves
-from inferdyno.analysis.training import make_grid
+from inferdyno.features.conv.analysis import trees
+from inferdyno.features.conv.analysis.contests import contests
+from inferdyno.features.conv.analysis.selector import leaves
+from inferdyno.features.conv.analysis.training import make_grid
 from inferdyno.runtime import Selector
 from inferdyno.spec.convolutions import SIZES, ConvShape, Timings
 

@@ -65,5 +65,5 @@ def test_one_runner_serves_every_command():
             if isinstance(node, ast.ImportFrom) and node.module == f"inferdyno.{module}"
         }
 
-    assert importers("runner.execute") == {"commands/measuring.py"}
-    assert {name.partition("/")[0] for name in importers("runner.crew")} == {"runner"}
+    assert importers("runner.execute") == {"measuring/measure.py"}
+    assert {name.partition("/")[0] for name in importers("runner.crew")} == {"runner", "features"}

@@ -11,30 +11,38 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from inferdyno.commands.cache import cache_clean, cache_show
-    from inferdyno.commands.compare import compare
-    from inferdyno.commands.conv.logs import conv_import
-    from inferdyno.commands.conv.selector import conv_pick, conv_train
-    from inferdyno.commands.conv.sweep import conv_sweep
-    from inferdyno.commands.doctor import doctor
-    from inferdyno.commands.env import env_add, env_list, env_remove
-    from inferdyno.commands.eval import eval
-    from inferdyno.commands.fleet.functions import (
+    from inferdyno.features.admin.api import (
+        cache_clean,
+        cache_show,
+        doctor,
+        env_add,
+        env_list,
+        env_remove,
+        machine_restore,
+        machine_show,
+        machine_tune,
+    )
+    from inferdyno.features.compare.api import compare
+    from inferdyno.features.compare.selftest import selftest
+    from inferdyno.features.conv.importing import conv_import
+    from inferdyno.features.conv.selecting import conv_pick, conv_train
+    from inferdyno.features.conv.sweep import conv_sweep
+    from inferdyno.features.eval.api import eval
+    from inferdyno.features.fleet.api import (
         fleet_init,
         fleet_join,
         fleet_run,
         fleet_serve,
         fleet_status,
     )
-    from inferdyno.commands.machine import machine_restore, machine_show, machine_tune
-    from inferdyno.commands.ops import ops
-    from inferdyno.commands.pipelines.command import pipeline
-    from inferdyno.commands.pipelines.scenarios import ScenarioBuilder, Suite
-    from inferdyno.commands.profile import profile
-    from inferdyno.commands.report import read_run, report
-    from inferdyno.commands.run import run
-    from inferdyno.commands.selftest import selftest
-    from inferdyno.commands.tune import tune
+    from inferdyno.features.ops.api import ops
+    from inferdyno.features.pipeline.api import pipeline
+    from inferdyno.features.pipeline.scenarios import ScenarioBuilder, Suite
+    from inferdyno.features.profile.api import profile
+    from inferdyno.features.report.api import report
+    from inferdyno.features.run.api import run
+    from inferdyno.features.tune.api import tune
+    from inferdyno.measuring.stored import read_run
     from inferdyno.spec.errors import UsageError
     from inferdyno.spec.plan import Progress
     from inferdyno.spec.results import Comparison, Interrupted, Result, Run
@@ -81,34 +89,28 @@ __all__ = [
 ]
 
 _HOMES = {
-    "spec.errors": ("UsageError",),
-    "spec.plan": ("Progress",),
-    "spec.results": ("Comparison", "Interrupted", "Result", "Run"),
-    "commands.cache": ("cache_clean", "cache_show"),
-    "commands.conv.logs": ("conv_import",),
-    "commands.conv.selector": ("conv_pick", "conv_train"),
-    "commands.conv.sweep": ("conv_sweep",),
-    "commands.pipelines.command": ("pipeline",),
-    "commands.fleet.functions": (
-        "fleet_init",
-        "fleet_join",
-        "fleet_run",
-        "fleet_serve",
-        "fleet_status",
-    ),
-    "commands.machine": ("machine_restore", "machine_show", "machine_tune"),
-    "commands.pipelines.scenarios": ("ScenarioBuilder", "Suite"),
-    "commands.env": ("env_add", "env_list", "env_remove"),
-    "commands.report": ("read_run",),
+    "inferdyno.spec.errors": "UsageError",
+    "inferdyno.spec.plan": "Progress",
+    "inferdyno.spec.results": "Comparison Interrupted Result Run",
+    "inferdyno.measuring.stored": "read_run",
+    "inferdyno.features.compare.selftest": "selftest",
+    "inferdyno.features.conv.importing": "conv_import",
+    "inferdyno.features.conv.selecting": "conv_pick conv_train",
+    "inferdyno.features.conv.sweep": "conv_sweep",
+    "inferdyno.features.pipeline.scenarios": "ScenarioBuilder Suite",
+    "inferdyno.features.admin.api": "cache_clean cache_show doctor env_add env_list env_remove "
+    "machine_restore machine_show machine_tune",
 }
+"""Any other name is in the `api.py` of the feature that it is named after."""
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'inferdyno' has no attribute '{name}'")
-        home = next((home for home, names in _HOMES.items() if name in names), f"commands.{name}")
-        return getattr(importlib.import_module(f"inferdyno.{home}"), name)
+        homes = (home for home, names in _HOMES.items() if name in names.split())
+        home = next(homes, f"inferdyno.features.{name.partition('_')[0]}.api")
+        return getattr(importlib.import_module(home), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from inferdyno.analysis.selector import Picker, machine_notices, range_notices
 from inferdyno.engines import registry
 from inferdyno.engines.interface import Loaded
+from inferdyno.features.conv.analysis.selector import Picker, machine_notices, range_notices
+from inferdyno.features.conv.readers.selector_file import read_selector
 from inferdyno.host.cpus import allowed_cpus, usable_cores
 from inferdyno.host.provenance import describe_machine
-from inferdyno.importers.selector_file import read_selector
 from inferdyno.models.convolutions.files import Layer, artifact_of, write_layer
 from inferdyno.spec.convolutions import ConvShape
 from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError

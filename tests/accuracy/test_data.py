@@ -11,10 +11,10 @@ import pytest
 from support.labelled import write_images
 
 from inferdyno import UsageError
-from inferdyno.commands.labelled import open_data, select
-from inferdyno.commands.options import Settings
 from inferdyno.datasets.archives import unpack
 from inferdyno.datasets.labelled import Labelled, class_numbers
+from inferdyno.features.eval.labelled import open_data, select
+from inferdyno.measuring.options import Settings
 
 
 def opened(source):
@@ -36,7 +36,7 @@ def test_a_manifest_reads_however_it_was_saved(tmp_path, content):
 
 
 def test_a_table_over_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("inferdyno.importers.table.MOST_BYTES", 1 << 17)
+    monkeypatch.setattr("inferdyno.reading.table.MOST_BYTES", 1 << 17)
     (tmp_path / "manifest.csv").write_text("rel_path,label\n" + "a.png,0\n" * 20_000)
     with pytest.raises(UsageError, match="limit for a table"):
         opened(tmp_path)

@@ -30,7 +30,7 @@ def study(tmp_path_factory):
     model = colour_model(folder / f"{AWKWARD}.onnx")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr("inferdyno.runner.scoring.CHUNK_BYTES", 8 * 16 * 16 * 3)
+        patch.setattr("inferdyno.features.eval.passes.CHUNK_BYTES", 8 * 16 * 16 * 3)
         options = {**QUICK, "engine": ["onnxruntime", "openvino"], "device": ["cpu", "npu"]}
         return inferdyno.eval(model, data=images, archive=True, run_dir=folder / "run", **options)
 
@@ -110,7 +110,7 @@ def test_report_reads_an_archive(study, tmp_path):
 
 
 def test_resuming_scores_only_the_missing_chunk(study, tmp_path, monkeypatch):
-    monkeypatch.setattr("inferdyno.runner.scoring.CHUNK_BYTES", 8 * 16 * 16 * 3)
+    monkeypatch.setattr("inferdyno.features.eval.passes.CHUNK_BYTES", 8 * 16 * 16 * 3)
     folder = shutil.copytree(study.run_dir, tmp_path / "run")
     lines = (folder / "events.jsonl").read_text().splitlines(keepends=True)
     last_chunk = max(n for n, line in enumerate(lines) if '"scored"' in line)

@@ -10,11 +10,10 @@ from PIL import Image
 from support.labelled import colour_model
 
 from inferdyno import UsageError
-from inferdyno.analysis.accuracy import _accuracy
-from inferdyno.analysis.proportions import paired_difference, wilson
+from inferdyno.features.eval.analysis import _accuracy, paired_difference, wilson
+from inferdyno.features.eval.render.spreadsheet import sheet_names
 from inferdyno.models.preprocessing import preprocessing_for
 from inferdyno.models.sources import open_model
-from inferdyno.render.spreadsheet import sheet_names
 from inferdyno.spec.accuracy import Crop, Preprocessing
 from inferdyno.spec.workload import Port
 from inferdyno.stages.classifying import model_input, top_classes

@@ -9,7 +9,7 @@ import inferdyno
 def test_a_model_that_cannot_be_had_costs_only_its_own_rows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     suite = ("absent.onnx", str(colour_model(tmp_path / "colour.onnx")))
-    monkeypatch.setattr("inferdyno.commands.eval.SUITE", suite)
+    monkeypatch.setattr("inferdyno.features.eval.api.SUITE", suite)
     flags = {"data": write_images(tmp_path / "images"), "engine": "onnxruntime", "time": 0.01}
     run = inferdyno.eval(suite=True, **flags)
     assert [(row.model, row.accuracy.top1) for row in run.results] == [("colour", 1)]

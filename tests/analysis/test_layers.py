@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.profiling import tied
 
-from inferdyno.analysis.differences import Side, difference
-from inferdyno.analysis.layers import _quiet_rounds
-from inferdyno.analysis.mapping import tie
+from inferdyno.features.profile.analysis.differences import Side, difference
+from inferdyno.features.profile.analysis.layers import _quiet_rounds
+from inferdyno.features.profile.analysis.mapping import tie
 from inferdyno.spec.families import family
 from inferdyno.spec.layers import Burst, Profiled, SourceNode, Step
 from inferdyno.spec.profiles import KernelTime, assemble

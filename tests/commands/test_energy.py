@@ -14,12 +14,14 @@ from support.fake_sensors import NVIDIA, Card, Load, Nvml, apple, libraries, rap
 from support.mocks import codes, events, mock_flags
 
 import inferdyno
-from inferdyno.analysis.energy import _row
+from inferdyno.features.energy import passes as coverage
+from inferdyno.features.energy import passes as energy
+from inferdyno.features.energy import render_page as section
+from inferdyno.features.energy.analysis import _row
 from inferdyno.host.cpus import allowed_cpus, cpu_limits, cpus_of
 from inferdyno.host.sensors.meter import Meter, open_meter
 from inferdyno.host.sensors.system import System
-from inferdyno.render.energy import section
-from inferdyno.runner import canary, coverage, energy
+from inferdyno.runner import canary
 from inferdyno.runner.crew import Seat
 from inferdyno.spec.energy import Metered, Reading, Window
 from inferdyno.spec.results import Requested, Result

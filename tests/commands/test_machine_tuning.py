@@ -12,10 +12,10 @@ import pytest
 from support.fake_sensors import CPU, NVIDIA, Card, Nvml, libraries, tree
 
 import inferdyno
-from inferdyno.commands.machine import tuned_for_run
+from inferdyno.host.machine_settings import knobs
+from inferdyno.host.machine_settings.saved import state_file
 from inferdyno.host.sensors.system import System
-from inferdyno.host.tuning import knobs
-from inferdyno.host.tuning.saved import state_file
+from inferdyno.measuring.machine_settings import tuned_for_run
 
 BOOT = "proc/sys/kernel/random/boot_id"
 BEFORE = {

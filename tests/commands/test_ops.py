@@ -19,7 +19,7 @@ def grid(*entries):
 
 @pytest.fixture
 def no_ceilings(monkeypatch):
-    monkeypatch.setattr("inferdyno.commands.ops.ceiling_cases", lambda _: [])
+    monkeypatch.setattr("inferdyno.features.ops.api.ceiling_cases", lambda _: [])
 
 
 def test_a_sweep_checks_and_places_each_point_and_its_report_merges_it_once(cli):

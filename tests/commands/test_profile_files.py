@@ -8,8 +8,8 @@ from support import profile_files as files
 from support.browser import chromium, find_chromium, visit
 
 import inferdyno
-from inferdyno.commands.profile_files import is_profile_file
-from inferdyno.importers.profiles import read_profile
+from inferdyno.features.profile.files import is_profile_file
+from inferdyno.features.profile.readers import read_profile
 
 SAVED = Path(__file__).parents[1] / "store" / "samples" / "format-1" / "profile-files"
 SUMMARY = """

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from inferdyno.commands.cache import cache_clean, cache_show
+from inferdyno.features.admin.api import cache_clean, cache_show
 from inferdyno.models.conversion import cache
 from inferdyno.spec.errors import UsageError
 

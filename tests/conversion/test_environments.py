@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from inferdyno.commands.env import env_add, env_list, env_remove
+from inferdyno.features.admin.api import env_add, env_list, env_remove
 from inferdyno.host import environments, environments_build
 from inferdyno.host.environments_recipes import recipe_for
 from inferdyno.host.environments_uv import installed_pythons, pip_settings

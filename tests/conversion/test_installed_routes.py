@@ -17,7 +17,7 @@ from support.conversion import (
     workload_of,
 )
 
-from inferdyno.commands.env import env_add
+from inferdyno.features.admin.api import env_add
 from inferdyno.models.conversion import Converter
 from inferdyno.models.conversion.exports import export_architecture
 from inferdyno.spec.errors import UnsupportedError, UsageError

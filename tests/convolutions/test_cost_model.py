@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 
-from inferdyno.analysis import trees
-from inferdyno.analysis.cost_model import with_estimates
-from inferdyno.analysis.selector import Picker
+from inferdyno.features.conv.analysis import trees
+from inferdyno.features.conv.analysis.cost_model import with_estimates
+from inferdyno.features.conv.analysis.selector import Picker
 from inferdyno.spec.convolutions import FEATURES, SIZES, ConvShape
 
 

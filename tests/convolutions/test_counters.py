@@ -13,7 +13,7 @@ from support.fake_gpu import add_plugin, calls_of, stand_in
 from support.mocks import make_mock_environment
 
 import inferdyno
-from inferdyno.analysis.counters import for_one_call, in_our_names
+from inferdyno.features.conv.analysis.contests import for_one_call, in_our_names
 from inferdyno.spec.counters import NCU_FORMULAS, PERF, PERF_EVENTS
 from inferdyno.spec.libraries import LIBRARIES, Library
 from inferdyno.spec.profiles import KernelTime
@@ -52,7 +52,7 @@ def sweep(gpu_env, tmp_path, monkeypatch):
     """Of one library on the fake GPU, with only `tmp_path` to find a profiler in."""
     monkeypatch.setitem(LIBRARIES, "cudnn", Library("cudnn", "cuda", "fakegpu", "fakegpu", "onnx"))
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("inferdyno.runner.counters._USUAL_FOLDER", str(tmp_path))
+    monkeypatch.setattr("inferdyno.features.conv.passes._USUAL_FOLDER", str(tmp_path))
 
     def run(metrics, shapes=("4_8_4_3", "4_9_4_3")):
         flags = {"env": gpu_env, "threads": 1, "time": 0.01, "run_dir": "100% run"}

@@ -13,11 +13,11 @@ import pytest
 
 import inferdyno
 from inferdyno import UsageError
-from inferdyno.analysis.selector import Picker
-from inferdyno.analysis.training import train
-from inferdyno.importers.convolution_tables import read_timings
-from inferdyno.importers.selector_file import read_selector
-from inferdyno.render.convolutions.source_code import c_source, python_source
+from inferdyno.features.conv.analysis.selector import Picker
+from inferdyno.features.conv.analysis.training import train
+from inferdyno.features.conv.readers.selector_file import read_selector
+from inferdyno.features.conv.readers.tables import read_timings
+from inferdyno.features.conv.render.source_code import c_source, python_source
 from inferdyno.spec.convolutions import FEATURES, ConvShape, Selector, Split, Timings
 
 SAMPLE = Path(__file__).parent / "selector-format-1.json"
@@ -25,7 +25,7 @@ SAMPLE = Path(__file__).parent / "selector-format-1.json"
 
 @pytest.fixture(autouse=True)
 def fewer_repeats(monkeypatch):
-    monkeypatch.setattr("inferdyno.analysis.trees.REPEATS", 2)
+    monkeypatch.setattr("inferdyno.features.conv.analysis.trees.REPEATS", 2)
 
 
 def random_shapes(count, seed=0):

@@ -8,8 +8,8 @@ import pytest
 from support.engine_models import noise, write_onnx, write_torch
 
 from inferdyno import UsageError
-from inferdyno.commands.conv.shapes import gather_shapes
-from inferdyno.commands.options import Settings
+from inferdyno.features.conv.shapes import gather_shapes
+from inferdyno.measuring.options import Settings
 from inferdyno.models.convolutions.files import Layer, artifact_of, write_layer
 from inferdyno.models.convolutions.networks import network_layers
 from inferdyno.spec.convolutions import ConvShape

@@ -10,10 +10,10 @@ import pytest
 
 import inferdyno
 from inferdyno import UsageError
-from inferdyno.analysis.convolutions import contests
+from inferdyno.features.conv.analysis.contests import contests
+from inferdyno.features.conv.render.terminal import show_convolutions
+from inferdyno.features.conv.render.wording import run_answers
 from inferdyno.host.provenance import describe_machine
-from inferdyno.render.convolutions.terminal import show_convolutions
-from inferdyno.render.convolutions.wording import run_answers
 from inferdyno.spec.results import Latency
 from inferdyno.spec.target import Notice
 
@@ -111,7 +111,7 @@ def test_a_mismatch_is_never_learned_and_a_disturbed_shape_goes_by_fastest_calls
 def test_several_targets_need_a_choice_to_train(run, monkeypatch):
     other = tuple(replace(r, requested=replace(r.requested, threads=4)) for r in run.results)
     both = replace(run, results=(*run.results, *other))
-    monkeypatch.setattr("inferdyno.commands.conv.selector.read_run", lambda _: both)
+    monkeypatch.setattr("inferdyno.features.conv.selecting.read_run", lambda _: both)
     with pytest.raises(UsageError, match="cpu, 1 thread; cpu, 4 threads"):
         inferdyno.conv_train(run.run_dir)
     with pytest.raises(UsageError, match="this has 2"):

@@ -15,7 +15,7 @@ from support.scripts import (
     write_script,
 )
 
-from inferdyno.engines.shipping import loader_lines
+from inferdyno.engines.export import loader_lines
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact, Port

@@ -9,8 +9,8 @@ import onnx
 import pytest
 
 from inferdyno import UsageError
-from inferdyno.commands.fleet.arguments import pack
-from inferdyno.runner.fleet.chunks import inside
+from inferdyno.features.fleet.arguments import pack
+from inferdyno.features.fleet.cluster.chunks import inside
 from inferdyno.spec import side_files
 from inferdyno.spec.fleet import Errand
 
@@ -97,7 +97,7 @@ def test_a_fleets_own_folder_and_its_keys_are_not_sent_with_the_folder_that_hold
 
 
 def test_too_many_files_are_refused(packed, monkeypatch):
-    monkeypatch.setattr("inferdyno.commands.fleet.arguments.MAX_FILES", 2)
+    monkeypatch.setattr("inferdyno.features.fleet.arguments.MAX_FILES", 2)
     assert len(packed("eval --data d", "d/1.jpg", "d/2.jpg")[1]) == 2
     with pytest.raises(UsageError, match="over 2 files to send"):
         packed("eval --data d", "d/3.jpg")

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 import inferdyno
-from inferdyno.runner.fleet import chunks
-from inferdyno.runner.fleet.jobs import Remote
-from inferdyno.runner.fleet.roster import plain_name, roll_call
-from inferdyno.runner.fleet.threads import Threads
-from inferdyno.runner.fleet.transport import Contact, MachineError
+from inferdyno.features.fleet.cluster import chunks
+from inferdyno.features.fleet.cluster.jobs import Remote
+from inferdyno.features.fleet.cluster.roster import plain_name, roll_call
+from inferdyno.features.fleet.cluster.threads import Threads
+from inferdyno.features.fleet.cluster.transport import Contact, MachineError
 from inferdyno.spec.fleet import Member
 
 
@@ -95,8 +95,8 @@ def test_an_export_in_a_folder_that_is_sent_is_no_changed_input(model, monkeypat
         return bundle
 
     hashes = []
-    monkeypatch.setattr("inferdyno.runner.fleet.transport.local_fleet", unreachable)
-    monkeypatch.setattr("inferdyno.commands.fleet.running.make_bundle", watched)
+    monkeypatch.setattr("inferdyno.features.fleet.cluster.transport.local_fleet", unreachable)
+    monkeypatch.setattr("inferdyno.features.fleet.running.make_bundle", watched)
     for written in ("other.txt", "all.csv", "more.txt"):
         (model.parent / written).write_text(written)
         with pytest.raises(inferdyno.UsageError, match="unreachable"):
@@ -135,7 +135,7 @@ def test_what_comes_back_cannot_write_outside_its_folder(name, tmp_path):
 
 
 def test_results_that_cannot_fit_or_make_no_sense_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("inferdyno.runner.fleet.jobs.MAX_FILES", 1)
+    monkeypatch.setattr("inferdyno.features.fleet.cluster.jobs.MAX_FILES", 1)
     with pytest.raises(MachineError, match=r"2 files .* more than fit here"):
         fetch(tmp_path / "a", [("one", 1), ("two", 1)])
     with pytest.raises(MachineError, match="more than fit here"):

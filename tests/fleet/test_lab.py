@@ -172,7 +172,7 @@ def test_a_name_that_is_taken_or_that_nobody_has_is_refused(lab, fleet, model):
 
 
 def test_another_version_is_named_before_anything_is_sent(lab, fleet, model, monkeypatch):
-    monkeypatch.setattr("inferdyno.runner.fleet.roster.__version__", "9.9")
+    monkeypatch.setattr("inferdyno.features.fleet.cluster.roster.__version__", "9.9")
     before = lab.chunks("one")
     with pytest.raises(inferdyno.UsageError, match=r"one: It has inferdyno .*, and this is 9\.9"):
         fleet("run", doubling_model(model, factor=7))

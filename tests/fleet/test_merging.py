@@ -12,10 +12,10 @@ import inferdyno
 from inferdyno.analysis.merging import merge
 from inferdyno.analysis.shards import join_shards
 from inferdyno.cli.output import show
+from inferdyno.features.fleet import render_page as fleet_section
+from inferdyno.features.fleet.render_terminal import show_fleet_run
+from inferdyno.features.report.render import write_report
 from inferdyno.host.folders import cache_folder
-from inferdyno.render import fleet_section
-from inferdyno.render.files import write_report
-from inferdyno.render.terminal_fleet import show_fleet_run
 from inferdyno.spec.layers import Difference
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.results import Comparison, ExitStatus, Gate, Latency, Requested, Result, Run

@@ -7,7 +7,7 @@ import pytest
 from support import profile_files as files
 from support.profile_files import SAMPLES, node_event, run_event
 
-from inferdyno.importers.profiles import read_profile
+from inferdyno.features.profile.readers import read_profile
 from inferdyno.spec.errors import UsageError
 
 
@@ -245,6 +245,6 @@ def test_other_files_get_one_clear_message(read, content, message):
 
 
 def test_a_text_file_over_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr("inferdyno.importers.profiles.text.MOST_BYTES", 2**20)
+    monkeypatch.setattr("inferdyno.features.profile.readers.text.MOST_BYTES", 2**20)
     with pytest.raises(UsageError, match="over 1 MiB"):
         read(files.NVPROF_OLD + "\n" * 2**22)

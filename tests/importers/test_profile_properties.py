@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from rich.console import Console
 from support.profile_files import SAMPLES, node_event, run_event
 
-from inferdyno.importers.profiles import read_profile
-from inferdyno.render.profiles.exports import CSV, TABLE, TRACE, write_profile_files
-from inferdyno.render.profiles.section import section
-from inferdyno.render.profiles.terminal import show_profiles
+from inferdyno.features.profile.readers import read_profile
+from inferdyno.features.profile.render.exports import CSV, TABLE, TRACE, write_profile_files
+from inferdyno.features.profile.render.section import section
+from inferdyno.features.profile.render.terminal import show_profiles
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.profiles import KernelTime, assemble
 from inferdyno.spec.results import Run

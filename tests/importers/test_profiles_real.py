@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from inferdyno.importers.profiles import read_profile
+from inferdyno.features.profile.readers import read_profile
 
 
 def figures(profile, expected):

@@ -10,9 +10,9 @@ from PIL import Image
 from support.pipelines import filter_model, red_finder, red_squares
 
 import inferdyno
-from inferdyno.commands.options import Settings
-from inferdyno.commands.pipelines.detectors import eval_detectors
-from inferdyno.render.pipelines.terminal import reading_line
+from inferdyno.features.pipeline.api import eval_detectors
+from inferdyno.features.pipeline.render.terminal import reading_line
+from inferdyno.measuring.options import Settings
 from inferdyno.spec.pipeline import STAGES
 
 

@@ -8,11 +8,11 @@ import pytest
 from support.pipelines import red_finder, red_squares
 
 import inferdyno
-from inferdyno.analysis.pipelines import keeps_growing
-from inferdyno.commands.pipelines.plan import Job, _time_cap_s
-from inferdyno.commands.pipelines.presets import from_presets
 from inferdyno.datasets import coco, frames
-from inferdyno.importers.scenario_files import read_config, read_scenarios
+from inferdyno.features.pipeline.analysis import keeps_growing
+from inferdyno.features.pipeline.plan import Job, _time_cap_s
+from inferdyno.features.pipeline.presets import from_presets
+from inferdyno.features.pipeline.scenario_files import read_config, read_scenarios
 from inferdyno.stages.decoding import decode, stored_format
 
 

@@ -11,10 +11,10 @@ from support.pipelines import red_squares
 from support.reports import HEADER
 
 import inferdyno
-from inferdyno.commands.labelled import open_data
-from inferdyno.commands.options import Settings
 from inferdyno.datasets import coco, frames
 from inferdyno.datasets.labelled import class_numbers
+from inferdyno.features.eval.labelled import open_data
+from inferdyno.measuring.options import Settings
 
 APPLE_DOUBLE = b"\0\5\x16\7\0\2\0\0Mac OS X        \0\2" + bytes(60)
 
@@ -44,7 +44,7 @@ def written(folder, files):
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("inferdyno.commands.measuring.write_page", lambda *_, **__: None)
+    monkeypatch.setattr("inferdyno.measuring.measure.write_page", lambda *_, **__: None)
 
 
 def test_compare(model, mock_env, tmp_path):
@@ -58,7 +58,7 @@ def test_compare(model, mock_env, tmp_path):
 
 @pytest.mark.parametrize("sources", [(), (".",), ("*",)])
 def test_report(tmp_path, monkeypatch, sources):
-    monkeypatch.setattr("inferdyno.commands.report.write_report", lambda *_, **__: [])
+    monkeypatch.setattr("inferdyno.features.report.api.write_report", lambda *_, **__: [])
     with tarfile.open("other.tar.gz", "w:gz") as tar:
         tar.add(__file__, "no-run.py")
     written(tmp_path, {"a.csv": f"{HEADER}\npc,,ONNX,CPU,relu,64,1.5,,,,{{}}\n"})

@@ -19,8 +19,8 @@ from support.reports import HEADER
 
 from inferdyno import UsageError
 from inferdyno.datasets.archives import unpack
-from inferdyno.importers.convolution_logs import find_logs
-from inferdyno.importers.profiles import read_profile
+from inferdyno.features.conv.readers.logs import find_logs
+from inferdyno.features.profile.readers import read_profile
 
 CAPPED = Path(__file__).parents[1] / "support/capped.py"
 GIB = 1 << 30
@@ -158,7 +158,7 @@ def test_brackets_and_quotes_in_a_traces_names_are_not_nesting(tmp_path):
 
 
 def test_too_many_logs_are_refused_before_any_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr("inferdyno.importers.convolution_logs._MOST_LOGS", 1)
+    monkeypatch.setattr("inferdyno.features.conv.readers.logs._MOST_LOGS", 1)
     for size in (8, 9):
         (tmp_path / f"nvprof_comp_{size}_8_8_1.txt").touch()
     with pytest.raises(UsageError, match="over 1 logs"):

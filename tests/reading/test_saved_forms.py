@@ -12,13 +12,13 @@ from support.reports import HEADER
 from inferdyno import UsageError
 from inferdyno.datasets import coco
 from inferdyno.datasets.labelled import Labelled, class_numbers
-from inferdyno.importers.convolution_tables import read_shapes, read_timings
-from inferdyno.importers.manifest import read_manifest
-from inferdyno.importers.operator_csv import read_operator_csv
-from inferdyno.importers.profiles import read_profile
-from inferdyno.importers.scenario_files import read_config, read_scenarios
-from inferdyno.importers.selector_file import read_selectors
+from inferdyno.features.conv.readers.selector_file import read_selectors
+from inferdyno.features.conv.readers.tables import read_shapes, read_timings
+from inferdyno.features.pipeline.scenario_files import read_config, read_scenarios
+from inferdyno.features.profile.readers import read_profile
 from inferdyno.models.operators.grids import select_operators
+from inferdyno.reading.manifest import read_manifest
+from inferdyno.reading.operator_csv import read_operator_csv
 
 
 def read_grid(path):

@@ -3,8 +3,8 @@
 import pytest
 from support.reports import latency, operator_result, sweep_of
 
-from inferdyno.render.leaders import leads, sweep_answers
-from inferdyno.render.sweeps import operator_results, sweep_points
+from inferdyno.features.ops.render.leaders import leads, sweep_answers
+from inferdyno.features.ops.render.points import operator_results, sweep_points
 from inferdyno.spec.results import Latency, Requested
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from support.reports import model_result, model_run, sweep
 
-from inferdyno.render.accuracy.wording import accuracy_answers
+from inferdyno.features.eval.render.wording import accuracy_answers
 from inferdyno.render.load.wording import load_answers
 from inferdyno.render.sentences import answers
 from inferdyno.render.terminal_machine import show_selftest

@@ -25,7 +25,7 @@ MS = 10**6
 
 @pytest.fixture(autouse=True)
 def short_slices(monkeypatch):
-    from inferdyno.commands import options
+    from inferdyno.measuring import options
 
     usual = options.load_method
     monkeypatch.setattr(options, "load_method", lambda load: {**usual(load), "slice_s": 0.1})

@@ -8,7 +8,7 @@ from support.model_files import noise, save_onnx
 
 import inferdyno
 from inferdyno.analysis.evidence import Evidence
-from inferdyno.analysis.race import Race
+from inferdyno.features.tune.analysis_race import Race
 from inferdyno.store.journal import read_journal
 
 

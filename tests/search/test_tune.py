@@ -15,9 +15,9 @@ from support.mocks import doubling_model, events
 from support.model_files import noise, save_onnx
 
 import inferdyno
-from inferdyno.analysis.limits import doubts, objection
-from inferdyno.commands import shipping
-from inferdyno.render.search.wording import tuning_answers
+from inferdyno.features.tune import export
+from inferdyno.features.tune.analysis_limits import doubts, objection
+from inferdyno.features.tune.render import tuning_answers
 from inferdyno.spec.accuracy import Accuracy
 from inferdyno.spec.results import Latency, Memory, Requested, Result
 from inferdyno.spec.search import Search
@@ -125,7 +125,7 @@ def test_a_package_that_is_a_folder_is_shipped_whole(tmp_path):
     (tmp_path / "m.mlpackage/Data").mkdir(parents=True)
     for name in names:
         (tmp_path / name).write_text(name)
-    shipping._copy_model(tmp_path / "m.mlpackage", tmp_path / "ship")
+    export._copy_model(tmp_path / "m.mlpackage", tmp_path / "ship")
     assert [(tmp_path / "ship" / name).read_text() for name in names] == names
 
 
@@ -152,7 +152,7 @@ def test_every_candidates_script_gives_the_models_outputs(tmp_path, all_tried):
     assert run.results[run.best].requested.precision == "fp32"
     last = {(r.engine, r.requested.precision): i for i, r in enumerate(run.results) if r.load_ms}
     for key in (("onnxruntime", "int8"), ("onnxruntime", "fp32"), ("openvino", "fp32")):
-        shipping.write_pick(replace(run, best=last[key]))
+        export.write_pick(replace(run, best=last[key]))
         inputs, outputs = outputs_of_script(run.run_dir)
         error = np.linalg.norm(outputs - inputs @ weights) / np.linalg.norm(outputs)
         assert error < (1e-5 if key[1] == "fp32" else 0.05)

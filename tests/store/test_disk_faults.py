@@ -20,7 +20,7 @@ needs_a_full_device = pytest.mark.skipif(not FULL.exists(), reason="needs Linux'
 
 @pytest.fixture(autouse=True)
 def no_pages(monkeypatch):
-    monkeypatch.setattr("inferdyno.commands.measuring.write_page", lambda *_, **__: None)
+    monkeypatch.setattr("inferdyno.measuring.measure.write_page", lambda *_, **__: None)
 
 
 @needs_a_full_device

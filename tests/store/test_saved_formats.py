@@ -9,12 +9,12 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 import inferdyno
-from inferdyno.importers.operator_csv import read_operator_csv
-from inferdyno.render.accuracy.files import write_evaluation
-from inferdyno.render.operator_csv import write_operator_csv
-from inferdyno.render.pipelines.exports import write_exports
-from inferdyno.render.statistics_files import write_statistics
-from inferdyno.render.sweeps import operator_results, sweep_points
+from inferdyno.features.eval.render.files import write_evaluation
+from inferdyno.features.ops.render.csv_file import write_operator_csv
+from inferdyno.features.ops.render.points import operator_results, sweep_points
+from inferdyno.features.ops.render.statistics_files import write_statistics
+from inferdyno.features.pipeline.render.exports import write_exports
+from inferdyno.reading.operator_csv import read_operator_csv
 from inferdyno.store.journal import read_journal
 
 RUNS = Path(__file__).parent / "samples/format-1"

@@ -5,7 +5,7 @@ import tempfile
 import numpy as np
 from support.engine_models import load
 
-from inferdyno.analysis.mapping import tie
+from inferdyno.features.profile.analysis.mapping import tie
 from inferdyno.models.nodes import source_nodes
 from inferdyno.models.onnx_builder import Builder
 from inferdyno.models.sources import open_model

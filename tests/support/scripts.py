@@ -5,8 +5,8 @@ from pathlib import Path
 
 from support.engine_contract import INPUTS, OUTPUTS, arrays
 
-from inferdyno.engines.shipping import loader_lines
-from inferdyno.render.search.script import script_text
+from inferdyno.engines.export import loader_lines
+from inferdyno.features.tune.render_script import script_text
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 

@@ -22,8 +22,8 @@ from inferdyno.analysis.outputs import (
     worst,
 )
 from inferdyno.analysis.placement import substitution
-from inferdyno.analysis.race import Race
 from inferdyno.analysis.ranking import fastest, valid_cases
+from inferdyno.features.tune.analysis_race import Race
 from inferdyno.spec.events import Inspected, OutputCheck
 from inferdyno.spec.plan import Failure
 from inferdyno.store.journal import Journal

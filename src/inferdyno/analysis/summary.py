@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from inferdyno.analysis import verdicts
-from inferdyno.analysis.accuracy import with_accuracy
-from inferdyno.analysis.convolutions import with_convolutions
-from inferdyno.analysis.energy import with_energy
 from inferdyno.analysis.evidence import Evidence, reported_ratio
 from inferdyno.analysis.gates import gates
-from inferdyno.analysis.pipelines import with_pipelines
-from inferdyno.analysis.profiles import with_profiles
 from inferdyno.analysis.ranking import rank, valid_cases
-from inferdyno.analysis.roofline import find_ceilings, place_under_roof
 from inferdyno.analysis.rows import result_row
-from inferdyno.analysis.search import candidate_rows, with_tuning
+from inferdyno.features.conv.analysis.contests import with_convolutions
+from inferdyno.features.energy.analysis import with_energy
+from inferdyno.features.eval.analysis import with_accuracy
+from inferdyno.features.ops.analysis import find_ceilings, place_under_roof
+from inferdyno.features.pipeline.analysis import with_pipelines
+from inferdyno.features.profile.analysis.profiles import with_profiles
+from inferdyno.features.tune.analysis import candidate_rows, with_tuning
 from inferdyno.spec.machine import ASSUMED_CACHE_MIB
 from inferdyno.spec.plan import Plan
 from inferdyno.spec.results import Comparison, ExitStatus, Gate, Result, Run

@@ -9,9 +9,9 @@ from typing import Any
 from rich.console import RenderableType
 
 from inferdyno.cli.output import progress_display, say, show, show_json
-from inferdyno.render.energy.terminal import show_energy
+from inferdyno.features.energy.render import show_energy
+from inferdyno.features.profile.render.terminal import show_profiles
 from inferdyno.render.load.terminal import show_under_any_load
-from inferdyno.render.profiles.terminal import show_profiles
 from inferdyno.render.terminal_run import show_run
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
 

@@ -15,19 +15,17 @@ from typing import Literal
 from cyclopts import App, CycloptsError, Parameter, UnknownOptionError, UnusedCliTokensError
 
 from inferdyno import __version__
-from inferdyno.cli import (
-    conv,
-    evaluating,
-    fleet,
-    machine,
-    measuring,
-    pipeline,
-    profile,
-    tune,
-    upkeep,
-)
+from inferdyno.cli import measuring
 from inferdyno.cli.output import say
 from inferdyno.cli.spelling import respell
+from inferdyno.features.admin import cli as machine
+from inferdyno.features.admin import cli as upkeep
+from inferdyno.features.conv import cli as conv
+from inferdyno.features.eval import cli as evaluating
+from inferdyno.features.fleet import cli as fleet
+from inferdyno.features.pipeline import cli as pipeline
+from inferdyno.features.profile import cli as profile
+from inferdyno.features.tune import cli as tune
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import ExitStatus
 

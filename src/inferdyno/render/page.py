@@ -13,10 +13,10 @@ import jinja2
 from inferdyno.render.blocks import Block, Charts, Choice, Section, Table
 from inferdyno.render.cases import date_text
 from inferdyno.render.charts.style import engine_colour, theme
-from inferdyno.render.quantities import listed
 from inferdyno.render.rankings import run_name
 from inferdyno.render.sections import SECTIONS
 from inferdyno.render.vega_script import vega_script
+from inferdyno.render.wording import listed
 from inferdyno.render.writing import write_whole
 from inferdyno.spec.results import Run
 from inferdyno.spec.words import count

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from inferdyno.render.blocks import Choice, Facts, Section, Table, text_column
 from inferdyno.render.cases import date_text, grouped, subject_text
-from inferdyno.render.quantities import listed
 from inferdyno.render.rankings import run_name
-from inferdyno.render.wording import figure
+from inferdyno.render.wording import figure, listed
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.results import Result, Run

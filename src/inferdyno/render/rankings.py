@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from inferdyno.render.cases import date_text, grouped, is_bare_model, target_labels, valid_time_ms
-from inferdyno.render.quantities import listed
+from inferdyno.render.wording import listed
 from inferdyno.spec.results import Result, Run
 
 

@@ -2,28 +2,29 @@
 
 from collections.abc import Callable, Sequence
 
-from inferdyno.render import fleet_section, tables
-from inferdyno.render.accuracy import section as accuracy
-from inferdyno.render.accuracy.wording import scored
+from inferdyno.features.energy import render_page as energy
+from inferdyno.features.eval.render import section as accuracy
+from inferdyno.features.eval.render.wording import scored
+from inferdyno.features.fleet import render_page as fleet_section
+from inferdyno.features.ops.render.leaders import leads, sweep_answers
+from inferdyno.features.ops.render.overview import heatmap_charts, overall_charts, system_charts
+from inferdyno.features.ops.render.points import operator_results, sweep_points
+from inferdyno.features.ops.render.roofline import roofline_charts
+from inferdyno.features.ops.render.scaling import scaling_charts
+from inferdyno.features.pipeline.render import section as pipelines
+from inferdyno.features.profile.render import section as profiles
+from inferdyno.features.tune import render_page as search
+from inferdyno.render import tables
 from inferdyno.render.blocks import Block, Charts, Choice, Section
 from inferdyno.render.cases import grouped, is_bare_model
 from inferdyno.render.charts.models import change_charts, distribution_charts, latency_chart
-from inferdyno.render.charts.overview import heatmap_charts, overall_charts, system_charts
-from inferdyno.render.charts.roofline import roofline_charts
-from inferdyno.render.charts.scaling import scaling_charts
 from inferdyno.render.charts.style import Chart, Key
 from inferdyno.render.charts.trends import model_trends, operator_trends
-from inferdyno.render.energy import section as energy
-from inferdyno.render.leaders import leads, sweep_answers
 from inferdyno.render.load import section as load
 from inferdyno.render.load.wording import under_load
-from inferdyno.render.pipelines import section as pipelines
-from inferdyno.render.profiles import section as profiles
 from inferdyno.render.provenance import provenance, warnings
 from inferdyno.render.rankings import attributed, rankings, run_name
-from inferdyno.render.search import section as search
 from inferdyno.render.sentences import answers
-from inferdyno.render.sweeps import operator_results, sweep_points
 from inferdyno.spec.results import Run
 
 _SHOWN_TOGETHER = 3
@@ -46,7 +47,7 @@ def _comparisons(runs: Sequence[Run]) -> Section:
 def _convolutions(runs: Sequence[Run]) -> Section:
     if not any(run.selector or any(row.library for row in run.results) for run in runs):
         return Section("Convolutions", ())
-    from inferdyno.render.convolutions.section import section  # It alone needs SciPy.
+    from inferdyno.features.conv.render.section import section  # It alone needs SciPy.
 
     return section(runs)
 

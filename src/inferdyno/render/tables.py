@@ -5,6 +5,7 @@ from functools import partial
 from textwrap import shorten
 from typing import Any
 
+from inferdyno.features.ops.render.leaders import SMALLEST_LEAD, Lead
 from inferdyno.render.blocks import (
     NOT_RANKED,
     Column,
@@ -23,10 +24,16 @@ from inferdyno.render.cases import (
     shape_text,
     valid_time_ms,
 )
-from inferdyno.render.leaders import SMALLEST_LEAD, Lead
-from inferdyno.render.quantities import duration_range, flop_count, share, times
 from inferdyno.render.rankings import side_labels
-from inferdyno.render.wording import change, duration, figure
+from inferdyno.render.wording import (
+    change,
+    duration,
+    duration_range,
+    figure,
+    flop_count,
+    share,
+    times,
+)
 from inferdyno.spec.results import Result, Run
 
 _GATE_OUTCOMES = {True: "passed", False: "failed", None: "undecided"}

@@ -10,10 +10,10 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from inferdyno.features.ops.render.leaders import leads, sweep_answers
+from inferdyno.features.ops.render.points import operator_results, sweep_points
 from inferdyno.render.cases import options_text
-from inferdyno.render.leaders import leads, sweep_answers
 from inferdyno.render.sentences import answers, side_names
-from inferdyno.render.sweeps import operator_results, sweep_points
 from inferdyno.render.terminal import notes_on, plain, table, warning_lines
 from inferdyno.render.wording import change, distinct_label, figure, rough_time, unit_for
 from inferdyno.spec.results import Result, Run

@@ -74,3 +74,46 @@ def distinct_label(result: Result, among: Sequence[Result]) -> str:
     keys = {key for key in parts if len({other[key] for other in others}) > 1}
     keys |= {"engine"} if "env" in keys else set()
     return " ".join(text for key, text in parts.items() if key in keys and text)
+
+
+def duration_range(bounds_ms: tuple[float, float]) -> str:
+    """Both ends, in the unit that suits the upper one."""
+    low, high = bounds_ms
+    return f"{figure(low * unit_for(high)[1])}–{duration(high)}"
+
+
+def timing(time_ms: float, bounds_ms: tuple[float, float] | None) -> str:
+    """A time with its interval, or with the fact that it has none."""
+    interval = f"95%: {duration_range(bounds_ms)}" if bounds_ms else "no interval"
+    return f"{duration(time_ms)} ({interval})"
+
+
+def flop_count(flops: float) -> str:
+    """Such as `3.60 G`."""
+    for prefix, size in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if flops >= size:
+            return f"{figure(flops / size)} {prefix}"
+    return f"{flops:.0f}"
+
+
+def times(ratio: float) -> str:
+    """To two decimals, with a multiplication sign."""
+    return f"{ratio:,.2f}×"
+
+
+def share(fraction: float) -> str:
+    """Such as `42%`. A small share keeps a decimal."""
+    return f"{fraction:.0%}" if fraction >= 0.1 else f"{fraction:.1%}"
+
+
+def listed(words: Sequence[str]) -> str:
+    """Such as `a, b and c`."""
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def markdown_text(words: str) -> str:
+    """Character references keep a name from becoming markup, a link, a mention or a new cell."""
+    line = " ".join(words.split())
+    return re.sub(
+        r"[\\`*\[\]<>|&#@~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", lambda m: f"&#{ord(m[0])};", line
+    )

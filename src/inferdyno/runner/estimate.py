@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inferdyno.runner.energy import metering_s
+from inferdyno.features.energy.passes import metering_s
 from inferdyno.store.journal import Journal
 
 _START_S = 0.4

@@ -6,17 +6,17 @@ import math
 import time
 from collections.abc import Callable
 
-from inferdyno.runner.counters import count_cases
+from inferdyno.features.conv.passes import count_cases
+from inferdyno.features.energy.passes import meter_cases
+from inferdyno.features.eval.passes import score_cases
+from inferdyno.features.pipeline.passes import stream_cases
+from inferdyno.features.profile.passes import profile_cases
 from inferdyno.runner.crew import Crew
-from inferdyno.runner.energy import meter_cases
 from inferdyno.runner.estimate import inspection_s, replicate_s
 from inferdyno.runner.inspection import discard_outputs, inspect_case
 from inferdyno.runner.judge import Judge
 from inferdyno.runner.passes import Pass
-from inferdyno.runner.pipelines import stream_cases
-from inferdyno.runner.profiling import profile_cases
 from inferdyno.runner.replicate import measure_replicate
-from inferdyno.runner.scoring import score_cases
 from inferdyno.spec.events import Failed, Finished
 from inferdyno.spec.plan import Failure, Progress
 from inferdyno.store.writer import RunWriter

@@ -16,9 +16,8 @@ from inferdyno.render.charts.style import (
     rows_height,
     zero_axis,
 )
-from inferdyno.render.quantities import duration_range, times, timing
 from inferdyno.render.rankings import Entry, Ranking, numbered, run_name, side_labels
-from inferdyno.render.wording import change, duration
+from inferdyno.render.wording import change, duration, duration_range, times, timing
 from inferdyno.spec.results import Run
 
 _WHISKER = {"x": {"field": "low", "type": "quantitative"}, "x2": {"field": "high"}}

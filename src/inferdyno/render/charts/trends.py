@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 
+from inferdyno.features.ops.render.points import Point, pooled_ms
 from inferdyno.render.cases import (
     grouped,
     interval_ms,
@@ -14,8 +15,7 @@ from inferdyno.render.cases import (
 )
 from inferdyno.render.charts.lines import banded_lines, heights, point_row
 from inferdyno.render.charts.style import Chart, Key, Spec, log_axis
-from inferdyno.render.quantities import timing
-from inferdyno.render.sweeps import Point, pooled_ms
+from inferdyno.render.wording import timing
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.words import count
 

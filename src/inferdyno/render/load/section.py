@@ -7,9 +7,8 @@ from inferdyno.render.blocks import Charts, Section, Table, if_measured, number_
 from inferdyno.render.cases import grouped, interval_ms, target_labels, valid_time_ms
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, zero_axis
 from inferdyno.render.load.wording import load_answers, tail_text, under_load
-from inferdyno.render.quantities import share, timing
 from inferdyno.render.rankings import attributed
-from inferdyno.render.wording import duration, figure
+from inferdyno.render.wording import duration, figure, share, timing
 from inferdyno.spec.results import Result, Run
 
 

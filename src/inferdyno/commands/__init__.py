@@ -1,1 +1,0 @@
-"""One function for each command. They return data and print nothing."""

@@ -1,1 +1,0 @@
-"""`inferdyno conv`: which convolution library is fastest for this shape?"""

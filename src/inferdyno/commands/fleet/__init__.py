@@ -1,1 +1,0 @@
-"""One command across a lab of machines."""

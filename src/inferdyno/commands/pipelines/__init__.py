@@ -1,1 +1,0 @@
-"""Image pipelines: their scenarios, and how each is planned and overseen."""

@@ -1,0 +1,1 @@
+"""Looking after this machine: doctor, environments, the cache and its settings."""

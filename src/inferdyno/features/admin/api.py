@@ -1,0 +1,166 @@
+"""The functions of `env`, `cache`, `doctor` and `machine`."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from inferdyno.host import environments, environments_build
+from inferdyno.host.conditions import busy_cores, find_sensors, noise_sources
+from inferdyno.host.environments_recipes import recipe_for
+from inferdyno.host.folders import cache_folder, environments_folder
+from inferdyno.host.machine_settings import changes
+from inferdyno.host.machine_settings.saved import state_file
+from inferdyno.host.provenance import describe_machine
+from inferdyno.host.sensors import system as systems
+from inferdyno.measuring.engines import Engines, Offer
+from inferdyno.measuring.machine_settings import ENDINGS, handling
+from inferdyno.measuring.options import AnyPath, Options, check_options
+from inferdyno.models.conversion import cache
+from inferdyno.spec.checkup import Checkup, EngineStatus
+from inferdyno.spec.errors import UnavailableError, UsageError
+from inferdyno.spec.machine_settings import MachineSettings, Setting
+from inferdyno.spec.plan import Failure
+from inferdyno.spec.target import Environment
+
+_MOST_MHZ = 100_000
+
+
+@dataclass(frozen=True)
+class ManagedEnvironment:
+    """An environment that `env_add` built."""
+
+    name: str
+    python: str
+    packages: dict[str, str]
+    """The installed version of each package that was asked for; empty if its Python is gone."""
+
+
+def env_add(
+    package: str, *, name: str | None = None, python: str | None = None
+) -> ManagedEnvironment:
+    """Build the environment for `NAME` or `NAME==VERSION`, which downloads its packages.
+
+    `python` is a version such as `3.12`, or a path; by default, the first Python here that has
+    wheels. Asking again for what is already there installs nothing. A failure raises UsageError
+    and leaves nothing behind.
+    """
+    recipe = recipe_for(package)
+    name = recipe.name if name is None else name
+    environments_build.build(recipe, name, python)
+    return _describe(environments.resolve(name))
+
+
+def env_list() -> tuple[ManagedEnvironment, ...]:
+    """The managed environments, by name."""
+    return tuple(_describe(environment) for environment in environments.managed())
+
+
+def env_remove(name: str) -> ManagedEnvironment:
+    """Delete a managed environment, and return what it was."""
+    known = {environment.name: environment for environment in environments.managed()}
+    if name not in known:
+        choices = f"There are: {', '.join(known)}." if known else "There are none."
+        raise UsageError(f"There is no managed environment called '{name}'. {choices}")
+    removed = _describe(known[name])
+    environments_build.remove(name)
+    return removed
+
+
+def _describe(environment: Environment) -> ManagedEnvironment:
+    try:
+        versions = environments.installed_versions(environment)
+    except UnavailableError:
+        versions = {}
+    requirements = environments_build.requirements_of(environments_folder() / environment.name)
+    names = (requirement.partition("==")[0].partition("[")[0] for requirement in requirements)
+    packages = {name: versions[name] for name in names if name in versions}
+    return ManagedEnvironment(environment.name, environment.python, packages)
+
+
+@dataclass(frozen=True)
+class CacheSection:
+    """One kind of thing that is kept, such as `converted` models."""
+
+    name: str
+    entries: int
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class CacheUse:
+    """Entries in the cache folder, in all and by kind."""
+
+    folder: str
+    limit_bytes: int
+    entries: int
+    size_bytes: int
+    sections: tuple[CacheSection, ...]
+
+
+def cache_show() -> CacheUse:
+    """What the cache holds."""
+    return _summary(cache.items())
+
+
+def cache_clean() -> CacheUse:
+    """Empty the cache, but for entries that are being made right now. Returns what was removed."""
+    cache.limit_bytes()  # A bad setting is reported before anything is removed.
+    return _summary([item for item in cache.items() if cache.remove(item)])
+
+
+def _summary(items: list[cache.Item]) -> CacheUse:
+    sections = []
+    for name in cache.SECTIONS:
+        sizes = [item.size_bytes for item in items if item.section == name]
+        sections.append(CacheSection(name, len(sizes), sum(sizes)))
+    total = sum(section.size_bytes for section in sections)
+    return CacheUse(str(cache_folder()), cache.limit_bytes(), len(items), total, tuple(sections))
+
+
+def _status(engines: Engines, offer: Offer) -> EngineStatus:
+    info, traits = engines.describe(offer), offer.traits
+    name, env = traits.name, offer.environment.name
+    if isinstance(info, Failure):
+        install = None if offer.listing.installed else traits.install or None
+        return EngineStatus(name, env, None, traits.formats, (), info.reason, install)
+    return EngineStatus(name, env, info.version, traits.formats, info.devices, None, None)
+
+
+def doctor(*, env: AnyPath | Sequence[AnyPath] = ()) -> Checkup:
+    """Look at this machine, and at the engines that a run with the same `env` would find."""
+    machine = describe_machine()
+    noise = noise_sources(machine, busy_cores())  # Before our own workers add to the load.
+    engines = Engines(check_options({"env": env}, Options).env)
+    offers = [offer for name in engines.environments for offer in engines.offers(name).values()]
+    engines.describe_all(offers)
+    return Checkup(
+        machine, tuple(_status(engines, o) for o in offers), find_sensors(), tuple(noise)
+    )
+
+
+def _result(settings: Sequence[Setting]) -> MachineSettings:
+    return MachineSettings(tuple(settings), str(state_file()))
+
+
+def machine_show() -> MachineSettings:
+    """Each setting as it is, what `machine_tune` would make it, and any value to restore."""
+    return _result(changes.show(systems.this_system()))
+
+
+def machine_tune(*, gpu_clock: int | None = None) -> MachineSettings:
+    """Hold the clocks steady until `machine_restore` or a reboot. Skips what it may not change.
+
+    `gpu_clock` is in MHz. The default is each GPU's own default application clock.
+    """
+    if gpu_clock is not None and not (isinstance(gpu_clock, int) and 0 < gpu_clock < _MOST_MHZ):
+        raise UsageError(f"--gpu-clock is {gpu_clock!r}. Give a clock in MHz, such as 1410.")
+    with handling(ENDINGS, signal.SIG_IGN):
+        return _result(changes.tune(systems.this_system(), gpu_clock))
+
+
+def machine_restore() -> MachineSettings:
+    """Put back the values from before `machine_tune`, or from before a run that crashed."""
+    with handling(ENDINGS, signal.SIG_IGN):
+        return _result(changes.restore(systems.this_system()))

@@ -1,0 +1,178 @@
+"""The commands that look after this machine: doctor, env, cache and machine."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+import inferdyno
+from inferdyno.cli.flags import UngroupedJson
+from inferdyno.cli.output import say, show, show_json
+from inferdyno.render.machine_settings import show_settings
+from inferdyno.render.terminal import plain, table
+from inferdyno.render.terminal_machine import show_checkup
+from inferdyno.spec.machine_settings import MachineSettings
+from inferdyno.spec.results import JSON_FORMAT, PAGE, ExitStatus
+from inferdyno.spec.words import count
+
+
+def report(
+    *sources: str,
+    input: Annotated[list[str] | None, Parameter(alias="-i")] = None,
+    output_dir: Annotated[Path, Parameter(alias="-o")] = Path("visualizations"),
+    format: Literal["png", "pdf", "svg"] = "png",
+    json: UngroupedJson = False,
+) -> None:
+    """Charts, statistics and one HTML page, from any number of runs and machines.
+
+    Parameters
+    ----------
+    sources
+        Run folders, operator CSV files, or folders that hold them. Default: `*.csv`.
+    input
+        More of the same, as patterns.
+    output_dir
+        Where to write. Default: visualizations.
+    format
+        For the charts. Default: png.
+    """
+    made = inferdyno.report(*sources, *(input or ()), output_dir=output_dir, format=format)
+    for warning in made.warnings:
+        say(warning.message, "yellow")
+    results = [row for run in made.runs for row in run.to_dict()["results"]] if json else None
+    if json:
+        warnings = [asdict(warning) for warning in made.warnings]
+        show_json(
+            {
+                "format": JSON_FORMAT,
+                "run_dir": None,
+                "results": results,
+                "files": made.files,
+                "warnings": warnings,
+            }
+        )
+    rows = count(sum(len(run.results) for run in made.runs), "result")
+    say(f"Wrote {count(len(made.files), 'file')} from {rows}. Report: {output_dir / PAGE}")
+
+
+def doctor(*, env: list[str] | None = None, json: UngroupedJson = False) -> None:
+    """Which engines, devices and sensors are here, and what will make timings noisy?
+
+    Parameters
+    ----------
+    env
+        Look in these environments: managed ones' names, or Pythons' paths.
+    """
+    checkup = inferdyno.doctor(env=env or ())
+    if json:
+        show_json(checkup.to_dict())
+    else:
+        show(show_checkup(checkup))
+
+
+def _show_environments(environments: Iterable[Any], as_json: bool) -> None:
+    if as_json:
+        show_json({"format": JSON_FORMAT, "environments": [asdict(item) for item in environments]})
+        return
+    grid = table("name", "packages", text_columns=2)
+    for item in environments:
+        packages = ", ".join(f"{name} {version}" for name, version in item.packages.items())
+        grid.add_row(plain(item.name), plain(packages or "broken: remove it and add it again"))
+    show([grid if grid.rows else plain("There are none. Try `inferdyno env add openvino`.")])
+
+
+def env_add(
+    *packages: str, name: str | None = None, python: str | None = None, json: UngroupedJson = False
+) -> None:
+    """Install an engine or a converter in an environment of its own.
+
+    Parameters
+    ----------
+    packages
+        Such as openvino, torch, onnxruntime-gpu, litert-torch or onnxruntime==1.19.2.
+    name
+        What --env will call it. Default: after the package.
+    python
+        A version or a path. Default: the first Python here that has wheels.
+    """
+    if not packages or (name and len(packages) > 1):
+        raise inferdyno.UsageError(
+            "Name what to install, as in `env add openvino`; with --name, only one."
+        )
+    added = []
+    for package in packages:
+        say(f"Installing {package}")
+        added.append(inferdyno.env_add(package, name=name, python=python))
+    _show_environments(added, json)
+
+
+def env_list(*, json: UngroupedJson = False) -> None:
+    """List the managed environments."""
+    _show_environments(inferdyno.env_list(), json)
+
+
+def env_remove(name: str, /) -> None:
+    """Delete a managed environment."""
+    say(f"Removed {inferdyno.env_remove(name).name}.")
+
+
+def _size(size_bytes: int) -> str:
+    return f"{size_bytes / 1e9:.1f} GB" if size_bytes >= 1e9 else f"{size_bytes / 1e6:.1f} MB"
+
+
+def cache_show(*, json: UngroupedJson = False) -> None:
+    """Show what converted and built models take on disk."""
+    use = inferdyno.cache_show()
+    if json:
+        show_json({"format": JSON_FORMAT, **asdict(use)})
+        return
+    grid = table("kind", "entries", "size")
+    for section in use.sections:
+        grid.add_row(section.name, str(section.entries), _size(section.size_bytes))
+    show(
+        [
+            grid,
+            "",
+            plain(f"{_size(use.size_bytes)} of at most {_size(use.limit_bytes)}, in {use.folder}"),
+        ]
+    )
+
+
+def cache_clean(*, json: UngroupedJson = False) -> None:
+    """Empty the cache. Whatever is needed again is made again."""
+    use = inferdyno.cache_clean()
+    if json:
+        show_json({"format": JSON_FORMAT, **asdict(use)})
+    say(f"Freed {_size(use.size_bytes)} in {use.folder}.")
+
+
+def _show(machine: MachineSettings, as_json: bool) -> int:
+    if as_json:
+        show_json(machine.to_dict())
+    else:
+        show(show_settings(machine))
+    failed = any(setting.outcome == "failed" for setting in machine.settings)
+    return ExitStatus.NO_RESULT if failed else ExitStatus.FINE
+
+
+def machine_show(*, json: UngroupedJson = False) -> int:
+    """Show the governor, turbo, SMT and GPU settings, and what `tune` would make them."""
+    return _show(inferdyno.machine_show(), json)
+
+
+def machine_tune(*, gpu_clock: int | None = None, json: UngroupedJson = False) -> int:
+    """Hold the clocks steady until `restore` or a reboot. Needs root.
+
+    Parameters
+    ----------
+    gpu_clock
+        Lock NVIDIA GPUs at this many MHz. Default: each one's default application clock.
+    """
+    return _show(inferdyno.machine_tune(gpu_clock=gpu_clock), json)
+
+
+def machine_restore(*, json: UngroupedJson = False) -> int:
+    """Put back the values from before `tune`, or from before a run that crashed."""
+    return _show(inferdyno.machine_restore(), json)

@@ -1,0 +1,1 @@
+"""The regression gate, and the test of what it can resolve."""

@@ -1,0 +1,233 @@
+"""`inferdyno compare`: did this change make it slower?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from inferdyno.features.compare.render_junit import comparison_junit
+from inferdyno.features.compare.render_markdown import comparison_markdown
+from inferdyno.features.profile.api import with_source_nodes
+from inferdyno.features.profile.render.exports import write_profile_files
+from inferdyno.measuring.engines import ALL
+from inferdyno.measuring.measure import Request, measure
+from inferdyno.measuring.options import (
+    AnyPath,
+    LoadOptions,
+    Settings,
+    check_options,
+    require_positive,
+)
+from inferdyno.measuring.planner import Choice, Planner
+from inferdyno.measuring.subjects import Subject, is_module, open_subjects, source_text
+from inferdyno.models.sources import MODEL_SUFFIXES
+from inferdyno.render.writing import check_writable, write_whole
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.plan import Goal, Plan
+from inferdyno.spec.results import Run
+from inferdyno.spec.target import Notice
+from inferdyno.store.journal import is_run_folder
+
+DEFAULT_MARGIN = 2.0
+_GIVE_UP_S = 30.0
+_FINE_TURNS = {"slice_s": 0.002, "rewarm_s": 0.0015, "rounds": 24}
+"""The closer two slices are in time, the more of the machine's noise they share."""
+_TARGET_FLAGS = ("engine", "device", "precision", "threads", "env", "concurrency")
+
+
+def _is_folder(side: Any) -> bool:
+    return (
+        not is_module(side)
+        and Path(side).is_dir()
+        and Path(side).suffix.lower() not in MODEL_SUFFIXES
+    )
+
+
+def _refuse_stored(side: Any) -> None:
+    if not is_module(side) and (
+        is_run_folder(Path(side)) or Path(side).suffix.lower() in (".json", ".csv")
+    ):
+        raise UsageError(
+            f"{side} is not a model. A stored result is no baseline: times from another machine or "
+            "another hour give false verdicts. Name both models, and both are measured now."
+        )
+
+
+def _models_in(folder: Path) -> dict[str, Path]:
+    files = (path for path in folder.rglob("*") if path.suffix.lower() in MODEL_SUFFIXES)
+    names = {path.relative_to(folder).as_posix(): path for path in files}
+    return {
+        name: path
+        for name, path in names.items()
+        if not any(p.startswith(".") for p in name.split("/"))
+    }
+
+
+def _pair_folders(base: Path, candidate: Path, notices: list[Notice]) -> list[Any]:
+    bases, candidates = _models_in(base), _models_in(candidate)
+    shared = sorted(set(bases) & set(candidates))
+    if not shared:
+        raise UsageError(
+            f"{base} and {candidate} have no model of the same name. Check the folders."
+        )
+    for folder, alone in (
+        (base, set(bases) - set(shared)),
+        (candidate, set(candidates) - set(shared)),
+    ):
+        if alone:
+            message = f"Not compared, being only in {folder}: {', '.join(sorted(alone))}."
+            notices.append(Notice("unpaired-models", message))
+    return [side[name] for name in shared for side in (bases, candidates)]
+
+
+def _sources(sides: Sequence[Any], notices: list[Notice]) -> list[Any]:
+    """Base, candidate, base, candidate... One model stands on both sides."""
+    for side in sides:
+        _refuse_stored(side)
+    folders = [side for side in sides if _is_folder(side)]
+    if not folders:
+        return [sides[0], sides[-1]]
+    if len(folders) != len(sides):
+        other = next(side for side in sides if side not in folders)
+        problem = "is not" if is_module(other) or Path(other).exists() else "does not exist"
+        raise UsageError(
+            f"{folders[0]} is a folder and {other} {problem}. Give two folders or two models."
+        )
+    return _pair_folders(Path(folders[0]), Path(folders[-1]), notices)
+
+
+def _split_flag(settings: Settings) -> tuple[Settings, Settings]:
+    """With one model, the one flag that has two values makes the two sides."""
+    several = [flag for flag in _TARGET_FLAGS if len(getattr(settings, flag)) > 1]
+    if len(several) != 1 or len(getattr(settings, several[0])) != 2 or ALL in settings.engine:
+        raise UsageError(
+            "There must be exactly two sides to compare. Give two models, or one model and two "
+            "values of one target flag, as in --threads 1 2 or --env old new."
+        )
+    sides: list[dict[str, Any]] = [
+        {several[0]: (value,)} for value in getattr(settings, several[0])
+    ]
+    return replace(settings, **sides[0]), replace(settings, **sides[1])
+
+
+def _choices(planner: Planner, subject: Subject, settings: Settings) -> list[Choice]:
+    """Unlike `run`, only the format's own engine and one device are used unless more are named."""
+    model_format = subject.workload.source.format
+    choices = planner.choices([model_format], settings, only_own_engine=True)
+    if settings.device:
+        return choices
+    first_devices = {
+        (choice.env, choice.offer.traits.name): choice.device for choice in reversed(choices)
+    }
+    return [c for c in choices if c.device == first_devices[c.env, c.offer.traits.name]]
+
+
+def _unlike_inputs(base: Subject, candidate: Subject) -> list[Notice]:
+    shapes = [
+        ", ".join(sorted("x".join(map(str, port.shape or ())) for port in workload.source.inputs))
+        for workload in (base.workload, candidate.workload)
+    ]
+    message = (
+        f"The sides do different work: {base.workload.model} takes {shapes[0]}, "
+        f"and {candidate.workload.model} takes {shapes[1]}."
+    )
+    return [Notice("unlike-inputs", message)] if shapes[0] != shapes[1] else []
+
+
+def planning(
+    sides: Sequence[Any], settings: Settings, goal: Goal, *, explain: bool = False
+) -> Callable[[Planner], Plan]:
+    """How to plan a comparison of one or two models or folders."""
+
+    def make_plan(planner: Planner) -> Plan:
+        if not sides:
+            raise UsageError("Name the base and the candidate: inferdyno compare BASE CANDIDATE.")
+        sources = _sources(sides, planner.notices)
+        flags = _split_flag(settings) if len(sides) == 1 else (settings, settings)
+        subjects = open_subjects(sources, settings, planner.writer)
+        for pair in zip(subjects[::2], subjects[1::2], strict=True):
+            first = planner.add_subject(pair[0])
+            second = first if pair[0] == pair[1] else planner.add_subject(pair[1])
+            planner.notices += _unlike_inputs(*pair)
+            targets = (_choices(planner, *side) for side in zip(pair, flags, strict=True))
+            for below, above in zip(*targets, strict=False):
+                if ALL in settings.engine and not below.offer.listing.installed:
+                    continue
+                # Every side must give a result, so each is a demand of its own.
+                base = planner.add_case(first, below, demand=str(len(planner.cases)))
+                candidate = planner.add_case(
+                    second, above, demand=str(len(planner.cases)), peer=base
+                )
+                planner.add_group([base, candidate])
+        method = settings.method(**_FINE_TURNS, profile="if-slower" if explain else "never")
+        return with_source_nodes(planner.finish(method, goal), planner.writer)
+
+    return make_plan
+
+
+def comparison_goal(margin: float | None, **limits: Any) -> Goal:
+    """Raises UsageError for a margin that is no percentage."""
+    if margin is not None and not 0 < margin < 100:
+        raise UsageError(f"--margin is {margin:g}. Give a percentage between 0 and 100, such as 2.")
+    return Goal(margin=margin or DEFAULT_MARGIN, give_up_s=_GIVE_UP_S, **limits)
+
+
+def compare(
+    base: AnyPath | Any = None,
+    candidate: AnyPath | Any = None,
+    *,
+    margin: float | None = None,
+    max_latency: float | None = None,
+    max_memory: float | None = None,
+    same_outputs: bool = False,
+    allow_undecided: bool = False,
+    explain: bool = False,
+    markdown: AnyPath | None = None,
+    junit: AnyPath | None = None,
+    **options: Unpack[LoadOptions],
+) -> Run:
+    """Measure two models, two folders of models, or one model on two targets, together and now.
+
+    `margin` is a percentage (default 2). `max_latency` (ms) and `max_memory` (MiB) limit the
+    candidate. `markdown` and `junit` are files to write. The verdicts are in `Run.comparisons`, the
+    limits in `Run.gates`, and `Run.exit_status` sums both up. With `explain`, both sides of each
+    slower verdict are profiled, and `Run.differences` says which layers lost the time.
+    """
+    settings = check_options(options, LoadOptions)
+    require_positive("--max-latency", max_latency)
+    require_positive("--max-memory", max_memory)
+    goal = comparison_goal(
+        margin,
+        max_latency_ms=max_latency,
+        max_memory_mib=max_memory,
+        same_outputs=same_outputs,
+        allow_undecided=allow_undecided,
+    )
+    exports = {
+        Path(p): render
+        for p, render in ((markdown, comparison_markdown), (junit, comparison_junit))
+        if p
+    }
+    if markdown and junit and Path(markdown).resolve() == Path(junit).resolve():
+        raise UsageError(f"--markdown and --junit both name {junit}. Give each its own file.")
+    for path in exports:
+        check_writable(path)
+    sides = [side for side in (base, candidate) if side is not None]
+    flags = {
+        "margin": margin,
+        "max_latency": max_latency,
+        "max_memory": max_memory,
+        "same_outputs": same_outputs or None,
+        "allow_undecided": allow_undecided or None,
+        "explain": explain or None,
+    }
+    request = Request("compare", settings, tuple(map(source_text, sides)), flags)
+
+    def export(run: Run) -> None:
+        for path, render in exports.items():
+            write_whole(path, render(run))
+        write_profile_files(run)
+
+    return measure(request, planning(sides, settings, goal, explain=explain), export=export)

@@ -1,0 +1,80 @@
+"""A comparison as Markdown, for a pull request or a job summary."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from inferdyno.features.profile.render.wording import layer_label, shown_layers, signed, summary
+from inferdyno.render.sentences import answers, side_names
+from inferdyno.render.wording import change, duration, figure, markdown_text, target_label
+from inferdyno.spec.results import Comparison, ExitStatus, Result, Run
+
+_LAYERS_SHOWN = 5
+_HEADLINES = {
+    ExitStatus.FINE: "passed",
+    ExitStatus.SLOWER: "failed",
+    ExitStatus.UNDECIDED: "undecided",
+    ExitStatus.INTERRUPTED: "interrupted",
+}
+
+
+def _code(words: str) -> str:
+    fence = "`" * (max(map(len, re.findall("`+", words)), default=0) + 1)
+    return f"{fence} {' '.join(words.splitlines())} {fence}"
+
+
+def _time(result: Result) -> str:
+    typical = result.latency_ms.typical
+    return duration(typical) if typical and result.status == "ok" else result.status
+
+
+def _row(run: Run, comparison: Comparison) -> str:
+    base, candidate = run.results[comparison.base], run.results[comparison.candidate]
+    low, high = comparison.low, comparison.high
+    cells = (
+        *map(markdown_text, side_names(run, comparison)),
+        markdown_text(target_label(candidate)),
+        _time(base),
+        _time(candidate),
+        change(comparison.ratio) if comparison.ratio else "not measured",
+        f"{change(low)} to {change(high)}" if low and high else "none",
+        f"**{comparison.verdict if comparison.ratio else 'no result'}**",
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def _explanations(run: Run) -> Iterator[str]:
+    """What `--explain` found, or why it found nothing."""
+    for profile in run.profiles:
+        if profile.status != "ok":
+            yield from (markdown_text(f"No profile of {profile.name}: {profile.reason}"), "")
+    for difference in run.differences:
+        yield from (markdown_text(summary(run, difference)), "")
+        yield from ("| Layer | Base ms | Candidate ms | Gap ms |", "|---|--:|--:|--:|")
+        for layer in shown_layers(difference, _LAYERS_SHOWN):
+            times = (figure(layer.base_ms), figure(layer.candidate_ms), signed(layer.gap_ms))
+            yield f"| {' | '.join((markdown_text(layer_label(layer)), *times))} |"
+        yield ""
+
+
+def comparison_markdown(run: Run) -> str:
+    """The outcome, a row for each comparison, the sentences, any warnings, and the provenance."""
+    warnings = dict.fromkeys((*run.warnings, *(w for row in run.results for w in row.warnings)))
+    lines = [
+        f"### Performance check: {_HEADLINES.get(run.exit_status, 'no valid result')}",
+        "",
+        "| Base | Candidate | Target | Base time | Candidate time | Change | Interval | Verdict |",
+        "|---|---|---|--:|--:|--:|---|---|",
+        *(_row(run, comparison) for comparison in run.comparisons),
+        "",
+        *(f"- {markdown_text(sentence)}" for sentence in answers(run)),
+        *(f"- Warning: {markdown_text(warning.message)}" for warning in warnings),
+        "",
+        *_explanations(run),
+    ]
+    if run.machine:
+        cpu, command = markdown_text(run.machine.cpu), _code(shlex.join(run.repeat))
+        lines.append(f"Measured together on {cpu} by {command}.")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""Convolution libraries, and the selector that picks among them."""

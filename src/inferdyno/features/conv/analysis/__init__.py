@@ -1,0 +1,1 @@
+"""Which library won each shape, and learning a selector from that."""

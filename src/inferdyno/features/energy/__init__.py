@@ -1,0 +1,1 @@
+"""Energy for each call, which `--energy` adds to any measuring command."""

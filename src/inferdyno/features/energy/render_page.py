@@ -1,0 +1,126 @@
+"""The page's section on energy."""
+
+from collections.abc import Iterator, Sequence
+
+from inferdyno.features.energy.render import joules, metered, sensors_text, watts
+from inferdyno.render.blocks import (
+    Block,
+    Charts,
+    Choice,
+    Section,
+    Table,
+    if_measured,
+    if_varied,
+    number_column,
+    text_column,
+)
+from inferdyno.render.cases import date_text, grouped, subject_text, target_labels
+from inferdyno.render.charts.style import (
+    TOOLTIP,
+    Chart,
+    Spec,
+    engine_colour,
+    layered,
+    row_axis,
+    row_colour,
+    rows_height,
+    zero_axis,
+)
+from inferdyno.render.rankings import run_name
+from inferdyno.spec.energy import Energy
+from inferdyno.spec.results import Result, Run
+
+_Rows = Sequence[tuple[Result, Energy]]
+_NOTE = (
+    "Each case ran alone, with its calls back to back. A call's energy includes the idle power, "
+    "and whatever else the sensors cover. Compare only rows with the same sensors."
+)
+
+
+def _table(rows: _Rows) -> Table:
+    results, energies = [row for row, _ in rows], [energy for _, energy in rows]
+    columns = (
+        *if_varied(
+            text_column("Machine", (row.system for row in results), menu=True),
+            text_column("Date", (date_text(row.timestamp) for row in results)),
+        ),
+        text_column("Case", (row.scenario or subject_text(row) for row in results), "name"),
+        text_column("Target", target_labels(results), menu=True),
+        number_column("A call", (row.energy_j for row in results), joules),
+        *if_measured(
+            number_column("Above idle", (e.above_idle_j for e in energies), joules),
+            number_column("A GFLOP", (e.per_gflop_j for e in energies), joules),
+            number_column("Power", (e.power_w for e in energies), watts),
+            number_column("Idle power", (e.idle_power_w for e in energies), watts),
+            number_column("Host", (e.host_j for e in energies), joules),
+            number_column("DRAM", (e.dram_j for e in energies), joules),
+            number_column("GPU", (e.gpu_j for e in energies), joules),
+            number_column("NPU", (e.npu_j for e in energies), joules),
+        ),
+        text_column("Sensors", map(sensors_text, energies), "prose"),
+    )
+    return Table("Energy", columns, _NOTE)
+
+
+def _bar(row: Result, energy: Energy, label: str) -> Spec:
+    powers = f"{watts(energy.power_w)}, idle {watts(energy.idle_power_w)}"
+    return {
+        "label": label,
+        "mj": 1e3 * (row.energy_j or 0),
+        "above": 1e3 * (energy.above_idle_j or 0),
+        "text": joules(row.energy_j),
+        "colour": engine_colour(row.engine),
+        "tip": f"{label}\n{joules(row.energy_j)} a call\n{powers}\n{sensors_text(energy)}",
+    }
+
+
+def _chart(title: str, rows: _Rows) -> Chart:
+    ordered = sorted(rows, key=lambda pair: pair[0].energy_j or 0)
+    labels = target_labels([row for row, _ in ordered])
+    labels = [
+        f"{text} ({n})" if labels.count(text) > 1 else text for n, text in enumerate(labels, 1)
+    ]
+    bars = [_bar(*pair, label) for pair, label in zip(ordered, labels, strict=True)]
+    x = zero_axis("mj", "Millijoules per call", bars[-1]["mj"] * 1.22 or 1, "plain")
+    figure = {"x": {"field": "mj", "type": "quantitative"}, "text": {"field": "text"}}
+    spec = layered(
+        bars,
+        rows_height(len(bars)),
+        {"y": row_axis(labels), "tooltip": TOOLTIP},
+        {
+            "mark": {"type": "bar", "size": 14, "opacity": 0.4},
+            "encoding": {"x": x, "color": row_colour()},
+        },
+        {
+            "mark": {"type": "bar", "size": 14},
+            "encoding": {"x": {**x, "field": "above"}, "color": row_colour()},
+        },
+        {"mark": {"type": "text", "align": "left", "dx": 6}, "encoding": figure},
+    )
+    return Chart(f"Energy: {title}", "Shorter is better. The solid part is above idle.", spec)
+
+
+def _charts(runs: Sequence[Run]) -> list[Chart]:
+    """One for each model or scenario of each run. A sweep's many cases have only the table."""
+    charts = []
+    for run in runs:
+        rows = [p for p in metered(run.results) if p[0].energy_j and p[0].operator is None]
+        for name, members in grouped(rows, lambda p: p[0].scenario or p[0].model).items():
+            charts.append(_chart(f"{name}, {run_name(run)}" if len(runs) > 1 else name, members))
+    return charts
+
+
+def section(runs: Sequence[Run]) -> Section:
+    """Empty where no run has any."""
+    rows = metered(row for run in runs for row in run.results)
+    if not rows:
+        return Section("Energy", ())
+    options = [(chart.title.removeprefix("Energy: "), Charts([chart])) for chart in _charts(runs)]
+    blocks: list[Block] = [_table(rows), Choice("Energy", options)]
+    return Section("Energy", blocks)
+
+
+def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
+    """The charts that `report` also writes as files, by name."""
+    if charts := _charts(runs):
+        yield "energy", charts

@@ -1,0 +1,136 @@
+"""`inferdyno eval`: accuracy, per-sample latency, memory and energy on labelled images."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from inferdyno.features.eval.labelled import (
+    DEFAULT_SAMPLES,
+    announce_downloads,
+    labelled_subject,
+    open_data,
+    preprocessing_flags,
+    refuse_other_inputs,
+    select,
+)
+from inferdyno.features.eval.render.files import write_evaluation
+from inferdyno.host.conditions import is_virtual
+from inferdyno.measuring.archives import write_archive
+from inferdyno.measuring.measure import Request, measure
+from inferdyno.measuring.options import AnyPath, ModelOptions, check_options, require_positive
+from inferdyno.measuring.planner import Planner
+from inferdyno.measuring.subjects import Opened, open_models, source_text
+from inferdyno.models.sources import open_model
+from inferdyno.models.suite import SUITE, SUITE_DATA, SUITE_DOWNLOADS, SUITE_ENGINES
+from inferdyno.models.weights import weight_bytes
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.plan import Case, Goal, Plan, Progress
+from inferdyno.spec.results import Run
+from inferdyno.spec.target import Notice
+
+BLAZE_SAMPLES = 10
+_GOAL = Goal(half_width=0.05, min_processes=3, give_up_s=4.0)
+
+
+def _open_suite(planner: Planner) -> list[Opened]:
+    """One that cannot be had is left out, and the rest are measured."""
+    settings, opened, errors = planner.settings, [], []
+    settings = replace(settings, random_weights=settings.random_weights or settings.dry_run)
+    for source in SUITE:
+        try:
+            opened += open_models([source], settings)
+        except UsageError as error:
+            errors.append(error)
+            planner.notices.append(Notice("model-unavailable", str(error)))
+    if not opened:
+        raise errors[0]
+    return opened
+
+
+def _for_a_paper(case: Case, planner: Planner) -> Case:
+    """With deterministic kernels, and the sizes of the file that the engine really reads."""
+    artifact = case.artifact
+    if artifact and not planner.settings.dry_run:
+        model = open_model(planner.writer.path / artifact.path)
+        artifact = replace(artifact, size_bytes=model.size_bytes, weight_bytes=weight_bytes(model))
+    return replace(case, target=replace(case.target, deterministic=True), artifact=artifact)
+
+
+def _plan(
+    planner: Planner, models: Sequence[Any], data: str, count: int, flags: Mapping[str, Any]
+) -> Plan:
+    """No models stand for the suite."""
+    settings = planner.settings
+    weights = not (models or settings.random_weights or settings.dry_run)
+    announce_downloads(data, settings, SUITE_DOWNLOADS if weights else None)
+    opened = open_models(models, settings, with_configuration=True) if models else None
+    selection = select(open_data(data, settings), count, settings.seed)
+    targets = settings if models or settings.engine else replace(settings, engine=SUITE_ENGINES)
+    for each in opened or _open_suite(planner):
+        subject = labelled_subject(each, selection, flags, settings, planner.writer)
+        planner.add_rivals(subject, targets)
+    plan = planner.finish(settings.method(canary=is_virtual(), probe_s=1.0), _GOAL)
+    return replace(plan, cases=tuple(_for_a_paper(case, planner) for case in plan.cases))
+
+
+def eval(
+    *models: AnyPath | Any,
+    data: AnyPath | None = None,
+    annotations: AnyPath | None = None,
+    samples: int | None = None,
+    blaze: bool = False,
+    suite: bool = False,
+    archive: bool = False,
+    resize: int | None = None,
+    crop: int | None = None,
+    interpolation: str | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    bgr: bool = False,
+    **options: Unpack[ModelOptions],
+) -> Run:
+    """Score each classifier on every target, one image at a time.
+
+    `data` is a `manifest.csv`, a folder with a folder for each class, an archive or its URL, or
+    `imagenetv2`. With COCO `annotations` it is a folder of images, and the models are detectors.
+    `samples` defaults to 1000, and `blaze` makes it 10. `suite` stands for thirteen classifiers.
+    Tables go into the run folder's `results/`, and with `archive` into a tarball in this folder.
+    The other keywords override the models' own preprocessing.
+    """
+    settings = check_options(options, ModelOptions)
+    require_positive("--samples", samples)
+    if blaze and samples:
+        raise UsageError(f"--blaze means --samples {BLAZE_SAMPLES}. Drop one of them.")
+    if suite and models:
+        raise UsageError("--suite names its own models. Drop it, or drop yours.")
+    if suite and settings.weights:
+        raise UsageError("--weights fits one architecture, and --suite has thirteen. Drop one.")
+    refuse_other_inputs(settings)
+    count = BLAZE_SAMPLES if blaze else samples
+    flags = preprocessing_flags(resize, crop, interpolation, mean, std, bgr)
+    sources, images = tuple(map(source_text, models)), data and os.fspath(data)
+
+    def make_plan(planner: Planner) -> Plan:
+        if not (suite or (models and images)):
+            raise UsageError("Name a model and labelled images: inferdyno eval MODEL --data DIR.")
+        return _plan(planner, models, images or SUITE_DATA, count or DEFAULT_SAMPLES, flags)
+
+    if annotations is None:
+        own = {"data": images, "samples": count, "suite": suite or None, **flags}
+        run = measure(Request("eval", settings, sources, own), make_plan, export=write_evaluation)
+    elif flags or not (models and images):
+        raise UsageError(
+            "With --annotations, name detectors and a folder of images as --data. Preprocessing "
+            "then follows each one's head; `inferdyno pipeline` has flags to change it."
+        )
+    else:
+        from inferdyno.features.pipeline.api import eval_detectors
+
+        run = eval_detectors(sources, Path(images), Path(annotations), count, settings)
+    if archive and run.run_dir:
+        settings.progress(Progress(f"Archive: {write_archive(run, Path())}", lasting=True))
+    return run

@@ -1,0 +1,195 @@
+"""From classifiers and `--data` to subjects that carry their samples."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inferdyno.datasets.labelled import (
+    MANIFEST,
+    Labelled,
+    class_numbers,
+    data_root,
+    read_class_folders,
+)
+from inferdyno.datasets.sources import locate, pending_download
+from inferdyno.host.extras import require
+from inferdyno.host.folders import cache_folder
+from inferdyno.measuring.options import Settings, as_tuple, require_positive
+from inferdyno.measuring.subjects import Opened, Subject
+from inferdyno.models.conversion import check_calibration
+from inferdyno.models.native_files import native_artifact
+from inferdyno.models.preprocessing import preprocessing_for
+from inferdyno.models.workloads import make_workloads
+from inferdyno.reading.folders import find_child
+from inferdyno.reading.manifest import read_manifest
+from inferdyno.spec.accuracy import Preprocessing, Samples
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.plan import Progress
+from inferdyno.spec.target import Notice
+from inferdyno.spec.workload import Port, Workload
+from inferdyno.stages.classifying import WITH_BACKGROUND, crop_pixels, model_input
+from inferdyno.stages.upright import UnreadableImageError
+from inferdyno.store.writer import RunWriter
+
+DEFAULT_SAMPLES = 1000
+CALIBRATION_IMAGES = 32
+_FILES = "sample-files.npy"
+_SAME_IMAGES = Notice(
+    "calibrated-on-samples",
+    "No images were left over, so int8 was calibrated on some of those that it is scored on. "
+    "Lower --samples, or give --calibration.",
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Indices into a data set."""
+
+    data: Labelled
+    scored: Sequence[int]
+    spare: Sequence[int]
+    """In random order."""
+
+
+def preprocessing_flags(
+    resize: int | None,
+    crop: int | None,
+    interpolation: str | None,
+    mean: float | Sequence[float] | None,
+    std: float | Sequence[float] | None,
+    bgr: bool,
+) -> dict[str, Any]:
+    """Those that were given."""
+    require_positive("--resize", resize)
+    require_positive("--crop", crop)
+    given = {
+        "resize": resize,
+        "crop": crop,
+        "interpolation": interpolation and interpolation.lower(),
+        "mean": None if mean is None else list(as_tuple(mean)),
+        "std": None if std is None else list(as_tuple(std)),
+        "bgr": bgr or None,
+    }
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def refuse_other_inputs(settings: Settings) -> None:
+    """Raises UsageError for a flag that labelled images would overrule."""
+    if settings.input_data or settings.shape or settings.dim:
+        raise UsageError("The inputs are the images, at batch 1. For another size, give --crop.")
+
+
+def announce_downloads(data: str, settings: Settings, more: str | None = None) -> None:
+    """Before any is started. Raises UsageError in a dry run that would need the images."""
+    images = pending_download(data, _data_store())
+    if images and settings.dry_run:
+        raise UsageError(f"This needs {images}, and a dry run downloads nothing. Drop --dry-run.")
+    if things := [thing for thing in (images, more) if thing]:
+        settings.progress(Progress(f"This will download {', and '.join(things)}.", lasting=True))
+
+
+def _data_store() -> Path:
+    """Where archives are unpacked."""
+    return cache_folder() / "datasets"
+
+
+def open_data(data: str, settings: Settings) -> Labelled:
+    """Downloads and unpacks it if need be."""
+    require("PIL.Image", "images", "Reading images")
+    path = locate(data, _data_store(), settings.progress)
+    if path.is_dir():
+        root = data_root(path)
+        if not (manifest := find_child(root, MANIFEST)):
+            return read_class_folders(root)
+        path = manifest
+    if path.suffix.lower() == ".json":
+        raise UsageError(f"{path} is no manifest. Give COCO's JSON to --annotations.")
+    return Labelled(path.parent, *read_manifest(path))
+
+
+def select(data: Labelled, count: int, seed: int) -> Selection:
+    """With one seed, a smaller selection is part of a larger one."""
+    order = list(range(len(data.files)))
+    random.Random(seed).shuffle(order)
+    return Selection(data, sorted(order[:count]), order[count:])
+
+
+def _inputs(
+    data: Labelled, indices: Sequence[int], steps: Preprocessing, port: Port
+) -> Iterator[Any]:
+    """Of those that can be read. Raises UsageError if that is none."""
+    faults = []
+    for index in indices:
+        path = data.folder / data.files[index]
+        try:
+            yield model_input(crop_pixels(str(path), steps.crop), steps, port)
+        except UnreadableImageError as error:
+            faults.append(f"{path}: {error}")
+    if len(faults) == len(indices):
+        raise UsageError(
+            f"None of the images can be read. The first is {faults[0]}. A manifest's paths start "
+            "from its own folder."
+        )
+
+
+def _class_count(workload: Workload) -> int | None:
+    shape = workload.source.outputs[0].shape if workload.source.outputs else None
+    if shape is None:
+        return None
+    if math.prod(shape) != max(shape, default=1) or math.prod(shape) < 2:
+        raise UsageError(
+            f"The first output of {workload.model} is {'x'.join(map(str, shape))}, which is not a "
+            "score for each class. For a detector, add --annotations."
+        )
+    return math.prod(shape) - (math.prod(shape) == WITH_BACKGROUND)
+
+
+def labelled_subject(
+    opened: Opened,
+    selection: Selection,
+    flags: Mapping[str, Any],
+    settings: Settings,
+    writer: RunWriter,
+) -> Subject:
+    """Its input is the first image, and int8 is calibrated on images that are not scored."""
+    model, data = opened.model, selection.data
+    steps = preprocessing_for(model, flags)
+    given = model.graph.inputs[0]
+    port = Port(given.name, None, given.dtype, given.scale, given.zero_point)
+    stem = f"{model.sha256[:16]}-{len(list(writer.scratch.iterdir()))}"
+
+    def save(kind: str, indices: Sequence[int], count: int) -> Path:
+        batch = np.concatenate(list(itertools.islice(_inputs(data, indices, steps, port), count)))
+        np.savez(writer.scratch / f"{kind}-{stem}.npz", **{port.name: batch})  # type: ignore[arg-type]
+        return writer.scratch / f"{kind}-{stem}.npz"
+
+    first = save("first", selection.scored, 1)
+    (workload,) = make_workloads(
+        [model], shapes={}, dims={}, input_data=first, seed=settings.seed, folder=writer.arrays
+    )
+    numbers = class_numbers(data, _class_count(workload), model.name)
+    labels = f"sample-labels-{stem}.npy"
+    np.save(writer.arrays / _FILES, np.array([data.files[i] for i in selection.scored]))
+    np.save(writer.arrays / labels, np.array([numbers[data.classes[i]] for i in selection.scored]))
+    samples = Samples(str(data.folder), len(selection.scored), _FILES, labels, steps)
+    workload = replace(workload, samples=samples)
+
+    calibration = None
+    notices: tuple[Notice, ...] = ()
+    if settings.calibration is not None:
+        check_calibration(settings.calibration, [workload])
+    elif "int8" in settings.precision and model.precision != "int8":
+        enough = len(selection.spare) >= CALIBRATION_IMAGES // 4
+        mixed = random.Random(settings.seed).sample(selection.scored, len(selection.scored))
+        calibration = save("calibration", selection.spare if enough else mixed, CALIBRATION_IMAGES)
+        notices = () if enough else (_SAME_IMAGES,)
+    natives = tuple(native_artifact(other, workload) for other in opened.others)
+    return Subject(workload, natives, calibration, notices)

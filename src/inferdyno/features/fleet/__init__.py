@@ -1,0 +1,1 @@
+"""One measuring command on many machines."""

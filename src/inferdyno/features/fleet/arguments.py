@@ -1,0 +1,199 @@
+"""A measuring command line, made ready for other machines: what it reads, and what it writes.
+
+A machine gets the files at their own paths under a folder of its own, and starts in its copy of the
+working folder. So relative paths, in the command and in its files, mean there what they mean here.
+"""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from inferdyno.datasets.labelled import CLASS_FILES, MANIFEST
+from inferdyno.features.fleet.cluster.certificates import is_key
+from inferdyno.features.fleet.cluster.jobs import MAX_FILES
+from inferdyno.models.sources import MODEL_SUFFIXES, configuration_files
+from inferdyno.reading.documents import plain_keys, read_document
+from inferdyno.reading.folders import find_child, is_clutter
+from inferdyno.reading.manifest import read_manifest
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.fleet import Errand
+from inferdyno.spec.side_files import side_files
+from inferdyno.store.fleet import is_fleet_folder
+from inferdyno.store.writer import DEFAULT_PARENT
+
+COMMANDS = ("run", "compare", "tune", "ops", "eval", "pipeline", "profile", "conv sweep")
+_OUTPUTS = ("o", "output", "output-dir", "markdown", "junit", "save-images")
+_NO_FILES = (
+    "engine", "device", "precision", "threads", "env", "option", "shape", "dim", "pin", "op",
+    "operators", "image-format", "resolution", "library", "metrics", "head",
+)  # fmt: skip
+"""Their values are names, even where a folder here has the same one."""
+_THE_FLEETS = ("run-dir", "resume", "json", "on", "having", "send", "local", "tls")
+_FLAG = re.compile(r"--?([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
+_REMOTE = re.compile(r"(hf|timm|torchvision|https?):")
+
+
+@dataclass
+class Parcel:
+    """The command as the machines get it."""
+
+    command: str
+    folder: str
+    """The working folder's name among `files`."""
+    words: list[str] = field(default_factory=list)
+    files: dict[str, Path] = field(default_factory=dict)
+    values: dict[str, list[str]] = field(default_factory=dict)
+    """What followed each flag, as it was given."""
+
+
+def command_of(words: Sequence[str]) -> str | None:
+    """The measuring command that they begin with, as a run folder spells it."""
+    found = (name for name in COMMANDS if name.split() == list(words[: len(name.split())]))
+    return next((name.replace(" ", "-") for name in found), None)
+
+
+def refuse_fleet_flags(words: Sequence[str]) -> None:
+    """Raises UsageError for a flag that a command cannot have when a fleet runs it."""
+    for flag in (match[1].replace("_", "-") for match in map(_FLAG.fullmatch, words) if match):
+        if flag in _THE_FLEETS:
+            raise UsageError(f"--{flag} is the fleet's own flag. Put it before the --.")
+        if flag == "watch":
+            raise UsageError("--watch never ends, so a fleet cannot run it. Leave it out.")
+
+
+def _name(path: Path) -> str:
+    anchor, *parts = Path(os.path.abspath(path)).parts
+    return "/".join(filter(None, (re.sub(r"\W", "", anchor), *parts)))
+
+
+def _is_model(word: str) -> bool:
+    return Path(word).suffix.lower() in MODEL_SUFFIXES
+
+
+def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Links are followed, but not in circles. Clutter, earlier runs and keys stay here."""
+    if (real := folder.resolve()) not in above:
+        for child in sorted(folder.iterdir()):
+            if is_clutter(child.name) or child.name == DEFAULT_PARENT.name:
+                continue
+            if child.is_dir() and not is_fleet_folder(child):
+                yield from _walk(child, above | {real})
+            elif child.is_file() and not is_key(child):
+                yield child
+
+
+def _configured_paths(value: object, key: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _configured_paths(item, f"{key} {name}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from _configured_paths(item, key)
+    elif isinstance(value, str) and "path" in key and "output" not in key:
+        yield value.strip().replace("\\", "/")
+
+
+def _named_within(file: Path) -> list[str]:
+    """The images of a manifest, and the models and images of a pipeline's configuration."""
+    try:
+        if file.suffix.lower() == ".csv":
+            lists = (find_child(file.parent, name) for name in CLASS_FILES)
+            return [*read_manifest(file)[0], *(path.name for path in lists if path)]
+        if file.suffix.lower() == ".json":
+            return list(_configured_paths(plain_keys(read_document(file))))
+    except (UsageError, ValueError, OSError):
+        pass  # It is of another kind, or the command itself will say what is wrong with it.
+    return []
+
+
+class _Packer:
+    def __init__(self, errand: Errand, command: str) -> None:
+        self._errand, self._here = errand, Path(errand.folder)
+        self.parcel = Parcel(command, _name(self._here), command.split("-"))
+
+    def _add(self, path: Path) -> None:
+        for file in _walk(path) if path.is_dir() else (path, *side_files(path)):
+            self.parcel.files[_name(file)] = file
+            if len(self.parcel.files) > MAX_FILES:
+                raise UsageError(
+                    f"With {path}, there are over {MAX_FILES:,} files to send. Send an archive, "
+                    "or name a path that only the machines have."
+                )
+
+    def _add_named_by(self, file: Path) -> None:
+        for named in dict.fromkeys(_named_within(file)):
+            for base in (file.parent, self._here) if named and not Path(named).anchor else ():
+                if os.path.exists(base / named):
+                    self._add(base / named)
+
+    def send(self, word: str) -> str | None:
+        """The word for a path that is here. None for any other word."""
+        path = self._here / os.path.expanduser(word)
+        if not word or not (os.path.isfile(path) or os.path.isdir(path)):
+            return None
+        self._add(path)
+        if self.parcel.command in ("eval", "tune") and _is_model(word):
+            for file in configuration_files(path):
+                self._add(file)
+        if listing := find_child(path, MANIFEST) if path.is_dir() else path:
+            self._add_named_by(listing)
+        if not os.path.isabs(os.path.expanduser(word)):
+            return word.replace(os.sep, "/")
+        way = posixpath.relpath(f"/{_name(path)}", f"/{self.parcel.folder}")
+        return f"./{way}" if way.startswith(("-", "~")) else way
+
+    def _input(self, word: str) -> str:
+        if sent := self.send(word):
+            return sent
+        file, _, tree = word.rpartition(":")
+        if file.lower().endswith(".json") and (sent := self.send(file)):
+            return f"{sent}:{tree}"  # One of a file's selectors.
+        name, _, files = word.partition("=")
+        if files and _is_model(files):
+            return f"{name}={','.join(map(self._input, files.split(',')))}"
+        if _is_model(word) and not (os.path.isabs(word) or _REMOTE.match(word)):
+            raise UsageError(f"The model {self._here / word} does not exist. Check the path.")
+        return word
+
+    def value(self, flag: str | None, word: str) -> str:
+        """A word that follows `flag`, as the machines get it."""
+        if flag in _NO_FILES and _is_model(word) and (flag != "option" or "=" not in word):
+            flag = None  # A model ends a list.
+        if flag is not None:
+            self.parcel.values[flag].append(word)
+        if flag in _OUTPUTS and len(self.parcel.values[flag]) == 1:
+            return os.path.basename(os.path.abspath(self._here / word)) or "output"
+        if flag == "env" and self._errand.local and os.path.exists(self._here / word):
+            return os.path.abspath(self._here / word) if os.sep in word or "." in word else word
+        return word if flag in _NO_FILES else self._input(word)
+
+
+def pack(errand: Errand) -> Parcel:
+    """Raises UsageError for what no fleet can run. A path that is not here is the machines' own."""
+    command = command_of(errand.words)
+    if command is None:
+        raise UsageError(
+            "Give the command to run after --, as in: inferdyno fleet run ADDRESS -- run "
+            f"model.onnx. A fleet runs: {', '.join(COMMANDS)}."
+        )
+    refuse_fleet_flags(errand.words)
+    packer, flag = _Packer(errand, command), None
+    parcel = packer.parcel
+    for word in errand.words[len(parcel.words) :]:
+        if match := _FLAG.fullmatch(word):
+            flag = match[1].replace("_", "-")
+            parcel.values.setdefault(flag, [])
+            if match[2] is not None:
+                word = f"{word.partition('=')[0]}={packer.value(flag, match[2])}"
+            parcel.words.append(word)
+        else:
+            parcel.words.append(packer.value(flag, word))
+    for word in errand.send:
+        if packer.send(word) is None:
+            raise UsageError(f"--send names {word}, which does not exist. Check the path.")
+    return parcel

@@ -1,0 +1,1 @@
+"""The scheduler, the machines that join it, and what passes between them."""

@@ -1,0 +1,125 @@
+"""What a job's process does on a machine of the fleet. Its heavy imports wait for the lock."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from inferdyno.features.fleet.cluster.chunks import assemble, inside
+from inferdyno.features.fleet.cluster.job_folder import Workplace, discard_old
+from inferdyno.host.lock import host_lock, is_locked
+from inferdyno.spec.checkup import EngineStatus
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.fleet import Order, Survey
+from inferdyno.spec.plan import Failure, Progress
+from inferdyno.spec.results import ExitStatus
+
+_PULSE_S = 1.0
+
+
+def _beat(place: Workplace) -> None:
+    while True:
+        with contextlib.suppress(OSError):
+            place.pulse.touch()
+        time.sleep(_PULSE_S)
+
+
+def _relay_to(place: Workplace) -> Callable[[Progress], None]:
+    def relay(progress: Progress) -> None:
+        with contextlib.suppress(OSError):
+            place.progress.write_bytes(msgspec.json.encode(progress))
+
+    return relay
+
+
+def _survey(place: Workplace, order: Order) -> Survey:
+    """It does not keep the lock, or two surveys would take each other for runs."""
+    from inferdyno.host.provenance import describe_machine
+
+    if order.patient:
+        with host_lock(_relay_to(place)):
+            pass
+    elif is_locked():
+        return Survey(describe_machine(), (), busy=True)
+    from inferdyno.measuring.engines import ALL, Engines
+
+    engines = Engines(order.env)
+    offers = [
+        offer
+        for env in engines.environments
+        for name, offer in engines.offers(env).items()
+        if offer.listing.installed and (name in order.engine or ALL in (order.engine or [ALL]))
+    ]
+    engines.describe_all(offers)
+    found = []
+    for offer in offers:
+        info, traits = engines.describe(offer), offer.traits
+        version, devices = (None, ()) if isinstance(info, Failure) else (info.version, info.devices)
+        reason = info.reason if isinstance(info, Failure) else None
+        env = offer.environment.name
+        found.append(EngineStatus(traits.name, env, version, traits.formats, devices, reason, None))
+    return Survey(describe_machine(), tuple(found))
+
+
+def _unpack(place: Workplace, order: Order) -> None:
+    """Copies, not links: ONNX refuses weights that are linked, and a job may write over a file."""
+    try:
+        for name, hashes in order.files.items():
+            assemble(inside(place.files, name), hashes)
+        place.unpacked.touch()
+    except (OSError, ValueError) as error:
+        raise UsageError(f"It could not unpack the files: {error}.") from error
+
+
+def _gather_outputs(place: Workplace, order: Order) -> None:
+    """Whatever is new goes home inside the run folder, by its path from the working folder."""
+    from inferdyno.store.fleet import FILES
+
+    for path in list(place.files.rglob("*")):
+        name = path.relative_to(place.files).as_posix()
+        if name not in order.files and path.is_file():
+            destination = place.run / FILES / name.removeprefix(f"{order.folder}/")
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, destination)
+
+
+def _measure(place: Workplace, order: Order, call: Callable[[Sequence[str]], int]) -> int:
+    relay = _relay_to(place)
+    with host_lock(relay):
+        relay(Progress("Starting"))
+        from inferdyno.measuring.measure import fleet_progress
+        from inferdyno.store.journal import is_run_folder
+
+        discard_old()
+        if not place.unpacked.exists():
+            _unpack(place, order)
+        here = inside(place.files, order.folder) if order.folder else place.files
+        here.mkdir(parents=True, exist_ok=True)
+        os.chdir(here)
+        fleet_progress.set(relay)
+        resume = ["--resume"] if is_run_folder(place.run) else []
+        with place.output.open("w", encoding="utf-8") as output, contextlib.redirect_stdout(output):
+            status = call([*order.words, "--run-dir", str(place.run), *resume])
+        if status not in (ExitStatus.BAD_INPUT, ExitStatus.INTERRUPTED):
+            _gather_outputs(place, order)
+            place.finished.touch()
+    return status
+
+
+def carry_out(job: str, call: Callable[[Sequence[str]], int]) -> int:
+    """Returns the exit status. `call` runs a command line."""
+    place = Workplace(job)
+    threading.Thread(target=_beat, args=(place,), daemon=True).start()
+    order = msgspec.json.decode(place.order.read_bytes(), type=Order)
+    os.environ["INFERDYNO_SYSTEM"] = order.system
+    if order.words:
+        return _measure(place, order, call)
+    place.output.write_bytes(msgspec.json.encode(_survey(place, order)))
+    place.finished.touch()
+    return ExitStatus.FINE

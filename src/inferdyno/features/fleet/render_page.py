@@ -1,0 +1,74 @@
+"""The page's section that puts machines side by side, from a fleet or from runs merged by hand."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from inferdyno.analysis.shards import join_shards
+from inferdyno.features.ops.render.points import Point, operator_results, sweep_points
+from inferdyno.render.blocks import Charts, Choice, Section
+from inferdyno.render.cases import grouped, is_bare_model, valid_time_ms
+from inferdyno.render.charts.models import latency_chart
+from inferdyno.render.charts.style import Chart
+from inferdyno.render.rankings import Entry, Ranking, numbered
+from inferdyno.render.wording import target_label
+from inferdyno.spec.results import Result, Run
+
+_NOTE = (
+    "Each machine's fastest target, or its search's pick. Machines are not measured in turns, so "
+    "this is no verdict."
+)
+
+
+def entrants(run: Run) -> list[Result]:
+    """The valid rows that may stand for a machine. A search may have rejected its fastest."""
+    picked = () if run.best is None else (run.results[run.best],)
+    rows = () if run.comparisons else picked if run.tuning else run.results
+    return [row for row in rows if valid_time_ms(row) and row.operator is None]
+
+
+def fastest_of_each(rows: Sequence[Result]) -> list[Result]:
+    """Of valid rows: each machine's fastest, with the fastest machine first."""
+    in_order = sorted(rows, key=lambda row: valid_time_ms(row) or 0)
+    return [own[0] for own in grouped(in_order, lambda row: row.system).values()]
+
+
+def whole_sweeps(runs: Sequence[Run], points: Sequence[Point]) -> Sequence[Point]:
+    """The runs' points, for all that goes by machine. A sweep's shards count as one machine."""
+    joined = join_shards(runs)
+    return points if len(joined) == len(runs) else sweep_points(operator_results(joined))
+
+
+def _chart(title: str, rows: Sequence[Result]) -> Chart:
+    entries = tuple(
+        Entry(f"{row.system}: {target_label(row)}", row, valid_time_ms(row) or 0)
+        for row in fastest_of_each(rows)
+    )
+    chart = latency_chart(Ranking(title, entries))
+    return replace(chart, title=f"By machine: {title}", note=f"{chart.note} {_NOTE}")
+
+
+def _charts(runs: Sequence[Run]) -> list[tuple[str, Chart]]:
+    """For each model that several machines timed, by each one's newest run of it."""
+    newest: dict[tuple[str, int | None], dict[str, list[Result]]] = {}
+    for run in runs:
+        timed = filter(is_bare_model, entrants(run))
+        # The same name with other work is another model, or another input size.
+        for rows in grouped(timed, lambda row: (row.model, row.flops, row.system)).values():
+            newest.setdefault((rows[0].model, rows[0].flops), {}).setdefault(rows[0].system, rows)
+    shared = {subject: machines for subject, machines in newest.items() if len(machines) > 1}
+    titles = numbered([model for model, _ in shared])
+    return [
+        (title, _chart(title, [row for rows in machines.values() for row in rows]))
+        for title, machines in zip(titles, shared.values(), strict=True)
+    ]
+
+
+def section(runs: Sequence[Run]) -> Section:
+    """`runs` are newest first. Empty unless two machines timed one model."""
+    options = [(title, Charts([chart])) for title, chart in _charts(runs)]
+    return Section("Machines", [Choice("Model", options)])
+
+
+def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
+    """The charts that `report` also writes as files, by name."""
+    yield "machine_comparison", [chart for _, chart in _charts(runs)]

@@ -1,0 +1,1 @@
+"""Operator sweeps, and the roofline."""

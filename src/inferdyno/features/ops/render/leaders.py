@@ -1,0 +1,154 @@
+"""Which engine leads on which operator. Each machine and each precision is judged alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from inferdyno.features.ops.render.points import USUAL_PRECISION, Point, pooled_ms
+from inferdyno.render.cases import date_text, grouped, precision_of
+from inferdyno.render.wording import listed, times
+from inferdyno.spec.words import count
+
+SMALLEST_LEAD = 1.05
+_MACHINES_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Lead:
+    """The two fastest series on one operator, over the shapes that both measured."""
+
+    system: str
+    precision: str
+    operator: str
+    first: str
+    second: str
+    ratio: float
+    """The geometric mean of the second's time over the first's."""
+    shapes: int
+    shapes_won: int
+    bounded: bool
+    """Every one of these timings has an interval."""
+    ahead: bool
+    """The lead is at least 5%, and the two intervals, where there are any, do not overlap."""
+    largest_ratio: float | None = None
+    """The ratio on the shape with the most FLOPs, where the cost of a call counts least."""
+    overtaken: bool = False
+    """On that shape, it is the second that is ahead."""
+
+
+def leads(points: Sequence[Point]) -> list[Lead]:
+    """One for each machine, precision and operator where two series share a shape."""
+    contests = grouped(
+        points, lambda p: (p.result.system, precision_of(p.result) or USUAL_PRECISION, p.operator)
+    )
+    found = (_lead(key, contests[key]) for key in sorted(contests))
+    return [lead for lead in found if lead]
+
+
+def sweep_answers(points: Sequence[Point], found: Sequence[Lead]) -> list[str]:
+    """Plain sentences on who leads where."""
+    if not points:
+        return ["No operator gave a valid timing."]
+    by_system = grouped(found, lambda lead: lead.system)
+    if not by_system:
+        shapes = len({(point.operator, point.shape) for point in points})
+        return [
+            f"The sweep timed {count(shapes, 'operator shape')}. No two engines timed the same "
+            "shape on one machine at one precision, so none is ranked."
+        ]
+    if len(by_system) > _MACHINES_NAMED:
+        by_precision = grouped(found, lambda lead: lead.precision)
+        texts = [text for members in by_precision.values() for text in _many_machines(members)]
+    else:
+        contests = grouped(found, lambda lead: (lead.system, lead.precision))
+        texts = [_one_machine(members) for members in contests.values()]
+    bounded = [lead.bounded for lead in found if lead.ahead]
+    if not all(bounded):
+        which = "Some of these leads" if any(bounded) else "These leads"
+        texts.append(f"{which} come from timings with no intervals, so a small one may be noise.")
+    return texts
+
+
+def _lead(key: tuple[str, str, str], points: Sequence[Point]) -> Lead | None:
+    newest: dict[str, dict[str, Point]] = {}
+    for point in sorted(points, key=lambda point: date_text(point.result.timestamp) or ""):
+        newest.setdefault(point.series, {})[point.shape] = point
+    # Series are ranked two at a time, so that one which skipped the large shapes gains nothing.
+    duels = [
+        lead
+        for first in newest
+        for second in newest
+        if first != second and (lead := _duel(key, newest[first], newest[second]))
+    ]
+    closest = [
+        min(members, key=lambda lead: lead.ratio)
+        for members in grouped(duels, lambda lead: lead.first).values()
+    ]
+    best = max(closest, key=lambda lead: lead.ratio, default=None)
+    if best is None:
+        return None
+    ours, theirs = newest[best.first], newest[best.second]
+    shared = (point for point in ours.values() if point.shape in theirs)
+    largest = max(shared, key=lambda point: (point.result.flops or 0, point.time_ms))
+    back = _duel(key, theirs, {largest.shape: largest})
+    ratio = theirs[largest.shape].time_ms / largest.time_ms
+    return replace(best, largest_ratio=ratio, overtaken=bool(back and back.ahead))
+
+
+def _duel(
+    key: tuple[str, str, str], ours: dict[str, Point], theirs: dict[str, Point]
+) -> Lead | None:
+    pairs = [(point, theirs[shape]) for shape, point in ours.items() if shape in theirs]
+    if not pairs:
+        return None
+    first, second = zip(*pairs, strict=True)
+    (first_ms, first_bounds), (second_ms, second_bounds) = pooled_ms(first), pooled_ms(second)
+    overlap = first_bounds and second_bounds and first_bounds[1] >= second_bounds[0]
+    return Lead(
+        *key,
+        first=first[0].series,
+        second=second[0].series,
+        ratio=second_ms / first_ms,
+        shapes=len(pairs),
+        shapes_won=sum(one.time_ms < other.time_ms for one, other in pairs),
+        bounded=bool(first_bounds and second_bounds),
+        ahead=second_ms / first_ms >= SMALLEST_LEAD and not overlap,
+    )
+
+
+def _one_machine(found: Sequence[Lead]) -> str:
+    ahead = sorted((lead for lead in found if lead.ahead), key=lambda lead: -lead.ratio)
+    winners = grouped(ahead, lambda lead: lead.first)
+    clauses = [
+        f"{series} leads on {listed([f'{lead.operator} ({times(lead.ratio)})' for lead in won])}"
+        for series, won in sorted(winners.items(), key=lambda item: -len(item[1]))
+    ]
+    if close := [lead.operator for lead in found if not lead.ahead]:
+        clauses.append(f"{listed(close)} {'is' if len(close) == 1 else 'are'} too close to call")
+    overtaken = grouped((lead for lead in ahead if lead.overtaken), lambda lead: lead.second)
+    exceptions = "".join(
+        f" But {series} is faster on the largest {listed([lead.operator for lead in lost])}."
+        for series, lost in overtaken.items()
+    )
+    return f"On {found[0].system}{_at(found[0].precision)}, {'; '.join(clauses)}.{exceptions}"
+
+
+def _many_machines(found: Sequence[Lead]) -> list[str]:
+    usual: dict[str | None, list[str]] = {}
+    for operator, members in grouped(found, lambda lead: lead.operator).items():
+        wins = Counter(lead.first for lead in members if lead.ahead)
+        majority = next((name for name, won in wins.items() if won > len(members) / 2), None)
+        tally = f" ({wins[majority]} of {len(members)})" if majority else ""
+        usual.setdefault(majority, []).append(operator + tally)
+    at, split = _at(found[0].precision), usual.pop(None, [])
+    sentences = [
+        f"On most machines{at}, {series} leads on {listed(operators)}."
+        for series, operators in sorted(usual.items(), key=lambda item: -len(item[1]))
+    ]
+    if split:
+        sentences.append(f"No engine leads on most machines{at} on {listed(split)}.")
+    return sentences
+
+
+def _at(precision: str) -> str:
+    return "" if precision == USUAL_PRECISION else f" at {precision}"

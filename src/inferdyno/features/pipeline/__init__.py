@@ -1,0 +1,1 @@
+"""Image pipelines, from encoded images to detections."""

@@ -1,0 +1,235 @@
+"""`inferdyno pipeline`: frames a second, from encoded images to detections."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from inferdyno.features.pipeline.limits import Overseer, timed_out
+from inferdyno.features.pipeline.presets import checked, engine_name, from_presets, parse_size
+from inferdyno.features.pipeline.render.exports import write_exports
+from inferdyno.features.pipeline.scenario_files import (
+    MOST_SCENARIOS,
+    Config,
+    read_config,
+    read_scenarios,
+)
+from inferdyno.host.extras import require
+from inferdyno.measuring.measure import Request, measure, write_run_page
+from inferdyno.measuring.options import (
+    AnyPath,
+    Options,
+    Settings,
+    as_tuple,
+    check_options,
+    require_positive,
+    require_whole,
+)
+from inferdyno.measuring.planner import Planner
+from inferdyno.render.writing import check_writable
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.pipeline import Pipeline, Scenario, Watch
+from inferdyno.spec.plan import Plan, Progress
+from inferdyno.spec.results import Interrupted, Run
+from inferdyno.spec.watching import Reading
+from inferdyno.store.journal import read_journal
+
+_MOST_STREAMS = 64
+_BEFORE_WATCHING_S = 0.5
+_Models = Sequence[tuple[str | None, str]]
+
+
+class PipelineOptions(Options, total=False):
+    """The shared options that a pipeline takes."""
+
+    calibration: AnyPath | None
+
+
+def require_image_libraries(*, scoring: bool) -> None:
+    """Raise UsageError, with the command that installs them, unless they are here."""
+    for module in ("cv2", "PIL", *(["faster_coco_eval"] if scoring else [])):
+        require(module, "images", "A pipeline")
+
+
+def _with_model(scenario: Scenario, models: _Models) -> Scenario:
+    """One with no model of its own takes that of its type, or the only one."""
+    paths = {(kind or "").replace("-", "").lower(): path for kind, path in models}
+    only = models[0][1] if len(models) == 1 and None in (models[0][0], scenario.model_type) else ""
+    of_type = paths.get(scenario.model_type.replace("-", "").lower()) if scenario.model_type else ""
+    return replace(scenario, model_path=scenario.model_path or of_type or only)
+
+
+def _listed(given: AnyPath | Scenario | Sequence[Scenario] | None) -> list[Scenario]:
+    if isinstance(given, str | os.PathLike):
+        return read_scenarios(Path(given).expanduser())
+    scenarios = list(as_tuple(() if given is None else given))
+    if not all(isinstance(scenario, Scenario) for scenario in scenarios):
+        raise UsageError("scenarios takes a file's path, or what ScenarioBuilder.build() returns.")
+    return scenarios
+
+
+def _text(path: AnyPath | None) -> str | None:
+    return None if path is None else os.fspath(path)
+
+
+def _images_folder(save_images: AnyPath | bool) -> str | None:
+    if isinstance(save_images, bool):
+        return "images" if save_images else None
+    folder = Path(save_images).expanduser().absolute()
+    check_writable(folder / "scenario" / "image.jpg")
+    return str(folder)
+
+
+def pipeline(
+    *,
+    images: AnyPath | None = None,
+    model: AnyPath | Sequence[AnyPath] = (),
+    preset: str | Sequence[str] = (),
+    config: AnyPath | None = None,
+    scenarios: AnyPath | Scenario | Sequence[Scenario] | None = None,
+    resolution: int | str | Sequence[int | str] = (),
+    image_format: str | Sequence[str] = (),
+    batch_size: int | Sequence[int] = (),
+    iterations: int | None = None,
+    warmup: int | None = None,
+    head: str | None = None,
+    confidence: float | None = None,
+    nms: float | None = None,
+    concurrency: int | None = None,
+    annotations: AnyPath | None = None,
+    save_images: AnyPath | bool = False,
+    output: AnyPath | None = None,
+    detailed_log: bool = False,
+    timeout: float | None = None,
+    watch: Callable[[Reading], None] | None = None,
+    min_fps: float | None = None,
+    **options: Unpack[PipelineOptions],
+) -> Run:
+    """Time every stage from a folder of images, or a video, to detections.
+
+    `preset` is `quick`, `resolutions`, `formats`, `models` or `comprehensive`. `scenarios` is a
+    JSON file, or what `ScenarioBuilder` builds. With neither, each model runs at its own size on
+    JPEG. A `resolution` is a side, or a text such as `"640x384"`. `watch` keeps one scenario
+    running, until Ctrl-C or for `time` seconds, and is called with a reading about every second.
+
+    Raises UsageError for bad input, and Interrupted on Ctrl-C. A scenario that fails is a result.
+    """
+    settings = check_options(options, PipelineOptions)
+    filed = Config() if config is None else read_config(Path(config).expanduser())
+    if filed.engine and not settings.engine:
+        settings = replace(settings, engine=(engine_name(filed.engine),))
+    timeout = (filed.timeout_seconds or None) if timeout is None else timeout
+    streams = (filed.max_concurrency or 1) if concurrency is None else concurrency
+    require_positive("The timeout", timeout)
+    require_positive("--min-fps", min_fps)
+    require_whole("The concurrency", streams, 1, _MOST_STREAMS)
+    folder = Path(output or filed.output_dir or "benchmark_results").expanduser()
+    if not settings.dry_run:
+        check_writable(folder / "benchmark_summary.csv")
+
+    named = [os.fspath(path) for path in as_tuple(model)]
+    models: _Models = [(None, path) for path in named] if named else [*filed.model_paths.items()]
+    presets, sizes = list(as_tuple(preset)), [parse_size(size) for size in as_tuple(resolution)]
+    formats, batches = list(as_tuple(image_format)), list(as_tuple(batch_size))
+    given = {"iterations": iterations, "head": head, "confidence": confidence, "nms": nms}
+    changes: dict[str, Any] = {
+        name: value
+        for name, value in (given | {"warmup_runs": warmup}).items()
+        if value is not None
+    }
+    listed = [_with_model(scenario, models) for scenario in _listed(scenarios)]
+    if listed and not presets and (sizes or formats or batches):
+        raise UsageError(
+            "Scenarios have their own resolution, format and batch size. Change them there."
+        )
+    made = from_presets(presets or ([] if listed else ["models"]), models, sizes, formats, batches)
+    listed, made = ([checked(replace(s, **changes)) for s in part] for part in (listed, made))
+    saved_to = _images_folder(save_images)
+    require_image_libraries(scoring=annotations is not None)
+
+    def make_plan(planner: Planner) -> Plan:
+        from inferdyno.features.pipeline.plan import Job, plan_job
+
+        source, every = images or filed.test_images_path, [*listed, *made]
+        if not every or (presets and not made):
+            raise UsageError("Name a model with --model, or give --config or --scenarios.")
+        if not source:
+            raise UsageError("Name a folder of images, or a video, with --images.")
+        require_whole("The number of scenarios", len(every), 1, MOST_SCENARIOS)
+        shared = Pipeline(
+            every[0],
+            concurrency=streams,
+            save_images=saved_to,
+            detailed_log=detailed_log or filed.save_detailed_log,
+            min_fps=min_fps,
+            watch=watch and Watch(settings.time or timeout),
+        )
+        job = Job(
+            every,
+            Path(source).expanduser(),
+            shared,
+            Path(annotations).expanduser() if annotations else None,
+            optional=() if sizes else made,
+            time_s=_BEFORE_WATCHING_S if watch else settings.time,
+            timeout_s=timeout,
+        )
+        return plan_job(planner, job)
+
+    def export(run: Run) -> None:
+        if run.finished or overseer.expired:
+            run = timed_out(run, timeout) if overseer.expired else run
+            if write_exports(run, read_journal(Path(str(run.run_dir))), folder) and not output:
+                settings.progress(Progress(f"Results saved to: {folder}", lasting=True))
+
+    from_file = isinstance(scenarios, str | os.PathLike)
+    flags = {
+        "images": _text(images),
+        "model": named or None,
+        **dict.fromkeys(presets, True),
+        "config": _text(config),
+        "scenarios": str(scenarios) if from_file else [f"<{s.name}>" for s in listed] or None,
+        "resolution": [f"{width}x{height}" for width, height in sizes] or None,
+        "image_format": formats or None,
+        "batch_size": batches or None,
+        **given,
+        "warmup": warmup,
+        "concurrency": concurrency,
+        "annotations": _text(annotations),
+        "save_images": (save_images or None) if isinstance(save_images, bool) else saved_to,
+        "detailed_log": detailed_log or None,
+        "watch": watch and True,
+        "min_fps": min_fps,
+    }
+    overseer = Overseer(settings.progress, None if watch else timeout, watch, min_fps)
+    request = Request("pipeline", replace(settings, progress=overseer), (), flags)
+    try:
+        return measure(request, make_plan, export=export)
+    except Interrupted as stopped:
+        if not overseer.expired:
+            raise
+        run = timed_out(stopped.run, timeout)
+        write_run_page(run, settings.progress)
+        return run
+
+
+def eval_detectors(
+    models: Sequence[str], images: Path, annotations: Path, samples: int | None, settings: Settings
+) -> Run:
+    """Each model at its own size, on `samples` annotated images or on all."""
+    require_image_libraries(scoring=True)
+
+    def make_plan(planner: Planner) -> Plan:
+        from inferdyno.features.pipeline.plan import Job, plan_job
+
+        scenarios = [
+            Scenario("", model, image_format=None, iterations=20, warmup_runs=2) for model in models
+        ]
+        shared = Pipeline(scenarios[0])
+        job = Job(scenarios, images, shared, annotations, samples, (), settings.time, True)
+        return plan_job(planner, job)
+
+    flags = {"data": str(images), "annotations": str(annotations), "samples": samples}
+    return measure(Request("eval", settings, tuple(models), flags), make_plan)

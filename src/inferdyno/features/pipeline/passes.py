@@ -1,0 +1,210 @@
+"""A pipeline's passes alone: its own iterations, or a watch, and then every image untimed."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from array import array
+from collections.abc import Sequence
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+import psutil
+
+from inferdyno.host.workers import WorkerError
+from inferdyno.runner.crew import Seat
+from inferdyno.runner.passes import Pass
+from inferdyno.spec.events import Failed
+from inferdyno.spec.pipeline import (
+    LOG_COLUMNS,
+    SAMPLE_COLUMNS,
+    STAGES,
+    Detected,
+    Pipeline,
+    Streamed,
+    Usage,
+)
+from inferdyno.spec.plan import Failure, Progress
+from inferdyno.spec.watching import Reading
+
+_STRETCH_S = 1.0
+_STRETCHES = 12
+"""Memory is read at least this often in a scenario's iterations."""
+_MEMORY_SHARE = 0.8
+_NO_COUNTERS = (AttributeError, OSError, RuntimeError, ValueError, psutil.AccessDenied)
+"""macOS has no counters of I/O for a process, and some sandboxes leave them empty."""
+
+
+class _Streams:
+    """One process for each stream, all running at once."""
+
+    def __init__(self, seats: Sequence[Seat], pipeline: Pipeline, timeout_s: float) -> None:
+        self._seats, self._pipeline, self._timeout_s = seats, pipeline, timeout_s
+        # On Windows an environment's Python is a launcher, whose child does the work.
+        parents = [psutil.Process(seat.worker.pid) for seat in seats]
+        self._processes = [p for parent in parents for p in (parent, *parent.children())]
+        self.done = [0] * len(seats)
+
+    def stretch(self, until: float, most: int, *, log: bool = False) -> list[dict[str, Any]]:
+        """Up to `most` more calls in each stream that has made fewer than `until`."""
+        pipeline, batch = self._pipeline, self._pipeline.scenario.batch_size or 1
+        running = [number for number, done in enumerate(self.done) if done < until]
+        for number in running:
+            first = number * pipeline.images // len(self._seats)
+            self._seats[number].worker.send(
+                "stream.stretch",
+                start=first + self.done[number] * batch,
+                calls=min(most, until - self.done[number]),
+                budget_ns=int(_STRETCH_S * 1e9),
+                log=log,
+            )
+            self._seats[number].worker.resume()
+        replies = []
+        for number in running:
+            reply = self._seats[number].worker.receive(self._timeout_s + _STRETCH_S)
+            self.done[number] += reply["calls"]
+            replies.append({**reply, "stream": number})
+        return replies
+
+    def memory_mib(self) -> float:
+        return sum(int(process.memory_info().rss) for process in self._processes) / 2**20
+
+    def usage(self) -> Usage:
+        times = [process.cpu_times() for process in self._processes]
+        usage = [sum(t.user for t in times), sum(t.system for t in times)]
+        with contextlib.suppress(*_NO_COUNTERS):
+            counters = [process.io_counters() for process in self._processes]
+            names = ("read_bytes", "write_bytes", "read_count", "write_count")
+            usage += [sum(getattr(each, name) for each in counters) for name in names]
+        return Usage(*usage)  # type: ignore[arg-type]
+
+
+class _Record:
+    """What the stretches gave, in buffers small enough for a watch of days."""
+
+    def __init__(self) -> None:
+        self.samples, self.log = array("d"), array("q")
+        self.head = "none"
+        self.peaks_mib: dict[int, float] = {}
+        self.detections = self.collections = self.image_bytes = 0
+
+    def add(self, replies: Sequence[dict[str, Any]], memory_mib: float) -> list[float]:
+        """Returns the stretch's row of `SAMPLE_COLUMNS`."""
+        *stages, detections = np.sum([reply["totals"] for reply in replies], axis=0).tolist()
+        # Streams that outnumber the CPUs may run one after another, each at full speed.
+        ended_ns = max(reply["began_ns"] + reply["busy_ns"] for reply in replies)
+        seconds = (ended_ns - min(reply["began_ns"] for reply in replies)) / 1e9
+        row = [seconds, sum(reply["calls"] for reply in replies), memory_mib, *stages]
+        self.samples.extend(row)
+        self.detections += detections
+        for reply in replies:
+            self.head = reply["head"]
+            self.peaks_mib[reply["stream"]] = reply["peak_mib"] or 0
+            self.collections += reply["collections"]
+            self.image_bytes += reply["image_bytes"]
+            self.log.extend([value for call in reply["log"] for value in (reply["stream"], *call)])
+        return row
+
+
+def _iterate(work: Pass, streams: _Streams, pipeline: Pipeline, record: _Record) -> None:
+    scenario, started = pipeline.scenario, time.monotonic()
+    most = math.ceil(scenario.iterations / _STRETCHES)
+    while (done := min(streams.done)) < scenario.iterations:
+        left_s = (time.monotonic() - started) * (scenario.iterations - done) / max(1, done)
+        work.report(Progress(f"Running {scenario.name}: {done} of {scenario.iterations}", left_s))
+        replies = streams.stretch(scenario.iterations, most, log=pipeline.detailed_log)
+        record.add(replies, streams.memory_mib())
+
+
+def _watch(work: Pass, streams: _Streams, pipeline: Pipeline, record: _Record) -> None:
+    assert pipeline.watch is not None
+    scenario, started, elapsed_s = pipeline.scenario, time.monotonic(), 0.0
+    try:
+        while elapsed_s < (pipeline.watch.seconds or math.inf):
+            replies = streams.stretch(math.inf, 10**9, log=pipeline.detailed_log)
+            seconds, calls, memory_mib, *stages = record.add(replies, streams.memory_mib())
+            elapsed_s = time.monotonic() - started
+            reading = Reading(
+                scenario.name,
+                elapsed_s=elapsed_s,
+                fps=calls * (scenario.batch_size or 1) / seconds,
+                stages_ms={name: ns / calls / 1e6 for name, ns in zip(STAGES, stages, strict=True)},
+                memory_mib=memory_mib,
+            )
+            work.report(reading)
+    except KeyboardInterrupt:  # The ordinary end of a watch.
+        if not record.samples:
+            raise
+
+
+def _check_memory(work: Pass, case: int, streams: int) -> None:
+    needed_mib = streams * (work.writer.journal.inspected[case].memory_mib.peak or 0)
+    free_mib = psutil.virtual_memory().available / 2**20
+    if streams > 1 and needed_mib > _MEMORY_SHARE * free_mib:
+        reason = f"{streams} streams need {needed_mib:,.0f} MiB, and {free_mib:,.0f} MiB is free."
+        raise WorkerError(Failure("skipped", f"{reason} Lower the concurrency."))
+
+
+def _stream(work: Pass, case: int, pipeline: Pipeline) -> Streamed:
+    _check_memory(work, case, pipeline.concurrency)
+    scenario, record = pipeline.scenario, _Record()
+    with contextlib.ExitStack() as stack:
+        seats = [stack.enter_context(work.alone(case)) for _ in range(pipeline.concurrency)]
+        streams = _Streams(seats, pipeline, work.writer.journal.plan.method.case_timeout_s)
+        while min(streams.done) < scenario.warmup_runs:
+            work.report(Progress(f"Warming up {scenario.name}", 0))
+            streams.stretch(scenario.warmup_runs, scenario.warmup_runs)
+        streams.done = [0] * len(seats)
+        before = astuple(streams.usage())
+        (_watch if pipeline.watch else _iterate)(work, streams, pipeline, record)
+        pairs = zip(before, astuple(streams.usage()), strict=True)
+        used: list[Any] = [None if None in pair else round(pair[1] - pair[0], 3) for pair in pairs]
+
+    samples, log = f"case-{case}-stream.npy", f"case-{case}-stream-log.npy"
+    np.save(work.writer.arrays / samples, np.reshape(record.samples, (-1, len(SAMPLE_COLUMNS))))
+    if record.log:
+        np.save(work.writer.arrays / log, np.reshape(record.log, (-1, len(LOG_COLUMNS))))
+    return Streamed(
+        case,
+        record.head,
+        samples,
+        record.detections,
+        record.collections,
+        record.image_bytes,
+        sum(record.peaks_mib.values()) or None,
+        Usage(*used),
+        log if record.log else None,
+    )
+
+
+def _asked(work: Pass, done: type[Streamed | Detected]) -> list[tuple[int, Pipeline]]:
+    journal = work.writer.journal
+    plan, recorded = journal.plan, {event.case for event in journal.events(done)}
+    return [
+        (case, pipeline)
+        for case in journal.sound_cases()
+        if case not in recorded and (pipeline := plan.workload_of(case).pipeline)
+    ]
+
+
+def stream_cases(work: Pass) -> None:
+    """Does nothing unless the plan asks for it."""
+    for case, pipeline in _asked(work, Streamed):
+        try:
+            work.writer.append(_stream(work, case, pipeline))
+        except WorkerError as error:
+            work.writer.append(Failed(case, error.failure))
+        except psutil.NoSuchProcess:
+            work.writer.append(Failed(case, Failure("failed", "The engine's process ended.")))
+    for case, pipeline in _asked(work, Detected):
+        if pipeline.annotations or pipeline.save_images:
+            from inferdyno.features.pipeline.passes_detecting import (
+                detect_all,  # It imports OpenCV.
+            )
+
+            try:
+                work.writer.append(detect_all(work, case, pipeline))
+            except WorkerError as error:
+                work.writer.append(Failed(case, error.failure))

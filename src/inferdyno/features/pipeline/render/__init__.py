@@ -1,0 +1,1 @@
+"""Pipelines in the terminal, on the page and in exported files."""

@@ -1,0 +1,128 @@
+"""Charts of pipelines: stacked stages, mAP against FPS, and memory over time."""
+
+from collections.abc import Sequence
+
+from inferdyno.features.pipeline.render.wording import fps_range, frame_stages_ms
+from inferdyno.render.charts.style import (
+    TOOLTIP,
+    Chart,
+    Spec,
+    engine_colour,
+    layered,
+    log_axis,
+    row_axis,
+    row_colour,
+    rows_height,
+    zero_axis,
+)
+from inferdyno.render.wording import duration, figure
+from inferdyno.spec.pipeline import STAGES
+from inferdyno.spec.results import Result
+
+Named = Sequence[tuple[str, Result]]
+"""Timed results, with their labels."""
+_STAGE_COLOURS = ("#888888", "#e69f00", "#009e73", "#56b4e9", "#cc79a7", "#0072b2", "#d55e00")
+_LONG_RUN_S = 10
+
+
+def stage_chart(named: Named, where: str) -> Chart:
+    """A bar for each scenario, fastest first."""
+    ordered = sorted(named, key=lambda pair: -(pair[1].fps or 0))
+    rows, ends = [], []
+    for label, row in ordered:
+        stages, start = frame_stages_ms(row), 0.0
+        for stage, ms in stages.items():
+            tip = f"{label}\n{stage}: {duration(ms)}, {ms / sum(stages.values()):.0%}"
+            rows.append(
+                {"label": label, "stage": stage, "from": start, "to": start + ms, "tip": tip}
+            )
+            start += ms
+        ends.append({"label": label, "from": start, "text": f"{figure(row.fps)} FPS"})
+    top = 1.25 * max(end["from"] for end in ends)  # type: ignore[operator, type-var]
+    colour = {
+        "field": "stage",
+        "type": "nominal",
+        "scale": {"domain": STAGES, "range": _STAGE_COLOURS},
+        "legend": {"title": None, "columns": 4},
+    }
+    spec = layered(
+        rows,
+        rows_height(len(ends)),
+        {
+            "y": row_axis(label for label, _ in ordered),
+            "x": zero_axis("from", "Time per frame", top, "time"),
+        },
+        {
+            "mark": {"type": "bar", "size": 14},
+            "encoding": {"x2": {"field": "to"}, "color": colour, "tooltip": TOOLTIP},
+        },
+        {
+            "data": {"values": ends},
+            "mark": {"type": "text", "align": "left", "dx": 6},
+            "encoding": {"text": {"field": "text"}},
+        },
+    )
+    return Chart(f"Stages{where}", "The mean frame of one stream. Shorter is better.", spec)
+
+
+def accuracy_charts(named: Named, where: str) -> list[Chart]:
+    """A point for each scenario that has a mAP."""
+    rows: list[Spec] = [
+        {
+            "label": label,
+            "fps": row.fps,
+            "map": row.accuracy.map,
+            "colour": engine_colour(row.engine),
+            "tip": f"{label}\nmAP {row.accuracy.map:.3f} on {row.accuracy.samples:,} images\n"
+            f"{figure(row.fps)} FPS (95%: {fps_range(row) or 'no interval'})",
+        }
+        for label, row in named
+        if row.accuracy and row.accuracy.map is not None
+    ]
+    if not rows:
+        return []
+    speeds = [row["fps"] * margin for row in rows for margin in (0.9, 1.1)]
+    middle = (min(speeds) * max(speeds)) ** 0.5
+    top = 1.15 * max(0.01, *(row["map"] for row in rows))
+    names = [
+        {
+            "transform": [{"filter": f"datum.fps {side} {middle}"}],
+            "mark": {"type": "text", "align": align, "dx": dx, "fontSize": 11},
+            "encoding": {"text": {"field": "label"}},
+        }
+        for side, align, dx in (("<=", "left", 9), (">", "right", -9))
+    ]
+    spec = layered(
+        rows,
+        280,
+        {
+            "x": log_axis("fps", "Frames per second", speeds, "plain"),
+            "y": zero_axis("map", "mAP", top, "plain"),
+            "tooltip": TOOLTIP,
+        },
+        {"mark": {"type": "circle", "size": 90, "opacity": 1}, "encoding": {"color": row_colour()}},
+        *names,
+    )
+    return [Chart(f"mAP against FPS{where}", "Higher and further right is better.", spec)]
+
+
+def memory_charts(named: Named, where: str) -> list[Chart]:
+    """A line for each scenario that ran alone for long enough to show a trend."""
+    rows: list[Spec] = [
+        {"label": label, "s": seconds, "mib": mib, "tip": f"{label}\n{mib:,.0f} MiB"}
+        for label, row in named
+        if row.pipeline and row.pipeline.sustained
+        if row.pipeline.sustained.duration_s >= _LONG_RUN_S
+        for seconds, mib in row.pipeline.sustained.memory_trace
+    ]
+    if not rows:
+        return []
+    encoding = {
+        "x": zero_axis("s", "Seconds", max(row["s"] for row in rows), "plain"),
+        "y": zero_axis("mib", "Resident MiB", 1.1 * max(row["mib"] for row in rows), "plain"),
+        "color": {"field": "label", "type": "nominal", "legend": {"title": None}},
+    }
+    line = {"mark": {"type": "line"}, "encoding": {"detail": {"field": "label"}}}
+    points = {"mark": {"type": "circle", "size": 16}, "encoding": {"tooltip": TOOLTIP}}
+    spec = layered(rows, 220, encoding, line, points)
+    return [Chart(f"Memory{where}", "Each scenario run alone, over all its streams.", spec)]

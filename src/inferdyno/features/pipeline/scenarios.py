@@ -1,0 +1,89 @@
+"""Pipelines from Python: a fluent builder of scenarios, and a suite that runs them."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import Any, Self
+
+from inferdyno.features.pipeline.api import pipeline
+from inferdyno.features.pipeline.presets import checked
+from inferdyno.measuring.options import AnyPath
+from inferdyno.spec.pipeline import Scenario
+from inferdyno.spec.results import Run
+
+
+class ScenarioBuilder:
+    """Each step returns a new builder, so that one can be the base of several scenarios."""
+
+    def __init__(self, name: str) -> None:
+        self._scenario = Scenario(name)
+
+    def _with(self, **changes: Any) -> Self:
+        builder = type(self)(self._scenario.name)
+        builder._scenario = replace(self._scenario, **changes)
+        return builder
+
+    def with_name(self, name: str) -> Self:
+        """What results call it."""
+        return self._with(name=name)
+
+    def with_model(self, path: AnyPath, *, model_type: str | None = None) -> Self:
+        """A file, or `hf:OWNER/REPO/FILE`. `model_type` is a label for the exported files."""
+        return self._with(model_path=os.fspath(path), model_type=model_type)
+
+    def with_engine(self, engine: str) -> Self:
+        """Default: the suite's, or else the model's own."""
+        return self._with(engine=engine)
+
+    def with_resolution(self, width: int, height: int | None = None) -> Self:
+        """Default: the model's own."""
+        return self._with(resolution=(width, width if height is None else height))
+
+    def with_image_format(self, image_format: str) -> Self:
+        """`jpeg` (the default), `webp` or `png`."""
+        return self._with(image_format=image_format)
+
+    def with_batch_size(self, batch_size: int) -> Self:
+        """Default: the model's own, or 1."""
+        return self._with(batch_size=batch_size)
+
+    def with_iterations(self, iterations: int) -> Self:
+        """Batches in its run alone. Default: 100."""
+        return self._with(iterations=iterations)
+
+    def with_warmup_runs(self, warmup_runs: int) -> Self:
+        """Batches before those. Default: 10."""
+        return self._with(warmup_runs=warmup_runs)
+
+    def with_head(self, head: str) -> Self:
+        """Default: as recognised from the graph."""
+        return self._with(head=head)
+
+    def with_thresholds(
+        self, *, confidence: float = Scenario.confidence, nms: float = Scenario.nms
+    ) -> Self:
+        """The score that a detection must pass, and the overlap that suppresses a box."""
+        return self._with(confidence=confidence, nms=nms)
+
+    def build(self) -> Scenario:
+        """Raises UsageError for a missing model or a bad value."""
+        return checked(self._scenario)
+
+
+class Suite:
+    """Scenarios that are compared on the same images. It prints nothing, so it suits a test."""
+
+    def __init__(self, images: AnyPath, **options: Any) -> None:
+        """`images` is a folder or a video. `options` are those of `pipeline`."""
+        self._options = {"images": images, **options}
+        self._scenarios: list[Scenario] = []
+
+    def add(self, *scenarios: Scenario) -> Self:
+        """Returns the suite."""
+        self._scenarios += scenarios
+        return self
+
+    def run(self, **options: Any) -> Run:
+        """A result for each scenario and target, in order. `options` come over the suite's."""
+        return pipeline(scenarios=self._scenarios, **self._options | options)

@@ -1,0 +1,1 @@
+"""Time by layer, measured here or read from another tool's file."""

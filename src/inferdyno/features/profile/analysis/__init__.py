@@ -1,0 +1,1 @@
+"""From kernels' times to layers of the source model, and to differences between profiles."""

@@ -1,0 +1,65 @@
+"""`inferdyno profile`: which layers and devices take the time?"""
+
+from __future__ import annotations
+
+from typing import Any, Unpack
+
+import msgspec
+
+from inferdyno.features.profile.files import is_profile_file, read_profiles
+from inferdyno.features.profile.render.exports import write_profile_files
+from inferdyno.host.conditions import is_virtual
+from inferdyno.measuring.measure import Request, measure
+from inferdyno.measuring.options import AnyPath, ModelOptions, check_options
+from inferdyno.measuring.planner import Planner
+from inferdyno.measuring.subjects import is_module, open_subjects, source_text
+from inferdyno.models.nodes import source_nodes
+from inferdyno.models.sources import open_model
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.layers import NODES_FILE
+from inferdyno.spec.plan import Goal, Plan
+from inferdyno.spec.results import Run
+from inferdyno.store.writer import RunWriter
+
+_MODEST_GOAL = Goal(half_width=0.1, min_processes=3, give_up_s=4.0)
+"""The unprofiled latency is only a yardstick here. `run` and `compare` measure it closely."""
+
+
+def with_source_nodes(plan: Plan, writer: RunWriter) -> Plan:
+    """Returns the plan as it is. They are read now, while the files are those that were hashed."""
+    for index, workload in enumerate(plan.workloads if plan.method.profile != "never" else ()):
+        graph = open_model(writer.path / workload.source.path).graph
+        shapes = {port.name: port.shape or () for port in workload.source.inputs}
+        path = writer.scratch / NODES_FILE.format(workload=index)
+        path.write_bytes(msgspec.json.encode(source_nodes(graph, shapes)))
+    return plan
+
+
+def profile(*sources: AnyPath | Any, **options: Unpack[ModelOptions]) -> Run:
+    """Profile models on every target, or read the profiles that other tools wrote.
+
+    Models are named as for `run`; with none, a built-in ResNet-18 runs. The kernels are in
+    `Run.profiles`. `Run.differences` sets each model's other targets against its first, and on
+    each target, the other models against the first.
+
+    Raises UsageError for bad input, and Interrupted on Ctrl-C. A case that fails is a result.
+    """
+    settings = check_options(options, ModelOptions)
+    texts = tuple(map(source_text, sources))
+    files = [str(s) for s in sources if s is not None and not is_module(s) and is_profile_file(s)]
+    if files and len(files) < len(sources):
+        model = next(text for text in texts if text not in files)
+        raise UsageError(
+            f"{files[0]} is taken for another tool's profile, and {model} for a model. "
+            "Give only models, or only profiles."
+        )
+    if files:
+        return read_profiles(files, settings)
+
+    def make_plan(planner: Planner) -> Plan:
+        for subject in open_subjects(sources or [None], settings, planner.writer):
+            planner.add_rivals(subject, settings)
+        method = settings.method(profile="always", probe_s=0.5, canary=is_virtual())
+        return with_source_nodes(planner.finish(method, _MODEST_GOAL), planner.writer)
+
+    return measure(Request("profile", settings, texts), make_plan, export=write_profile_files)

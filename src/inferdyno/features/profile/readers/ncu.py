@@ -1,0 +1,207 @@
+"""Nsight Compute's raw, details and summary pages, as CSV or text, and its failed runs."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from inferdyno.features.profile.readers.launches import Tally
+from inferdyno.features.profile.readers.text import (
+    CutOffError,
+    DamagedError,
+    amount,
+    counter,
+    delimiter_of,
+    lines_of,
+    mark_of,
+    row_cells,
+    split_csv,
+    unit_ms,
+)
+from inferdyno.spec.profiles import Profile
+from inferdyno.spec.target import Notice
+
+TITLE = "Nsight Compute log"
+_STATUS = re.compile(r"^==(PROF|ERROR|WARNING)== (.*)", re.MULTILINE)
+_HEADER = re.compile(r'(?:^|[,;\t])"?Kernel Name"?(?:[,;\t]|$)', re.MULTILINE)
+_LAUNCH = re.compile(
+    r"^ {1,4}(\S.*?)"
+    r"(?: \(\d+, \d+, \d+\)x\(\d+, \d+, \d+\)|, \d{4}-\w+-\d+ [\d:]+|, Block Size .*?)"
+    r"(?:, Context \d+, Stream \d+)?(?:, Device (\d+))?(?:, CC [\d.]+)?(?:, Invocations (\d+))?$"
+)
+_TEXT_SIGN = re.compile(r", (?:Context \d+, Stream \d+|Invocations \d+$)", re.MULTILINE)
+_TIMES = (
+    *(f"gpu__time_duration.{kind}" for kind in ("sum", "avg", "max", "min")),
+    "Duration",
+    *(f"gpu__time_active.{kind}" for kind in ("sum", "avg", "max", "min")),
+)
+"""In order of preference. A GPU has one such clock, so its sum, mean and extremes are the same."""
+_ABOUT_THE_MACHINE = ("device__", "nvlink__", "numa__", "c2clink__", "profiler__", "breakdown:")
+_SCALED = re.compile(r"([KMGTP]?)(byte|hz|Hz|cycle|inst)|([num]?)(?:second|s)")
+_REPLAYED = Notice(
+    "replayed-kernels",
+    "Nsight Compute runs kernels one at a time, by default with locked clocks and flushed caches. "
+    "Its times compare kernels, and are not a latency.",
+)
+
+
+@dataclass
+class _Launch:
+    """One launch, or on the summary page the mean of `count` alike."""
+
+    kernel: str
+    gpu: str
+    count: int
+    metrics: list[tuple[str, str, str]] = field(default_factory=list)
+    """Name, unit and value."""
+
+
+def recognises(text: str) -> bool:
+    """By its status lines, its header, or a kernel's line in its text."""
+    if _STATUS.search(text) or _TEXT_SIGN.search(text):
+        return True
+    return "Kernel Name" in text and bool(
+        _HEADER.search(text) and re.search(r"Metric|\w__\w", text)
+    )
+
+
+def read(name: str, text: str) -> Profile:
+    """Counters are in base units, whichever the file was printed in."""
+    said = [(found[1], found[2].strip()) for found in _STATUS.finditer(text)]
+    # A metric that this GPU lacks is an error to ncu, which still collects the rest.
+    errors = [line for kind, line in said if kind == "ERROR"]
+    failure = next((line for line in errors if not line.startswith("Failed to find metric")), None)
+    try:
+        launches = list(_csv_launches(text) if _HEADER.search(text) else _text_launches(text))
+    except DamagedError:
+        if failure is None:
+            raise
+        launches = []
+    if not launches:
+        reasons = [*errors, *(line for _, line in said if "No kernels were profiled" in line)]
+        if not reasons and any(line.startswith("Report: ") for _, line in said):
+            raise DamagedError("its figures went to a report: run `ncu --import REPORT --csv`")
+        if not reasons:
+            raise CutOffError("it ends before any kernel is listed")
+        failure = reasons[0]
+    header = _HEADER.search(text)
+    tally = _tally(launches, delimiter_of(header[0]) if header else " ")
+    timed = any(kernel.ms is not None for kernel in tally.kernels.values())
+    missing = [Notice("missing-counter", line) for line in errors if not failure]
+    warnings = (*([_REPLAYED] if timed else []), *dict.fromkeys(missing))
+    return tally.profile(name, "ncu", failure, warnings=warnings)
+
+
+def _csv_launches(text: str) -> Iterator[_Launch]:
+    titles: list[str] = []
+    units: dict[str, str] = {}
+    delimiter, identity, launch, whole = ",", None, None, True
+    for line in lines_of(text):
+        if "Kernel Name" in line and _HEADER.search(line):
+            delimiter, identity = delimiter_of(line), None
+            titles, units = split_csv(line, delimiter), {}
+            continue
+        if not titles or line.startswith("==") or not line.strip(',;" '):
+            continue
+        row = dict(zip(titles, row_cells(line, delimiter, len(titles)), strict=False))
+        long = "Metric Name" in titles
+        # Rows of the details page stop short of the columns for rules.
+        needed = next((t for t in ("Metric Value", "Average") if t in titles), titles[-1])
+        whole = needed in row or not (line.startswith('"') or line.count(delimiter) > 2)
+        if needed not in row:
+            continue
+        if not row.get("Kernel Name"):
+            units = row
+            continue
+        own = [row.get(key) for key in ("ID", "Process ID", "Kernel Name", "Device")]
+        own += [row.get(key) for key in ("Block Size", "Grid Size")]
+        if launch is None or own != identity or not long:
+            if launch:
+                yield launch
+            count = amount(row.get("Invocations", "1"), "a number of invocations")
+            gpu = row.get("Device") or row.get("device__attribute_device_index") or "0"
+            identity, launch = own, _Launch(row["Kernel Name"], gpu, int(count))
+        if not long:
+            launch.metrics += [(k, units.get(k, ""), v) for k, v in row.items() if "__" in k]
+        elif row.get("Metric Name"):
+            launch.metrics.append((row["Metric Name"], row.get("Metric Unit", ""), row[needed]))
+    if not whole:
+        raise CutOffError("its last row is incomplete")
+    if launch:
+        yield launch
+
+
+def _text_launches(text: str) -> Iterator[_Launch]:
+    """A section's table lies between rules. The raw page's has one rule, under its header."""
+    launch, gpu, inside, titled, framed = None, "0", False, False, False
+    columns: list[tuple[int, int]] = []
+    for line in lines_of(text):
+        if ("Context " in line or "Invocations " in line) and (found := _LAUNCH.match(line)):
+            if launch:
+                yield launch
+            count = int(amount(found[3] or "1", "a number of invocations"))
+            launch, inside = _Launch(found[1], found[2] or gpu, count), False
+        elif device := re.match(r" *Device (\d+), CC ", line):
+            gpu = device[1]
+        elif re.fullmatch(r" *-+(?: -+){2,}", line):
+            columns = [rule.span() for rule in re.finditer("-+", line)]
+            framed = framed or not titled
+            inside, titled = titled or not inside, False
+        elif line.lstrip().startswith("Metric Name "):
+            titled, framed = True, inside
+        elif launch and inside:
+            name, unit, *values = (line[start:end].strip() for start, end in columns)
+            if name and values[-1] and (framed or "__" in name or " " not in name):
+                launch.metrics.append((name, unit, values[-1]))
+    if inside and framed:
+        raise CutOffError("its last table is not closed")
+    if launch:
+        yield launch
+
+
+def _base_unit(unit: str) -> tuple[str, float]:
+    """Such as `byte/second` and 1e9, for `Gbyte/s`. Times are in nanoseconds, as ncu's base is."""
+    names, scale = [], 1.0
+    for index, part in enumerate(unit.split("/")):
+        size = 1.0
+        if found := _SCALED.fullmatch(part):
+            if found[2]:
+                part, size = found[2].lower(), 1e3 ** " KMGTP".index(found[1] or " ")
+            else:
+                size = unit_ms(f"{found[3]}s")
+                part, size = ("second", size / 1e3) if index else ("ns", size * 1e6)
+        names.append(part)
+        scale *= 1 / size if index else size
+    return "/".join(names), scale
+
+
+def _tally(launches: list[_Launch], delimiter: str) -> Tally:
+    tally = Tally()
+    metrics = [metric for launch in launches for metric in launch.metrics]
+    figures = (cell for key, _, cell in metrics if not key.startswith(_ABOUT_THE_MACHINE))
+    mark = mark_of(figures, delimiter)
+    bases = {unit: _base_unit(unit) for unit in {unit for _, unit, _ in metrics}}
+    for launch in launches:
+        values: dict[str, float | str] = {}
+        for key, printed_unit, cell in launch.metrics:
+            if key == "device__attribute_display_name":
+                tally.hardware[cell] = None
+            if key.startswith(_ABOUT_THE_MACHINE):
+                continue
+            # A metric with instances is printed as its total, and then each of them in brackets.
+            if (value := counter(re.sub(r"(?<=\d) \(.*\)$", "", cell), mark)) is None:
+                continue
+            unit, scale = bases[printed_unit]
+            # The details page has a "Memory Throughput" in percent, and another in bytes.
+            label = key if tally.units.setdefault(key, unit) == unit else f"{key} ({unit})"
+            tally.units[label] = unit
+            values[label] = value if isinstance(value, str) else value * scale
+        ms = None
+        if clock := next((key for key in _TIMES if key in values), None):
+            if tally.units[clock] != "ns":
+                raise DamagedError(f"the unit of {clock} is missing")
+            ms = amount(values[clock], f"the {clock} of a kernel") / 1e6 * launch.count
+        kernel = tally.of(launch.kernel, launch.gpu)
+        kernel.add(launch.count, ms)
+        for key, value in values.items():
+            kernel.readings[key].append((value, launch.count))
+    return tally

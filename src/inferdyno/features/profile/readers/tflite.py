@@ -1,0 +1,126 @@
+"""The log of TFLite's and LiteRT's benchmark_model, and the CSV of its operator profile."""
+
+import re
+from dataclasses import replace
+
+from inferdyno.features.profile.readers.text import CutOffError, DamagedError, amount, lines_of
+from inferdyno.spec.profiles import HOST, KernelTime, Profile, assemble
+from inferdyno.spec.target import Notice
+
+TITLE = "benchmark_model log"
+SOURCE = "tflite-log"
+_SIGNS = re.compile(
+    r"STARTING!|Inference timings in us|Average inference timings|=== Run Order ===|\[node type\]"
+)
+_OWN_SECTION = "Operator-wise Profiling Info"
+_LOGCAT = re.compile(r"^[\d :.-]*[VDIWE][ /]tflite *(?:\( *\d+\))?: ?", re.MULTILINE)
+_FAILURE = re.compile(
+    r"Benchmarking failed|Failed to (?:apply|allocate|load|mmap|construct|initialize|invoke).*"
+    r"|Could not open .*|Node number \d+ .*failed.*|Segmentation fault.*|Aborted.*"
+)
+_FIGURE = r"(?:[-+\d.e]*\d%?|-?nan%?)"
+_DELEGATES = ("xnnpack", "gpu", "nnapi", "hexagon")
+_CUSTOM = {"edgetpu-custom-op": "edgetpu", "ethos-u": "ethos-u", "NeutronGraph": "neutron"}
+_PRECISIONS = {
+    "F32": "fp32", "PF32": "fp32", "F16": "fp16", "QS8": "int8", "QU8": "int8", "QC8": "int8",
+    "QD8": "int8",
+}  # fmt: skip
+
+
+def recognises(text: str) -> bool:
+    """By its first line, its timings or its tables."""
+    return bool(_SIGNS.search(text))
+
+
+def read(name: str, text: str) -> Profile:
+    """The regular runs of the primary graph. Of several benchmarks in one log, the last counts."""
+    runs = text.count("STARTING!")
+    text = _LOGCAT.sub("", text[max(text.rfind("STARTING!"), 0) :])
+    timings = re.search(r"(?:Inference \(avg\)|, (?:Inference|no stats)): ([\d.e+]+)", text)
+    failure = _FAILURE.search(text)
+    if failure and (not timings or "Benchmarking failed" in text):
+        reason = re.search(r"ERROR: (.+)", text)
+        return Profile(name, SOURCE, "failed", (reason[1] if reason else failure[0]).strip())
+    inferences, latency = _latency(text[: timings.end()] if timings else "")
+    several = Notice("several-runs", f"The last of the log's {runs} benchmarks is shown.")
+    warnings = [several] if runs > 1 else []
+    warnings += [Notice("delegate-failed", failure[0].strip())] if failure else []
+    profile = Profile(name, SOURCE)
+    if _OWN_SECTION in text or ("Run Order" in text and "Initialization:" not in text):
+        profile = assemble(name, SOURCE, _kernels(text[max(text.find(_OWN_SECTION), 0) :]))
+    elif not latency or "Initialization:" in text or "op profiling: [1]" in text:
+        raise CutOffError("it ends before the operators' times")
+    left_ms = latency.get("mean", 0) - (profile.total_ms or 0)
+    return replace(
+        profile,
+        inferences=inferences,
+        latency_ms=latency,
+        unaccounted_ms=left_ms if profile.kernels and left_ms > 0 else None,
+        warnings=tuple(warnings),
+    )
+
+
+def _latency(text: str) -> tuple[int | None, dict[str, float]]:
+    """The last line of statistics above the timings is the regular runs'; the first, warm-up's."""
+    lines = re.findall(r"\bcount=(\d{1,15}) ((?:first|curr)=.*)", text)
+    if not lines:
+        mean = re.search(r": ([\d.e+]+)\Z", text[-40:])
+        return None, {"mean": amount(mean[1], "the mean latency") / 1e3} if mean else {}
+    count, rest = lines[-1]
+    printed = {k: amount(v, k) / 1e3 for k, v in re.findall(r"(\w+)=(\d[\d.]*(?:e\+\d+)?)", rest)}
+    labels = {"curr": "mean", "avg": "mean", "std": "std", "min": "min", "max": "max"}
+    labels |= {"median": "p50", "p95": "p95"}
+    return int(count), {label: printed[key] for key, label in labels.items() if key in printed}
+
+
+def _kernels(text: str) -> list[KernelTime]:
+    """The first table. Those of other subgraphs and of delegates' insides are parts of its rows."""
+    lines = lines_of(text)
+    header = next((line for line in lines if "node type" in line), "")
+    titles = re.findall(r"\[([^\]]+)\]", header) or header.split(",")
+    titles = [title.strip().replace("_", " ").lower() for title in titles][1:-1]
+    if not header.rstrip("]").lower().endswith("name"):
+        raise CutOffError("its table of operators has no header")
+    if "avg ms" not in titles or len(titles) > 16:
+        raise DamagedError("its table of operators has no `avg ms` column")
+    gap = r"\s+" if "[" in header else r",\s*"
+    pattern = re.compile(rf"(\S.*?)((?:{gap}{_FIGURE}){{{len(titles)}}})(?:{gap}(.*)|,?)")
+    kernels, reached = [], "0%"
+    for line in lines:
+        if not (row := pattern.fullmatch(line.strip())):
+            break
+        cells = dict(zip(titles, re.findall(_FIGURE, row[2]), strict=False))
+        count = amount(cells.get("times called", "1"), "a number of calls")
+        # A node in a branch that is not always taken is said to be called no times.
+        ms = amount(cells.get("avg ms"), f"the time of {row[1]}") * max(count, 1)
+        kernels.append(_kernel(row[1], (row[3] or "").replace("\t", ","), ms, int(count)))
+        reached = cells.get("cdf%", "100%")
+    if "nan" not in reached and amount(reached.rstrip("%"), "a percentage") < 99.99:
+        raise CutOffError(f"its operators stop at {reached} of the time")
+    inside = any(kernel.name.startswith("Delegate/") for kernel in kernels)
+    return [k for k in kernels if not (inside and k.op == "TfLiteXNNPackDelegate")]
+
+
+def _kernel(op: str, name: str, ms: float, count: int) -> KernelTime:
+    outputs = re.fullmatch(r"\[(.*)\](?::\d+)?", name)
+    own_kernel = name.startswith("Delegate/")
+    types = (_PRECISIONS[word] for word in re.findall(r"\w+", op) if word in _PRECISIONS)
+    return KernelTime(
+        name or op,
+        op=op,
+        device=_device(op, own_kernel),
+        ms=ms,
+        nodes=tuple(filter(None, re.split(r", |;", outputs[1]))) if outputs else (),
+        count=count or None,
+        precision=next(types, None) if own_kernel else None,
+    )
+
+
+def _device(op: str, own_kernel: bool) -> str:
+    """XNNPACK lists its own kernels, as `Convolution (NHWC, F32) IGEMM`; the GPU's has no types."""
+    if own_kernel:
+        return "xnnpack" if "(" in op or op[:1].isupper() else "gpu"
+    if "delegate" not in op.lower():
+        return _CUSTOM.get(op, HOST)
+    word = re.sub(r"tflite|delegate|v\d$|[\W_]", "", op.lower())
+    return next((name for name in _DELEGATES if name in word), word or "delegate")

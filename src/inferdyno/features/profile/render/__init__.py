@@ -1,0 +1,1 @@
+"""Profiles in the terminal, on the page and in exported files."""

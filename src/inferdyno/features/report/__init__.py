@@ -1,0 +1,1 @@
+"""Charts, statistics and one page from stored runs."""

@@ -1,0 +1,112 @@
+"""`inferdyno report`: charts, statistics and one page, from any mix of runs and CSV files."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from inferdyno.features.report.render import write_report
+from inferdyno.host.folders import cache_folder
+from inferdyno.measuring.archives import is_archive
+from inferdyno.measuring.options import AnyPath
+from inferdyno.measuring.stored import read_fleet, read_run
+from inferdyno.reading.folders import children
+from inferdyno.reading.operator_csv import NotResultsError, read_operator_csv
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.results import Run
+from inferdyno.spec.target import Notice
+from inferdyno.store.fleet import is_fleet_folder
+from inferdyno.store.journal import is_run_folder
+
+ImageFormat = Literal["png", "pdf", "svg"]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `report` read and wrote."""
+
+    runs: tuple[Run, ...]
+    files: tuple[str, ...]
+    warnings: tuple[Notice, ...]
+    """Each file or row that was left out, and why."""
+
+
+def _read(path: Path) -> list[Run]:
+    if is_fleet_folder(path):
+        return read_fleet(path.absolute())
+    return [read_run(path) if path.is_dir() or is_archive(path) else read_operator_csv(path)]
+
+
+def _within(path: Path) -> Iterator[Path]:
+    """A run folder or a file stands for itself; any other folder for the runs and CSVs in it."""
+    if not path.is_dir() or is_run_folder(path) or is_fleet_folder(path):
+        yield path
+        return
+    for child in children(path):
+        if child.is_dir():
+            yield from (inner for inner in _within(child) if inner.is_dir())
+        elif child.suffix.lower() == ".csv" or is_archive(child):
+            yield child
+
+
+def _matches(source: str) -> list[str]:
+    """`*.csv` also matches `A.CSV`."""
+    if os.path.exists(source):
+        return [source]
+    pattern = re.sub(r"\.csv\Z", ".[cC][sS][vV]", os.path.expanduser(source), flags=re.IGNORECASE)
+    return sorted(glob.glob(pattern, recursive=True))
+
+
+def _paths(sources: Sequence[AnyPath]) -> list[Path]:
+    found: dict[Path, Path] = {}
+    for source in map(str, sources):
+        paths = [path for match in _matches(source) for path in _within(Path(match))]
+        if not paths:
+            raise UsageError(
+                f"No run folder or CSV file matches '{source}'. Name one, or measure first."
+            )
+        found |= {path.resolve(): path for path in paths}
+    return list(found.values())
+
+
+def _without_copies(read: Sequence[tuple[Path, Run]], notes: list[Notice]) -> list[Run]:
+    """A CSV or an archive beside its own run folder would count every point twice."""
+    folders = {
+        (run.results[0].system, run.started) for path, run in read if path.is_dir() and run.results
+    }
+    runs, seen = [], set()
+    for path, run in read:
+        if not path.is_dir() and {(row.system, row.timestamp) for row in run.results} <= folders:
+            notes.append(Notice("skipped-file", f"Skipped {path}: its run folder is also given."))
+        elif (place := Path(run.run_dir or path).resolve()) not in seen:
+            seen.add(place)  # A machine's folder may be given beside its fleet's.
+            runs.append(run)
+    return runs
+
+
+def report(
+    *sources: AnyPath, output_dir: AnyPath = "visualizations", format: ImageFormat = "png"
+) -> Report:
+    """Merge run folders, archives and operator CSVs, by path or pattern (default: `*.csv`)."""
+    if format not in get_args(ImageFormat):
+        raise UsageError(
+            f"There is no format '{format}'. Choose from: {', '.join(get_args(ImageFormat))}."
+        )
+    read: list[tuple[Path, Run]] = []
+    notes = []
+    for path in _paths(sources or ["*.csv"]):
+        try:
+            read += [(path, run) for run in _read(path)]
+        except NotResultsError as error:
+            notes.append(Notice("skipped-file", f"Skipped: {error}"))
+    runs = _without_copies(read, notes)
+    if not runs:
+        raise UsageError(f"There are no results to report. {notes[0].message}")
+    notes += [warning for run in runs if run.command is None for warning in run.warnings]
+    files = write_report(runs, Path(output_dir), image_format=format, cache=cache_folder())
+    return Report(tuple(runs), tuple(map(str, files)), tuple(notes))

@@ -1,0 +1,1 @@
+"""Ranking engines on a model."""

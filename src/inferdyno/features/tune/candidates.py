@@ -1,0 +1,101 @@
+"""The candidates of a search: the model's own engine as it comes, then every variation."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from inferdyno.features.tune.export import ask_adapters
+from inferdyno.host.environments import own_environment
+from inferdyno.host.workers import WorkerError
+from inferdyno.measuring.planner import Choice, Planner
+from inferdyno.measuring.subjects import Subject
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.plan import Failure
+from inferdyno.spec.target import Notice
+
+
+def _precisions(planner: Planner, choice: Choice, own: str) -> list[str | None]:
+    """None is the model's own. The others are those that the device reaches from fp32."""
+    info = planner.engines.describe(choice.offer)
+    if planner.settings.precision or own != "fp32" or isinstance(info, Failure):
+        return [choice.precision]
+    casts = (c for device in info.devices if device.name == choice.device for c in device.casts)
+    return [None, "int8", *casts]
+
+
+def _variations(
+    planner: Planner,
+    subject: Subject,
+    throughput: bool,
+    tunable: Mapping[tuple[str, str], Sequence[Mapping[str, str]]],
+) -> Iterator[tuple[int, Choice]]:
+    """Each with how far it lies from the defaults."""
+    settings = planner.settings
+    for choice in planner.choices([file.format for file in subject.artifacts], settings):
+        cores, kind = choice.threads, choice.device.partition(":")[0]
+        fixed = settings.threads or throughput or kind != "cpu"
+        threads = [cores] if fixed else sorted({cores, max(1, cores // 2), 1}, reverse=True)
+        searched = throughput and not settings.concurrency
+        levels = sorted({1, max(2, cores), 2 * cores}) if searched else [choice.concurrency]
+        options = [{}, *tunable.get((choice.offer.traits.name, kind), ())]
+        precisions = _precisions(planner, choice, subject.workload.source.precision)
+        for precision, count, level, option in itertools.product(
+            precisions, threads, levels, options
+        ):
+            varied = replace(
+                choice, precision=precision, threads=count, concurrency=level, options=option
+            )
+            yield 2 * (count != cores) + bool(option), varied
+
+
+def _tunable() -> dict[tuple[str, str], Sequence[Mapping[str, str]]]:
+    """The options that are worth trying, by engine and kind of device."""
+    try:
+        listed = ask_adapters(own_environment(), "tunable")
+    except WorkerError as error:
+        raise UsageError(
+            f"The engines' options could not be listed. {error} Run `inferdyno doctor`."
+        ) from error
+    return {(engine, kind): options for engine, kind, options in listed}
+
+
+def add_candidates(planner: Planner, subjects: Sequence[Subject], throughput: bool) -> list[int]:
+    """The likeliest come first, since `--time` may leave the last ones out."""
+    settings, first, tunable = planner.settings, subjects[0], _tunable()
+    plain = replace(
+        settings,
+        engine=(),
+        device=("cpu",),
+        precision=(),
+        threads=(),
+        concurrency=settings.concurrency[:1],
+    )
+    own = planner.choices([first.workload.source.format], plain, only_own_engine=True)
+    workloads = [planner.add_subject(subject) for subject in subjects]
+    cases = [planner.add_case(workloads[0], choice) for choice in own[:1]]
+    for case in cases:  # `--option` is for the candidates, not for what they are set against.
+        defaults = planner.cases[case]
+        planner.cases[case] = replace(defaults, target=replace(defaults.target, options={}))
+    varied = [
+        (distance, workload, choice)
+        for workload, subject in zip(workloads, subjects, strict=True)
+        for distance, choice in _variations(planner, subject, throughput, tunable)
+    ]
+    defaults_left_out = any(
+        (settings.engine, settings.device, settings.precision, settings.threads)
+    )
+    for _, workload, choice in sorted(varied, key=lambda entry: entry[0]):
+        cases.append(planner.add_case(workload, choice))
+        *earlier, new = (
+            (planner.cases[i].workload, planner.cases[i].environment, planner.cases[i].target)
+            for i in cases
+        )
+        if new in earlier:
+            planner.cases.pop(cases.pop())
+            defaults_left_out &= new != earlier[0]
+    if defaults_left_out:
+        message = "The engine's defaults are a candidate too, although the flags leave them out."
+        planner.notices.append(Notice("defaults-included", message))
+    return cases

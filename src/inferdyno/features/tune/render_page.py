@@ -1,0 +1,103 @@
+"""The page's section on a search."""
+
+from collections.abc import Iterator, Sequence
+
+from inferdyno.features.eval.render.wording import points
+from inferdyno.features.tune.render import (
+    candidate_label,
+    in_order,
+    objective_text,
+    objective_value,
+    standing,
+    tuning_answers,
+)
+from inferdyno.render.blocks import (
+    Block,
+    Charts,
+    Section,
+    Table,
+    if_measured,
+    number_column,
+    text_column,
+)
+from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis, zero_axis
+from inferdyno.render.rankings import attributed
+from inferdyno.render.wording import figure
+from inferdyno.spec.results import Run
+from inferdyno.spec.search import Tuning
+
+
+def _table(run: Run, tuning: Tuning) -> Table:
+    order = in_order(run)
+    rows = [run.results[index] for index in order]
+    reasons = {rejection.result: rejection.reason for rejection in tuning.rejected}
+    columns = [
+        text_column("Candidate", map(candidate_label, rows), "name"),
+        text_column("Outcome", (standing(run, index) for index in order), "status", menu=True),
+        number_column(
+            tuning.objective.capitalize(),
+            (objective_value(row, tuning.objective) for row in rows),
+            lambda value: objective_text(value, tuning.objective),
+        ),
+        number_column("Peak MiB", (row.memory_mib.peak for row in rows), figure),
+        *if_measured(
+            number_column("Top-1 change", (r.accuracy and r.accuracy.change for r in rows), points)
+        ),
+        text_column("Pareto front", ("yes" if index in tuning.pareto else None for index in order)),
+        text_column("Why", (reasons.get(i) or run.results[i].reason for i in order), "prose"),
+    ]
+    note = "Finalists were measured again in fresh processes. The others' figures are rough."
+    return Table(f"Candidates for {rows[0].model}", columns, note)
+
+
+def _charts(run: Run, tuning: Tuning) -> list[Chart]:
+    objective = "latency" if tuning.objective == "memory" else tuning.objective
+    rows: list[Spec] = [
+        {
+            "series": f"{row.engine} {row.requested.precision}",
+            "engine": row.engine,
+            "value": value,
+            "mib": row.memory_mib.peak,
+            "size": 130 if index in tuning.pareto else 35,
+            "note": standing(run, index) if index in (run.best, tuning.defaults) else "",
+            "tip": f"{candidate_label(row)}\n{objective_text(value, objective)}",
+        }
+        for index, row in enumerate(run.results)
+        if row.status == "ok" and row.memory_mib.peak and (value := objective_value(row, objective))
+    ]
+    if not rows:
+        return []
+    colour, shape = Key({r["series"]: r["engine"] for r in rows}).channels(
+        r["series"] for r in rows
+    )
+    unit = "time" if objective == "latency" else "plain"
+    encoding = {
+        "x": log_axis("value", objective.capitalize(), (row["value"] for row in rows), unit),  # type: ignore[arg-type]
+        "y": zero_axis("mib", "Peak MiB", 1.15 * max(row["mib"] for row in rows), "plain"),
+    }
+    size = {"field": "size", "type": "quantitative", "scale": None, "legend": None}
+    marks = {"color": colour, "shape": shape, "size": size, "tooltip": TOOLTIP}
+    spec = layered(
+        rows,
+        280,
+        encoding,
+        {"mark": {"type": "point", "filled": True, "opacity": 0.85}, "encoding": marks},
+        {"mark": {"type": "text", "dy": -13}, "encoding": {"text": {"field": "note"}}},
+    )
+    return [
+        Chart(f"Candidates: {run.results[0].model}", "Large marks are on the Pareto front.", spec)
+    ]
+
+
+def section(runs: Sequence[Run]) -> Section:
+    """Empty where no run is a search."""
+    blocks: list[Block] = []
+    for run in runs:
+        if run.tuning:
+            blocks += [_table(run, run.tuning), Charts(_charts(run, run.tuning))]
+    return Section("Tuning", blocks, attributed(runs, tuning_answers))
+
+
+def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
+    """The charts that `report` also writes as files, by name."""
+    yield "tuning", [chart for run in runs if run.tuning for chart in _charts(run, run.tuning)]

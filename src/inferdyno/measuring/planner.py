@@ -1,0 +1,288 @@
+"""Turns subjects and the target flags into cases, converting models where an engine needs it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from inferdyno.host.cpus import usable_cores
+from inferdyno.measuring.engines import ALL, Engines, Offer
+from inferdyno.measuring.options import Settings
+from inferdyno.measuring.subjects import Subject
+from inferdyno.models.conversion import Converter, plan_route
+from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
+from inferdyno.spec.machine import Machine
+from inferdyno.spec.plan import Case, Failure, Goal, Method, Plan, Progress
+from inferdyno.spec.target import Device, EngineInfo, Notice, Target
+from inferdyno.spec.workload import Artifact, Workload
+from inferdyno.store.writer import RunWriter
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One combination of the target flags. None is left to the model or to the engine."""
+
+    offer: Offer
+    env: str | None
+    device: str
+    precision: str | None
+    threads: int
+    demand: tuple[object, ...]
+    """The parts of it that the user named."""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """The engine's settings that the command itself chose. The user's come over them."""
+    concurrency: int = 1
+
+
+class Planner:
+    """Collects workloads, cases and groups. Leave its `with` block before anything is timed."""
+
+    def __init__(self, settings: Settings, writer: RunWriter, machine: Machine) -> None:
+        self.settings, self.writer, self.machine = settings, writer, machine
+        self.engines = Engines(settings.env)
+        self.engines.check_names(set(settings.engine) - {ALL}, "--engine")
+        self.engines.check_names(settings.option, "--option")
+        self.cases: list[Case] = []
+        self.notices: list[Notice] = []
+        self._subjects: list[Subject] = []
+        self._envs: dict[int, str | None] = {}
+        self._groups: list[tuple[int, ...]] = []
+        self._converter = Converter()
+        self._cores = usable_cores(list(settings.pin)) if settings.pin else machine.usable_cores
+
+    def __enter__(self) -> Planner:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._converter.close()
+
+    def choices(
+        self, formats: Sequence[str], settings: Settings, *, only_own_engine: bool = False
+    ) -> list[Choice]:
+        """Every combination of the target flags in `settings`, for a model in these formats."""
+        offers = [
+            (env, offer)
+            for env in dict.fromkeys(settings.env or [None])
+            for offer in self.engines.choose(env, settings.engine, formats, only_own_engine)
+        ]
+        self.engines.describe_all(offer for _, offer in offers)
+        return [choice for env, offer in offers for choice in self._expand(env, offer, settings)]
+
+    def _expand(self, env: str | None, offer: Offer, settings: Settings) -> Iterator[Choice]:
+        info = self.engines.describe(offer)
+        found = (
+            []
+            if isinstance(info, Failure)
+            else [d.name for d in info.devices if not d.only_when_named]
+        )
+        named = offer.traits.name in (*settings.engine, *settings.option)
+        engine = offer.traits.name if named else None
+        for level, device, precision, threads in itertools.product(
+            dict.fromkeys(settings.concurrency or [1]),
+            dict.fromkeys(settings.device or found or ["cpu"]),
+            dict.fromkeys(settings.precision or [None]),
+            dict.fromkeys(settings.threads or [None]),
+        ):
+            demand: tuple[object, ...] = (
+                env,
+                engine,
+                device if settings.device else None,
+                precision,
+                threads,
+            )
+            demand += (level,) if settings.concurrency else ()
+            yield Choice(offer, env, device, precision, threads or self._cores, demand, {}, level)
+
+    def add_subject(self, subject: Subject) -> int:
+        """Returns the workload's index."""
+        self._subjects.append(subject)
+        return len(self._subjects) - 1
+
+    def add_case(
+        self, workload: int, choice: Choice, *, refusal: Failure | None = None, **fields: object
+    ) -> int:
+        """Plan one case, converting its model if need be. Returns its index."""
+        subject, offer = self._subjects[workload], choice.offer
+        info = self.engines.describe(offer)
+        native = _native_file(subject, choice)
+        precision = choice.precision or (native or subject.workload.source).precision
+        options = {**choice.options, **self.settings.option.get(offer.traits.name, {})}
+        target = Target(offer.traits.name, choice.device, precision, choice.threads, options)
+        target = replace(
+            target, concurrency=choice.concurrency, any_shape=bool(subject.workload.rotation)
+        )
+        outcome = (
+            info
+            if isinstance(info, Failure)
+            else refusal or self._artifact(subject, native, offer, info, target)
+        )
+        model = None if subject.workload.operator else workload
+        case = Case(
+            workload,
+            offer.environment,
+            target,
+            engine_version=None if isinstance(info, Failure) else info.version,
+            artifact=None if isinstance(outcome, Failure) else outcome,
+            refusal=outcome if isinstance(outcome, Failure) else None,
+            demand=json.dumps([model, *choice.demand]),
+            precision_named=choice.precision is not None,
+        )
+        self.cases.append(replace(case, **fields))  # type: ignore[arg-type]
+        self._envs.setdefault(workload, choice.env)
+        return len(self.cases) - 1
+
+    def add_group(self, cases: Sequence[int]) -> None:
+        """These cases will take turns."""
+        self._groups.append(tuple(cases))
+
+    def add_rivals(self, subject: Subject, targets: Settings) -> None:
+        """A subject on every one of these targets, with a group for each level of concurrency."""
+        workload = self.add_subject(subject)
+        choices = self.choices([file.format for file in subject.artifacts], targets)
+        for level in dict.fromkeys(choice.concurrency for choice in choices):
+            alike = (choice for choice in choices if choice.concurrency == level)
+            self.add_group([self.add_case(workload, choice) for choice in alike])
+
+    def _artifact(
+        self,
+        subject: Subject,
+        native: Artifact | None,
+        offer: Offer,
+        info: EngineInfo,
+        target: Target,
+    ) -> Artifact | Failure:
+        device = _find_device(info, target.device)
+        if device is None:
+            # The engine itself gives the truest cause, if it can be asked without converting.
+            found = ", ".join(item.name for item in info.devices)
+            reason = f"{target.engine} finds no {target.device} here, only {found}."
+            askable = None if self.settings.dry_run else native
+            return askable or Failure("unavailable", reason)
+        if native and (
+            native.precision == target.precision
+            or (native.precision == "fp32" and target.precision in device.casts)
+        ):
+            return native
+        if target.any_shape:
+            return Failure("unsupported", "It needs a conversion, which fixes the shapes.")
+        wanted = {
+            "formats": offer.traits.formats,
+            "precision": target.precision,
+            "casts": device.casts,
+        }
+        try:
+            if self.settings.dry_run:
+                routes = plan_route(subject.workload.source, **wanted)  # type: ignore[arg-type]
+                return replace(subject.workload.source, converter=", ".join(routes) or None)
+            made = self._converter.provide(
+                subject.workload,
+                **wanted,  # type: ignore[arg-type]
+                environment=offer.environment,
+                calibration=subject.calibration or self.settings.calibration,
+                timeout_s=self.settings.case_timeout,
+                log_folder=self.writer.logs,
+                announce=lambda text: self.settings.progress(
+                    Progress(text, lasting=not subject.workload.operator)
+                ),
+            )
+        except UnsupportedError as error:
+            return Failure("unsupported", str(error))
+        except UnavailableError as error:
+            return Failure("unavailable", str(error))
+        calibrated = subject.calibration_notices if made.precision == "int8" else ()
+        return replace(made, notices=(*made.notices, *calibrated))
+
+    def _reference(self, workload: int, cases: Sequence[int]) -> int | None:
+        """The source, unconverted, on the CPU in its own engine. A planned case may be that."""
+        source = self._subjects[workload].workload.source
+        owner = self.engines.owner(source.format, self._envs[workload])
+        if owner is None:
+            return None
+        target = Target(owner.traits.name, "cpu", source.precision, self._cores)
+        for index in cases:
+            case = self.cases[index]
+            if case.artifact == source and replace(case.target, threads=target.threads) == target:
+                return index
+        info = self.engines.describe(owner)
+        version, refusal = (None, info) if isinstance(info, Failure) else (info.version, None)
+        self.cases.append(
+            Case(workload, owner.environment, target, version, source, refusal, "reference")
+        )
+        return len(self.cases) - 1
+
+    def finish(self, method: Method, goal: Goal) -> Plan:
+        """Add the references, and make paths inside the run folder relative to it."""
+        if unused := set(self.settings.option) - {case.target.engine for case in self.cases}:
+            raise UsageError(
+                f"--option is for {min(unused)}, which is not in this run. Add it with --engine."
+            )
+        runnable: dict[int, list[int]] = {}
+        for index, case in enumerate(self.cases):
+            if case.refusal is None:
+                runnable.setdefault(case.workload, []).append(index)
+        for workload, cases in runnable.items():
+            reference = self._reference(workload, cases)
+            for index in cases if reference is None else {*cases, reference}:
+                self.cases[index] = replace(self.cases[index], reference=reference)
+        groups = self._own_groups()
+        return Plan(
+            tuple(self._portable(subject.workload) for subject in self._subjects),
+            tuple(
+                replace(c, artifact=c.artifact and self._portable_file(c.artifact))
+                for c in self.cases
+            ),
+            groups,
+            self.settings.seed,
+            method,
+            goal,
+            tuple(self.notices),
+        )
+
+    def _own_groups(self) -> tuple[tuple[int, ...], ...]:
+        """Those of this shard. Every shard needs all the ceilings for its roofline."""
+        part, parts = self.settings.shard or (1, 1)
+        dealt = [g for g in self._groups if all(self.cases[i].role != "ceiling" for i in g)]
+        if part > len(dealt) > 0:
+            message = (
+                f"Shard {part}/{parts} has nothing to measure: cases that are compared stay "
+                f"together, so the work divides into at most {len(dealt)}."
+            )
+            self.notices.append(Notice("empty-shard", message))
+        others = set(dealt) - set(dealt[part - 1 :: parts])
+        return tuple(group for group in self._groups if group not in others)
+
+    def _inside(self, path: str) -> str:
+        folders = (self.writer.arrays, self.writer.scratch)
+        inside = any(Path(path).is_relative_to(folder) for folder in folders)
+        return Path(path).relative_to(self.writer.path).as_posix() if inside else path
+
+    def _portable_file(self, artifact: Artifact) -> Artifact:
+        return replace(artifact, path=self._inside(artifact.path))
+
+    def _portable(self, workload: Workload) -> Workload:
+        files = tuple(map(self._inside, workload.input_files))
+        rotation = tuple(
+            replace(feed, input_files=tuple(map(self._inside, feed.input_files)))
+            for feed in workload.rotation
+        )
+        source = self._portable_file(workload.source)
+        return replace(workload, source=source, input_files=files, rotation=rotation)
+
+
+def _find_device(info: EngineInfo, name: str) -> Device | None:
+    return next(
+        (d for d in info.devices if d.name.removesuffix(":0") == name.removesuffix(":0")), None
+    )
+
+
+def _native_file(subject: Subject, choice: Choice) -> Artifact | None:
+    """Of the user's files that an engine reads, one at the right precision, in its best format."""
+    formats = choice.offer.traits.formats
+    readable = [artifact for artifact in subject.artifacts if artifact.format in formats]
+    wanted = choice.precision or subject.workload.source.precision
+    return min(
+        readable, key=lambda a: (a.precision != wanted, formats.index(a.format)), default=None
+    )

@@ -1,0 +1,88 @@
+"""Which run `--resume` finishes, and whether it still may."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from inferdyno.host.catalog import Catalog
+from inferdyno.host.provenance import describe_machine
+from inferdyno.measuring.options import Settings
+from inferdyno.models.sources import fingerprint
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.plan import Failure
+from inferdyno.store.journal import Journal, is_run_folder, read_journal
+from inferdyno.store.writer import DEFAULT_PARENT
+
+_AFRESH = "Start a new run, without --resume."
+_SAME_MACHINE = ("system", "cpu", "os", "usable_cores", "cpu_quota", "accelerators")
+
+
+def folder_to_resume(command: str, settings: Settings, sources: Sequence[str]) -> Path | None:
+    """`--run-dir`, or the latest unfinished run. None if a script's first attempt left no run."""
+    if settings.run_dir is not None:
+        if is_run_folder(settings.run_dir):
+            return settings.run_dir
+        if sources or settings.flags():
+            return None
+        raise UsageError(f"{settings.run_dir} holds no run to resume. Check --run-dir.")
+    for folder in sorted(DEFAULT_PARENT.glob(f"*-{command}*"), reverse=True):
+        if is_run_folder(folder) and not read_journal(folder).finished:
+            return folder
+    raise UsageError(
+        f"{DEFAULT_PARENT}/ holds no unfinished `{command}`. Name its folder with --run-dir."
+    )
+
+
+def _check_machine(journal: Journal) -> None:
+    then, now = journal.manifest.machine, describe_machine()
+    for name in _SAME_MACHINE:
+        if getattr(then, name) != getattr(now, name):
+            raise UsageError(
+                f"{journal.path} was measured on another machine: its {name.replace('_', ' ')} was "
+                f"{getattr(then, name)}, and here it is {getattr(now, name)}. {_AFRESH}"
+            )
+
+
+def _check_engines(journal: Journal) -> None:
+    cases = [case for index, case in enumerate(journal.plan.cases) if index not in journal.failures]
+    catalog = Catalog()
+    catalog.ask((case.environment, case.target.engine) for case in cases)
+    for case in cases:
+        info = catalog.describe(case.environment, case.target.engine)
+        version = "gone" if isinstance(info, Failure) else info.version
+        if version != case.engine_version:
+            raise UsageError(
+                f"{case.target.engine} was {case.engine_version} when {journal.path} began, "
+                f"and is now {version}. {_AFRESH}"
+            )
+        needed = None if journal.finished else case.artifact
+        if needed and not (journal.path / needed.path).exists():
+            raise UsageError(f"{needed.path}, which the run needs, is gone. {_AFRESH}")
+
+
+def _check_models(journal: Journal) -> None:
+    for workload in journal.plan.workloads:
+        path = Path(workload.source.path)
+        if path.is_absolute() and fingerprint(path, workload.source.format) != workload.sha256:
+            raise UsageError(f"{path} has changed since {journal.path} began. {_AFRESH}")
+
+
+def check_resumable(journal: Journal, command: str, arguments: Mapping[str, Any]) -> None:
+    """Raise UsageError unless more measurements would belong with those already there."""
+    manifest = journal.manifest
+    changed = any(manifest.arguments.get(name) != value for name, value in arguments.items())
+    if changed or command != manifest.command:
+        raise UsageError(
+            f"{journal.path} was started as `{shlex.join(manifest.repeat)}`. "
+            "Resume it with the same arguments, or with only --resume and --run-dir."
+        )
+    untuned = manifest.arguments.get("tune_machine") and not arguments.get("tune_machine")
+    if untuned and not journal.finished:
+        raise UsageError(f"{journal.path} was measured on a tuned machine. Add --tune-machine.")
+    # A finished run is checked too: its verdict must not stand for a model that has since changed.
+    _check_machine(journal)
+    _check_engines(journal)
+    _check_models(journal)

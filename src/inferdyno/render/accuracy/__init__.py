@@ -1,1 +1,0 @@
-"""Accuracy on labelled images, as tables, charts and workbooks."""

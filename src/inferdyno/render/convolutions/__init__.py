@@ -1,1 +1,0 @@
-"""Convolution libraries and selectors, as tables, charts and exported files."""

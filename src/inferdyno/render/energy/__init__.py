@@ -1,1 +1,0 @@
-"""Energy in the terminal and on the page."""

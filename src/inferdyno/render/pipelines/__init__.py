@@ -1,1 +1,0 @@
-"""Image pipelines, as tables, charts and result files."""

@@ -1,1 +1,0 @@
-"""Profiles as the terminal, the page and exported files show them."""

@@ -1,1 +1,0 @@
-"""A search, as tables, a chart and a script."""

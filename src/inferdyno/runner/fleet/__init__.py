@@ -1,1 +1,0 @@
-"""Running one command on many machines, over Dask distributed."""
