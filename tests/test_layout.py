@@ -5,10 +5,9 @@ import functools
 from pathlib import Path
 
 import inferdyno
-from inferdyno.engines import registry
 
 SOURCE = Path(inferdyno.__file__).parent
-ENGINES = {path.stem for path in SOURCE.glob("engines/*.py")} & {*registry.names(), "torchconv"}
+ENGINES = {path.parent.name for path in SOURCE.glob("engines/*/adapter.py")}
 MAY_KNOW_ENGINES = ("engines/", "convert/", "models/conversion/")
 NOT_ABOUT_AN_ENGINE = {
     ("models/sources.py", "openvino"),  # A model hub's repositories have folders of that name.

@@ -13,7 +13,8 @@ from support.engine_models import assert_contract_in, make_environment, run_in
 from support.profiling import nodes_of, record, tied
 from support.scripts import assert_script_keeps_the_contract
 
-from inferdyno.engines import coreml, registry
+from inferdyno.engines import registry
+from inferdyno.engines.coreml import adapter as coreml
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 
 WRITE_PACKAGE = """

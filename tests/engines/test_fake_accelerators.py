@@ -3,8 +3,8 @@
 import pytest
 from support.engine_contract import CHECKS, Subject, arrays, call
 
-from inferdyno.engines import openvino as adapter
 from inferdyno.engines import registry
+from inferdyno.engines.openvino import adapter
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 
 

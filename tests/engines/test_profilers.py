@@ -10,10 +10,10 @@ from support.engine_models import load, make_environment, noise, write_onnx, wri
 from support.profiling import nodes_of, profile_of, residual_model, tied
 
 import inferdyno
-from inferdyno.engines.litert_layers import _steps
-from inferdyno.engines.litert_native import Event
-from inferdyno.engines.openvino_layers import RunningMeans
-from inferdyno.engines.tvm_layers import fused_operators
+from inferdyno.engines.litert.layers import _steps
+from inferdyno.engines.litert.native import Event
+from inferdyno.engines.openvino.layers import RunningMeans
+from inferdyno.engines.tvm.layers import fused_operators
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.families import PRODUCT, family
 from inferdyno.spec.layers import Step

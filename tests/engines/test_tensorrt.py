@@ -14,8 +14,10 @@ from support.engine_models import contract_model, load, noise, write_onnx
 from support.profiling import record
 from support.scripts import assert_script_keeps_the_contract, load_script
 
-from inferdyno.engines import cache, registry, tensorrt_build, tensorrt_cuda
-from inferdyno.engines.tensorrt_inspector import read_kernels
+from inferdyno.engines import cache, registry
+from inferdyno.engines.tensorrt import build as tensorrt_build
+from inferdyno.engines.tensorrt import cuda as tensorrt_cuda
+from inferdyno.engines.tensorrt.inspector import read_kernels
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact, Port

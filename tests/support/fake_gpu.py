@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import replace
 
-from inferdyno.engines.onnxruntime import OnnxRuntime
+from inferdyno.engines.onnxruntime.adapter import OnnxRuntime
 from inferdyno.spec.target import Device, EngineInfo, Placement, Traits
 
 _STAND_IN = """#!{python}

@@ -23,8 +23,12 @@ _SCRIPTED = ("onnxruntime", "openvino", "litert", "torch", "coreml", "tensorrt",
 
 
 def loader_lines(artifact: Artifact, target: Target) -> list[str]:
-    """The body of a function that loads the file `MODEL` and returns `run`: see `scripts`."""
+    """From the engine's `script.loader`: the body of a function that loads the file `MODEL`.
+
+    It returns `run(feeds)`, from arrays in the order of the artifact's inputs to a list in the
+    order of its outputs. It may use `np` and `Path`. Names from a model go in only as literals.
+    """
     if target.engine not in _SCRIPTED:
         raise UnsupportedError(f"There is no script for {target.engine}.")
-    module = importlib.import_module(f"inferdyno.engines.scripts.{target.engine}")
+    module = importlib.import_module(f"inferdyno.engines.{target.engine}.script")
     return str(module.loader(artifact, target)).split("\n")

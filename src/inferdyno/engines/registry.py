@@ -35,7 +35,7 @@ def names() -> list[str]:
 def find(name: str) -> Engine:
     """The adapter called `name`. Raises UnavailableError for an unknown name or a broken plugin."""
     if adapter := _BUILT_IN.get(name) or _UNLISTED.get(name):
-        module = importlib.import_module(f"inferdyno.engines.{name}")
+        module = importlib.import_module(f"inferdyno.engines.{name}.adapter")
         return cast("Engine", getattr(module, adapter)())
     plugin = _plugins().get(name)
     if plugin is None:

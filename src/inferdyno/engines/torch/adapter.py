@@ -12,7 +12,7 @@ from typing import Any, Callable
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.reasons import one_line
-from inferdyno.engines.torch_program import Program, load_exported, load_script
+from inferdyno.engines.torch.program import Program, load_exported, load_script
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
 from inferdyno.spec.workload import Artifact
@@ -124,7 +124,7 @@ class _Module:
         return _flatten(outputs)
 
     def kernels(self, inputs: Any) -> list[Kernel] | None:
-        from inferdyno.engines.torch_trace import trace_kernels
+        from inferdyno.engines.torch.trace import trace_kernels
 
         return trace_kernels(self._program.forward, inputs, self.actual.device)
 
@@ -137,7 +137,7 @@ class _Module:
         return other
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.torch_layers import OperatorProfiler
+        from inferdyno.engines.torch.layers import OperatorProfiler
 
         inputs = self.put(arrays)
         return OperatorProfiler(self.run, self._program, inputs, self.actual.device, self._compiled)

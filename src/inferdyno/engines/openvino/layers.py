@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
-from inferdyno.engines.openvino_graph import runtime_nodes
+from inferdyno.engines.openvino.graph import runtime_nodes
 from inferdyno.engines.profiling import Recording, shapes_text
 from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Kernel

@@ -10,8 +10,8 @@ from typing import Any, Callable, Iterable, Iterator, Sequence
 import torch
 
 from inferdyno.engines.profiling import HOST_TIMES, Recording, by_occurrence
-from inferdyno.engines.torch_program import Program
-from inferdyno.engines.torch_trace import Tracer
+from inferdyno.engines.torch.program import Program
+from inferdyno.engines.torch.trace import Tracer
 from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Kernel
 

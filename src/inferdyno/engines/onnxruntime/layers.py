@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple
 
-from inferdyno.engines import onnxruntime_session as sessions
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.onnxruntime_profile import SUFFIX, is_subgraph, kernel_of
+from inferdyno.engines.onnxruntime import session as sessions
+from inferdyno.engines.onnxruntime.profile import SUFFIX, is_subgraph, kernel_of
 from inferdyno.engines.profiling import HOST_TIMES, Recording, shapes_text
 from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Kernel, Target

@@ -13,7 +13,7 @@ import numpy as np
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.openvino_graph import PRECISIONS, read_kernels
+from inferdyno.engines.openvino.graph import PRECISIONS, read_kernels
 from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
@@ -132,7 +132,7 @@ class _Request:
         return _Streamed(self._compiled, *ports, self.actual, self._stateful, self._load_counted)
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.openvino_layers import Counted, CounterProfiler
+        from inferdyno.engines.openvino.layers import Counted, CounterProfiler
 
         def load() -> Counted:
             new = self._load_counted()

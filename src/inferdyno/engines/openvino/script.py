@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inferdyno.engines import openvino
+from inferdyno.engines.openvino import adapter as openvino
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 

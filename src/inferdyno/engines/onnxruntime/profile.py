@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from inferdyno.engines import settings
-from inferdyno.engines.onnxruntime_session import CPU, CUDA, ROUTES
+from inferdyno.engines.onnxruntime.session import CPU, CUDA, ROUTES
 from inferdyno.engines.tensors import attention_macs, filter_macs, matrix_macs, product_macs
 from inferdyno.spec.target import Kernel, Target
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inferdyno.engines import tvm
+from inferdyno.engines.tvm import adapter as tvm
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Mapping, Sequence
 
-from inferdyno.engines.litert_native import Event, ProfiledModel
+from inferdyno.engines.litert.native import Event, ProfiledModel
 from inferdyno.engines.profiling import Recording, by_occurrence
 from inferdyno.spec.families import ACTIVATION, PRODUCT, family
 from inferdyno.spec.layers import Step

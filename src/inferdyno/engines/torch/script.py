@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 
-from inferdyno.engines import settings, torch_program
+from inferdyno.engines import settings
+from inferdyno.engines.torch import program as torch_program
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from inferdyno.engines import litert, settings
+from inferdyno.engines import settings
+from inferdyno.engines.litert import adapter as litert
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from inferdyno.engines import cache, settings
-from inferdyno.engines.coreml_plan import DEVICE_NAMES, planned_kernels
+from inferdyno.engines.coreml.plan import DEVICE_NAMES, planned_kernels
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import match_ports
@@ -105,7 +105,7 @@ class _Model:
         return self._plan
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.coreml_layers import PlanProfiler
+        from inferdyno.engines.coreml.layers import PlanProfiler
 
         if self._plan is None:
             raise UnsupportedError(

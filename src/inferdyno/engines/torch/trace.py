@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from inferdyno.engines.profiling import shapes_text
 from inferdyno.engines.tensors import attention_macs, filter_macs, product_macs
-from inferdyno.engines.torch_program import PRECISIONS
+from inferdyno.engines.torch.program import PRECISIONS
 from inferdyno.spec.target import Kernel
 
 _NO_ARITHMETIC = frozenset((

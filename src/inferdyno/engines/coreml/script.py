@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from inferdyno.engines import coreml
+from inferdyno.engines.coreml import adapter as coreml
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 

@@ -12,7 +12,7 @@ from inferdyno.engines.interface import Arrays
 from inferdyno.engines.profiling import shapes_text
 from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import attention_macs, filter_macs, match_ports, product_macs
-from inferdyno.engines.tvm_layers import HookProfiler, fused_operators
+from inferdyno.engines.tvm.layers import HookProfiler, fused_operators
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target, Traits

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from inferdyno.engines import settings, tensorrt
-from inferdyno.engines.tensorrt_build import Recipe
+from inferdyno.engines import settings
+from inferdyno.engines.tensorrt import adapter as tensorrt
+from inferdyno.engines.tensorrt.build import Recipe
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.side_files import side_files
 from inferdyno.spec.target import Target

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inferdyno.engines import onnxruntime_session as sessions
+from inferdyno.engines.onnxruntime import session as sessions
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from inferdyno.engines import settings, tensorrt_build
-from inferdyno.engines import tensorrt_cuda as cuda
+from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.tensorrt_inspector import read_kernels
+from inferdyno.engines.tensorrt import build as tensorrt_build
+from inferdyno.engines.tensorrt import cuda
+from inferdyno.engines.tensorrt.inspector import read_kernels
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target, Traits
@@ -135,7 +136,7 @@ class _Context:
         return read_kernels(self._inspect(), layer_ms, self.actual.device)
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.tensorrt_layers import LayerProfiler
+        from inferdyno.engines.tensorrt.layers import LayerProfiler
 
         inputs = self.put(arrays)
         self._drop_graph()

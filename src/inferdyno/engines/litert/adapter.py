@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from inferdyno.engines import litert_gpu, settings
+from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays, Loaded
+from inferdyno.engines.litert import gpu as litert_gpu
 from inferdyno.engines.profiling import shapes_text
 from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import filter_macs, match_ports, matrix_macs
@@ -115,8 +116,8 @@ class _Interpreter:
         return [step.kernel for step in self._operators().values()]
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.litert_layers import KernelProfiler
-        from inferdyno.engines.litert_native import ProfiledModel
+        from inferdyno.engines.litert.layers import KernelProfiler
+        from inferdyno.engines.litert.native import ProfiledModel
 
         if settings.flag(self._target, "xnnpack_latest"):
             raise UnsupportedError("LiteRT's profiler cannot be given option 'xnnpack_latest'.")

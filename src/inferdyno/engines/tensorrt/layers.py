@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any, Callable
 
 from inferdyno.engines.profiling import Recording, shapes_text
-from inferdyno.engines.tensorrt_inspector import read_kernels
+from inferdyno.engines.tensorrt.inspector import read_kernels
 from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Kernel
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from inferdyno.engines import onnxruntime_session as sessions
 from inferdyno.engines.interface import Arrays
+from inferdyno.engines.onnxruntime import session as sessions
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.target import EngineInfo, Kernel, Target, Traits
@@ -85,7 +85,7 @@ class _Plain:
     def kernels(self, inputs: Any) -> list[Kernel] | None:
         import tempfile
 
-        from inferdyno.engines.onnxruntime_profile import read_kernels
+        from inferdyno.engines.onnxruntime.profile import read_kernels
 
         arrays = self._arrays
         self.close()
@@ -111,7 +111,7 @@ class _Plain:
         return type(self)(self._session, self._artifact, self._target)
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.onnxruntime_layers import SessionProfiler
+        from inferdyno.engines.onnxruntime.layers import SessionProfiler
 
         self.close()
         artifact, target = self._artifact, self._target

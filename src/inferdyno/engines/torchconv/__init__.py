@@ -1,0 +1,1 @@
+"""PyTorch's convolution routines, each called by name."""
