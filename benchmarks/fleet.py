@@ -24,7 +24,7 @@ from scipy import stats
 
 import inferdyno
 from inferdyno.features.fleet.cluster import addresses, agent, chunks, transport
-from inferdyno.features.fleet.cluster.job_folder import Workplace
+from inferdyno.features.fleet.cluster.job_folder import JobFolder
 from inferdyno.models.layer_chain import write_layer_chain
 from inferdyno.spec.fleet import Survey
 
@@ -89,7 +89,7 @@ def latency(command, pairs):
 
 def simulate(machines):
     def start(job, order, worker):
-        place = Workplace(job)
+        place = JobFolder(job)
         if order["words"]:
             shutil.copytree("saved", place.run)
             manifest = place.run / "manifest.json"

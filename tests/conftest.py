@@ -27,7 +27,7 @@ def private_folders(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_other_guests(monkeypatch):
     """What else runs on a CI machine's host must not change how many slices a test sees."""
-    monkeypatch.setattr("inferdyno.runner.canary.time_cpus", dict)
+    monkeypatch.setattr("inferdyno.runner.speed_probe.time_cpus", dict)
 
 
 @pytest.fixture(scope="session")

@@ -65,4 +65,4 @@ def test_one_runner_serves_every_command():
         }
 
     assert importers("runner.execute") == {"measuring/measure.py"}
-    assert {name.partition("/")[0] for name in importers("runner.crew")} == {"runner", "features"}
+    assert {name.partition("/")[0] for name in importers("runner.pool")} == {"runner", "features"}

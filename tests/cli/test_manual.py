@@ -8,7 +8,8 @@ import sys
 
 import pytest
 from support.labelled import colour_model, write_images
-from support.manual import ROOT, commands_in
+from support.manual import commands_in
+from support.places import ROOT
 
 from inferdyno.cli.main import parse
 

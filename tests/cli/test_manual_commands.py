@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from support.engine_models import write_onnx
 from support.labelled import colour_model, write_images
-from support.manual import ROOT, commands_in
+from support.manual import commands_in
 from support.pipelines import filter_model, red_finder, red_squares
+from support.places import ROOT
 from support.profile_files import DRP_TABLE, NVPROF_SUMMARY, ORT_TRACE, TRT_PROFILE
 from support.tflite_models import Graph
 

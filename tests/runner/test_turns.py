@@ -5,8 +5,8 @@ import math
 import random
 from types import SimpleNamespace
 
-from inferdyno.runner.crew import Turn
-from inferdyno.runner.turns import Player, play
+from inferdyno.runner.pool import Turn
+from inferdyno.runner.turns import CaseState, take_turns
 from inferdyno.runner.warmup import watch_warm_up
 from inferdyno.spec.events import WarmUp
 from inferdyno.spec.plan import Method
@@ -16,14 +16,14 @@ class Bench:
     def __init__(self, disturbed=lambda now: False):
         self.now, self.disturbed, self.order = 0.0, disturbed, []
 
-    def player(self, name, call_s=0.001, warm_calls=0, slow_calls=0):
-        return Player(
+    def state(self, name, call_s=0.001, warm_calls=0, slow_calls=0):
+        return CaseState(
             FakeSeat(self, name, call_s, slow_calls), WarmUp(warm_calls, int(call_s * 1e9), True)
         )
 
-    def play(self, players, method=Method(), patience_s=2.0, deadline=math.inf, **more):  # noqa: B008
-        play(
-            players,
+    def take_turns(self, states, method=Method(), patience_s=2.0, deadline=math.inf, **more):  # noqa: B008
+        take_turns(
+            states,
             method,
             random.Random(0),
             patience_s=patience_s,
@@ -51,7 +51,7 @@ class FakeSeat:
 
 def test_every_round_has_every_player_in_a_random_order_and_none_stays_awake():
     bench = Bench()
-    bench.play([bench.player(name) for name in "abc"])
+    bench.take_turns([bench.state(name) for name in "abc"])
     names, awake = zip(*bench.order[3:], strict=True)
     rounds = [names[start : start + 3] for start in range(0, len(names), 3)]
     assert len(rounds) == Method.rounds
@@ -62,51 +62,55 @@ def test_every_round_has_every_player_in_a_random_order_and_none_stays_awake():
 
 def test_disturbed_rounds_are_measured_again():
     bench = Bench(disturbed=lambda now: 0.1 < now < 1.0)
-    a, b = bench.player("a"), bench.player("b")
-    bench.play([a, b])
+    a, b = bench.state("a"), bench.state("b")
+    bench.take_turns([a, b])
     quiet = [x.lost_share == y.lost_share == 0 for x, y in zip(a.slices, b.slices, strict=True)]
     assert sum(quiet) == Method.rounds < len(quiet)
 
 
-def test_rounds_that_only_the_canary_saw_disturbed_are_measured_again():
+def test_rounds_that_only_the_speed_probe_saw_disturbed_are_measured_again():
     bench = Bench()
-    a = bench.player("a")
-    bench.play([a], canary=SimpleNamespace(lost_share=lambda: 0.4 * (0.05 < bench.now < 0.5)))
+    a = bench.state("a")
+    bench.take_turns(
+        [a], speed_probe=SimpleNamespace(lost_share=lambda: 0.4 * (0.05 < bench.now < 0.5))
+    )
     assert sum(piece.lost_share == 0 for piece in a.slices) == Method.rounds < len(a.slices)
     assert not any(awake for _, awake in bench.order)
 
 
 def test_other_work_is_done_during_a_burst_and_never_in_quiet():
     bench, times = Bench(disturbed=lambda now: 0.1 < now < 0.6), []
-    bench.play([bench.player("a"), bench.player("b")], meanwhile=lambda: times.append(bench.now))
+    bench.take_turns(
+        [bench.state("a"), bench.state("b")], meanwhile=lambda: times.append(bench.now)
+    )
     assert 0.1 < min(times) < max(times) < 0.65
 
 
 def test_a_warm_up_that_noise_made_too_long_ends_at_the_steady_speed():
     bench = Bench()
-    a = bench.player("a", warm_calls=1000)
-    bench.play([a])
+    a = bench.state("a", warm_calls=1000)
+    bench.take_turns([a])
     assert a.slices[0].start < 100
 
 
 def test_a_neighbour_that_never_rests_uses_up_the_patience_and_no_more():
     bench = Bench(disturbed=lambda now: True)
-    bench.play([bench.player("a"), bench.player("b")], patience_s=1.0)
+    bench.take_turns([bench.state("a"), bench.state("b")], patience_s=1.0)
     assert 1.0 <= bench.now < 1.1
 
 
 def test_a_deadline_that_has_passed_allows_one_round():
     bench = Bench()
-    a = bench.player("a", warm_calls=300, slow_calls=300)
-    bench.play([a], deadline=0)
+    a = bench.state("a", warm_calls=300, slow_calls=300)
+    bench.take_turns([a], deadline=0)
     assert len(a.slices) == 1
     assert a.slices[0].start >= 300
 
 
 def test_a_fixed_number_of_calls_is_kept_exactly():
     bench = Bench()
-    a, b = bench.player("a"), bench.player("b", call_s=0.3)
-    bench.play([a, b], Method(warmup_calls=5, timed_calls=17))
+    a, b = bench.state("a"), bench.state("b", call_s=0.3)
+    bench.take_turns([a, b], Method(warmup_calls=5, timed_calls=17))
     assert [(p.slices[0].start, sum(s.calls for s in p.slices)) for p in (a, b)] == [(5, 17)] * 2
 
 

@@ -2,9 +2,6 @@
 
 import re
 import shlex
-from pathlib import Path
-
-ROOT = Path(__file__).parents[2]
 
 
 def commands_in(page):

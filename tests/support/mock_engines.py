@@ -59,7 +59,7 @@ class Loaded:
 
         clock = timing.perf_counter_ns = session.perf_counter_ns = Clock(time.perf_counter_ns())
         lost = {"none": None, "always": 0.5}.get(self.options.get("evidence"), 0.0)
-        disturbance.Witness.lost_share = lambda *_: lost
+        disturbance.NoiseMonitor.lost_share = lambda *_: lost
         return clock
 
     def take_the_device(self):

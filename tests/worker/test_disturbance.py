@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from inferdyno.spec.messages import CpuLimits
-from inferdyno.worker.disturbance import Witness
+from inferdyno.worker.disturbance import NoiseMonitor
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has this evidence")
 MS = 10**6
@@ -15,15 +15,15 @@ MS = 10**6
 
 def lost(tmp_path, threads, *, cpus=2, steal_ticks=0, throttled=""):
     """Over a slice of 100 ms in which each thread ran and waited for these milliseconds."""
-    witness = Witness(CpuLimits(cpus, str(tmp_path / "cpu.stat")), str(tmp_path))
-    before = replace(witness.read(), at=0)
+    noise = NoiseMonitor(CpuLimits(cpus, str(tmp_path / "cpu.stat")), str(tmp_path))
+    before = replace(noise.read(), at=0)
     for thread, (ran, waited) in enumerate(threads):
         (tmp_path / f"self/task/{thread}").mkdir(parents=True)
         (tmp_path / f"self/task/{thread}/schedstat").write_text(f"{ran * MS} {waited * MS} 5\n")
     rows = "".join(f"cpu{n} 1 0 1 1 0 0 0 {steal_ticks} 0 0\n" for n in os.sched_getaffinity(0))
     (tmp_path / "stat").write_text(f"cpu  9 9 9 9 9 9 9 9 9 9\n{rows}intr 1 2\n")
     (tmp_path / "cpu.stat").write_text(throttled)
-    return witness.lost_share(before, replace(witness.read(), at=100 * MS))
+    return noise.lost_share(before, replace(noise.read(), at=100 * MS))
 
 
 @pytest.mark.parametrize(

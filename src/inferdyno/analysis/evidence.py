@@ -49,8 +49,8 @@ class Sample:
 def _quiet_rounds(replicate: Replicate, cases: Sequence[int], rounds: set[int]) -> set[int] | None:
     """Rounds that were quiet for the whole group, or failing that for these cases; None if few."""
     needed = max(min(4, math.ceil(len(rounds) / 2)), 0.1 * len(rounds))
-    witnesses = (list(replicate.quiet), cases) if replicate.interleaved else (cases,)
-    for group in witnesses:
+    groups = (list(replicate.quiet), cases) if replicate.interleaved else (cases,)
+    for group in groups:
         quiet = rounds.intersection(*(replicate.quiet[case] for case in group))
         if len(quiet) >= needed:
             return quiet

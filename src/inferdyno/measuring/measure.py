@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from inferdyno.analysis.evidence import Evidence
-from inferdyno.analysis.judge import Judge
+from inferdyno.analysis.policy import Policy
 from inferdyno.analysis.summary import summarise
 from inferdyno.host.folders import cache_folder
 from inferdyno.host.lock import host_lock
@@ -118,12 +118,12 @@ def _dry_run(request: Request, make_plan: Callable[[Planner], Plan]) -> Run:
 
 
 def _carry_out(writer: RunWriter, progress: Callable[[Progress], None]) -> Run:
-    judge = Judge(writer.journal)
+    policy = Policy(writer.journal)
     try:
-        execute(writer, judge, progress)
+        execute(writer, policy, progress)
     except KeyboardInterrupt:
-        return replace(summarise(judge.evidence), exit_status=ExitStatus.INTERRUPTED)
-    return summarise(judge.evidence)
+        return replace(summarise(policy.evidence), exit_status=ExitStatus.INTERRUPTED)
+    return summarise(policy.evidence)
 
 
 def _begin(request: Request, writer: RunWriter, make_plan: Callable[[Planner], Plan]) -> None:

@@ -1,4 +1,4 @@
-"""Turns subjects and the target flags into cases, converting models where an engine needs it."""
+"""Turns models and the target flags into cases, converting models where an engine needs it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from inferdyno.host.cpus import usable_cores
 from inferdyno.measuring.engines import ALL, Engines, Offer
 from inferdyno.measuring.options import Settings
-from inferdyno.measuring.subjects import Subject
+from inferdyno.measuring.sources import ModelUnderTest
 from inferdyno.models.conversion import Converter, plan_route
 from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
 from inferdyno.spec.machine import Machine
@@ -47,7 +47,7 @@ class Planner:
         self.engines.check_names(settings.option, "--option")
         self.cases: list[Case] = []
         self.notices: list[Notice] = []
-        self._subjects: list[Subject] = []
+        self._tested: list[ModelUnderTest] = []
         self._envs: dict[int, str | None] = {}
         self._groups: list[tuple[int, ...]] = []
         self._converter = Converter()
@@ -96,30 +96,30 @@ class Planner:
             demand += (level,) if settings.concurrency else ()
             yield Choice(offer, env, device, precision, threads or self._cores, demand, {}, level)
 
-    def add_subject(self, subject: Subject) -> int:
+    def add_model(self, tested: ModelUnderTest) -> int:
         """Returns the workload's index."""
-        self._subjects.append(subject)
-        return len(self._subjects) - 1
+        self._tested.append(tested)
+        return len(self._tested) - 1
 
     def add_case(
         self, workload: int, choice: Choice, *, refusal: Failure | None = None, **fields: object
     ) -> int:
         """Plan one case, converting its model if need be. Returns its index."""
-        subject, offer = self._subjects[workload], choice.offer
+        tested, offer = self._tested[workload], choice.offer
         info = self.engines.describe(offer)
-        native = _native_file(subject, choice)
-        precision = choice.precision or (native or subject.workload.source).precision
+        native = _native_file(tested, choice)
+        precision = choice.precision or (native or tested.workload.source).precision
         options = {**choice.options, **self.settings.option.get(offer.traits.name, {})}
         target = Target(offer.traits.name, choice.device, precision, choice.threads, options)
         target = replace(
-            target, concurrency=choice.concurrency, any_shape=bool(subject.workload.rotation)
+            target, concurrency=choice.concurrency, any_shape=bool(tested.workload.rotation)
         )
         outcome = (
             info
             if isinstance(info, Failure)
-            else refusal or self._artifact(subject, native, offer, info, target)
+            else refusal or self._artifact(tested, native, offer, info, target)
         )
-        model = None if subject.workload.operator else workload
+        model = None if tested.workload.operator else workload
         case = Case(
             workload,
             offer.environment,
@@ -138,17 +138,17 @@ class Planner:
         """These cases will take turns."""
         self._groups.append(tuple(cases))
 
-    def add_rivals(self, subject: Subject, targets: Settings) -> None:
-        """A subject on every one of these targets, with a group for each level of concurrency."""
-        workload = self.add_subject(subject)
-        choices = self.choices([file.format for file in subject.artifacts], targets)
+    def add_rivals(self, tested: ModelUnderTest, targets: Settings) -> None:
+        """A model on every one of these targets, with a group for each level of concurrency."""
+        workload = self.add_model(tested)
+        choices = self.choices([file.format for file in tested.artifacts], targets)
         for level in dict.fromkeys(choice.concurrency for choice in choices):
             alike = (choice for choice in choices if choice.concurrency == level)
             self.add_group([self.add_case(workload, choice) for choice in alike])
 
     def _artifact(
         self,
-        subject: Subject,
+        tested: ModelUnderTest,
         native: Artifact | None,
         offer: Offer,
         info: EngineInfo,
@@ -175,29 +175,29 @@ class Planner:
         }
         try:
             if self.settings.dry_run:
-                routes = plan_route(subject.workload.source, **wanted)  # type: ignore[arg-type]
-                return replace(subject.workload.source, converter=", ".join(routes) or None)
+                routes = plan_route(tested.workload.source, **wanted)  # type: ignore[arg-type]
+                return replace(tested.workload.source, converter=", ".join(routes) or None)
             made = self._converter.provide(
-                subject.workload,
+                tested.workload,
                 **wanted,  # type: ignore[arg-type]
                 environment=offer.environment,
-                calibration=subject.calibration or self.settings.calibration,
+                calibration=tested.calibration or self.settings.calibration,
                 timeout_s=self.settings.case_timeout,
                 log_folder=self.writer.logs,
                 announce=lambda text: self.settings.progress(
-                    Progress(text, lasting=not subject.workload.operator)
+                    Progress(text, lasting=not tested.workload.operator)
                 ),
             )
         except UnsupportedError as error:
             return Failure("unsupported", str(error))
         except UnavailableError as error:
             return Failure("unavailable", str(error))
-        calibrated = subject.calibration_notices if made.precision == "int8" else ()
+        calibrated = tested.calibration_notices if made.precision == "int8" else ()
         return replace(made, notices=(*made.notices, *calibrated))
 
     def _reference(self, workload: int, cases: Sequence[int]) -> int | None:
         """The source, unconverted, on the CPU in its own engine. A planned case may be that."""
-        source = self._subjects[workload].workload.source
+        source = self._tested[workload].workload.source
         owner = self.engines.owner(source.format, self._envs[workload])
         if owner is None:
             return None
@@ -229,7 +229,7 @@ class Planner:
                 self.cases[index] = replace(self.cases[index], reference=reference)
         groups = self._own_groups()
         return Plan(
-            tuple(self._portable(subject.workload) for subject in self._subjects),
+            tuple(self._portable(tested.workload) for tested in self._tested),
             tuple(
                 replace(c, artifact=c.artifact and self._portable_file(c.artifact))
                 for c in self.cases
@@ -278,11 +278,11 @@ def _find_device(info: EngineInfo, name: str) -> Device | None:
     )
 
 
-def _native_file(subject: Subject, choice: Choice) -> Artifact | None:
+def _native_file(tested: ModelUnderTest, choice: Choice) -> Artifact | None:
     """Of the user's files that an engine reads, one at the right precision, in its best format."""
     formats = choice.offer.traits.formats
-    readable = [artifact for artifact in subject.artifacts if artifact.format in formats]
-    wanted = choice.precision or subject.workload.source.precision
+    readable = [artifact for artifact in tested.artifacts if artifact.format in formats]
+    wanted = choice.precision or tested.workload.source.precision
     return min(
         readable, key=lambda a: (a.precision != wanted, formats.index(a.format)), default=None
     )

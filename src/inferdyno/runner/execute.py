@@ -11,11 +11,11 @@ from inferdyno.features.energy.passes import meter_cases
 from inferdyno.features.eval.passes import score_cases
 from inferdyno.features.pipeline.passes import stream_cases
 from inferdyno.features.profile.passes import profile_cases
-from inferdyno.runner.crew import Crew
 from inferdyno.runner.estimate import inspection_s, replicate_s
 from inferdyno.runner.inspection import discard_outputs, inspect_case
-from inferdyno.runner.judge import Judge
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.passes import PassContext
+from inferdyno.runner.policy import Policy
+from inferdyno.runner.pool import WorkerPool
 from inferdyno.runner.replicate import measure_replicate
 from inferdyno.spec.events import Failed, Finished
 from inferdyno.spec.plan import Failure, Progress
@@ -32,8 +32,10 @@ _CAP_REPLICATES = 5
 
 
 class _Execution:
-    def __init__(self, writer: RunWriter, judge: Judge, report: Callable[[Progress], None]) -> None:
-        self._writer, self._judge, self._report = writer, judge, report
+    def __init__(
+        self, writer: RunWriter, policy: Policy, report: Callable[[Progress], None]
+    ) -> None:
+        self._writer, self._policy, self._report = writer, policy, report
         self._journal, self._plan = writer.journal, writer.journal.plan
         self._groups = range(len(self._plan.groups))
         self.started = time.monotonic()
@@ -54,7 +56,7 @@ class _Execution:
         return [index for index in dict.fromkeys(order) if index is not None]
 
     def _processes_wanted(self, group: int) -> int:
-        return self._judge.processes_wanted(group) if self._journal.remaining(group) else 0
+        return self._policy.processes_wanted(group) if self._journal.remaining(group) else 0
 
     def _model(self, case: int) -> str:
         return self._plan.workload_of(case).model
@@ -74,7 +76,7 @@ class _Execution:
         left_s = min(left_s, max(0, self._deadline - time.monotonic()))
         self._report(Progress(message, left_s))
 
-    def inspect(self, crew: Crew) -> None:
+    def inspect(self, pool: WorkerPool) -> None:
         method, cases = self._plan.method, self._plan.cases
         share_s = (method.time_s or math.inf) * _PROBE_SHARE / max(1, len(self._uninspected))
         searching_until = time.monotonic() + (method.time_s or math.inf) * _SEARCH_SHARE
@@ -85,19 +87,19 @@ class _Execution:
             late = self._plan.goal.search and time.monotonic() > searching_until
             if late and cases[index].role == "result" and self._journal.sound_cases():
                 self._writer.append(Failed(index, _OUT_OF_TIME))
-            elif needless := self._judge.skip(index):
+            elif needless := self._policy.skip(index):
                 self._writer.append(Failed(index, needless))
             else:
-                inspect_case(index, crew, self._writer, self._judge, min(method.probe_s, share_s))
+                inspect_case(index, pool, self._writer, self._policy, min(method.probe_s, share_s))
             self._uninspected.pop(0)
             checked_against.add(index)
             needed = {n for i in self._uninspected for n in (cases[i].reference, cases[i].peer)}
             for done in checked_against - needed:
                 discard_outputs(self._writer, done)
                 checked_against.remove(done)
-        crew.end_pass()
+        pool.end_pass()
 
-    def score(self, work: Pass) -> None:
+    def score(self, work: PassContext) -> None:
         """Before timing, since a search needs each candidate's accuracy. It is outside the cap."""
         started = time.monotonic()
         score_cases(work)
@@ -115,35 +117,35 @@ class _Execution:
     def _open_groups(self) -> list[int]:
         return [g for g in self._groups if self._wanted[g] and self._has_time_for(g)]
 
-    def measure(self, crew: Crew) -> None:
+    def measure(self, pool: WorkerPool) -> None:
         # Passes spread each group's replicates over the whole run.
         while groups := self._open_groups():
             for group in filter(self._has_time_for, groups):
-                self._replicate(group, crew, len(groups))
-            crew.end_pass()
+                self._replicate(group, pool, len(groups))
+            pool.end_pass()
 
-    def _replicate(self, group: int, crew: Crew, open_groups: int) -> None:
+    def _replicate(self, group: int, pool: WorkerPool, open_groups: int) -> None:
         done, now = len(self._journal.timed[group]), time.monotonic()
         self._announce(f"Timing {self._model(self._plan.groups[group][0])}, process {done + 1}")
         share_s = (self._deadline - now) / (open_groups * max(1, _CAP_REPLICATES - done))
         fitting = (self._deadline - now) / (open_groups * replicate_s(self._journal, group))
         to_come = int(min(self._wanted[group], fitting)) - 1
-        cases = self._judge.contenders(group)
-        measure_replicate(group, cases, crew, self._writer, now + share_s, to_come)
+        cases = self._policy.contenders(group)
+        measure_replicate(group, cases, pool, self._writer, now + share_s, to_come)
         self._wanted[group] = self._processes_wanted(group)
         if self._plan.goal.search:  # Its finals open when its screening ends.
             self._count_wanted()
 
 
-def execute(writer: RunWriter, judge: Judge, report: Callable[[Progress], None]) -> None:
-    """Measure until the judge or the time cap says to stop. No worker outlives this call."""
+def execute(writer: RunWriter, policy: Policy, report: Callable[[Progress], None]) -> None:
+    """Measure until the policy or the time cap says to stop. No worker outlives this call."""
     if not writer.journal.finished:
-        execution = _Execution(writer, judge, report)
-        with Crew(writer) as crew:
-            execution.inspect(crew)
-            execution.score(Pass(writer, crew, judge, report))
-            execution.measure(crew)
+        execution = _Execution(writer, policy, report)
+        with WorkerPool(writer) as pool:
+            execution.inspect(pool)
+            execution.score(PassContext(writer, pool, policy, report))
+            execution.measure(pool)
             for later in _LATER_PASSES:
-                later(Pass(writer, crew, judge, report))
+                later(PassContext(writer, pool, policy, report))
         writer.append(Finished(round(time.monotonic() - execution.started, 3)))
     writer.discard_scratch()

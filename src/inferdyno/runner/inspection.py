@@ -10,8 +10,8 @@ import msgspec
 from inferdyno.host.cpus import cpus_of
 from inferdyno.host.sensors.device_memory import MemoryReader, device_memory_reader
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.crew import Crew, Seat, Turn
-from inferdyno.runner.judge import Judge, Outputs
+from inferdyno.runner.policy import Outputs, Policy
+from inferdyno.runner.pool import Turn, WorkerHandle, WorkerPool
 from inferdyno.runner.warmup import watch_warm_up
 from inferdyno.spec.events import Failed, Inspected, WarmUp
 from inferdyno.spec.target import Notice
@@ -38,9 +38,9 @@ def _device_memory(writer: RunWriter, index: int) -> contextlib.AbstractContextM
     return device_memory_reader() if wanted else contextlib.nullcontext()
 
 
-def _pin_notices(seat: Seat, pin: tuple[int, ...]) -> list[Notice]:
+def _pin_notices(handle: WorkerHandle, pin: tuple[int, ...]) -> list[Notice]:
     """A process may always widen its own mask."""
-    if not pin or not (others := cpus_of(seat.worker.pid) - set(pin)):
+    if not pin or not (others := cpus_of(handle.worker.pid) - set(pin)):
         return []
     message = (
         f"The engine moved threads outside --pin, to CPU {', '.join(map(str, sorted(others)))}."
@@ -49,27 +49,31 @@ def _pin_notices(seat: Seat, pin: tuple[int, ...]) -> list[Notice]:
 
 
 def _observe(
-    seat: Seat, writer: RunWriter, judge: Judge, probe_s: float, device_mib: MemoryReader | None
+    handle: WorkerHandle,
+    writer: RunWriter,
+    policy: Policy,
+    probe_s: float,
+    device_mib: MemoryReader | None,
 ) -> Inspected:
-    plan, index = writer.journal.plan, seat.case
+    plan, index = writer.journal.plan, handle.case
     case, method = plan.cases[index], plan.method
 
     held_mib: list[float] = []
 
     def note_device_memory() -> None:
-        if device_mib and (mib := device_mib(seat.worker.pid)):
+        if device_mib and (mib := device_mib(handle.worker.pid)):
             held_mib.append(mib)
 
     def take_turn(calls: int, budget_s: float) -> Turn:
-        return seat.turn(0, calls, budget_s, stay_awake=True)
+        return handle.turn(0, calls, budget_s, stay_awake=True)
 
     def save_outputs(call: str) -> dict[str, int]:
         path = writer.scratch / f"outputs-{index}-{call}.npz"
-        reply: dict[str, int] = seat.ask("outputs", stay_awake=True, path=str(path))
+        reply: dict[str, int] = handle.ask("outputs", stay_awake=True, path=str(path))
         note_device_memory()
         return reply
 
-    seat.await_load()
+    handle.await_load()
     note_device_memory()
     first = save_outputs("first")
     watched = case.role != "reference" and method.warmup_calls is None
@@ -82,10 +86,10 @@ def _observe(
         warm_up = watch_warm_up(take_turn, method.probe_calls, probe_s)
 
     array = f"case-{index}-alone.npy"
-    seat.ask("save", stay_awake=True, path=str(writer.arrays / array))
+    handle.ask("save", stay_awake=True, path=str(writer.arrays / array))
     note_device_memory()
-    strays = _pin_notices(seat, method.pin)
-    seen = seat.ask("inspect")
+    strays = _pin_notices(handle, method.pin)
+    seen = handle.ask("inspect")
     seen["placement"]["notices"] += strays
     seen["memory_mib"]["device_peak"] = max(held_mib, default=None)
     if method.shared_workers:
@@ -93,15 +97,15 @@ def _observe(
 
     outputs = saved_outputs(writer, index)
     assert outputs is not None
-    check = judge.check(index, outputs, case.reference, saved_outputs(writer, case.reference))
+    check = policy.check(index, outputs, case.reference, saved_outputs(writer, case.reference))
     peer_check = None
     if case.peer is not None:
-        failure, peer_check = judge.check_peer(index, outputs, saved_outputs(writer, case.peer))
+        failure, peer_check = policy.check_peer(index, outputs, saved_outputs(writer, case.peer))
         check = failure or check
     fields = {
         **seen,
         "case": index,
-        "load_ns": seat.load_ns,
+        "load_ns": handle.load_ns,
         "first_call_ns": first["call_ns"],
         "get_ns": min(first["get_ns"], last["get_ns"]),
         "warm_up": warm_up or WarmUp(method.warmup_calls or 0, last["call_ns"], settled=True),
@@ -112,20 +116,22 @@ def _observe(
     return msgspec.convert(msgspec.to_builtins(fields), Inspected)
 
 
-def inspect_case(index: int, crew: Crew, writer: RunWriter, judge: Judge, probe_s: float) -> None:
+def inspect_case(
+    index: int, pool: WorkerPool, writer: RunWriter, policy: Policy, probe_s: float
+) -> None:
     """Run one case alone, and record what it showed or how it failed."""
     discard_outputs(writer, index)  # An interrupted run may have left half a file.
     try:
-        with crew.seated(index) as seat, _device_memory(writer, index) as device_mib:
-            inspected = _observe(seat, writer, judge, probe_s, device_mib)
+        with pool.loading(index) as handle, _device_memory(writer, index) as device_mib:
+            inspected = _observe(handle, writer, policy, probe_s, device_mib)
     except WorkerError as error:
         discard_outputs(writer, index)
         writer.append(Failed(index, error.failure))
         return
-    if crew.canary:
-        crew.canary.lost_share()  # It learns each CPU's best speed before any slice is judged.
+    if pool.speed_probe:
+        pool.speed_probe.lost_share()  # It learns each CPU's best speed before any slice is judged.
     # The refusal goes first: a run cut off between the two must not time the case on resuming.
-    refusal = judge.refuse(inspected)
+    refusal = policy.refuse(inspected)
     if refusal is not None:
         writer.append(Failed(index, refusal))
     writer.append(inspected)

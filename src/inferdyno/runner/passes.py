@@ -6,24 +6,24 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from inferdyno.runner.crew import Crew, Seat
-from inferdyno.runner.judge import Judge
+from inferdyno.runner.policy import Policy
+from inferdyno.runner.pool import WorkerHandle, WorkerPool
 from inferdyno.spec.plan import Progress
 from inferdyno.store.writer import RunWriter
 
 
 @dataclass(frozen=True)
-class Pass:
+class PassContext:
     """A pass records an event for each piece of work, and skips those that it finds recorded."""
 
     writer: RunWriter
-    crew: Crew
-    judge: Judge
+    pool: WorkerPool
+    policy: Policy
     report: Callable[[Progress], None]
 
     @contextlib.contextmanager
-    def alone(self, case: int) -> Iterator[Seat]:
+    def alone(self, case: int) -> Iterator[WorkerHandle]:
         """The case, loaded: in a fresh process, or a sweep's shared one. Raises WorkerError."""
-        with self.crew.seated(case) as seat:
-            seat.await_load()
-            yield seat
+        with self.pool.loading(case) as handle:
+            handle.await_load()
+            yield handle

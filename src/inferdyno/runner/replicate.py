@@ -11,8 +11,8 @@ from dataclasses import replace
 import psutil
 
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.crew import Crew
-from inferdyno.runner.turns import Player, play
+from inferdyno.runner.pool import WorkerPool
+from inferdyno.runner.turns import CaseState, take_turns
 from inferdyno.spec.events import Failed, ProcessTimes, Timed, is_quiet
 from inferdyno.spec.plan import Failure, Method
 from inferdyno.spec.workload import Feed
@@ -63,10 +63,10 @@ def _rotation(journal: Journal, case: int) -> list[Feed]:
     ]
 
 
-def _play_together(
+def _measure_together(
     cases: Sequence[int],
     group: int,
-    crew: Crew,
+    pool: WorkerPool,
     writer: RunWriter,
     rng: random.Random,
     deadline: float,
@@ -74,51 +74,51 @@ def _play_together(
 ) -> tuple[list[ProcessTimes], dict[int, Failure]]:
     journal, started = writer.journal, time.monotonic()
     failures: dict[int, Failure] = {}
-    players = []
+    states = []
     for case in cases:
         try:
             warm_up = journal.inspected[case].warm_up
-            players.append(Player(crew.seat(case), warm_up, _rotation(journal, case)))
+            states.append(CaseState(pool.load(case), warm_up, _rotation(journal, case)))
         except WorkerError as error:
             failures[case] = error.failure
-    for player in players:
+    for state in states:
         try:
-            player.seat.await_load()
+            state.handle.await_load()
         except WorkerError as error:
-            player.failure = error.failure
-            player.seat.worker.suspend()
-    if loaded := [player for player in players if player.failure is None]:
+            state.failure = error.failure
+            state.handle.worker.suspend()
+    if loaded := [state for state in states if state.failure is None]:
         method, patience_s = _method(journal, group), _patience_s(journal, group)
         # However small the cap, a slow start is not paid for the sake of a single call.
         now = time.monotonic()
         deadline = max(deadline, now + _START_UP_SHARE * (now - started))
         # A lone case may stay awake, and a sweep has its workers already.
         spares = to_come if len(loaded) > 1 and not method.shared_workers else 0
-        meanwhile = functools.partial(crew.start_spares, [p.seat.case for p in loaded], spares)
-        play(
+        meanwhile = functools.partial(pool.start_spares, [p.handle.case for p in loaded], spares)
+        take_turns(
             loaded,
             method,
             rng,
             patience_s=patience_s,
             deadline=deadline,
             meanwhile=meanwhile,
-            canary=crew.canary,
+            speed_probe=pool.speed_probe,
         )
 
     measured = []
-    for player in players:
-        seat = player.seat
-        array = f"case-{seat.case}-group-{group}-process-{len(journal.timed[group])}.npy"
+    for state in states:
+        handle = state.handle
+        array = f"case-{handle.case}-group-{group}-process-{len(journal.timed[group])}.npy"
         try:
-            if player.failure is not None:
-                raise WorkerError(player.failure)
-            seat.ask("save", path=str(writer.arrays / array))
+            if state.failure is not None:
+                raise WorkerError(state.failure)
+            handle.ask("save", path=str(writer.arrays / array))
         except WorkerError as error:
-            failures[seat.case] = error.failure
-            crew.dismiss(seat)
+            failures[handle.case] = error.failure
+            pool.dismiss(handle)
         else:
-            measured.append(ProcessTimes(seat.case, array, seat.load_ns, tuple(player.slices)))
-            crew.release(seat)
+            measured.append(ProcessTimes(handle.case, array, handle.load_ns, tuple(state.slices)))
+            pool.release(handle)
     return measured, failures
 
 
@@ -128,7 +128,12 @@ def _lacked_memory(failure: Failure) -> bool:
 
 
 def measure_replicate(
-    group: int, cases: Sequence[int], crew: Crew, writer: RunWriter, deadline: float, to_come: int
+    group: int,
+    cases: Sequence[int],
+    pool: WorkerPool,
+    writer: RunWriter,
+    deadline: float,
+    to_come: int,
 ) -> None:
     """Measure one more process of each of these cases of a group, stopping short at `deadline`.
 
@@ -141,12 +146,12 @@ def measure_replicate(
 
     interleaved = _fit_together(journal, group, cases)
     if interleaved:
-        measured, failures = _play_together(cases, group, crew, writer, rng, deadline, to_come)
+        measured, failures = _measure_together(cases, group, pool, writer, rng, deadline, to_come)
         interleaved = len(cases) == 1 or not any(map(_lacked_memory, failures.values()))
     if not interleaved:
         measured, failures = [], {}
         for case in cases:
-            times, failed = _play_together([case], group, crew, writer, rng, deadline)
+            times, failed = _measure_together([case], group, pool, writer, rng, deadline)
             measured += times
             failures |= failed
 

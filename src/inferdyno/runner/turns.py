@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.canary import Canary
-from inferdyno.runner.crew import Seat
+from inferdyno.runner.pool import WorkerHandle
+from inferdyno.runner.speed_probe import SpeedProbe
 from inferdyno.runner.warmup import is_steady
 from inferdyno.spec.events import Slice, WarmUp, is_quiet
 from inferdyno.spec.load import Served
@@ -27,10 +27,10 @@ _A_BURST = 3
 
 
 @dataclass
-class Player:
+class CaseState:
     """A loaded case, and what has become of it in this replicate."""
 
-    seat: Seat
+    handle: WorkerHandle
     warm_up: WarmUp
     rotation: Sequence[Feed] = ()
     slices: list[Slice] = field(default_factory=list)
@@ -48,112 +48,112 @@ def rounds_wanted(warm_ups: Sequence[WarmUp], method: Method) -> int:
     return max(1, min(method.rounds, round(method.turns_s / max(turn_s, 1e-9))))
 
 
-def _warm(player: Player, method: Method) -> None:
+def _warm(state: CaseState, method: Method) -> None:
     """Get past the first call, and past as many more as the case needed when it was watched.
 
     Noise can make that number too high, so reaching the steady speed ends it early.
     """
     left = method.warmup_calls
     if left is None:
-        left = max(1, math.ceil(player.warm_up.calls * 1.1))
+        left = max(1, math.ceil(state.warm_up.calls * 1.1))
     while left > 0:
-        turn = player.seat.turn(0, left, _WARM_UP_STEP_S, stay_awake=False)
+        turn = state.handle.turn(0, left, _WARM_UP_STEP_S, stay_awake=False)
         left -= turn.calls
-        if method.warmup_calls is None and is_steady(turn, player.warm_up.call_ns):
+        if method.warmup_calls is None and is_steady(turn, state.warm_up.call_ns):
             return
 
 
-def _serve_turn(player: Player, number: int, method: Method, seed: int) -> None:
-    start, calls, _, lost_share, throttled, served = player.seat.ask(
+def _serve_turn(state: CaseState, number: int, method: Method, seed: int) -> None:
+    start, calls, _, lost_share, throttled, served = state.handle.ask(
         "load.take_turn",
         load=msgspec.to_builtins(method.load),
-        rotation=msgspec.to_builtins(player.rotation),
+        rotation=msgspec.to_builtins(state.rotation),
         rewarm_ns=int(method.rewarm_s * 1e9),
         budget_ns=int(method.slice_s * 1e9),
         seed=seed,
     )
-    player.slices.append(Slice(number, start, calls, lost_share, throttled, Served(**served)))
+    state.slices.append(Slice(number, start, calls, lost_share, throttled, Served(**served)))
 
 
 def _take_turn(
-    player: Player, number: int, method: Method, rng: random.Random, alone: bool
+    state: CaseState, number: int, method: Method, rng: random.Random, alone: bool
 ) -> None:
-    rewarm_s = 0 if (alone and number) or player.call_s > _SLOW_CALL_S else method.rewarm_s
+    rewarm_s = 0 if (alone and number) or state.call_s > _SLOW_CALL_S else method.rewarm_s
     # An uneven length keeps slices from falling into step with anything periodic.
     calls, stretch = _MAX_SLICE_CALLS, rng.uniform(0.8, 1.2)
     budget_s = method.slice_s * stretch
     if rewarm_s:  # Now and then a second call: a tail could otherwise always fall on re-warming.
-        budget_s = max(budget_s, player.call_s * (stretch - 0.1))
+        budget_s = max(budget_s, state.call_s * (stretch - 0.1))
     if method.timed_calls is not None:
-        made = sum(piece.calls for piece in player.slices)
+        made = sum(piece.calls for piece in state.slices)
         rewarm_s, budget_s = 0, method.case_timeout_s / 2
         calls = min(math.ceil(method.timed_calls / method.rounds), method.timed_calls - made)
         if not calls:
             return
-    turn = player.seat.turn(rewarm_s, calls, budget_s, stay_awake=alone)
-    player.slices.append(Slice(number, turn.start, turn.calls, turn.lost_share, turn.throttled))
+    turn = state.handle.turn(rewarm_s, calls, budget_s, stay_awake=alone)
+    state.slices.append(Slice(number, turn.start, turn.calls, turn.lost_share, turn.throttled))
 
 
-def _charge(player: Player, number: int, lost_share: float) -> None:
+def _charge(state: CaseState, number: int, lost_share: float) -> None:
     """Add other evidence of disturbance to the slice of this round, if there was one."""
-    for piece in player.slices[-1:]:
+    for piece in state.slices[-1:]:
         if piece.round == number and piece.lost_share is not None:
-            player.slices[-1] = replace(piece, lost_share=max(piece.lost_share, lost_share))
+            state.slices[-1] = replace(piece, lost_share=max(piece.lost_share, lost_share))
 
 
-def play(
-    players: Sequence[Player],
+def take_turns(
+    states: Sequence[CaseState],
     method: Method,
     rng: random.Random,
     *,
     patience_s: float,
     deadline: float,
     meanwhile: Callable[[], None] = lambda: None,
-    canary: Canary | None = None,
+    speed_probe: SpeedProbe | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> None:
-    """Warm each player up, then play rounds in random order until enough were undisturbed.
+    """Warm each case up, then time rounds in random order until enough were undisturbed.
 
     A disturbed round is measured again until `patience_s` has gone on such rounds. No round but
-    the first starts after `deadline`. A player that fails drops out, and the rest go on.
+    the first starts after `deadline`. A case that fails drops out, and the rest go on.
     `meanwhile` is other work, to do when several rounds in a row were disturbed.
     """
 
-    def attempt(player: Player, step: Callable[..., None], *arguments: object) -> None:
+    def attempt(state: CaseState, step: Callable[..., None], *arguments: object) -> None:
         try:
-            step(player, *arguments)
+            step(state, *arguments)
         except WorkerError as error:
-            player.failure = error.failure
-            player.seat.worker.suspend()
+            state.failure = error.failure
+            state.handle.worker.suspend()
 
-    for player in players:
-        attempt(player, _warm, method)
-    wanted = rounds_wanted([player.warm_up for player in players], method)
+    for state in states:
+        attempt(state, _warm, method)
+    wanted = rounds_wanted([state.warm_up for state in states], method)
     number = quiet_rounds = disturbed_in_a_row = 0
-    alone = len(players) == 1 and canary is None
-    before = canary.lost_share() if canary else 0
-    while playing := [player for player in players if player.failure is None]:
+    alone = len(states) == 1 and speed_probe is None
+    before = speed_probe.lost_share() if speed_probe else 0
+    while running := [state for state in states if state.failure is None]:
         started = clock()
-        arrivals = rng.getrandbits(32) if method.load else 0  # The same for every player.
-        for player in rng.sample(playing, len(playing)):
+        arrivals = rng.getrandbits(32) if method.load else 0  # The same for every case.
+        for state in rng.sample(running, len(running)):
             if method.load:
-                attempt(player, _serve_turn, number, method, arrivals)
+                attempt(state, _serve_turn, number, method, arrivals)
             else:
-                attempt(player, _take_turn, number, method, rng, alone)
-            if canary:
-                after = canary.lost_share()
-                _charge(player, number, max(before, after))
+                attempt(state, _take_turn, number, method, rng, alone)
+            if speed_probe:
+                after = speed_probe.lost_share()
+                _charge(state, number, max(before, after))
                 before = after
         number += 1
-        playing = [player for player in playing if player.failure is None]
-        if all(is_quiet(player.slices[-1].lost_share) for player in playing):
+        running = [state for state in running if state.failure is None]
+        if all(is_quiet(state.slices[-1].lost_share) for state in running):
             quiet_rounds, disturbed_in_a_row = quiet_rounds + 1, 0
         else:
             disturbed_in_a_row += 1
             patience_s -= clock() - started
 
         if method.timed_calls is not None:
-            made = (sum(piece.calls for piece in player.slices) for player in playing)
+            made = (sum(piece.calls for piece in state.slices) for state in running)
             done = all(calls >= method.timed_calls for calls in made)
         else:
             done = quiet_rounds >= wanted or (number >= wanted and patience_s <= 0)

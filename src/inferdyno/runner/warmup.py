@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Sequence
 
-from inferdyno.runner.crew import Turn
+from inferdyno.runner.pool import Turn
 from inferdyno.spec.events import WarmUp, is_quiet
 
 _BLOCKS = 30

@@ -96,7 +96,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Errand:
+class FleetCommand:
     """A command as `fleet run` was given it."""
 
     words: tuple[str, ...]
@@ -117,7 +117,7 @@ class FleetRecord:
     command: str
     repeat: tuple[str, ...]
     started: str
-    errand: Errand
+    errand: FleetCommand
     inputs_sha256: str
     jobs: tuple[Job, ...]
     likeness: dict[str, str] = field(default_factory=dict)

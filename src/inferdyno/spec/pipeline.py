@@ -25,7 +25,7 @@ LOG_COLUMNS = ("stream", *STAGES, "detections")
 
 
 @dataclass(frozen=True)
-class Scenario:
+class ScenarioSpec:
     """A model, and how images reach it. A size or a batch of None is the model's own."""
 
     name: str
@@ -72,7 +72,7 @@ class Watch:
 class Pipeline:
     """The stages around a model, and what is asked of them beside their timing."""
 
-    scenario: Scenario
+    scenario: ScenarioSpec
     head: str | None = None
     images: int = 0
     broken: int = 0
@@ -154,7 +154,7 @@ class Sustained:
 class PipelineFigures:
     """What a pipeline adds to a result."""
 
-    scenario: Scenario
+    scenario: ScenarioSpec
     head: str | None
     images: int
     call_ms: float | None = None

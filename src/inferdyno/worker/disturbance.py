@@ -33,7 +33,7 @@ def _read(path: str) -> bytes:
         os.close(descriptor)
 
 
-class Witness:
+class NoiseMonitor:
     """Reads the counters. Make it before an engine narrows the main thread's affinity."""
 
     def __init__(self, limits: CpuLimits, proc: str = "/proc") -> None:

@@ -84,7 +84,7 @@ def take_turn(
     utilisation, unserved = None, 0
     if plan.rate_hz is not None:
         queueing.keep_busy(all_at_once, servers, 0, rewarm_ns)
-    before = session.witness.read()
+    before = session.noise.read()
     if feeds:
         latencies, per_second = _rotate(session, feeds, budget_ns, plan.whole_cycle)
     elif plan.rate_hz is None:
@@ -96,7 +96,7 @@ def take_turn(
         per_second, utilisation = min(plan.rate_hz, capacity), plan.rate_hz / capacity
         unserved = len(due) - len(latencies)
     start, calls, median_ns, lost, throttled = session.record(
-        latencies, before, session.witness.read()
+        latencies, before, session.noise.read()
     )
     if lost and len(servers) > 1:
         lost = 0  # Requests that outnumber the CPUs wait on one another, however briefly.

@@ -54,9 +54,9 @@ def burst(session: Session, warm: list[int], timed: list[int]) -> list[Any]:
     if refresh := getattr(current.profiler, "refresh", None):
         refresh()
     current.call(*warm)
-    first, before = len(current.durations), session.witness.read()
+    first, before = len(current.durations), session.noise.read()
     calls = current.call(*timed)
-    lost = session.witness.lost_share(before, session.witness.read())
+    lost = session.noise.lost_share(before, session.noise.read())
     return [first, calls, lost and round(lost, 4)]
 
 

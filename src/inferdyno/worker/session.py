@@ -18,11 +18,11 @@ from inferdyno.spec.pipeline import STAGES, stages_file
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact, Port
 from inferdyno.worker import arrays, memory, threads
-from inferdyno.worker.disturbance import Reading, Witness
+from inferdyno.worker.disturbance import NoiseMonitor, Reading
 from inferdyno.worker.timing import time_calls
 
 if TYPE_CHECKING:
-    from inferdyno.worker.stream import Stream
+    from inferdyno.worker.stream import PipelineScenario
 
 _MAX_REWARM_CALLS = 1000
 
@@ -65,7 +65,7 @@ class Session:
         limits: dict[str, Any],
     ) -> None:
         gc.enable()
-        self.witness = Witness(CpuLimits(**limits))
+        self.noise = NoiseMonitor(CpuLimits(**limits))
         self.artifact = read_artifact(artifact)
         engine = registry.find(target["engine"])
         self.target = threads.as_loaded(Target(**target))
@@ -74,7 +74,7 @@ class Session:
             prepare_for(self.artifact)
         feeds = input_files[len(source_inputs) :]
         if feeds:  # Before the first reading, so that OpenCV's memory is not charged to the model.
-            from inferdyno.worker.stream import Stream
+            from inferdyno.worker.stream import PipelineScenario
         self._idle_mib, _ = memory.resident_and_peak()
         self.arrays = arrays.read_inputs(input_files, self.source_inputs, self.artifact.inputs)
         memory.forget_peak()
@@ -87,7 +87,7 @@ class Session:
         start = perf_counter_ns()
         self.inputs = self.loaded.put(self.arrays)
         self._put_ns = perf_counter_ns() - start
-        self.stream: Stream | None = Stream(feeds[0], self) if feeds else None
+        self.stream: PipelineScenario | None = PipelineScenario(feeds[0], self) if feeds else None
         self.durations = array("q")
         self._checksum: int | None = None
         # A collection in a timed call would be charged to the engine.
@@ -118,9 +118,9 @@ class Session:
         stream = self.stream
         run, inputs = (self.loaded.run, self.inputs) if stream is None else (stream.call, None)
         rewarming = time_calls(run, inputs, _MAX_REWARM_CALLS if rewarm_ns else 0, rewarm_ns)
-        before = self.witness.read()
+        before = self.noise.read()
         timed = time_calls(run, inputs, calls, budget_ns)
-        after = self.witness.read()
+        after = self.noise.read()
         self.durations.extend(rewarming)
         return self.record(timed, before, after)
 
@@ -131,7 +131,7 @@ class Session:
         was lost to others, and whether the control group was throttled.
         """
         self.durations.extend(timed)
-        lost = self.witness.lost_share(before, after)
+        lost = self.noise.lost_share(before, after)
         return [
             len(self.durations) - len(timed),
             len(timed),

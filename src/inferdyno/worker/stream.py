@@ -41,7 +41,7 @@ def _read(path: bytes) -> bytes:
         return file.readall()
 
 
-class Stream:
+class PipelineScenario:
     """Keeps each call's stage times and detections, until they are taken."""
 
     def __init__(self, path: str, session: Session) -> None:

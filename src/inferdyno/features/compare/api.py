@@ -21,7 +21,7 @@ from inferdyno.measuring.options import (
     require_positive,
 )
 from inferdyno.measuring.planner import Choice, Planner
-from inferdyno.measuring.subjects import Subject, is_module, open_subjects, source_text
+from inferdyno.measuring.sources import ModelUnderTest, is_module, prepare_models, source_text
 from inferdyno.models.sources import MODEL_SUFFIXES
 from inferdyno.render.writing import check_writable, write_whole
 from inferdyno.spec.errors import UsageError
@@ -112,9 +112,9 @@ def _split_flag(settings: Settings) -> tuple[Settings, Settings]:
     return replace(settings, **sides[0]), replace(settings, **sides[1])
 
 
-def _choices(planner: Planner, subject: Subject, settings: Settings) -> list[Choice]:
+def _choices(planner: Planner, tested: ModelUnderTest, settings: Settings) -> list[Choice]:
     """Unlike `run`, only the format's own engine and one device are used unless more are named."""
-    model_format = subject.workload.source.format
+    model_format = tested.workload.source.format
     choices = planner.choices([model_format], settings, only_own_engine=True)
     if settings.device:
         return choices
@@ -124,7 +124,7 @@ def _choices(planner: Planner, subject: Subject, settings: Settings) -> list[Cho
     return [c for c in choices if c.device == first_devices[c.env, c.offer.traits.name]]
 
 
-def _unlike_inputs(base: Subject, candidate: Subject) -> list[Notice]:
+def _unlike_inputs(base: ModelUnderTest, candidate: ModelUnderTest) -> list[Notice]:
     shapes = [
         ", ".join(sorted("x".join(map(str, port.shape or ())) for port in workload.source.inputs))
         for workload in (base.workload, candidate.workload)
@@ -146,10 +146,10 @@ def planning(
             raise UsageError("Name the base and the candidate: inferdyno compare BASE CANDIDATE.")
         sources = _sources(sides, planner.notices)
         flags = _split_flag(settings) if len(sides) == 1 else (settings, settings)
-        subjects = open_subjects(sources, settings, planner.writer)
-        for pair in zip(subjects[::2], subjects[1::2], strict=True):
-            first = planner.add_subject(pair[0])
-            second = first if pair[0] == pair[1] else planner.add_subject(pair[1])
+        tested_models = prepare_models(sources, settings, planner.writer)
+        for pair in zip(tested_models[::2], tested_models[1::2], strict=True):
+            first = planner.add_model(pair[0])
+            second = first if pair[0] == pair[1] else planner.add_model(pair[1])
             planner.notices += _unlike_inputs(*pair)
             targets = (_choices(planner, *side) for side in zip(pair, flags, strict=True))
             for below, above in zip(*targets, strict=False):

@@ -11,7 +11,7 @@ from inferdyno.host.cpus import usable_cores
 from inferdyno.measuring.engines import ALL, Offer
 from inferdyno.measuring.options import Settings
 from inferdyno.measuring.planner import Choice, Planner
-from inferdyno.measuring.subjects import Subject
+from inferdyno.measuring.sources import ModelUnderTest
 from inferdyno.models.convolutions.workloads import convolution_workloads
 from inferdyno.spec.convolutions import ConvShape, Selector
 from inferdyno.spec.errors import UsageError
@@ -176,7 +176,7 @@ def plan_libraries(
         write=not settings.dry_run,
     )
     for shape, (workload, files) in zip(shapes, built, strict=True):
-        index = planner.add_subject(Subject(workload, files))
+        index = planner.add_model(ModelUnderTest(workload, files))
         too_large = next((Failure("skipped", n.message) for n in workload.notices), None)
         for own, picks in contests:
             labelled = [(entry.library.name, entry) for entry in own]

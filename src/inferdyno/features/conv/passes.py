@@ -11,7 +11,7 @@ from pathlib import Path
 
 from inferdyno.host.processes import Child, describe_exit
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.passes import PassContext
 from inferdyno.spec.convolutions import Counted
 from inferdyno.spec.counters import (
     NCU,
@@ -41,7 +41,7 @@ _DENIED = (
 _NO_TOOL = "Neither ncu nor nvprof was found. Install Nsight Compute, or add it to PATH."
 
 
-def _log(work: Pass, index: int, tool: str) -> Path:
+def _log(work: PassContext, index: int, tool: str) -> Path:
     plan = work.writer.journal.plan
     case = plan.cases[index]
     folder = work.writer.logs / "metrics" / (case.library or case.target.engine)
@@ -49,14 +49,14 @@ def _log(work: Pass, index: int, tool: str) -> Path:
     return folder / f"{tool}_{plan.workload_of(index).model}_case-{index}.txt"
 
 
-def _inside(work: Pass, log: Path) -> str:
+def _inside(work: PassContext, log: Path) -> str:
     return log.relative_to(work.writer.path).as_posix()
 
 
-def _count_on_cpu(work: Pass, index: int, counters: list[str]) -> Counted:
+def _count_on_cpu(work: PassContext, index: int, counters: list[str]) -> Counted:
     events = {name: PERF_EVENTS[name] for name in tool_names(PERF, counters)}
-    with work.alone(index) as seat:
-        reply = seat.ask("counters.count", events=events)
+    with work.alone(index) as handle:
+        reply = handle.ask("counters.count", events=events)
     (log := _log(work, index, PERF)).write_text(json.dumps(reply))
     # An event that shares a counter with others is counted for only part of the time.
     values: dict[str, float | str] = {
@@ -68,10 +68,10 @@ def _count_on_cpu(work: Pass, index: int, counters: list[str]) -> Counted:
     return Counted(index, PERF, _inside(work, log), 1, kernels, reply["problem"])
 
 
-def _launch(work: Pass, index: int, command: list[str], printed: Path) -> str | None:
+def _launch(work: PassContext, index: int, command: list[str], printed: Path) -> str | None:
     """Returns what went wrong, if anything."""
     plan = work.writer.journal.plan
-    arguments = [json.dumps(work.crew.session_arguments(index)), str(_GPU_CALLS), *command]
+    arguments = [json.dumps(work.pool.session_arguments(index)), str(_GPU_CALLS), *command]
     python, timeout_s = plan.cases[index].environment.python, plan.method.case_timeout_s
     with (
         printed.open("wb") as stream,
@@ -84,7 +84,9 @@ def _launch(work: Pass, index: int, command: list[str], printed: Path) -> str | 
     return f"{describe_exit(status)}. See {_inside(work, printed)}." if status else None
 
 
-def _count_on_gpu(work: Pass, index: int, counters: list[str], tools: dict[str, str]) -> Counted:
+def _count_on_gpu(
+    work: PassContext, index: int, counters: list[str], tools: dict[str, str]
+) -> Counted:
     """No GPU is served by both tools, so the first that works is moved to the front."""
     attempts = []
     for tool, program in list(tools.items()):
@@ -112,7 +114,7 @@ def _gpu_tools() -> dict[str, str]:
     return {tool: found for tool in _FLAGS if (found := shutil.which(tool, path=path))}
 
 
-def count_cases(work: Pass) -> None:
+def count_cases(work: PassContext) -> None:
     """Does nothing unless the plan asks for it. The GPU tools' logs are kept, not read."""
     journal, plan = work.writer.journal, work.writer.journal.plan
     if not plan.method.counters:
@@ -137,4 +139,4 @@ def count_cases(work: Pass) -> None:
         except WorkerError as error:
             counted = Counted(index, kernels=(), problem=error.failure.reason)
         work.writer.append(counted)
-    work.crew.end_pass()
+    work.pool.end_pass()

@@ -14,7 +14,7 @@ from typing import Any, TypedDict
 
 from inferdyno.features.conv.readers.tables import read_shapes
 from inferdyno.measuring.options import Settings, as_tuple
-from inferdyno.measuring.subjects import is_module, open_subjects
+from inferdyno.measuring.sources import is_module, prepare_models
 from inferdyno.models.conversion.exports import is_architecture
 from inferdyno.models.convolutions.networks import NETWORKS, network_layers
 from inferdyno.models.convolutions.of_model import model_convolutions
@@ -103,11 +103,11 @@ def _of_model(source: Any, settings: Settings) -> _Found:
     with tempfile.TemporaryDirectory() as folder:
         writer = RunWriter(Path(folder))
         writer.arrays = writer.scratch = writer.path
-        (subject,) = open_subjects([source], replace(settings, random_weights=made_up), writer)
-    artifact = subject.workload.source
-    model = replace(open_model(artifact.path), name=subject.workload.model)
+        (tested,) = prepare_models([source], replace(settings, random_weights=made_up), writer)
+    artifact = tested.workload.source
+    model = replace(open_model(artifact.path), name=tested.workload.model)
     shapes, notices = model_convolutions(model, {p.name: p.shape or () for p in artifact.inputs})
-    return shapes, notices + [n for n in subject.workload.notices if n.code == "assumed-shape"]
+    return shapes, notices + [n for n in tested.workload.notices if n.code == "assumed-shape"]
 
 
 def _of_source(source: Any, settings: Settings) -> _Found:

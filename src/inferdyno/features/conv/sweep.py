@@ -21,7 +21,7 @@ from inferdyno.measuring.engines import ALL
 from inferdyno.measuring.measure import Request, measure, write_run_page
 from inferdyno.measuring.options import AnyPath, Options, as_tuple, check_options
 from inferdyno.measuring.planner import Planner
-from inferdyno.measuring.subjects import source_text
+from inferdyno.measuring.sources import source_text
 from inferdyno.spec.convolutions import Counted
 from inferdyno.spec.counters import COUNTERS, counters_on
 from inferdyno.spec.errors import UsageError

@@ -10,8 +10,8 @@ from dataclasses import replace
 from inferdyno.host.sensors.channels import Channel
 from inferdyno.host.sensors.meter import Meter, open_meter
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.crew import Seat, Turn
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.passes import PassContext
+from inferdyno.runner.pool import Turn, WorkerHandle
 from inferdyno.spec.energy import Metered, Part, Window
 from inferdyno.spec.plan import Method, Plan, Progress
 
@@ -60,14 +60,14 @@ def obstacle(meter: Meter, channels: Sequence[Channel], device: str) -> str | No
     return next(meter.faults[c.name] for c in needed if c.name in meter.faults)
 
 
-def _cards_used(cards: Sequence[Channel], seat: Seat, device: str) -> list[Channel]:
+def _cards_used(cards: Sequence[Channel], handle: WorkerHandle, device: str) -> list[Channel]:
     kind, _, ordinal = device.partition(":")
     if kind == "cuda" and any(card.uuid for card in cards):
         number = int(ordinal) if ordinal.isdigit() else 0
-        uuid = seat.ask("cuda.device_uuid", stay_awake=True, ordinal=number)
+        uuid = handle.ask("cuda.device_uuid", stay_awake=True, ordinal=number)
         if matched := [card for card in cards if uuid and card.uuid == uuid]:
             return matched
-    if holding := [card for card in cards if card.holds(seat.worker.pid)]:
+    if holding := [card for card in cards if card.holds(handle.worker.pid)]:
         return holding
     # PyTorch calls an AMD card `cuda` too.
     alike = [card for card in cards if card.device == _VENDORS.get(kind)]
@@ -75,10 +75,10 @@ def _cards_used(cards: Sequence[Channel], seat: Seat, device: str) -> list[Chann
     return possible if len(possible) == 1 else []
 
 
-def covering(meter: Meter, seat: Seat, device: str) -> list[Channel]:
+def covering(meter: Meter, handle: WorkerHandle, device: str) -> list[Channel]:
     """The host's channels, and those of the cards that a running case is on. Raises WorkerError."""
     channels = candidates(meter, device)
-    cards = _cards_used([channel for channel in channels if channel.device], seat, device)
+    cards = _cards_used([channel for channel in channels if channel.device], handle, device)
     return [channel for channel in channels if channel.device is None] + cards
 
 
@@ -108,19 +108,21 @@ def metering_s(plan: Plan) -> float:
         return sum(_case_s(meter, plan.method, device) for device in devices)
 
 
-def _keep_busy(seat: Seat, seconds: float) -> list[Turn]:
+def _keep_busy(handle: WorkerHandle, seconds: float) -> list[Turn]:
     turns: list[Turn] = []
     deadline = time.perf_counter() + seconds
     while (left_s := deadline - time.perf_counter()) > 0 or not turns:
-        turns.append(seat.turn(0, _TURN_CALLS, min(max(left_s, 0), _TURN_S), stay_awake=True))
+        turns.append(handle.turn(0, _TURN_CALLS, min(max(left_s, 0), _TURN_S), stay_awake=True))
     return turns
 
 
-def _busy_window(meter: Meter, channels: Sequence[Channel], seat: Seat, seconds: float) -> Window:
+def _busy_window(
+    meter: Meter, channels: Sequence[Channel], handle: WorkerHandle, seconds: float
+) -> Window:
     turns: list[Turn] = []
 
     def work() -> int:
-        turns.extend(_keep_busy(seat, seconds))
+        turns.extend(_keep_busy(handle, seconds))
         return sum(turn.calls for turn in turns)
 
     window = meter.measure(channels, work)
@@ -129,7 +131,7 @@ def _busy_window(meter: Meter, channels: Sequence[Channel], seat: Seat, seconds:
 
 
 class _Metering:
-    def __init__(self, work: Pass, meter: Meter) -> None:
+    def __init__(self, work: PassContext, meter: Meter) -> None:
         self._work, self._meter, self._journal = work, meter, work.writer.journal
         self._method = self._journal.plan.method
         self._idles: dict[str, tuple[float, Window]] = {}
@@ -154,23 +156,23 @@ class _Metering:
             self._idles[device] = (time.monotonic(), window)
         return window
 
-    def _observe(self, seat: Seat, idle: Window) -> Metered:
-        meter, device = self._meter, self.device(seat.case)
-        seat.turn(0, 1, 0, stay_awake=True)
-        channels = covering(meter, seat, device)
+    def _observe(self, handle: WorkerHandle, idle: Window) -> Metered:
+        meter, device = self._meter, self.device(handle.case)
+        handle.turn(0, 1, 0, stay_awake=True)
+        channels = covering(meter, handle, device)
         if reason := obstacle(meter, channels, device):
-            return Metered(seat.case, reason=reason)
-        if warm_ups := self._journal.inspected[seat.case].warm_up.calls:
-            seat.turn(0, warm_ups, self._method.probe_s, stay_awake=True)
+            return Metered(handle.case, reason=reason)
+        if warm_ups := self._journal.inspected[handle.case].warm_up.calls:
+            handle.turn(0, warm_ups, self._method.probe_s, stay_awake=True)
         lag_s, window_s, wanted = _schedule(meter.sound(channels), self._method)
-        _keep_busy(seat, lag_s)
+        _keep_busy(handle, lag_s)
         windows: list[Window] = []
         # A call may be longer than several windows.
         while len(windows) < wanted and sum(w.seconds for w in windows) < wanted * window_s:
-            windows.append(_busy_window(meter, channels, seat, window_s))
+            windows.append(_busy_window(meter, channels, handle, window_s))
         names = {channel.name for channel in channels}
         idle = replace(idle, readings=tuple(r for r in idle.readings if r.sensor in names))
-        return Metered(seat.case, tuple(windows), idle, needed_part(meter, device))
+        return Metered(handle.case, tuple(windows), idle, needed_part(meter, device))
 
     def measure(self, case: int) -> Metered:
         """A case that fails here keeps its timings."""
@@ -181,13 +183,13 @@ class _Metering:
         if (reason := obstacle(meter, channels, device)) or idle is None:
             return Metered(case, reason=reason)
         try:
-            with self._work.alone(case) as seat:
-                return self._observe(seat, idle)
+            with self._work.alone(case) as handle:
+                return self._observe(handle, idle)
         except WorkerError as error:
             return Metered(case, reason=f"The case failed beside the sensors. {error}")
 
 
-def meter_cases(work: Pass) -> None:
+def meter_cases(work: PassContext) -> None:
     """Does nothing unless the plan asks for it."""
     journal, plan = work.writer.journal, work.writer.journal.plan
     if not plan.method.energy:
@@ -201,4 +203,4 @@ def meter_cases(work: Pass) -> None:
             model = plan.workload_of(case).model
             work.report(Progress(f"Measuring the energy of {model}", sum(costs_s[number:])))
             work.writer.append(metering.measure(case))
-    work.crew.end_pass()
+    work.pool.end_pass()

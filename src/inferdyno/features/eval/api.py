@@ -11,7 +11,7 @@ from typing import Any, Unpack
 from inferdyno.features.eval.labelled import (
     DEFAULT_SAMPLES,
     announce_downloads,
-    labelled_subject,
+    labelled_model,
     open_data,
     preprocessing_flags,
     refuse_other_inputs,
@@ -23,7 +23,7 @@ from inferdyno.measuring.archives import write_archive
 from inferdyno.measuring.measure import Request, measure
 from inferdyno.measuring.options import AnyPath, ModelOptions, check_options, require_positive
 from inferdyno.measuring.planner import Planner
-from inferdyno.measuring.subjects import Opened, open_models, source_text
+from inferdyno.measuring.sources import Opened, open_models, source_text
 from inferdyno.models.sources import open_model
 from inferdyno.models.suite import SUITE, SUITE_DATA, SUITE_DOWNLOADS, SUITE_ENGINES
 from inferdyno.models.weights import weight_bytes
@@ -71,8 +71,8 @@ def _plan(
     selection = select(open_data(data, settings), count, settings.seed)
     targets = settings if models or settings.engine else replace(settings, engine=SUITE_ENGINES)
     for each in opened or _open_suite(planner):
-        subject = labelled_subject(each, selection, flags, settings, planner.writer)
-        planner.add_rivals(subject, targets)
+        tested = labelled_model(each, selection, flags, settings, planner.writer)
+        planner.add_rivals(tested, targets)
     plan = planner.finish(settings.method(canary=is_virtual(), probe_s=1.0), _GOAL)
     return replace(plan, cases=tuple(_for_a_paper(case, planner) for case in plan.cases))
 

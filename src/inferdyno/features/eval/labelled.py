@@ -1,4 +1,4 @@
-"""From classifiers and `--data` to subjects that carry their samples."""
+"""From classifiers and `--data` to models that carry their samples."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from inferdyno.datasets.sources import locate, pending_download
 from inferdyno.host.extras import require
 from inferdyno.host.folders import cache_folder
 from inferdyno.measuring.options import Settings, as_tuple, require_positive
-from inferdyno.measuring.subjects import Opened, Subject
+from inferdyno.measuring.sources import ModelUnderTest, Opened
 from inferdyno.models.conversion import check_calibration
 from inferdyno.models.native_files import native_artifact
 from inferdyno.models.preprocessing import preprocessing_for
@@ -152,13 +152,13 @@ def _class_count(workload: Workload) -> int | None:
     return math.prod(shape) - (math.prod(shape) == WITH_BACKGROUND)
 
 
-def labelled_subject(
+def labelled_model(
     opened: Opened,
     selection: Selection,
     flags: Mapping[str, Any],
     settings: Settings,
     writer: RunWriter,
-) -> Subject:
+) -> ModelUnderTest:
     """Its input is the first image, and int8 is calibrated on images that are not scored."""
     model, data = opened.model, selection.data
     steps = preprocessing_for(model, flags)
@@ -192,4 +192,4 @@ def labelled_subject(
         calibration = save("calibration", selection.spare if enough else mixed, CALIBRATION_IMAGES)
         notices = () if enough else (_SAME_IMAGES,)
     natives = tuple(native_artifact(other, workload) for other in opened.others)
-    return Subject(workload, natives, calibration, notices)
+    return ModelUnderTest(workload, natives, calibration, notices)

@@ -16,8 +16,8 @@ import numpy as np
 from inferdyno.host.environments import own_environment
 from inferdyno.host.memory_trace import memory_trace
 from inferdyno.host.workers import Worker, WorkerError
-from inferdyno.runner.crew import Seat
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.passes import PassContext
+from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.accuracy import SCORE_FIELDS, Crop, Samples, Scored
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.events import Failed
@@ -36,7 +36,7 @@ class _Chunk:
     unreadable: list[tuple[int, str]]
 
 
-def _prepare(work: Pass, samples: Samples, start: int, stop: int) -> _Chunk:
+def _prepare(work: PassContext, samples: Samples, start: int, stop: int) -> _Chunk:
     """In a process of its own, so that no image can cost the run its memory."""
     chunk = _Chunk(work.writer.scratch / "pixels", start, [], [])
     chunk.path.unlink(missing_ok=True)
@@ -65,12 +65,14 @@ def _prepare(work: Pass, samples: Samples, start: int, stop: int) -> _Chunk:
     return chunk
 
 
-def _classify(work: Pass, seat: Seat, samples: Samples, chunk: _Chunk) -> tuple[int, list[Any]]:
+def _classify(
+    work: PassContext, handle: WorkerHandle, samples: Samples, chunk: _Chunk
+) -> tuple[int, list[Any]]:
     journal = work.writer.journal
-    case, warm_up = journal.plan.cases[seat.case], journal.inspected[seat.case].warm_up
+    case, warm_up = journal.plan.cases[handle.case], journal.inspected[handle.case].warm_up
     left = warm_up.calls + 2
     while left > 0:
-        left -= seat.turn(0, left, _REQUEST_S, stay_awake=True).calls
+        left -= handle.turn(0, left, _REQUEST_S, stay_awake=True).calls
     step = max(1, min(200, int(_REQUEST_S * 1e9 / max(warm_up.call_ns, 1))))
     name = f"{journal.plan.workloads[case.workload].model} on {case.target.engine}"
     classes, rows, started = 0, [], time.monotonic()
@@ -78,7 +80,7 @@ def _classify(work: Pass, seat: Seat, samples: Samples, chunk: _Chunk) -> tuple[
         done = chunk.start + first
         left_s = (time.monotonic() - started) / first * (samples.count - done) if first else None
         work.report(Progress(f"Scoring {name}, image {done + 1:,} of {samples.count:,}", left_s))
-        reply = seat.ask(
+        reply = handle.ask(
             "samples.classify",
             stay_awake=True,
             path=str(chunk.path),
@@ -91,15 +93,15 @@ def _classify(work: Pass, seat: Seat, samples: Samples, chunk: _Chunk) -> tuple[
     return classes, [(sample, *row) for sample, row in zip(chunk.readable, rows, strict=True)]
 
 
-def _score(work: Pass, case: int, samples: Samples, chunk: _Chunk) -> None:
+def _score(work: PassContext, case: int, samples: Samples, chunk: _Chunk) -> None:
     on_device = work.writer.journal.plan.cases[case].target.device != "cpu"
     try:
         with (
-            work.crew.seated(case) as seat,
-            memory_trace(seat.worker.pid, on_device=on_device) as trace,
+            work.pool.loading(case) as handle,
+            memory_trace(handle.worker.pid, on_device=on_device) as trace,
         ):
-            seat.await_load()
-            classes, rows = _classify(work, seat, samples, chunk)
+            handle.await_load()
+            classes, rows = _classify(work, handle, samples, chunk)
     except WorkerError as error:
         work.writer.append(Failed(case, error.failure))
         return
@@ -109,7 +111,7 @@ def _score(work: Pass, case: int, samples: Samples, chunk: _Chunk) -> None:
     work.writer.append(Scored(case, chunk.start, array, traced, classes, tuple(chunk.unreadable)))
 
 
-def score_cases(work: Pass) -> None:
+def score_cases(work: PassContext) -> None:
     """References are scored too, and so are mismatches: their accuracy is what shows the harm."""
     journal = work.writer.journal
     by_crop: defaultdict[Crop, dict[int, Samples]] = defaultdict(dict)

@@ -14,7 +14,7 @@ from inferdyno.features.fleet.cluster.certificates import make_certificates
 from inferdyno.features.fleet.cluster.threads import Threads
 from inferdyno.measuring.options import AnyPath, as_tuple, require_positive
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.fleet import DEFAULT_PORT, DEFAULT_TIMEOUT_S, Errand, FleetStatus
+from inferdyno.spec.fleet import DEFAULT_PORT, DEFAULT_TIMEOUT_S, FleetCommand, FleetStatus
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import Run
 from inferdyno.store.fleet import claim_fleet, is_fleet_folder, read_record
@@ -126,7 +126,7 @@ def _folder_to_resume(run_dir: Path | None, words: Sequence[str]) -> Path | None
     )
 
 
-def _resumed(given: Errand, earlier: Errand, folder: Path) -> Errand:
+def _resumed(given: FleetCommand, earlier: FleetCommand, folder: Path) -> FleetCommand:
     """The scheduler may have moved, and nothing else."""
     changed = any(getattr(given, n) not in ((), None, getattr(earlier, n)) for n in _FIXED)
     if changed or (given.address and earlier.local):
@@ -138,14 +138,14 @@ def _resumed(given: Errand, earlier: Errand, folder: Path) -> Errand:
     return replace(earlier, address=given.address or earlier.address, tls=tls or earlier.tls)
 
 
-def _check_place(errand: Errand, chooses: bool) -> None:
-    if (errand.address is None) == (errand.local is None):
+def _check_place(asked: FleetCommand, chooses: bool) -> None:
+    if (asked.address is None) == (asked.local is None):
         raise UsageError(
             "Give either the fleet's address, ahead of any flags, or --local N to try one here."
         )
-    if errand.local is not None and not 1 <= errand.local <= _MAX_LOCAL:
-        raise UsageError(f"--local is {errand.local}. Give a number from 1 to {_MAX_LOCAL}.")
-    if errand.local and (chooses or errand.tls):
+    if asked.local is not None and not 1 <= asked.local <= _MAX_LOCAL:
+        raise UsageError(f"--local is {asked.local}. Give a number from 1 to {_MAX_LOCAL}.")
+    if asked.local and (chooses or asked.tls):
         raise UsageError("--local makes its own machines. Leave out --on, --having and --tls.")
 
 
@@ -176,18 +176,18 @@ def fleet_run(
     if isinstance(command, str):
         raise UsageError("Give the command word by word, as in ['run', 'model.onnx'].")
     certificates = None if tls is None else os.path.expanduser(tls)
-    errand = Errand(_words(command), os.getcwd(), _words(send), address, local, certificates)
+    asked = FleetCommand(_words(command), os.getcwd(), _words(send), address, local, certificates)
     choices = Choices(_names(on), _names(having), shard, timeout, progress or _ignore)
-    if "--dry-run" in errand.words and resume:
+    if "--dry-run" in asked.words and resume:
         raise UsageError("--resume measures, and --dry-run does not. Drop one of them.")
-    if resume and (earlier := _folder_to_resume(_path(run_dir), errand.words)):
+    if resume and (earlier := _folder_to_resume(_path(run_dir), asked.words)):
         with claim_fleet(earlier, resume=True) as folder:
             record = read_record(folder)
-            errand = _resumed(errand, record.errand, earlier)
-            return FleetRun(errand, choices).finish(folder, record)
-    _check_place(errand, bool(choices.on or choices.having))
-    work = FleetRun(errand, choices)
-    if "--dry-run" in errand.words:
+            asked = _resumed(asked, record.errand, earlier)
+            return FleetRun(asked, choices).finish(folder, record)
+    _check_place(asked, bool(choices.on or choices.having))
+    work = FleetRun(asked, choices)
+    if "--dry-run" in asked.words:
         with tempfile.TemporaryDirectory() as scratch:
             return work.start(Path(scratch))
     with claim_fleet(_path(run_dir), resume=False) as folder:

@@ -21,7 +21,7 @@ from inferdyno.reading.documents import plain_keys, read_document
 from inferdyno.reading.folders import find_child, is_clutter
 from inferdyno.reading.manifest import read_manifest
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.fleet import Errand
+from inferdyno.spec.fleet import FleetCommand
 from inferdyno.spec.side_files import side_files
 from inferdyno.store.fleet import is_fleet_folder
 from inferdyno.store.writer import DEFAULT_PARENT
@@ -39,7 +39,7 @@ _REMOTE = re.compile(r"(hf|timm|torchvision|https?):")
 
 
 @dataclass
-class Parcel:
+class JobInputs:
     """The command as the machines get it."""
 
     command: str
@@ -112,14 +112,14 @@ def _named_within(file: Path) -> list[str]:
 
 
 class _Packer:
-    def __init__(self, errand: Errand, command: str) -> None:
-        self._errand, self._here = errand, Path(errand.folder)
-        self.parcel = Parcel(command, _name(self._here), command.split("-"))
+    def __init__(self, asked: FleetCommand, command: str) -> None:
+        self._asked, self._here = asked, Path(asked.folder)
+        self.inputs = JobInputs(command, _name(self._here), command.split("-"))
 
     def _add(self, path: Path) -> None:
         for file in _walk(path) if path.is_dir() else (path, *side_files(path)):
-            self.parcel.files[_name(file)] = file
-            if len(self.parcel.files) > MAX_FILES:
+            self.inputs.files[_name(file)] = file
+            if len(self.inputs.files) > MAX_FILES:
                 raise UsageError(
                     f"With {path}, there are over {MAX_FILES:,} files to send. Send an archive, "
                     "or name a path that only the machines have."
@@ -137,14 +137,14 @@ class _Packer:
         if not word or not (os.path.isfile(path) or os.path.isdir(path)):
             return None
         self._add(path)
-        if self.parcel.command in ("eval", "tune") and _is_model(word):
+        if self.inputs.command in ("eval", "tune") and _is_model(word):
             for file in configuration_files(path):
                 self._add(file)
         if listing := find_child(path, MANIFEST) if path.is_dir() else path:
             self._add_named_by(listing)
         if not os.path.isabs(os.path.expanduser(word)):
             return word.replace(os.sep, "/")
-        way = posixpath.relpath(f"/{_name(path)}", f"/{self.parcel.folder}")
+        way = posixpath.relpath(f"/{_name(path)}", f"/{self.inputs.folder}")
         return f"./{way}" if way.startswith(("-", "~")) else way
 
     def _input(self, word: str) -> str:
@@ -165,35 +165,35 @@ class _Packer:
         if flag in _NO_FILES and _is_model(word) and (flag != "option" or "=" not in word):
             flag = None  # A model ends a list.
         if flag is not None:
-            self.parcel.values[flag].append(word)
-        if flag in _OUTPUTS and len(self.parcel.values[flag]) == 1:
+            self.inputs.values[flag].append(word)
+        if flag in _OUTPUTS and len(self.inputs.values[flag]) == 1:
             return os.path.basename(os.path.abspath(self._here / word)) or "output"
-        if flag == "env" and self._errand.local and os.path.exists(self._here / word):
+        if flag == "env" and self._asked.local and os.path.exists(self._here / word):
             return os.path.abspath(self._here / word) if os.sep in word or "." in word else word
         return word if flag in _NO_FILES else self._input(word)
 
 
-def pack(errand: Errand) -> Parcel:
+def pack(asked: FleetCommand) -> JobInputs:
     """Raises UsageError for what no fleet can run. A path that is not here is the machines' own."""
-    command = command_of(errand.words)
+    command = command_of(asked.words)
     if command is None:
         raise UsageError(
             "Give the command to run after --, as in: inferdyno fleet run ADDRESS -- run "
             f"model.onnx. A fleet runs: {', '.join(COMMANDS)}."
         )
-    refuse_fleet_flags(errand.words)
-    packer, flag = _Packer(errand, command), None
-    parcel = packer.parcel
-    for word in errand.words[len(parcel.words) :]:
+    refuse_fleet_flags(asked.words)
+    packer, flag = _Packer(asked, command), None
+    inputs = packer.inputs
+    for word in asked.words[len(inputs.words) :]:
         if match := _FLAG.fullmatch(word):
             flag = match[1].replace("_", "-")
-            parcel.values.setdefault(flag, [])
+            inputs.values.setdefault(flag, [])
             if match[2] is not None:
                 word = f"{word.partition('=')[0]}={packer.value(flag, match[2])}"
-            parcel.words.append(word)
+            inputs.words.append(word)
         else:
-            parcel.words.append(packer.value(flag, word))
-    for word in errand.send:
+            inputs.words.append(packer.value(flag, word))
+    for word in asked.send:
         if packer.send(word) is None:
             raise UsageError(f"--send names {word}, which does not exist. Check the path.")
-    return parcel
+    return inputs

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from inferdyno.features.fleet.cluster.chunks import assemble, inside
-from inferdyno.features.fleet.cluster.job_folder import Workplace, discard_old
+from inferdyno.features.fleet.cluster.job_folder import JobFolder, discard_old
 from inferdyno.host.lock import host_lock, is_locked
 from inferdyno.spec.checkup import EngineStatus
 from inferdyno.spec.errors import UsageError
@@ -23,14 +23,14 @@ from inferdyno.spec.results import ExitStatus
 _PULSE_S = 1.0
 
 
-def _beat(place: Workplace) -> None:
+def _beat(place: JobFolder) -> None:
     while True:
         with contextlib.suppress(OSError):
             place.pulse.touch()
         time.sleep(_PULSE_S)
 
 
-def _relay_to(place: Workplace) -> Callable[[Progress], None]:
+def _relay_to(place: JobFolder) -> Callable[[Progress], None]:
     def relay(progress: Progress) -> None:
         with contextlib.suppress(OSError):
             place.progress.write_bytes(msgspec.json.encode(progress))
@@ -38,7 +38,7 @@ def _relay_to(place: Workplace) -> Callable[[Progress], None]:
     return relay
 
 
-def _survey(place: Workplace, order: Order) -> Survey:
+def _survey(place: JobFolder, order: Order) -> Survey:
     """It does not keep the lock, or two surveys would take each other for runs."""
     from inferdyno.host.provenance import describe_machine
 
@@ -67,7 +67,7 @@ def _survey(place: Workplace, order: Order) -> Survey:
     return Survey(describe_machine(), tuple(found))
 
 
-def _unpack(place: Workplace, order: Order) -> None:
+def _unpack(place: JobFolder, order: Order) -> None:
     """Copies, not links: ONNX refuses weights that are linked, and a job may write over a file."""
     try:
         for name, hashes in order.files.items():
@@ -77,7 +77,7 @@ def _unpack(place: Workplace, order: Order) -> None:
         raise UsageError(f"It could not unpack the files: {error}.") from error
 
 
-def _gather_outputs(place: Workplace, order: Order) -> None:
+def _gather_outputs(place: JobFolder, order: Order) -> None:
     """Whatever is new goes home inside the run folder, by its path from the working folder."""
     from inferdyno.store.fleet import FILES
 
@@ -89,7 +89,7 @@ def _gather_outputs(place: Workplace, order: Order) -> None:
             shutil.move(path, destination)
 
 
-def _measure(place: Workplace, order: Order, call: Callable[[Sequence[str]], int]) -> int:
+def _measure(place: JobFolder, order: Order, call: Callable[[Sequence[str]], int]) -> int:
     relay = _relay_to(place)
     with host_lock(relay):
         relay(Progress("Starting"))
@@ -114,7 +114,7 @@ def _measure(place: Workplace, order: Order, call: Callable[[Sequence[str]], int
 
 def carry_out(job: str, call: Callable[[Sequence[str]], int]) -> int:
     """Returns the exit status. `call` runs a command line."""
-    place = Workplace(job)
+    place = JobFolder(job)
     threading.Thread(target=_beat, args=(place,), daemon=True).start()
     order = msgspec.json.decode(place.order.read_bytes(), type=Order)
     os.environ["INFERDYNO_SYSTEM"] = order.system

@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 
 from inferdyno.features.fleet import machines as fleet_machines
-from inferdyno.features.fleet.arguments import Parcel, pack
+from inferdyno.features.fleet.arguments import JobInputs, pack
 from inferdyno.features.fleet.cluster import roster, transport
 from inferdyno.features.fleet.cluster.addresses import reaching
 from inferdyno.features.fleet.cluster.chunks import Bundle, make_bundle
@@ -25,7 +25,7 @@ from inferdyno.measuring.stored import Returned, is_dry, merged, read_jobs, runs
 from inferdyno.render.page import write_page
 from inferdyno.render.writing import check_writable, write_whole
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.fleet import Errand, FleetRecord, Job, Member, Order
+from inferdyno.spec.fleet import FleetCommand, FleetRecord, Job, Member, Order
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
 from inferdyno.spec.target import Notice
@@ -38,7 +38,7 @@ _SWEEP_CSV = "profiling_results.csv"
 
 @dataclass(frozen=True)
 class Choices:
-    """The flags of `fleet run` that are not part of its errand."""
+    """The flags of `fleet run` that are not part of the `FleetCommand`."""
 
     on: tuple[str, ...]
     having: tuple[str, ...]
@@ -47,21 +47,21 @@ class Choices:
     progress: Callable[[Progress], None]
 
 
-def _repeat(errand: Errand, choices: Choices) -> tuple[str, ...]:
-    words = ["--local", str(errand.local)] if errand.local else [str(errand.address)]
-    words += ["--tls", errand.tls] if errand.tls else []
-    for flag, values in (("on", choices.on), ("having", choices.having), ("send", errand.send)):
+def _repeat(asked: FleetCommand, choices: Choices) -> tuple[str, ...]:
+    words = ["--local", str(asked.local)] if asked.local else [str(asked.address)]
+    words += ["--tls", asked.tls] if asked.tls else []
+    for flag, values in (("on", choices.on), ("having", choices.having), ("send", asked.send)):
         words += [f"--{flag}", *values] if values else []
     shard = ["--shard"] if choices.shard else []
-    return ("inferdyno", "fleet", "run", *words, *shard, "--", *errand.words)
+    return ("inferdyno", "fleet", "run", *words, *shard, "--", *asked.words)
 
 
-def _exports(errand: Errand, parcel: Parcel) -> dict[str, Path]:
+def _exports(asked: FleetCommand, inputs: JobInputs) -> dict[str, Path]:
     """The files that are written here, for all the machines together."""
-    named = {flag: parcel.values.get(flag) for flag in ("markdown", "junit")}
-    if parcel.command == "ops":
-        named["csv"] = parcel.values.get("o") or parcel.values.get("output") or [_SWEEP_CSV]
-    here = Path(errand.folder)
+    named = {flag: inputs.values.get(flag) for flag in ("markdown", "junit")}
+    if inputs.command == "ops":
+        named["csv"] = inputs.values.get("o") or inputs.values.get("output") or [_SWEEP_CSV]
+    here = Path(asked.folder)
     return {kind: here / os.path.expanduser(words[0]) for kind, words in named.items() if words}
 
 
@@ -81,8 +81,10 @@ def _export(exports: dict[str, Path], jobs: Sequence[Returned]) -> Iterator[Path
 class _Dispatch:
     """Runs the jobs that are not done, and records each as it ends."""
 
-    def __init__(self, folder: Path, record: FleetRecord, parcel: Parcel, bundle: Bundle) -> None:
-        self.record, self._folder, self._parcel, self._bundle = record, folder, parcel, bundle
+    def __init__(
+        self, folder: Path, record: FleetRecord, inputs: JobInputs, bundle: Bundle
+    ) -> None:
+        self.record, self._folder, self._inputs, self._bundle = record, folder, inputs, bundle
         self.refusals: list[str] = []
         """The reasons of the jobs that ended on bad input, before anything was measured."""
         self._recording = threading.Lock()
@@ -95,9 +97,9 @@ class _Dispatch:
             write_record(self._folder, self.record)
 
     def _order(self, job: Job) -> Order:
-        words = [*self._parcel.words, *(["--json"] if is_dry(self.record) else [])]
+        words = [*self._inputs.words, *(["--json"] if is_dry(self.record) else [])]
         words += ["--shard", "/".join(map(str, job.shard))] if job.shard else []
-        return Order(job.machine, tuple(words), self._parcel.folder, self._bundle.files)
+        return Order(job.machine, tuple(words), self._inputs.folder, self._bundle.files)
 
     def _attempt(self, remote: Remote, job: Job) -> str:
         """Returns how it ended, as a sentence."""
@@ -139,23 +141,23 @@ class _Dispatch:
 class FleetRun:
     """Checks and hashes the command's files when it is made, before anything is connected."""
 
-    def __init__(self, errand: Errand, choices: Choices) -> None:
-        self._errand, self._choices = errand, choices
+    def __init__(self, asked: FleetCommand, choices: Choices) -> None:
+        self._asked, self._choices = asked, choices
         self._threads = Threads(choices.progress)
-        tls = Path(errand.folder, errand.tls) if errand.tls else None
-        self._scheduler = None if errand.local else reaching(str(errand.address), tls, "client")
+        tls = Path(asked.folder, asked.tls) if asked.tls else None
+        self._scheduler = None if asked.local else reaching(str(asked.address), tls, "client")
         choices.progress(Progress("Reading the files"))
         try:
-            self._parcel = pack(errand)
-            self._exports = _exports(errand, self._parcel)
+            self._inputs = pack(asked)
+            self._exports = _exports(asked, self._inputs)
             # An export in a folder that is sent would count as a changed input on resuming.
             written = set(map(os.path.abspath, self._exports.values()))
-            files = self._parcel.files.items()
+            files = self._inputs.files.items()
             inputs = {name: path for name, path in files if os.path.abspath(path) not in written}
             self._bundle = make_bundle(inputs)
         except OSError as error:
             raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error
-        if choices.shard and "shard" in self._parcel.values:
+        if choices.shard and "shard" in self._inputs.values:
             raise UsageError("--shard is given to both the fleet and its command. Keep one.")
         for path in self._exports.values():
             check_writable(path)
@@ -164,15 +166,15 @@ class FleetRun:
         self._choices.progress(Progress("Connecting"))
         if self._scheduler is not None:
             return transport.connect(self._scheduler, self._choices.timeout_s)
-        names = [f"local-{number + 1}" for number in range(self._errand.local or 0)]
+        names = [f"local-{number + 1}" for number in range(self._asked.local or 0)]
         return transport.local_fleet(names, self._choices.timeout_s)
 
     def _surveyed(self, link: Link, members: list[Member], *, patient: bool) -> list[Member]:
         """`patient` is for a choice of machines that depends on their engines."""
         fleet_machines.refuse_incompatible(members)
-        if self._errand.local:
+        if self._asked.local:
             return members  # They cannot differ.
-        values = self._parcel.values
+        values = self._inputs.values
         engines = [name.lower() for word in values.get("engine", ()) for name in word.split(",")]
         env = values.get("env", ())
         return roster.survey(link, self._threads, members, env, engines, patient=patient)
@@ -191,10 +193,10 @@ class FleetRun:
             choices.progress(Progress(notice.message, lasting=True))
         return FleetRecord(
             os.urandom(6).hex(),
-            self._parcel.command,
-            _repeat(self._errand, choices),
+            self._inputs.command,
+            _repeat(self._asked, choices),
             datetime.now().astimezone().isoformat(timespec="seconds"),
-            self._errand,
+            self._asked,
             self._bundle.sha256,
             jobs,
             likeness,
@@ -206,7 +208,7 @@ class FleetRun:
     ) -> _Dispatch:
         machines = count(len({job.machine for job in record.jobs if not job.done}), "machine")
         self._choices.progress(Progress(f"Running on {machines}.", lasting=True))
-        dispatch = _Dispatch(folder, record, self._parcel, self._bundle)
+        dispatch = _Dispatch(folder, record, self._inputs, self._bundle)
         try:
             dispatch.run(link, self._threads, members)
         except KeyboardInterrupt:
@@ -247,7 +249,7 @@ class FleetRun:
                 "Start a new run, without --resume."
             )
         jobs = tuple(replace(one.job, done=not one.problem) for one in read_jobs(folder, record))
-        record = replace(record, jobs=jobs, errand=self._errand)
+        record = replace(record, jobs=jobs, errand=self._asked)
         if all(job.done for job in jobs):
             message = "That run had already finished, so nothing is measured now."
             self._choices.progress(Progress(message, lasting=True))

@@ -13,7 +13,7 @@ from inferdyno.measuring.engines import ALL
 from inferdyno.measuring.measure import Request, measure
 from inferdyno.measuring.options import AnyPath, Options, as_tuple, check_options, require_positive
 from inferdyno.measuring.planner import Choice, Planner
-from inferdyno.measuring.subjects import Subject
+from inferdyno.measuring.sources import ModelUnderTest
 from inferdyno.models.operators import (
     OperatorCase,
     ceiling_cases,
@@ -73,7 +73,7 @@ def _plan_shapes(
         else operator_workloads(everything, seed=settings.seed, folder=planner.writer.scratch)
     )
     for number, built in enumerate(workloads):
-        workload = planner.add_subject(Subject(built))
+        workload = planner.add_model(ModelUnderTest(built))
         reasons = (notice.message for notice in built.notices if notice.code == "too-large")
         refusal = next((Failure("skipped", reason) for reason in reasons), None)
         role = "result" if number < len(cases) else "ceiling"

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from inferdyno.features.pipeline.limits import Overseer, timed_out
+from inferdyno.features.pipeline.limits import AlertMonitor, timed_out
 from inferdyno.features.pipeline.presets import checked, engine_name, from_presets, parse_size
 from inferdyno.features.pipeline.render.exports import write_exports
 from inferdyno.features.pipeline.scenario_files import (
@@ -31,7 +31,7 @@ from inferdyno.measuring.options import (
 from inferdyno.measuring.planner import Planner
 from inferdyno.render.writing import check_writable
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.pipeline import Pipeline, Scenario, Watch
+from inferdyno.spec.pipeline import Pipeline, ScenarioSpec, Watch
 from inferdyno.spec.plan import Plan, Progress
 from inferdyno.spec.results import Interrupted, Run
 from inferdyno.spec.watching import Reading
@@ -54,7 +54,7 @@ def require_image_libraries(*, scoring: bool) -> None:
         require(module, "images", "A pipeline")
 
 
-def _with_model(scenario: Scenario, models: _Models) -> Scenario:
+def _with_model(scenario: ScenarioSpec, models: _Models) -> ScenarioSpec:
     """One with no model of its own takes that of its type, or the only one."""
     paths = {(kind or "").replace("-", "").lower(): path for kind, path in models}
     only = models[0][1] if len(models) == 1 and None in (models[0][0], scenario.model_type) else ""
@@ -62,11 +62,11 @@ def _with_model(scenario: Scenario, models: _Models) -> Scenario:
     return replace(scenario, model_path=scenario.model_path or of_type or only)
 
 
-def _listed(given: AnyPath | Scenario | Sequence[Scenario] | None) -> list[Scenario]:
+def _listed(given: AnyPath | ScenarioSpec | Sequence[ScenarioSpec] | None) -> list[ScenarioSpec]:
     if isinstance(given, str | os.PathLike):
         return read_scenarios(Path(given).expanduser())
     scenarios = list(as_tuple(() if given is None else given))
-    if not all(isinstance(scenario, Scenario) for scenario in scenarios):
+    if not all(isinstance(scenario, ScenarioSpec) for scenario in scenarios):
         raise UsageError("scenarios takes a file's path, or what ScenarioBuilder.build() returns.")
     return scenarios
 
@@ -89,7 +89,7 @@ def pipeline(
     model: AnyPath | Sequence[AnyPath] = (),
     preset: str | Sequence[str] = (),
     config: AnyPath | None = None,
-    scenarios: AnyPath | Scenario | Sequence[Scenario] | None = None,
+    scenarios: AnyPath | ScenarioSpec | Sequence[ScenarioSpec] | None = None,
     resolution: int | str | Sequence[int | str] = (),
     image_format: str | Sequence[str] = (),
     batch_size: int | Sequence[int] = (),
@@ -179,8 +179,8 @@ def pipeline(
         return plan_job(planner, job)
 
     def export(run: Run) -> None:
-        if run.finished or overseer.expired:
-            run = timed_out(run, timeout) if overseer.expired else run
+        if run.finished or monitor.expired:
+            run = timed_out(run, timeout) if monitor.expired else run
             if write_exports(run, read_journal(Path(str(run.run_dir))), folder) and not output:
                 settings.progress(Progress(f"Results saved to: {folder}", lasting=True))
 
@@ -203,12 +203,12 @@ def pipeline(
         "watch": watch and True,
         "min_fps": min_fps,
     }
-    overseer = Overseer(settings.progress, None if watch else timeout, watch, min_fps)
-    request = Request("pipeline", replace(settings, progress=overseer), (), flags)
+    monitor = AlertMonitor(settings.progress, None if watch else timeout, watch, min_fps)
+    request = Request("pipeline", replace(settings, progress=monitor), (), flags)
     try:
         return measure(request, make_plan, export=export)
     except Interrupted as stopped:
-        if not overseer.expired:
+        if not monitor.expired:
             raise
         run = timed_out(stopped.run, timeout)
         write_run_page(run, settings.progress)
@@ -225,7 +225,8 @@ def eval_detectors(
         from inferdyno.features.pipeline.plan import Job, plan_job
 
         scenarios = [
-            Scenario("", model, image_format=None, iterations=20, warmup_runs=2) for model in models
+            ScenarioSpec("", model, image_format=None, iterations=20, warmup_runs=2)
+            for model in models
         ]
         shared = Pipeline(scenarios[0])
         job = Job(scenarios, images, shared, annotations, samples, (), settings.time, True)

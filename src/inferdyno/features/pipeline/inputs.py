@@ -15,7 +15,7 @@ from inferdyno.models.shapes import choose_shapes, name_free_dims
 from inferdyno.models.sources import Model
 from inferdyno.models.workloads import make_workloads
 from inferdyno.spec.errors import UnsupportedError
-from inferdyno.spec.pipeline import Scenario
+from inferdyno.spec.pipeline import ScenarioSpec
 from inferdyno.spec.workload import Port, Workload
 from inferdyno.stages.decoding import decode
 from inferdyno.stages.recipes import channels_last, recognise, width_and_height
@@ -60,7 +60,7 @@ def _image_shape(model: Model, port: Input, size: tuple[int, int], batch: int | 
     return tuple(dim if isinstance(dim, int) else free for dim, free in pairs)
 
 
-def _at(model: Model, scenario: Scenario, free_side: int) -> Fitting:
+def _at(model: Model, scenario: ScenarioSpec, free_side: int) -> Fitting:
     inputs = name_free_dims(model.graph.inputs)
     at = next((place for place, port in enumerate(inputs) if _is_image(port)), None)
     if at is None:
@@ -96,7 +96,7 @@ def _at(model: Model, scenario: Scenario, free_side: int) -> Fitting:
     )
 
 
-def fit_model(model: Model, scenario: Scenario) -> Fitting:
+def fit_model(model: Model, scenario: ScenarioSpec) -> Fitting:
     """Raises UnsupportedError for a size or a batch that the model does not take."""
     fitting = _at(model, scenario, _FREE_SIDE)
     if fitting.head == "classifier" and scenario.resolution is None:

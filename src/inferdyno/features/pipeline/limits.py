@@ -18,7 +18,7 @@ from inferdyno.store.journal import read_journal
 _MOST_READINGS = 4096
 
 
-class Overseer:
+class AlertMonitor:
     """A progress callback. A timeout stops the run between two steps, as Ctrl-C would."""
 
     def __init__(

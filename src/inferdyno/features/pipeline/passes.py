@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.crew import Seat
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.passes import PassContext
+from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.events import Failed
 from inferdyno.spec.pipeline import (
     LOG_COLUMNS,
@@ -40,30 +40,32 @@ _NO_COUNTERS = (AttributeError, OSError, RuntimeError, ValueError, psutil.Access
 class _Streams:
     """One process for each stream, all running at once."""
 
-    def __init__(self, seats: Sequence[Seat], pipeline: Pipeline, timeout_s: float) -> None:
-        self._seats, self._pipeline, self._timeout_s = seats, pipeline, timeout_s
+    def __init__(
+        self, handles: Sequence[WorkerHandle], pipeline: Pipeline, timeout_s: float
+    ) -> None:
+        self._handles, self._pipeline, self._timeout_s = handles, pipeline, timeout_s
         # On Windows an environment's Python is a launcher, whose child does the work.
-        parents = [psutil.Process(seat.worker.pid) for seat in seats]
+        parents = [psutil.Process(handle.worker.pid) for handle in handles]
         self._processes = [p for parent in parents for p in (parent, *parent.children())]
-        self.done = [0] * len(seats)
+        self.done = [0] * len(handles)
 
     def stretch(self, until: float, most: int, *, log: bool = False) -> list[dict[str, Any]]:
         """Up to `most` more calls in each stream that has made fewer than `until`."""
         pipeline, batch = self._pipeline, self._pipeline.scenario.batch_size or 1
         running = [number for number, done in enumerate(self.done) if done < until]
         for number in running:
-            first = number * pipeline.images // len(self._seats)
-            self._seats[number].worker.send(
+            first = number * pipeline.images // len(self._handles)
+            self._handles[number].worker.send(
                 "stream.stretch",
                 start=first + self.done[number] * batch,
                 calls=min(most, until - self.done[number]),
                 budget_ns=int(_STRETCH_S * 1e9),
                 log=log,
             )
-            self._seats[number].worker.resume()
+            self._handles[number].worker.resume()
         replies = []
         for number in running:
-            reply = self._seats[number].worker.receive(self._timeout_s + _STRETCH_S)
+            reply = self._handles[number].worker.receive(self._timeout_s + _STRETCH_S)
             self.done[number] += reply["calls"]
             replies.append({**reply, "stream": number})
         return replies
@@ -108,7 +110,7 @@ class _Record:
         return row
 
 
-def _iterate(work: Pass, streams: _Streams, pipeline: Pipeline, record: _Record) -> None:
+def _iterate(work: PassContext, streams: _Streams, pipeline: Pipeline, record: _Record) -> None:
     scenario, started = pipeline.scenario, time.monotonic()
     most = math.ceil(scenario.iterations / _STRETCHES)
     while (done := min(streams.done)) < scenario.iterations:
@@ -118,7 +120,7 @@ def _iterate(work: Pass, streams: _Streams, pipeline: Pipeline, record: _Record)
         record.add(replies, streams.memory_mib())
 
 
-def _watch(work: Pass, streams: _Streams, pipeline: Pipeline, record: _Record) -> None:
+def _watch(work: PassContext, streams: _Streams, pipeline: Pipeline, record: _Record) -> None:
     assert pipeline.watch is not None
     scenario, started, elapsed_s = pipeline.scenario, time.monotonic(), 0.0
     try:
@@ -139,7 +141,7 @@ def _watch(work: Pass, streams: _Streams, pipeline: Pipeline, record: _Record) -
             raise
 
 
-def _check_memory(work: Pass, case: int, streams: int) -> None:
+def _check_memory(work: PassContext, case: int, streams: int) -> None:
     needed_mib = streams * (work.writer.journal.inspected[case].memory_mib.peak or 0)
     free_mib = psutil.virtual_memory().available / 2**20
     if streams > 1 and needed_mib > _MEMORY_SHARE * free_mib:
@@ -147,16 +149,16 @@ def _check_memory(work: Pass, case: int, streams: int) -> None:
         raise WorkerError(Failure("skipped", f"{reason} Lower the concurrency."))
 
 
-def _stream(work: Pass, case: int, pipeline: Pipeline) -> Streamed:
+def _stream(work: PassContext, case: int, pipeline: Pipeline) -> Streamed:
     _check_memory(work, case, pipeline.concurrency)
     scenario, record = pipeline.scenario, _Record()
     with contextlib.ExitStack() as stack:
-        seats = [stack.enter_context(work.alone(case)) for _ in range(pipeline.concurrency)]
-        streams = _Streams(seats, pipeline, work.writer.journal.plan.method.case_timeout_s)
+        handles = [stack.enter_context(work.alone(case)) for _ in range(pipeline.concurrency)]
+        streams = _Streams(handles, pipeline, work.writer.journal.plan.method.case_timeout_s)
         while min(streams.done) < scenario.warmup_runs:
             work.report(Progress(f"Warming up {scenario.name}", 0))
             streams.stretch(scenario.warmup_runs, scenario.warmup_runs)
-        streams.done = [0] * len(seats)
+        streams.done = [0] * len(handles)
         before = astuple(streams.usage())
         (_watch if pipeline.watch else _iterate)(work, streams, pipeline, record)
         pairs = zip(before, astuple(streams.usage()), strict=True)
@@ -179,7 +181,7 @@ def _stream(work: Pass, case: int, pipeline: Pipeline) -> Streamed:
     )
 
 
-def _asked(work: Pass, done: type[Streamed | Detected]) -> list[tuple[int, Pipeline]]:
+def _asked(work: PassContext, done: type[Streamed | Detected]) -> list[tuple[int, Pipeline]]:
     journal = work.writer.journal
     plan, recorded = journal.plan, {event.case for event in journal.events(done)}
     return [
@@ -189,7 +191,7 @@ def _asked(work: Pass, done: type[Streamed | Detected]) -> list[tuple[int, Pipel
     ]
 
 
-def stream_cases(work: Pass) -> None:
+def stream_cases(work: PassContext) -> None:
     """Does nothing unless the plan asks for it."""
     for case, pipeline in _asked(work, Streamed):
         try:

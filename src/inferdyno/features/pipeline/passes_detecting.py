@@ -13,7 +13,7 @@ import numpy as np
 
 from inferdyno.datasets import coco
 from inferdyno.datasets.drawing import draw_boxes
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.passes import PassContext
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.pipeline import DETECTORS, Detected, ImageFeed, Pipeline
 from inferdyno.spec.plan import Progress
@@ -21,7 +21,7 @@ from inferdyno.spec.plan import Progress
 _HOPELESS_MAP50 = 0.05
 
 
-def _folder(work: Pass, case: int, pipeline: Pipeline) -> Path:
+def _folder(work: PassContext, case: int, pipeline: Pipeline) -> Path:
     """Named for the scenario. Its number is added where another case could share that name."""
     plan = work.writer.journal.plan
 
@@ -37,17 +37,17 @@ def _folder(work: Pass, case: int, pipeline: Pipeline) -> Path:
 
 
 def _each_image(
-    work: Pass, case: int, pipeline: Pipeline, images: int
+    work: PassContext, case: int, pipeline: Pipeline, images: int
 ) -> Iterator[tuple[dict[str, Any], int]]:
     """The reply for each image's batch, and its place in that."""
     scenario, started = pipeline.scenario, time.monotonic()
     batch = scenario.batch_size or 1
     thresholds = [(scenario.confidence, scenario.nms), (coco.CONFIDENCE, coco.NMS)]
-    with work.alone(case) as seat:
+    with work.alone(case) as handle:
         for start in range(0, images, batch):
             left_s = (time.monotonic() - started) * (images - start) / max(1, start)
             work.report(Progress(f"Detecting with {scenario.name}: {start} of {images}", left_s))
-            reply = seat.ask("stream.detect", stay_awake=True, start=start, thresholds=thresholds)
+            reply = handle.ask("stream.detect", stay_awake=True, start=start, thresholds=thresholds)
             yield from ((reply, slot) for slot in range(min(batch, images - start)))
 
 
@@ -70,7 +70,7 @@ def _scored(
     return Detected(case, images, array, *scores, caution)
 
 
-def detect_all(work: Pass, case: int, pipeline: Pipeline) -> Detected:
+def detect_all(work: PassContext, case: int, pipeline: Pipeline) -> Detected:
     """Raises WorkerError."""
     writer, plan = work.writer, work.writer.journal.plan
     path = writer.path / plan.workload_of(case).input_files[-1]

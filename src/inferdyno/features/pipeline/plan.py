@@ -12,10 +12,10 @@ from inferdyno.datasets import coco, frames
 from inferdyno.features.pipeline.inputs import Fitting, fit_model, make_workload, write_calibration
 from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.planner import Planner
-from inferdyno.measuring.subjects import Subject
+from inferdyno.measuring.sources import ModelUnderTest
 from inferdyno.models.sources import Model, open_model
 from inferdyno.spec.errors import UnsupportedError, UsageError
-from inferdyno.spec.pipeline import DETECTORS, ImageFeed, Pipeline, Scenario
+from inferdyno.spec.pipeline import DETECTORS, ImageFeed, Pipeline, ScenarioSpec
 from inferdyno.spec.plan import Failure, Goal, Plan, Progress
 from inferdyno.spec.target import Notice
 from inferdyno.spec.words import count
@@ -32,14 +32,14 @@ _INTERLEAVED_SHARE = 0.5
 class Job:
     """Checked scenarios, and all that they share."""
 
-    scenarios: Sequence[Scenario]
+    scenarios: Sequence[ScenarioSpec]
     images: Path
     shared: Pipeline
     """Each scenario's pipeline is this one, with its own scenario, head and images."""
     annotations: Path | None = None
     samples: int | None = None
     """Score only so many images, drawn at random."""
-    optional: Sequence[Scenario] = ()
+    optional: Sequence[ScenarioSpec] = ()
     """Those whose size a preset chose. A model need only run at one of them."""
     time_s: float | None = None
     only_detectors: bool = False
@@ -120,7 +120,7 @@ def _broken_notices(found: frames.Frames) -> tuple[Notice, ...]:
     return (Notice("broken-images", f"{message}: {listed}."),) if named else ()
 
 
-def _named(scenario: Scenario, model: Model, taken: set[str]) -> Scenario:
+def _named(scenario: ScenarioSpec, model: Model, taken: set[str]) -> ScenarioSpec:
     width, height = scenario.resolution or (0, 0)
     parts = (
         scenario.model_type or model.name,
@@ -137,7 +137,7 @@ def _named(scenario: Scenario, model: Model, taken: set[str]) -> Scenario:
     return replace(scenario, name=name)
 
 
-def _write_feed(path: Path, fitting: Fitting, scenario: Scenario, found: frames.Frames) -> None:
+def _write_feed(path: Path, fitting: Fitting, scenario: ScenarioSpec, found: frames.Frames) -> None:
     files = (
         file.relative_to(path.parent) if file.is_relative_to(path.parent) else file
         for file in found.files.values()
@@ -155,7 +155,7 @@ def _write_feed(path: Path, fitting: Fitting, scenario: Scenario, found: frames.
     path.write_text(json.dumps(asdict(feed)))
 
 
-def _fit(job: Job, model: Model, scenario: Scenario) -> Fitting | Failure:
+def _fit(job: Job, model: Model, scenario: ScenarioSpec) -> Fitting | Failure:
     try:
         fitting = fit_model(model, scenario)
     except UnsupportedError as error:
@@ -192,7 +192,7 @@ class _Scenarios:
             self._workloads[fitting] = workload, calibration
         return self._workloads[fitting]
 
-    def add(self, asked: Scenario) -> list[int]:
+    def add(self, asked: ScenarioSpec) -> list[int]:
         planner, job, settings = self._planner, self._job, self._settings
         model, images = self._models[asked.model_path], self._images[asked.image_format]
         found, fitting = images.frames, _fit(job, model, asked)
@@ -213,7 +213,9 @@ class _Scenarios:
             annotations=images.annotations,
         )
         notices = (*workload.notices, *_broken_notices(found))
-        index = planner.add_subject(Subject(replace(workload, pipeline=pipeline, notices=notices)))
+        index = planner.add_model(
+            ModelUnderTest(replace(workload, pipeline=pipeline, notices=notices))
+        )
         if isinstance(fitting, Fitting):
             feed = planner.writer.scratch / f"feed-{index}.json"
             _write_feed(feed, fitting, scenario, found)

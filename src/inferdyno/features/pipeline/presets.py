@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from inferdyno.features.pipeline.scenario_files import nearest
 from inferdyno.measuring.options import require_whole
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.pipeline import HEADS, IMAGE_FORMATS, Scenario
+from inferdyno.spec.pipeline import HEADS, IMAGE_FORMATS, ScenarioSpec
 
 Size = tuple[int, int]
 _LARGEST_SIDE = 8192
@@ -29,8 +29,8 @@ _HEAD_SPELLINGS = {
 class _Preset:
     sides: Sequence[int | None] = (None,)
     formats: Sequence[str] = ("jpeg",)
-    iterations: int = Scenario.iterations
-    warmup_runs: int = Scenario.warmup_runs
+    iterations: int = ScenarioSpec.iterations
+    warmup_runs: int = ScenarioSpec.warmup_runs
 
 
 PRESETS = {
@@ -62,7 +62,7 @@ def _one_of(what: str, word: str, known: Sequence[str]) -> str:
     return word
 
 
-def checked(scenario: Scenario) -> Scenario:
+def checked(scenario: ScenarioSpec) -> ScenarioSpec:
     """With its words in their usual spellings. Raises UsageError."""
     of = f" of the scenario '{scenario.name}'" if scenario.name else ""
     if not scenario.model_path:
@@ -95,9 +95,9 @@ def from_presets(
     sizes: Sequence[Size],
     formats: Sequence[str],
     batches: Sequence[int],
-) -> list[Scenario]:
+) -> list[ScenarioSpec]:
     """Nameless, for each type and path of a model. Given values take the place of a preset's."""
-    found: dict[object, Scenario] = {}
+    found: dict[object, ScenarioSpec] = {}
     own_batch: list[int | None] = [None]
     for name in names:
         preset = PRESETS[_one_of("preset", name, list(PRESETS))]
@@ -106,7 +106,7 @@ def from_presets(
             models, sizes or own_sizes, formats or preset.formats, batches or own_batch
         ):
             (kind, path), size, image_format, batch = key
-            found[key] = Scenario(
+            found[key] = ScenarioSpec(
                 "", path, kind, None, size, image_format, batch, preset.iterations,
                 preset.warmup_runs,
             )  # fmt: skip

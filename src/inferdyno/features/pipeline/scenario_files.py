@@ -12,7 +12,7 @@ import msgspec
 
 from inferdyno.reading.documents import plain_keys, read_document
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.pipeline import Scenario
+from inferdyno.spec.pipeline import ScenarioSpec
 
 MOST_SCENARIOS = 500
 
@@ -43,11 +43,11 @@ class _Entry(msgspec.Struct):
     resolution: _Resolution | None = None
     image_format: str = "jpeg"
     batch_size: int | None = None
-    iterations: int = Scenario.iterations
-    warmup_runs: int = Scenario.warmup_runs
+    iterations: int = ScenarioSpec.iterations
+    warmup_runs: int = ScenarioSpec.warmup_runs
     head: str | None = None
-    confidence: float = Scenario.confidence
-    nms: float = Scenario.nms
+    confidence: float = ScenarioSpec.confidence
+    nms: float = ScenarioSpec.nms
 
 
 class _Set(msgspec.Struct):
@@ -135,7 +135,7 @@ def read_config(path: Path) -> Config:
     )
 
 
-def read_scenarios(path: Path) -> list[Scenario]:
+def read_scenarios(path: Path) -> list[ScenarioSpec]:
     """As `read_config`. Their values are not checked yet, and a name or a model may be empty."""
     entries = _read(path, _Set, "--scenarios").scenarios
     if not entries:
@@ -145,7 +145,7 @@ def read_scenarios(path: Path) -> list[Scenario]:
             f"{path} lists {len(entries):,} scenarios, and the limit is {MOST_SCENARIOS}. Split it."
         )
     return [
-        Scenario(
+        ScenarioSpec(
             entry.name,
             _located(entry.model_path, path) if entry.model_path else "",
             entry.model_type or None,

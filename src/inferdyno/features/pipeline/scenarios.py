@@ -9,7 +9,7 @@ from typing import Any, Self
 from inferdyno.features.pipeline.api import pipeline
 from inferdyno.features.pipeline.presets import checked
 from inferdyno.measuring.options import AnyPath
-from inferdyno.spec.pipeline import Scenario
+from inferdyno.spec.pipeline import ScenarioSpec
 from inferdyno.spec.results import Run
 
 
@@ -17,7 +17,7 @@ class ScenarioBuilder:
     """Each step returns a new builder, so that one can be the base of several scenarios."""
 
     def __init__(self, name: str) -> None:
-        self._scenario = Scenario(name)
+        self._scenario = ScenarioSpec(name)
 
     def _with(self, **changes: Any) -> Self:
         builder = type(self)(self._scenario.name)
@@ -61,12 +61,12 @@ class ScenarioBuilder:
         return self._with(head=head)
 
     def with_thresholds(
-        self, *, confidence: float = Scenario.confidence, nms: float = Scenario.nms
+        self, *, confidence: float = ScenarioSpec.confidence, nms: float = ScenarioSpec.nms
     ) -> Self:
         """The score that a detection must pass, and the overlap that suppresses a box."""
         return self._with(confidence=confidence, nms=nms)
 
-    def build(self) -> Scenario:
+    def build(self) -> ScenarioSpec:
         """Raises UsageError for a missing model or a bad value."""
         return checked(self._scenario)
 
@@ -77,9 +77,9 @@ class Suite:
     def __init__(self, images: AnyPath, **options: Any) -> None:
         """`images` is a folder or a video. `options` are those of `pipeline`."""
         self._options = {"images": images, **options}
-        self._scenarios: list[Scenario] = []
+        self._scenarios: list[ScenarioSpec] = []
 
-    def add(self, *scenarios: Scenario) -> Self:
+    def add(self, *scenarios: ScenarioSpec) -> Self:
         """Returns the suite."""
         self._scenarios += scenarios
         return self

@@ -12,7 +12,7 @@ from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.measure import Request, measure
 from inferdyno.measuring.options import AnyPath, ModelOptions, check_options
 from inferdyno.measuring.planner import Planner
-from inferdyno.measuring.subjects import is_module, open_subjects, source_text
+from inferdyno.measuring.sources import is_module, prepare_models, source_text
 from inferdyno.models.nodes import source_nodes
 from inferdyno.models.sources import open_model
 from inferdyno.spec.errors import UsageError
@@ -57,8 +57,8 @@ def profile(*sources: AnyPath | Any, **options: Unpack[ModelOptions]) -> Run:
         return read_profiles(files, settings)
 
     def make_plan(planner: Planner) -> Plan:
-        for subject in open_subjects(sources or [None], settings, planner.writer):
-            planner.add_rivals(subject, settings)
+        for tested in prepare_models(sources or [None], settings, planner.writer):
+            planner.add_rivals(tested, settings)
         method = settings.method(profile="always", probe_s=0.5, canary=is_virtual())
         return with_source_nodes(planner.finish(method, _MODEST_GOAL), planner.writer)
 

@@ -12,8 +12,8 @@ import msgspec
 import psutil
 
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.crew import Seat
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.passes import PassContext
+from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.events import is_quiet
 from inferdyno.spec.layers import NODES_FILE, Burst, Profiled
 from inferdyno.spec.plan import Progress
@@ -33,8 +33,8 @@ _BURST_CALLS, _BURST_NS = 4, 30 * 10**6
 
 
 @dataclass
-class _Player:
-    seat: Seat
+class _CaseState:
+    handle: WorkerHandle
     call_s: float
     bursts: list[Burst] = field(default_factory=list)
 
@@ -45,7 +45,7 @@ class _Player:
         return len(self.bursts) < _FEWEST_BURSTS or not enough
 
 
-def profile_cases(work: Pass) -> None:
+def profile_cases(work: PassContext) -> None:
     """Does nothing unless the plan asks for it."""
     journal = work.writer.journal
     plan = journal.plan
@@ -55,7 +55,7 @@ def profile_cases(work: Pass) -> None:
     groups = [
         [case for case in group if case in sound - done]
         for number, group in enumerate(plan.groups)
-        if plan.method.profile == "always" or work.judge.is_slower(number)
+        if plan.method.profile == "always" or work.policy.is_slower(number)
     ]
     # A comparison's sides are all that need to meet; `profile` also sets models side by side.
     if plan.goal.margin is None:
@@ -83,8 +83,8 @@ def _batches(journal: Journal, cases: Sequence[int]) -> Iterator[list[int]]:
         yield batch
 
 
-def _profile_together(work: Pass, cases: Sequence[int], scratch: str) -> None:
-    plan, players = work.writer.journal.plan, dict[int, _Player]()
+def _profile_together(work: PassContext, cases: Sequence[int], scratch: str) -> None:
+    plan, states = work.writer.journal.plan, dict[int, _CaseState]()
 
     @contextlib.contextmanager
     def recording_failure(case: int) -> Iterator[None]:
@@ -94,62 +94,62 @@ def _profile_together(work: Pass, cases: Sequence[int], scratch: str) -> None:
             unsupported = error.failure.status in ("unsupported", "unavailable")
             reason = error.failure.reason
             work.writer.append(Profiled(case, "unsupported" if unsupported else "failed", reason))
-            if player := players.pop(case, None):
-                work.crew.dismiss(player.seat)
+            if state := states.pop(case, None):
+                work.pool.dismiss(state.handle)
 
     for case in cases:
         model = plan.workload_of(case).model
         work.report(Progress(f"Profiling {model} on {plan.cases[case].target.engine}"))
         with recording_failure(case):
             call_s = work.writer.journal.inspected[case].warm_up.call_ns / 1e9
-            players[case] = _Player(work.crew.seat(case), call_s)
-            _start(work, players[case].seat, tempfile.mkdtemp(dir=scratch))
-    while any(player.wants_more() for player in players.values()):
-        for case, player in list(players.items()):
+            states[case] = _CaseState(work.pool.load(case), call_s)
+            _start(work, states[case].handle, tempfile.mkdtemp(dir=scratch))
+    while any(state.wants_more() for state in states.values()):
+        for case, state in list(states.items()):
             # A quick case goes on for as long as the others, unless they are much slower.
-            if player.wants_more() or player.call_s * _MOST_BURSTS < _CASE_S:
+            if state.wants_more() or state.call_s * _MOST_BURSTS < _CASE_S:
                 with recording_failure(case):
-                    player.bursts.append(_burst(work, player))
-    for case, player in list(players.items()):
+                    state.bursts.append(_burst(work, state))
+    for case, state in list(states.items()):
         with recording_failure(case):
-            work.writer.append(_finish(work, player, cases))
-            work.crew.dismiss(player.seat)
+            work.writer.append(_finish(work, state, cases))
+            work.pool.dismiss(state.handle)
 
 
-def _start(work: Pass, seat: Seat, scratch: str) -> None:
-    seat.await_load()
-    seat.ask("profiling.start", scratch=scratch)
-    needed = work.writer.journal.inspected[seat.case].warm_up.calls
+def _start(work: PassContext, handle: WorkerHandle, scratch: str) -> None:
+    handle.await_load()
+    handle.ask("profiling.start", scratch=scratch)
+    needed = work.writer.journal.inspected[handle.case].warm_up.calls
     calls = min(max(needed, _WARM_UP_CALLS[0]), _WARM_UP_CALLS[-1])
     # The first call may compile for longer than the whole budget.
     for warm in ([1, 1], [calls - 1, _WARM_UP_NS]):
-        seat.ask("profiling.burst", warm=warm, timed=[0, 0])
+        handle.ask("profiling.burst", warm=warm, timed=[0, 0])
 
 
-def _burst(work: Pass, player: _Player) -> Burst:
-    canary, rewarm_s = work.crew.canary, work.writer.journal.plan.method.rewarm_s
-    before = canary.lost_share() if canary else 0
-    warm = [_REWARM_CALLS if player.call_s < 0.1 else 0, int(rewarm_s * 1e9)]
-    start, calls, lost = player.seat.ask(
+def _burst(work: PassContext, state: _CaseState) -> Burst:
+    probe, rewarm_s = work.pool.speed_probe, work.writer.journal.plan.method.rewarm_s
+    before = probe.lost_share() if probe else 0
+    warm = [_REWARM_CALLS if state.call_s < 0.1 else 0, int(rewarm_s * 1e9)]
+    start, calls, lost = state.handle.ask(
         "profiling.burst", warm=warm, timed=[_BURST_CALLS, _BURST_NS]
     )
-    shared = max(before, canary.lost_share()) if canary else 0
+    shared = max(before, probe.lost_share()) if probe else 0
     return Burst(start, calls, max(lost or 0, shared) if shared else lost)
 
 
-def _finish(work: Pass, player: _Player, together: Sequence[int]) -> Profiled:
-    writer, index = work.writer, player.seat.case
+def _finish(work: PassContext, state: _CaseState, together: Sequence[int]) -> Profiled:
+    writer, index = work.writer, state.handle.case
     case, array = writer.journal.plan.cases[index], f"case-{index}-profile.npy"
     (writer.path / GRAPHS).mkdir(exist_ok=True)
     graph = writer.path / GRAPHS / f"case-{index}-{case.target.engine}"
-    seen = player.seat.ask("profiling.finish", array=str(writer.arrays / array), graph=str(graph))
+    seen = state.handle.ask("profiling.finish", array=str(writer.arrays / array), graph=str(graph))
     nodes = writer.scratch / NODES_FILE.format(workload=case.workload)
     fields = {
         **seen,
         "case": index,
         "array": array,
         "together": together,
-        "bursts": msgspec.to_builtins(player.bursts),
+        "bursts": msgspec.to_builtins(state.bursts),
         "source": msgspec.json.decode(nodes.read_bytes()) if nodes.exists() else [],
     }
     return msgspec.convert(fields, Profiled)

@@ -8,7 +8,7 @@ from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.measure import Request, measure
 from inferdyno.measuring.options import AnyPath, LoadOptions, check_options, require_positive
 from inferdyno.measuring.planner import Planner
-from inferdyno.measuring.subjects import open_subjects, source_text
+from inferdyno.measuring.sources import prepare_models, source_text
 from inferdyno.spec.plan import Goal, Plan
 from inferdyno.spec.results import Run
 
@@ -28,8 +28,8 @@ def run(*models: AnyPath | Any, warmup: int | None = None, **options: Unpack[Loa
     require_positive("--warmup", warmup, or_zero=True)
 
     def make_plan(planner: Planner) -> Plan:
-        for subject in open_subjects(models or [None], settings, planner.writer):
-            planner.add_rivals(subject, settings)
+        for tested in prepare_models(models or [None], settings, planner.writer):
+            planner.add_rivals(tested, settings)
         method = settings.method(warmup_calls=warmup, canary=is_virtual())
         return planner.finish(method, _GOAL_UNDER_LOAD if method.load else Goal())
 

@@ -12,7 +12,7 @@ from inferdyno.features.eval.labelled import (
     CALIBRATION_IMAGES,
     DEFAULT_SAMPLES,
     announce_downloads,
-    labelled_subject,
+    labelled_model,
     open_data,
     preprocessing_flags,
     refuse_other_inputs,
@@ -31,7 +31,7 @@ from inferdyno.measuring.options import (
     require_positive,
 )
 from inferdyno.measuring.planner import Planner
-from inferdyno.measuring.subjects import Subject, open_models, open_subjects, source_text
+from inferdyno.measuring.sources import ModelUnderTest, open_models, prepare_models, source_text
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.load import Load
 from inferdyno.spec.plan import Case, Goal, Plan
@@ -45,7 +45,7 @@ _TURNS = {"rounds": 8, "turns_s": 0.3, "probe_s": 0.25, "probe_calls": 100, "pat
 
 def _labelled(
     planner: Planner, model: Any, data: str, count: int, flags: Mapping[str, Any]
-) -> Subject:
+) -> ModelUnderTest:
     settings = planner.settings
     announce_downloads(data, settings)
     (opened,) = open_models([model], settings, with_configuration=True)
@@ -53,19 +53,21 @@ def _labelled(
     kept_apart = 0 if settings.calibration else min(CALIBRATION_IMAGES, len(images.files) // 2)
     selection = select(images, min(count, len(images.files) - kept_apart), settings.seed)
     quantizing = replace(settings, precision=settings.precision or ("int8",))
-    return labelled_subject(opened, selection, flags, quantizing, planner.writer)
+    return labelled_model(opened, selection, flags, quantizing, planner.writer)
 
 
-def _as_one(planner: Planner, model: Any, settings: Settings) -> Subject:
-    """Shapes in turn are one subject, whose latency is the whole cycle's."""
-    first = open_subjects([model], settings, planner.writer)[0]
+def _as_one(planner: Planner, model: Any, settings: Settings) -> ModelUnderTest:
+    """Shapes in turn are one model under test, whose latency is the whole cycle's."""
+    first = prepare_models([model], settings, planner.writer)[0]
     if not settings.turns:
         return first
     name = f"{first.workload.model} and {len(settings.turns) - 1} more, in turn"
     return replace(first, workload=replace(first.workload, model=name, flops=None))
 
 
-def _batches(planner: Planner, model: Any, sizes: Sequence[int], throughput: bool) -> list[Subject]:
+def _batches(
+    planner: Planner, model: Any, sizes: Sequence[int], throughput: bool
+) -> list[ModelUnderTest]:
     """A free batch is searched for throughput."""
     settings = planner.settings
     first = _as_one(planner, model, settings)
@@ -74,13 +76,13 @@ def _batches(planner: Planner, model: Any, sizes: Sequence[int], throughput: boo
         raise UsageError(f"{first.workload.model} has no free batch to search. Drop --batch.")
     if name is None or not (sizes or throughput):
         return [first]
-    subjects = []
+    tested_models = []
     for size in dict.fromkeys(sizes or _BATCHES):
         turns = tuple((shape, {**dim, name: size}) for shape, dim in settings.turns)
         sized = replace(settings, dim={**settings.dim, name: size}, turns=turns)
-        subject = _as_one(planner, model, sized)
-        subjects.append(replace(subject, workload=replace(subject.workload, batch=size)))
-    return subjects
+        tested = _as_one(planner, model, sized)
+        tested_models.append(replace(tested, workload=replace(tested.workload, batch=size)))
+    return tested_models
 
 
 def _share_scores(cases: Sequence[Case]) -> tuple[Case, ...]:
@@ -152,11 +154,11 @@ def tune(
 
     def make_plan(planner: Planner) -> Plan:
         if data is None:
-            subjects = _batches(planner, model, sizes, throughput)
+            tested_models = _batches(planner, model, sizes, throughput)
         else:
             count = samples or DEFAULT_SAMPLES
-            subjects = [_labelled(planner, model, os.fspath(data), count, flags)]
-        cases = add_candidates(planner, subjects, throughput)
+            tested_models = [_labelled(planner, model, os.fspath(data), count, flags)]
+        cases = add_candidates(planner, tested_models, throughput)
         planner.add_group(cases)
         planner.add_group(cases)
         method = settings.method(**_TURNS)

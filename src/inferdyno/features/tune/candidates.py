@@ -10,7 +10,7 @@ from inferdyno.features.tune.export import ask_adapters
 from inferdyno.host.environments import own_environment
 from inferdyno.host.workers import WorkerError
 from inferdyno.measuring.planner import Choice, Planner
-from inferdyno.measuring.subjects import Subject
+from inferdyno.measuring.sources import ModelUnderTest
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import Notice
@@ -27,20 +27,20 @@ def _precisions(planner: Planner, choice: Choice, own: str) -> list[str | None]:
 
 def _variations(
     planner: Planner,
-    subject: Subject,
+    tested: ModelUnderTest,
     throughput: bool,
     tunable: Mapping[tuple[str, str], Sequence[Mapping[str, str]]],
 ) -> Iterator[tuple[int, Choice]]:
     """Each with how far it lies from the defaults."""
     settings = planner.settings
-    for choice in planner.choices([file.format for file in subject.artifacts], settings):
+    for choice in planner.choices([file.format for file in tested.artifacts], settings):
         cores, kind = choice.threads, choice.device.partition(":")[0]
         fixed = settings.threads or throughput or kind != "cpu"
         threads = [cores] if fixed else sorted({cores, max(1, cores // 2), 1}, reverse=True)
         searched = throughput and not settings.concurrency
         levels = sorted({1, max(2, cores), 2 * cores}) if searched else [choice.concurrency]
         options = [{}, *tunable.get((choice.offer.traits.name, kind), ())]
-        precisions = _precisions(planner, choice, subject.workload.source.precision)
+        precisions = _precisions(planner, choice, tested.workload.source.precision)
         for precision, count, level, option in itertools.product(
             precisions, threads, levels, options
         ):
@@ -61,9 +61,11 @@ def _tunable() -> dict[tuple[str, str], Sequence[Mapping[str, str]]]:
     return {(engine, kind): options for engine, kind, options in listed}
 
 
-def add_candidates(planner: Planner, subjects: Sequence[Subject], throughput: bool) -> list[int]:
+def add_candidates(
+    planner: Planner, tested_models: Sequence[ModelUnderTest], throughput: bool
+) -> list[int]:
     """The likeliest come first, since `--time` may leave the last ones out."""
-    settings, first, tunable = planner.settings, subjects[0], _tunable()
+    settings, first, tunable = planner.settings, tested_models[0], _tunable()
     plain = replace(
         settings,
         engine=(),
@@ -73,15 +75,15 @@ def add_candidates(planner: Planner, subjects: Sequence[Subject], throughput: bo
         concurrency=settings.concurrency[:1],
     )
     own = planner.choices([first.workload.source.format], plain, only_own_engine=True)
-    workloads = [planner.add_subject(subject) for subject in subjects]
+    workloads = [planner.add_model(tested) for tested in tested_models]
     cases = [planner.add_case(workloads[0], choice) for choice in own[:1]]
     for case in cases:  # `--option` is for the candidates, not for what they are set against.
         defaults = planner.cases[case]
         planner.cases[case] = replace(defaults, target=replace(defaults.target, options={}))
     varied = [
         (distance, workload, choice)
-        for workload, subject in zip(workloads, subjects, strict=True)
-        for distance, choice in _variations(planner, subject, throughput, tunable)
+        for workload, tested in zip(workloads, tested_models, strict=True)
+        for distance, choice in _variations(planner, tested, throughput, tunable)
     ]
     defaults_left_out = any(
         (settings.engine, settings.device, settings.precision, settings.threads)

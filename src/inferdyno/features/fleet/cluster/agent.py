@@ -21,7 +21,7 @@ import psutil
 
 from inferdyno import __version__
 from inferdyno.features.fleet.cluster import chunks
-from inferdyno.features.fleet.cluster.job_folder import Workplace
+from inferdyno.features.fleet.cluster.job_folder import JobFolder
 from inferdyno.host.processes import Child, describe_exit
 from inferdyno.store.fleet import MESSAGES, OUTPUT
 
@@ -75,7 +75,7 @@ def _set_by_nanny(worker: Any) -> list[str]:
 
 def _start(job: str, order: dict[str, Any], worker: Any) -> None:
     """Does nothing to a job that is running, or that has finished and waits to be fetched."""
-    place = Workplace(job)
+    place = JobFolder(job)
     if place.finished.exists() or (job in _running and not _running[job].ended.is_set()):
         return
     place.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -102,7 +102,7 @@ async def _ends_within(running: _Running, seconds: float) -> bool:
     return running.ended.is_set()
 
 
-def _failure(place: Workplace, status: int) -> str:
+def _failure(place: JobFolder, status: int) -> str:
     with place.messages.open("rb") as log:
         log.seek(max(0, place.messages.stat().st_size - _TAIL_BYTES))
         last = "".join(log.read().decode(errors="replace").strip().splitlines()[-1:])
@@ -111,7 +111,7 @@ def _failure(place: Workplace, status: int) -> str:
     return f"Its job {describe_exit(status)}{f': {last}' if status > 0 and last else '.'}"
 
 
-def _signs_of_life(place: Workplace, running: _Running) -> dict[str, Any]:
+def _signs_of_life(place: JobFolder, running: _Running) -> dict[str, Any]:
     """A long native call can hold up the pulse, but it uses the processor."""
     signs: dict[str, Any] = {"pulse": [], "progress": None}
     with contextlib.suppress(OSError, psutil.Error):
@@ -123,7 +123,7 @@ def _signs_of_life(place: Workplace, running: _Running) -> dict[str, Any]:
 
 
 async def _wait(job: str, seconds: float) -> dict[str, Any]:
-    place, running = Workplace(job), _running.get(job)
+    place, running = JobFolder(job), _running.get(job)
     if running and not await _ends_within(running, seconds):
         return {"state": "running", **_signs_of_life(place, running)}
     if place.finished.exists():
@@ -148,14 +148,14 @@ async def stop_jobs(worker: Any) -> None:
     await asyncio.gather(*map(_stop, jobs))
 
 
-def _result_file(place: Workplace, name: str) -> Path:
+def _result_file(place: JobFolder, name: str) -> Path:
     return {OUTPUT: place.output, MESSAGES: place.messages}.get(name) or chunks.inside(
         place.run, name
     )
 
 
 def _listing(job: str) -> list[tuple[str, int]]:
-    place = Workplace(job)
+    place = JobFolder(job)
     names = [path.relative_to(place.run).as_posix() for path in sorted(place.run.rglob("*"))]
     # The lock and the scratch folder are of use only here.
     paths = {n: _result_file(place, n) for n in (*names, OUTPUT, MESSAGES) if n[0] != "."}
@@ -163,7 +163,7 @@ def _listing(job: str) -> list[tuple[str, int]]:
 
 
 def _read(job: str, pieces: list[tuple[str, int, int]]) -> bytes:
-    place = Workplace(job)
+    place = JobFolder(job)
     return b"".join(chunks.Span(_result_file(place, n), at, size).read() for n, at, size in pieces)
 
 
@@ -188,7 +188,7 @@ async def _answer(request: dict[str, Any], payload: memoryview, worker: Any) -> 
             return encode({}, await asyncio.to_thread(_read, job, pieces))
         case {"op": "forget", "job": job}:
             _running.pop(job, None)
-            await asyncio.to_thread(shutil.rmtree, Workplace(job).path, ignore_errors=True)
+            await asyncio.to_thread(shutil.rmtree, JobFolder(job).path, ignore_errors=True)
         case _:
             raise ValueError(f"there is no request {request.get('op')!r}")
     return encode({})

@@ -18,7 +18,7 @@ def _jobs_folder() -> Path:
     return cache_folder() / "fleet-jobs"
 
 
-class Workplace:
+class JobFolder:
     """The agent writes `order`; the job's process writes the rest."""
 
     def __init__(self, job: str) -> None:

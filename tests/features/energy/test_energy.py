@@ -12,6 +12,7 @@ import psutil
 import pytest
 from support.fake_sensors import NVIDIA, Card, Load, Nvml, apple, libraries, rapl_zone, tree
 from support.mocks import codes, events, mock_flags
+from support.places import SAVED_RUNS
 
 import inferdyno
 from inferdyno.features.energy import passes as coverage
@@ -21,14 +22,14 @@ from inferdyno.features.energy.analysis import _row
 from inferdyno.host.cpus import allowed_cpus, cpu_limits, cpus_of
 from inferdyno.host.sensors.meter import Meter, open_meter
 from inferdyno.host.sensors.system import System
-from inferdyno.runner import canary
-from inferdyno.runner.crew import Seat
+from inferdyno.runner import speed_probe
+from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.energy import Metered, Reading, Window
 from inferdyno.spec.results import Requested, Result
 from inferdyno.worker import cuda
 
 QUICK = {"energy": True, "time": 0.2}
-SAMPLE = Path(__file__).parents[1] / "store/samples/format-1/energy"
+SAMPLE = SAVED_RUNS / "energy"
 needs_two_cpus = pytest.mark.skipif(
     sys.platform != "linux" or len(allowed_cpus()) < 2, reason="needs two CPUs and their masks"
 )
@@ -47,16 +48,16 @@ def install(tmp_path, monkeypatch):
     return use
 
 
-def around_turns(monkeypatch, before, after=lambda seat, turn: None):
-    turn = Seat.turn
+def around_turns(monkeypatch, before, after=lambda handle, turn: None):
+    turn = WorkerHandle.turn
 
-    def watched(seat, *arguments, **keywords):
-        before(seat)
-        taken = turn(seat, *arguments, **keywords)
-        after(seat, taken)
+    def watched(handle, *arguments, **keywords):
+        before(handle)
+        taken = turn(handle, *arguments, **keywords)
+        after(handle, taken)
         return taken
 
-    monkeypatch.setattr(Seat, "turn", watched)
+    monkeypatch.setattr(WorkerHandle, "turn", watched)
 
 
 def message(result, code):
@@ -68,8 +69,8 @@ def test_a_planted_cost_for_each_call_is_found_above_the_idle_power(
 ):
     cpu, dram, spent = Load(5), Load(1), [0.0]
 
-    def charge(seat, turn):
-        spent[0] += turn.calls * (0.2, 0.6)[seat.case]
+    def charge(handle, turn):
+        spent[0] += turn.calls * (0.2, 0.6)[handle.case]
 
     around_turns(monkeypatch, lambda _: None, charge)
     blocks = {"cpu_total": lambda: cpu.joules() + spent[0], "dram": dram.joules}
@@ -114,7 +115,7 @@ def test_without_a_working_sensor_energy_is_null_and_no_case_is_run_for_it(
 def test_a_gpu_case_counts_its_own_card_and_its_memory(install, monkeypatch, run_mocks):
     used, other = Card("GPU-0", Load(200).joules), Card("GPU-1", Load(70).joules)
     install(NVIDIA, pynvml=Nvml(other, used))
-    around_turns(monkeypatch, lambda seat: used.processes.update({seat.worker.pid: 300 << 20}))
+    around_turns(monkeypatch, lambda handle: used.processes.update({handle.worker.pid: 300 << 20}))
     flags = {**QUICK, "device": "gpu"}
     on_gpu, fell_back = run_mocks(a={"real": 1}, b={"device": "cpu"}, flags=flags).results
     assert (on_gpu.memory_mib.device_peak, on_gpu.energy.counted) == (300, ("NVIDIA GPU 1",))
@@ -189,13 +190,13 @@ def test_a_cuda_device_is_matched_by_uuid_and_never_by_its_number(install, monke
 
     driver = SimpleNamespace(cuInit=int, cuDeviceGet=give_device, cuDeviceGetUuid=give_uuid)
     monkeypatch.setattr(cuda, "_driver", lambda: driver)
-    seat = SimpleNamespace(
+    handle = SimpleNamespace(
         ask=lambda op, stay_awake, ordinal: cuda.device_uuid(None, ordinal),
         worker=SimpleNamespace(pid=1),
     )
     cards = Card("GPU-02020202-0202-0202-0202-020202020202"), Card("GPU-other")
     with open_meter(install(NVIDIA, pynvml=Nvml(*cards))) as meter:
-        found = [coverage.covering(meter, seat, device) for device in ("cuda:1", "cuda", "cpu")]
+        found = [coverage.covering(meter, handle, device) for device in ("cuda:1", "cuda", "cpu")]
     assert [[channel.name for channel in some] for some in found] == [["NVIDIA GPU 0"], [], []]
 
 
@@ -211,10 +212,10 @@ def test_pinned_workers_start_on_their_cpus_with_their_own_thread_counts(monkeyp
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
     monkeypatch.setenv("OMP_THREAD_LIMIT", "1")
 
-    def look(seat):
-        variables = psutil.Process(seat.worker.pid).environ()
+    def look(handle):
+        variables = psutil.Process(handle.worker.pid).environ()
         counts = (variables["OMP_NUM_THREADS"], variables.get("OMP_THREAD_LIMIT"))
-        seen.add((*cpus_of(seat.worker.pid), *counts))
+        seen.add((*cpus_of(handle.worker.pid), *counts))
 
     around_turns(monkeypatch, look)
     run = inferdyno.run(model, engine="onnxruntime", pin=cpu, threads=[1, 2], time=0.2)
@@ -229,16 +230,16 @@ def test_pinned_workers_start_on_their_cpus_with_their_own_thread_counts(monkeyp
 @needs_two_cpus
 def test_an_engine_that_leaves_its_cpus_is_named(monkeypatch, run_mocks):
     cpus = allowed_cpus()
-    around_turns(monkeypatch, lambda seat: os.sched_setaffinity(seat.worker.pid, cpus))
+    around_turns(monkeypatch, lambda handle: os.sched_setaffinity(handle.worker.pid, cpus))
     (row,) = run_mocks(a={}, flags={"pin": cpus[0], "time": 0.2}).results
     assert f"CPU {cpus[1]}" in message(row, "pin-ignored")
 
 
 @needs_two_cpus
-def test_the_canary_watches_only_the_pinned_cpus(monkeypatch):
+def test_the_speed_probe_watches_only_the_pinned_cpus(monkeypatch):
     cpu, seen = allowed_cpus()[-1], []
-    monkeypatch.setattr(canary, "time_cpus", lambda: seen.append(allowed_cpus()) or {})
-    canary.Canary([cpu]).lost_share()
+    monkeypatch.setattr(speed_probe, "time_cpus", lambda: seen.append(allowed_cpus()) or {})
+    speed_probe.SpeedProbe([cpu]).lost_share()
     assert seen == [[cpu]]
 
 

@@ -36,8 +36,8 @@ def _load(path: Path) -> dict[str, NDArray[Any]]:
         return dict(archive)
 
 
-class Judge:
-    """Implements `runner.judge.Judge` on a journal that is being written."""
+class Policy:
+    """Implements `runner.policy.Policy` on a journal that is being written."""
 
     def __init__(self, journal: Journal) -> None:
         self.evidence = Evidence(journal)

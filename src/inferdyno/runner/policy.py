@@ -12,7 +12,7 @@ Outputs = tuple[Path, Path]
 """The files of a case's first and last outputs; the same file twice if they are equal."""
 
 
-class Judge(Protocol):
+class Policy(Protocol):
     """Decides from the run's journal, which the runner keeps up to date."""
 
     def check(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from support.places import SAVED_RUNS
 
 import inferdyno
 from inferdyno import UsageError
@@ -119,7 +120,7 @@ def test_several_targets_need_a_choice_to_train(run, monkeypatch):
 
 
 def test_a_fleets_machines_are_never_learned_as_one(run):
-    shutil.copytree(Path(__file__).parents[1] / "store/samples/format-1/fleet", "lab")
+    shutil.copytree(SAVED_RUNS / "fleet", "lab")
     for name in ("one", "two"):
         shutil.rmtree(folder := Path("lab/machines", name))
         manifest = shutil.copytree(run.run_dir, folder) / "manifest.json"

@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 from support import profile_files as files
 from support.browser import chromium, find_chromium, visit
+from support.places import SAVED_RUNS
 
 import inferdyno
 from inferdyno.features.profile.files import is_profile_file
 from inferdyno.features.profile.readers import read_profile
 
-SAVED = Path(__file__).parents[1] / "store" / "samples" / "format-1" / "profile-files"
+SAVED = SAVED_RUNS / "profile-files"
 SUMMARY = """
 ------------------------------------------------
 [SUMMARY]

@@ -45,7 +45,7 @@ def time_cpus() -> dict[int, int]:
     return durations
 
 
-class Canary:
+class SpeedProbe:
     """Compares each CPU's speed now with its own best. Ask only while no worker runs."""
 
     def __init__(self, pin: Sequence[int] = ()) -> None:

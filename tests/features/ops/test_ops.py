@@ -70,11 +70,11 @@ def test_a_sweep_checks_and_places_each_point_and_its_report_merges_it_once(cli)
 
 @pytest.mark.usefixtures("no_ceilings")
 def test_a_sweep_uses_one_worker_for_each_target_and_replicate_and_resumes(monkeypatch):
-    from inferdyno.runner import crew
+    from inferdyno.runner import pool
 
     started = []
     monkeypatch.setattr(
-        crew, "Worker", lambda *a, real=crew.Worker, **k: started.append(1) or real(*a, **k)
+        pool, "Worker", lambda *a, real=pool.Worker, **k: started.append(1) or real(*a, **k)
     )
     shapes = grid({"operator": ["relu", "tanh"], "size": [64, 128, 256]})
     inferdyno.ops(grid=shapes, engine="onnxruntime", benchmark=3, output=None)

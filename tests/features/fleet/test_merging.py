@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.mocks import doubling_model
+from support.places import SAVED_RUNS
 
 import inferdyno
 from inferdyno.analysis.merging import merge
@@ -21,7 +22,7 @@ from inferdyno.spec.profiles import Profile
 from inferdyno.spec.results import Comparison, ExitStatus, Gate, Latency, Requested, Result, Run
 from inferdyno.spec.search import Tuning
 
-SAMPLE = Path(__file__).parents[1] / "store/samples/format-1/fleet"
+SAMPLE = SAVED_RUNS / "fleet"
 
 
 def machine_run(system, status=ExitStatus.FINE):

@@ -91,26 +91,26 @@ def test_without_evidence_or_quiet_every_slice_is_used_and_it_says_so(run_mocks,
 def test_workers_started_during_a_disturbance_serve_once_each_and_none_is_left(
     run_mocks, monkeypatch
 ):
-    from inferdyno.runner import crew
+    from inferdyno.runner import pool
 
-    seated, spared = [], []
-    real_seat, real_spares = crew.Crew.seat, crew.Crew.start_spares
+    loading, spared = [], []
+    real_load, real_spares = pool.WorkerPool.load, pool.WorkerPool.start_spares
 
-    def seat(self, index):
-        seated.append(real_seat(self, index))
-        return seated[-1]
+    def load(self, index):
+        loading.append(real_load(self, index))
+        return loading[-1]
 
     def start_spares(self, *given):
         real_spares(self, *given)
         spared.append(len(workers_of(os.getpid())))
 
-    monkeypatch.setattr(crew.Crew, "seat", seat)
-    monkeypatch.setattr(crew.Crew, "start_spares", start_spares)
+    monkeypatch.setattr(pool.WorkerPool, "load", load)
+    monkeypatch.setattr(pool.WorkerPool, "start_spares", start_spares)
     monkeypatch.setattr("inferdyno.runner.replicate._patience_s", lambda *_: 0)
     a, b = run_mocks(a={"evidence": "always"}, b={"ms": 2}).results
     assert (a.processes, b.relative.ratio) == (4, pytest.approx(2))
     assert max(spared) == 2 + 2 * 3
-    assert len({item.worker for item in seated}) == len(seated)
+    assert len({item.worker for item in loading}) == len(loading)
     assert not workers_of(os.getpid())
 
 

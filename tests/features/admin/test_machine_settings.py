@@ -5,11 +5,11 @@ import os
 import shutil
 import signal
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from support.fake_sensors import CPU, NVIDIA, Card, Nvml, libraries, tree
+from support.places import ROOT
 
 import inferdyno
 from inferdyno.host.machine_settings import knobs
@@ -154,7 +154,7 @@ def test_a_reboot_makes_the_old_values_void(box):
 
 def test_a_saved_file_of_format_1_is_restored(box):
     inferdyno.machine_tune()
-    shutil.copy(Path(__file__).parents[1] / "host/samples/tuning-format-1.json", state_file())
+    shutil.copy(ROOT / "tests/host/samples/tuning-format-1.json", state_file())
     inferdyno.machine_restore()
     assert box.values() == ["ondemand", "performance", "performance", "0", "off"]
     assert list(box.card.locks) == ["memory"]

@@ -12,7 +12,7 @@ from inferdyno import UsageError
 from inferdyno.features.fleet.arguments import pack
 from inferdyno.features.fleet.cluster.chunks import inside
 from inferdyno.spec import side_files
-from inferdyno.spec.fleet import Errand
+from inferdyno.spec.fleet import FleetCommand
 
 
 @pytest.fixture
@@ -24,9 +24,9 @@ def packed(tmp_path, monkeypatch):
         for name in names:
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).touch()
-        parcel = pack(Errand(tuple(line.split()), str(tmp_path), **more))
-        sent = sorted(name.removeprefix(f"{parcel.folder}/") for name in parcel.files)
-        return " ".join(parcel.words), sent
+        inputs = pack(FleetCommand(tuple(line.split()), str(tmp_path), **more))
+        sent = sorted(name.removeprefix(f"{inputs.folder}/") for name in inputs.files)
+        return " ".join(inputs.words), sent
 
     return run
 
@@ -52,10 +52,10 @@ def test_external_weights_are_found_across_blocks_and_only_beside_the_model(pack
 
 def test_an_absolute_path_leads_to_the_machines_copy(tmp_path):
     (tmp_path / "m.onnx").touch()
-    parcel = pack(Errand(("run", str(tmp_path / "m.onnx"), "/only/there.onnx"), os.getcwd()))
-    root, (name,) = Path("/job/files"), parcel.files
-    assert os.path.normpath(root / parcel.folder / parcel.words[1]) == str(inside(root, name))
-    assert parcel.words[2] == "/only/there.onnx"
+    inputs = pack(FleetCommand(("run", str(tmp_path / "m.onnx"), "/only/there.onnx"), os.getcwd()))
+    root, (name,) = Path("/job/files"), inputs.files
+    assert os.path.normpath(root / inputs.folder / inputs.words[1]) == str(inside(root, name))
+    assert inputs.words[2] == "/only/there.onnx"
 
 
 def test_a_manifest_and_a_configuration_bring_what_they_name(packed):

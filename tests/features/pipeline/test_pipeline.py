@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.pipelines import filter_model, red_finder, red_squares
+from support.places import SAVED_RUNS
 
 import inferdyno
 from inferdyno.features.pipeline.api import eval_detectors
@@ -141,7 +142,7 @@ def test_a_watch_raises_alerts_until_ctrl_c_ends_it(place, tmp_path, monkeypatch
 
 
 def test_a_saved_run_gives_the_results_that_it_gave_then():
-    folder = Path(__file__).parents[1] / "store/samples/format-1/pipeline"
+    folder = SAVED_RUNS / "pipeline"
     (saved,) = json.loads(folder.with_suffix(".json").read_text())["results"]
     (row,) = inferdyno.read_run(folder).results
     assert row.stages_ms == pytest.approx(saved["stages_ms"])

@@ -12,7 +12,7 @@ import msgspec
 
 from inferdyno.host.cpus import allowed_cpus, cpu_limits
 from inferdyno.host.workers import Worker, WorkerError
-from inferdyno.runner.canary import Canary
+from inferdyno.runner.speed_probe import SpeedProbe
 from inferdyno.spec.errors import UsageError
 from inferdyno.store.writer import RunWriter
 
@@ -30,7 +30,7 @@ class Turn(NamedTuple):
     throttled: bool
 
 
-class Seat:
+class WorkerHandle:
     """One case in one worker. The worker is suspended whenever another may be measuring."""
 
     def __init__(self, case: int, worker: Worker, timeout_s: float) -> None:
@@ -60,7 +60,7 @@ class Seat:
         return Turn(*self.ask("slice", stay_awake=stay_awake, **sizes))
 
 
-class Crew:
+class WorkerPool:
     """Owns the workers. Use it as a context manager."""
 
     def __init__(self, writer: RunWriter) -> None:
@@ -73,12 +73,12 @@ class Crew:
                 "with --tune-machine, only the first CPU of each core stays online."
             )
         self._limits = cpu_limits(pin)
-        self.canary = Canary(pin) if self._plan.method.canary else None
+        self.speed_probe = SpeedProbe(pin) if self._plan.method.canary else None
         self._workers: list[Worker] = []
         self._idle: dict[str, Worker] = {}
         self._spares: defaultdict[int, list[Worker]] = defaultdict(list)
 
-    def __enter__(self) -> Crew:
+    def __enter__(self) -> WorkerPool:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -98,7 +98,7 @@ class Crew:
         }
         return dict(msgspec.to_builtins(fields))
 
-    def seat(self, index: int) -> Seat:
+    def load(self, index: int) -> WorkerHandle:
         """Start loading a case, and return at once so that others can load beside it."""
         spares = self._spares[index]
         worker = spares.pop() if spares else self._idle.pop(self._key(index), None)
@@ -106,18 +106,18 @@ class Crew:
         worker.resume()
         worker.send("prepare", engine=self._plan.cases[index].target.engine)
         worker.send("load", **self.session_arguments(index))
-        return Seat(index, worker, self._plan.method.case_timeout_s)
+        return WorkerHandle(index, worker, self._plan.method.case_timeout_s)
 
     @contextlib.contextmanager
-    def seated(self, index: int) -> Iterator[Seat]:
-        """A `seat` that is released on leaving, or dismissed if the block raises."""
-        seat = self.seat(index)
+    def loading(self, index: int) -> Iterator[WorkerHandle]:
+        """A `load` that is released on leaving, or dismissed if the block raises."""
+        handle = self.load(index)
         try:
-            yield seat
+            yield handle
         except BaseException:
-            self.dismiss(seat)
+            self.dismiss(handle)
             raise
-        self.release(seat)
+        self.release(handle)
 
     def start_spares(self, cases: Sequence[int], wanted: int) -> None:
         """Start a fresh worker for each of these cases, unless they have `wanted` waiting already.
@@ -129,7 +129,7 @@ class Crew:
             return
         started = {}
         for index in cases:
-            # A failure here will come again, and be recorded, when the case is seated.
+            # A failure here will come again, and be recorded, when the case is loading.
             with contextlib.suppress(WorkerError):
                 started[index] = self._start(index)
                 started[index].send("prepare", engine=self._plan.cases[index].target.engine)
@@ -147,19 +147,19 @@ class Crew:
         while self._idle:
             self._end(self._idle.popitem()[1])
 
-    def release(self, seat: Seat) -> None:
+    def release(self, handle: WorkerHandle) -> None:
         """Finish with a case that ran well."""
-        key = self._key(seat.case)
+        key = self._key(handle.case)
         if self._plan.method.shared_workers and key not in self._idle:
             with contextlib.suppress(WorkerError):
-                seat.ask("close")
-                self._idle[key] = seat.worker
+                handle.ask("close")
+                self._idle[key] = handle.worker
                 return
-        self.dismiss(seat)
+        self.dismiss(handle)
 
-    def dismiss(self, seat: Seat) -> None:
+    def dismiss(self, handle: WorkerHandle) -> None:
         """End a case's worker, whatever state it is in."""
-        self._end(seat.worker)
+        self._end(handle.worker)
 
     def _start(self, index: int) -> Worker:
         log = self._writer.logs / f"case-{index}.log"

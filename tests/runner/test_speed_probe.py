@@ -4,13 +4,13 @@ import os
 
 import pytest
 
-from inferdyno.runner import canary
-from inferdyno.runner.canary import Canary, time_cpus
+from inferdyno.runner import speed_probe
+from inferdyno.runner.speed_probe import SpeedProbe, time_cpus
 
 
 def shares(monkeypatch, *samples):
-    monkeypatch.setattr(canary, "time_cpus", iter(samples).__next__)
-    bird = Canary()
+    monkeypatch.setattr(speed_probe, "time_cpus", iter(samples).__next__)
+    bird = SpeedProbe()
     return [bird.lost_share() for _ in samples]
 
 

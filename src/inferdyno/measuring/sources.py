@@ -35,7 +35,7 @@ class Opened:
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelUnderTest:
     """A workload, and the user's other files of the same model."""
 
     workload: Workload
@@ -164,9 +164,9 @@ def open_models(
     return [Opened(first, models[1:]) for first, models in zip(named, opened, strict=True)]
 
 
-def _subjects(
+def _tested(
     sources: Sequence[Any], opened: Sequence[Opened], settings: Settings, writer: RunWriter
-) -> list[Subject]:
+) -> list[ModelUnderTest]:
     input_data = settings.input_data
     if input_data is None and (
         modules := [each.model for each, s in zip(opened, sources, strict=True) if is_module(s)]
@@ -185,14 +185,14 @@ def _subjects(
     if settings.calibration is not None:
         check_calibration(settings.calibration, workloads)
     return [
-        Subject(workload, tuple(native_artifact(other, workload) for other in each.others))
+        ModelUnderTest(workload, tuple(native_artifact(other, workload) for other in each.others))
         for workload, each in zip(workloads, opened, strict=True)
     ]
 
 
-def _in_turn(shapes: Sequence[Subject], own: int) -> Subject:
+def _in_turn(shapes: Sequence[ModelUnderTest], own: int) -> ModelUnderTest:
     """Named after the sizes that tell it from the others."""
-    workloads = [subject.workload for subject in (*shapes[own:], *shapes[:own])]
+    workloads = [tested.workload for tested in (*shapes[own:], *shapes[:own])]
     sides = zip(*(workload.source.inputs for workload in workloads), strict=True)
     varying = [format_shape(ports[0].shape or ()) for ports in sides if len(set(ports)) > 1]
     if len({workload.source.inputs for workload in workloads}) < len(workloads):
@@ -208,16 +208,18 @@ def _in_turn(shapes: Sequence[Subject], own: int) -> Subject:
     return replace(shapes[own], workload=workload)
 
 
-def open_subjects(sources: Sequence[Any], settings: Settings, writer: RunWriter) -> list[Subject]:
+def prepare_models(
+    sources: Sequence[Any], settings: Settings, writer: RunWriter
+) -> list[ModelUnderTest]:
     """One for each source, in order, and all of them again for each further shape.
 
     Their inputs are written into the run folder.
     """
     opened = open_models(sources, settings)
     if not settings.turns:
-        return _subjects(sources, opened, settings, writer)
+        return _tested(sources, opened, settings, writer)
     by_shape = [
-        _subjects(sources, opened, replace(settings, shape=shape, dim=dim), writer)
+        _tested(sources, opened, replace(settings, shape=shape, dim=dim), writer)
         for shape, dim in settings.turns
     ]
     by_model = list(zip(*by_shape, strict=True))

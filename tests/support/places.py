@@ -1,0 +1,6 @@
+"""Where the project's own files are."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+SAVED_RUNS = ROOT / "tests/store/samples/format-1"
