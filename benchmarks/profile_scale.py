@@ -24,7 +24,7 @@ from inferdyno.models.builtin import builtin_model
 SIZES_MB = (20, 200)
 KINDS = ("full", "bare")
 READ_ONLY = (
-    "import sys, time, pathlib; from inferdyno.importers.profiles import read_profile; "
+    "import sys, time, pathlib; from inferdyno.features.profile.readers import read_profile; "
     "start = time.perf_counter(); read_profile(pathlib.Path(sys.argv[1])); "
     "print(time.perf_counter() - start)"
 )

@@ -18,7 +18,7 @@ from support.browser import chromium, find_chromium, visit
 from support.reports import model_run, sweep
 
 from inferdyno.features.ops.render.csv_file import write_operator_csv
-from inferdyno.render.page import write_page
+from inferdyno.measuring.summary import write_page
 
 MACHINES = 20
 SIZES = (5_000, 50_000)
@@ -28,11 +28,11 @@ TARGETS = (("onnxruntime", "fp32"), ("openvino", "fp32"), ("torch", "fp32"), ("l
 REPORT = """
 import sys
 from pathlib import Path
-from inferdyno.importers.operator_csv import read_operator_csv
-from inferdyno.render.files import write_report
+from inferdyno.reading.operator_csv import read_operator_csv
+from inferdyno.features.report.api import write_report
 folder = Path(sys.argv[1])
 runs = [read_operator_csv(path) for path in sorted(folder.glob("*.csv"))]
-write_report(runs, folder / "out", image_format="png", cache=folder.parent)
+write_report(runs, folder / "out", image_format="png")
 """
 
 SMALL_PAGE = """
@@ -40,9 +40,9 @@ import sys, time
 sys.path.insert(0, sys.argv[2])
 start = time.perf_counter()
 from pathlib import Path
-from inferdyno.render.page import write_page
+from inferdyno.measuring.summary import write_page
 from support.reports import model_run
-write_page([model_run()], Path(sys.argv[1], "small.html"), cache=Path(sys.argv[1]))
+write_page([model_run()], Path(sys.argv[1], "small.html"))
 print(time.perf_counter() - start)
 """
 
@@ -97,7 +97,7 @@ def main():
         folders = {rows: Path(scratch, str(rows)) for rows in SIZES}
         for rows, folder in folders.items():
             write_files(folder, rows)
-        write_page([model_run()], Path(scratch, "small.html"), cache=Path(scratch))
+        write_page([model_run()], Path(scratch, "small.html"))
         command = [sys.executable, "-c", SMALL_PAGE, scratch, sys.path[0]]
         small_s = statistics.median(float(subprocess.check_output(command)) for _ in range(repeats))
         print(f"One run's page, imports included: {small_s:.2f} s")

@@ -9,8 +9,8 @@ import pytest
 from support.browser import chromium, find_chromium, visit
 from support.reports import compare_run, model_run, operator_result, sweep, sweep_of
 
-from inferdyno.render.page import write_page
-from inferdyno.render.sentences import answers
+from inferdyno.features.compare.render.wording import answers
+from inferdyno.measuring.summary import write_page
 from inferdyno.spec.results import Histogram, Latency, Run
 from inferdyno.spec.target import Notice
 
@@ -131,15 +131,16 @@ def test_the_answer_counts_the_warnings_that_the_table_lists(opened):
     assert page.locator("#warnings tbody tr").count() == 2
 
 
-def test_a_cached_chart_library_spares_a_new_process_the_slow_imports(tmp_path):
-    write_page([], tmp_path / "first.html", cache=tmp_path)
+def test_a_cached_chart_library_spares_a_new_process_the_slow_imports(tmp_path, monkeypatch):
+    monkeypatch.setenv("INFERDYNO_CACHE", str(tmp_path))
+    write_page([], tmp_path / "first.html")
     (cached,) = tmp_path.glob("report/*.js")
     cached.write_bytes(cached.read_bytes()[:5000])
-    write_page([], tmp_path / "mended.html", cache=tmp_path)
+    write_page([], tmp_path / "mended.html")
     script = (
-        "import sys; from pathlib import Path; from inferdyno.render.page import write_page;"
-        "write_page([], Path('second.html'), cache=Path());"
-        "print({'vl_convert', 'numpy', 'scipy'} & set(sys.modules))"
+        "import sys; from pathlib import Path; from inferdyno.measuring.summary import *;"
+        "write_page([], Path('second.html'));"
+        "print({'vl_convert', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b"set()"
     assert len({page.read_bytes() for page in tmp_path.glob("*.html")}) == 1

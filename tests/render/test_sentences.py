@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 from support.reports import model_result, model_run, sweep
 
+from inferdyno.features.compare.render.terminal import show_selftest
 from inferdyno.features.eval.render.wording import accuracy_answers
-from inferdyno.render.load.wording import load_answers
-from inferdyno.render.sentences import answers
-from inferdyno.render.terminal_machine import show_selftest
-from inferdyno.render.terminal_run import show_run
+from inferdyno.features.load.render import load_answers
+from inferdyno.features.ops.render.terminal import show_sweep
+from inferdyno.features.run.render import ship_answers
 from inferdyno.spec.accuracy import Accuracy
 from inferdyno.spec.results import Run
 from inferdyno.spec.selftest import SelfTest, Trials
@@ -27,7 +27,10 @@ def serving(throughput, spread):
 
 def test_a_lead_too_small_to_round_is_not_called_nothing():
     run = model_run(scale=22.95 / 18)
-    assert "onnxruntime takes under 1% longer" in answers(replace(run, results=run.results[:2]))[0]
+    assert (
+        "onnxruntime takes under 1% longer"
+        in ship_answers(replace(run, results=run.results[:2]))[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -35,7 +38,7 @@ def test_a_lead_too_small_to_round_is_not_called_nothing():
     [(None, "too few processes ran to be sure."), (9, "cannot be told from it."), (1, "ms each.")],
 )
 def test_throughputs_tie_only_by_their_intervals(spread, ending):
-    assert load_answers([serving(15, spread), serving(30, spread)])[0].endswith(ending)
+    assert load_answers(Run((serving(15, spread), serving(30, spread))))[0].endswith(ending)
 
 
 @pytest.mark.parametrize(("targets", "words"), [(1, " runs on "), (2, " is fastest on ")])
@@ -52,6 +55,6 @@ def test_a_selftest_with_no_intervals_reports_no_coverage():
 
 def test_a_share_above_the_roof_is_explained():
     run = sweep(batches=(1,))
-    assert "can pass 100%" in text_of(show_run(run))
+    assert "can pass 100%" in text_of(show_sweep(run))
     below = tuple(row for row in run.results if row.roofline_share <= 1)
-    assert "can pass 100%" not in text_of(show_run(replace(run, results=below)))
+    assert "can pass 100%" not in text_of(show_sweep(replace(run, results=below)))

@@ -11,7 +11,7 @@ import typing
 
 import inferdyno
 from inferdyno import runtime
-from inferdyno.cli.main import _app
+from inferdyno.cli.main import make_app
 from inferdyno.store.journal import EVENT_TYPES
 
 PLUGIN_MODULES = (
@@ -120,7 +120,7 @@ def flag_lines(app, defaults, command="inferdyno"):
 
 def surface():
     events = (f"event {name}" for name in EVENT_TYPES)
-    app = _app()
+    app = make_app()
     return sorted({*python_lines(), *flag_lines(app, app.default_parameter), *events})
 
 

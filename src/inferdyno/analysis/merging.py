@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from inferdyno.spec.results import ExitStatus, Run
-
-_WORST_FIRST = (ExitStatus.NO_RESULT, ExitStatus.SLOWER, ExitStatus.UNDECIDED)
+from inferdyno.spec.results import Run, worst_status
 
 
 def _shift(index: int | None, by: int) -> int | None:
@@ -53,13 +52,45 @@ def merge(runs: Sequence[Run]) -> Run:
         for run in runs
         for notice in run.warnings
     ]
-    statuses = {run.exit_status for run in runs}
     merged = replace(
         _all_joined(runs),
         finished=all(run.finished for run in runs),
         warnings=tuple(warnings),
-        exit_status=next((s for s in _WORST_FIRST if s in statuses), ExitStatus.FINE),
+        exit_status=worst_status(run.exit_status for run in runs),
     )
     if len(runs) == 1:
         return merged
     return replace(merged, machine=None, ceilings=(), selector=None, best=None, tuning=None)
+
+
+def _sweep_and_part(run: Run) -> tuple[object, int] | None:
+    if run.machine is None or "shard" not in run.arguments:
+        return None
+    part, parts = run.arguments["shard"].split("/")
+    command = json.dumps([run.command, {**run.arguments, "shard": parts}], sort_keys=True)
+    return (command, run.machine.cpu, run.machine.accelerators), int(part)
+
+
+def under_one_name(run: Run) -> Run:
+    """With every row from one system, such as `pi-1 + pi-2`: none of them timed every shape."""
+    first, *others = dict.fromkeys(row.system for row in run.results) or [""]
+    name = " + ".join((first, *others)) if len(others) < 3 else f"{first} + {len(others)} more"
+    return replace(run, results=tuple(replace(row, system=name) for row in run.results))
+
+
+def join_shards(runs: Sequence[Run]) -> list[Run]:
+    """Parts of one command on one kind of machine become a run, which keeps the first's machine.
+
+    Where a part was measured twice there is no telling which belong together, and none is joined.
+    """
+    sweeps: dict[object, list[tuple[int, Run]]] = {}
+    for index, run in enumerate(runs):
+        sweep, part = _sweep_and_part(run) or (index, 1)
+        sweeps.setdefault(sweep, []).append((part, run))
+    joined = []
+    for found in sweeps.values():
+        members = [run for _, run in sorted(found, key=lambda pair: pair[0])]
+        if 1 < len(members) == len(dict(found)):
+            members = [under_one_name(replace(merge(members), machine=members[0].machine))]
+        joined += members
+    return joined

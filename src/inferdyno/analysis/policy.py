@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,6 @@ from numpy.typing import NDArray
 
 from inferdyno.analysis import verdicts
 from inferdyno.analysis.evidence import Evidence, latencies, ratios
-from inferdyno.analysis.gates import within_latency
 from inferdyno.analysis.intervals import MIN_PROCESSES, estimate
 from inferdyno.analysis.outputs import (
     LIMITS,
@@ -22,11 +23,12 @@ from inferdyno.analysis.outputs import (
     worst,
 )
 from inferdyno.analysis.placement import substitution
-from inferdyno.analysis.ranking import fastest, valid_cases
-from inferdyno.features.tune.analysis_race import Race
+from inferdyno.analysis.ranking import fastest, rank, valid_cases
+from inferdyno.analysis.rows import result_row
 from inferdyno.spec.events import Inspected, OutputCheck
 from inferdyno.spec.plan import Failure
-from inferdyno.store.journal import Journal
+from inferdyno.spec.results import Result
+from inferdyno.spec.target import Notice
 
 _CALLS_IN_A_CASE = 2 * MIN_PROCESSES
 
@@ -37,13 +39,11 @@ def _load(path: Path) -> dict[str, NDArray[Any]]:
 
 
 class Policy:
-    """Implements `runner.policy.Policy` on a journal that is being written."""
+    """Implements `runner.policy.Policy` for a ranking. A feature with another goal extends it."""
 
-    def __init__(self, journal: Journal) -> None:
-        self.evidence = Evidence(journal)
-        self._journal, self._plan = journal, journal.plan
-        search = journal.plan.goal.search
-        self._race = search and Race(self.evidence, search)
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self._journal, self._plan = evidence, evidence.journal, evidence.journal.plan
+        self._alpha = verdicts.RANKING_ALPHA
 
     def _standard(self, *indices: int) -> Standard:
         """By the coarsest precision on either side."""
@@ -102,9 +102,8 @@ class Policy:
         return dead, self.check(case, outputs, own.peer, theirs) if same else None
 
     def skip(self, case: int) -> Failure | None:
-        """Why a search need not try this candidate at all, if so."""
-        reason = self._race and self._race.reason_to_skip(case)
-        return Failure("skipped", reason) if reason else None
+        """A ranking tries every case."""
+        return None
 
     def refuse(self, inspected: Inspected) -> Failure | None:
         """A substitute, an operator that was folded away, or a sweep's case that is too slow."""
@@ -121,22 +120,15 @@ class Policy:
         return substitution(case, inspected)
 
     def is_slower(self, group: int) -> bool:
-        """Whether that is a comparison's verdict on its candidate."""
-        margin = self._plan.goal.margin
-        if margin is None or len(valid_cases(self.evidence, group)) < 2:
-            return False
-        sample = ratios(self.evidence.replicates(group), *self._plan.groups[group])
-        ratio = sample.estimate(verdicts.COMPARISON_ALPHA / len(self._plan.groups))
-        return verdicts.comparison_verdict(ratio, margin) == "slower"
+        """A ranking has no candidate."""
+        return False
 
     def contenders(self, group: int) -> list[int]:
-        """All that have not failed, unless a search has dropped some."""
-        return self._race.contenders(group) if self._race else self._journal.remaining(group)
+        """All that have not failed."""
+        return self._journal.remaining(group)
 
     def processes_wanted(self, group: int) -> int:
         """Zero once the goal is met at a planned look, or once trying longer is not worth it."""
-        if self._race:
-            return self._race.processes_wanted(group)
         goal, method = self._plan.goal, self._plan.method
         timed, cases = self._journal.timed[group], valid_cases(self.evidence, group)
         if method.timed_calls is not None:
@@ -146,11 +138,9 @@ class Policy:
         spent_s = sum(replicate.elapsed_s for replicate in timed)
         if method.time_s is None and spent_s > goal.give_up_s * len(cases):
             return 0
-        if goal.margin is None:
-            return self._for_ranking(group, cases)
-        return self._for_comparison(group, goal.margin) if len(cases) == 2 else 0
+        return self._until_goal(group, cases)
 
-    def _for_ranking(self, group: int, cases: list[int]) -> int:
+    def _until_goal(self, group: int, cases: list[int]) -> int:
         goal, replicates = self._plan.goal, self.evidence.replicates(group)
         leader = fastest(replicates, cases)
         samples = [ratios(replicates, leader, case) for case in cases if case != leader]
@@ -177,16 +167,31 @@ class Policy:
                 wanted = max(wanted, needed - len(sample.logs), 1)
         return wanted
 
-    def _for_comparison(self, group: int, margin: float) -> int:
-        replicates, count = self.evidence.replicates(group), len(self._plan.groups)
-        base, candidate = self._plan.groups[group]
-        sample, alpha = ratios(replicates, base, candidate), verdicts.COMPARISON_ALPHA / count
-        logs = sample.logs
-        decided = verdicts.comparison_is_decided(logs, margin, count, sample.cross_check)
-        if decided and (limit := self._plan.goal.max_latency_ms) is not None:
-            latency = estimate(latencies(replicates, candidate).logs, alpha)
-            decided = within_latency(latency, limit) is not None
-        if decided or len(logs) >= verdicts.COMPARISON_LOOKS[-1]:
-            return 0
-        needed = verdicts.processes_for(logs, margin / 100, alpha, verdicts.COMPARISON_LOOKS)
-        return max(1, needed - len(logs))
+    def rows(self) -> dict[int, Result]:
+        """The results so far, by case, each ranked within its group."""
+        rows = {}
+        for group, cases in enumerate(self._plan.groups):
+            ranking = rank(self.evidence.replicates(group), valid_cases(self.evidence, group))
+            for case in (case for case in cases if self._plan.cases[case].role == "result"):
+                row = result_row(self.evidence, group, case, self._alpha)
+                rows[case] = replace(row, relative=ranking.get(case))
+        return rows
+
+    def shortfall(self, rows: Sequence[Result]) -> list[Notice]:
+        """Measuring stops short of its goal when its time or its patience runs out."""
+        plan = self._plan
+        if plan.method.shared_workers or len(rows) == 1:
+            kind, bounds = "latencies", [(r.latency_ms.typical, r.latency_ms.high) for r in rows]
+        else:
+            slower = (r.relative for r in rows if r.relative and r.relative.verdict != "fastest")
+            kind, bounds = "ratios", [(relative.ratio, relative.high) for relative in slower]
+        widths = [high / value - 1 for value, high in bounds if value and high]
+        wide = [width for width in widths if width > 1.25 * plan.goal.half_width]
+        if not wide or plan.method.timed_calls is not None:
+            return []
+        goal, worst = f"±{plan.goal.half_width:.0%}", f"±{max(wide):.0%}"
+        some = f"{len(wide)} of {len(widths)}"
+        found = f"Of the {kind}, {some} fell short of {goal}, at worst {worst}"
+        if len(widths) == 1:
+            found = f"The interval is {worst}, short of {goal}"
+        return [Notice("imprecise", f"{found}. A longer --time or a quieter machine helps.")]

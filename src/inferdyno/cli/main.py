@@ -4,28 +4,19 @@ from __future__ import annotations
 
 import functools
 import io
-import itertools
 import os
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from cyclopts import App, CycloptsError, Parameter, UnknownOptionError, UnusedCliTokensError
 
 from inferdyno import __version__
-from inferdyno.cli import measuring
 from inferdyno.cli.output import say
 from inferdyno.cli.spelling import respell
-from inferdyno.features.admin import cli as machine
-from inferdyno.features.admin import cli as upkeep
-from inferdyno.features.conv import cli as conv
-from inferdyno.features.eval import cli as evaluating
-from inferdyno.features.fleet import cli as fleet
-from inferdyno.features.pipeline import cli as pipeline
-from inferdyno.features.profile import cli as profile
-from inferdyno.features.tune import cli as tune
+from inferdyno.measuring.registry import commands
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import ExitStatus
 
@@ -40,17 +31,11 @@ _OTHER_TOOLS_FLAGS = {
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
     """Print a script that completes commands and flags, for your shell to source."""
-    sys.stdout.write(_app().generate_completion(shell=shell))
+    sys.stdout.write(make_app().generate_completion(shell=shell))
 
 
-def _group(name: str, summary: str, **commands: Callable[..., int | None]) -> App:
-    group = App(name=name, help=summary)
-    for order, (word, command) in enumerate(commands.items()):
-        group.command(command, name=word, sort_key=order)
-    return group
-
-
-def _app() -> App:
+def make_app() -> App:
+    """The parser, with every feature's commands."""
     app = App(
         name="inferdyno",
         help="A benchmark and profiler for ML inference whose numbers can be trusted.\n\n"
@@ -59,47 +44,24 @@ def _app() -> App:
         version=__version__,
         default_parameter=Parameter(negative=(), consume_multiple=1, show_default=False),
     )
-    order = itertools.count()
-    app.command(measuring.run, sort_key=next(order))
-    app.command(measuring.compare, sort_key=next(order))
-    app.command(tune.tune, sort_key=next(order))
-    app.command(measuring.ops, sort_key=next(order))
-    app.command(evaluating.evaluate, name="eval", sort_key=next(order))
-    app.command(pipeline.pipeline, sort_key=next(order))
-    app.command(profile.profile, sort_key=next(order))
-    conv.register(app, next(order))
-    fleet.register(app, next(order))
-    for command in (upkeep.report, upkeep.doctor, measuring.selftest):
-        app.command(command, sort_key=next(order))
-    for group in (
-        _group(
-            "env", "Isolated environments for engines and converters.",
-            add=upkeep.env_add, list=upkeep.env_list, remove=upkeep.env_remove,
-        ),
-        _group(
-            "cache", "Disk use of converted and downloaded models.",
-            show=upkeep.cache_show, clean=upkeep.cache_clean,
-        ),
-        _group(
-            "machine", "The settings that move timings.",
-            show=machine.machine_show, tune=machine.machine_tune, restore=machine.machine_restore,
-        ),
-    ):  # fmt: skip
-        group.sort_key = next(order)
-        app.command(group)
-    app.command(completion, sort_key=next(order))
+    for order, (words, command) in enumerate({**commands(), "completion": completion}.items()):
+        group, _, name = words.rpartition(" ")
+        if isinstance(command, str):
+            app.command(App(name=name, help=command, sort_key=order))
+        else:
+            (app[group] if group else app).command(command, name=name, sort_key=order)
     return app
 
 
-def parse(arguments: Sequence[str]) -> Callable[[], int | None]:
+def parse(arguments: Sequence[str]) -> functools.partial[int | None]:
     """The call that a command line stands for. Raises CycloptsError."""
-    command, bound, _ = _app().parse_args(
+    command, bound, _ = make_app().parse_args(
         respell(arguments), print_error=False, exit_on_error=False
     )
     return functools.partial(command, *bound.args, **bound.kwargs)
 
 
-def _misuse(error: CycloptsError) -> str:
+def misuse(error: CycloptsError) -> str:
     """What the parser found, and the help that lists what it takes."""
     command = " ".join(error.command_chain or ())
     cause = str(error)
@@ -117,7 +79,7 @@ def call(arguments: Sequence[str]) -> int:
     try:
         return int(parse(arguments)() or 0)
     except CycloptsError as error:
-        say(f"Error: {_misuse(error)}", "red")
+        say(f"Error: {misuse(error)}", "red")
     except UsageError as error:
         say(f"Error: {error}", "red")
     except KeyboardInterrupt:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
+import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console, RenderableType
@@ -13,9 +16,11 @@ from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 from rich.table import Column
 
-from inferdyno.render.terminal import plain
+from inferdyno.measuring.registry import features
+from inferdyno.render.terminal import View, plain, show_plan
 from inferdyno.render.wording import rough_time
 from inferdyno.spec.plan import Progress
+from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
 
 _PLAIN_INTERVAL_S = 30.0
 _REFRESH_INTERVAL_S = 0.25
@@ -82,3 +87,37 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
 
     with bar:
         yield update
+
+
+def near(path: str) -> str:
+    """Relative to here, if it is under here."""
+    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
+
+
+def measure_and_show(
+    command: Callable[..., Run], view: View, *models: Any, json: bool = False, **options: Any
+) -> int:
+    """Returns the exit status. `view` gives the command's own tables."""
+    try:
+        with progress_display() as progress:
+            result = command(*models, progress=progress, **options)
+    except Interrupted as interrupted:
+        result = interrupted.run
+    if json:
+        show_json(result.to_dict())
+    elif result.estimate_s is not None:
+        show(show_plan(result))
+    else:
+        views = (*(feature.terminal for feature in features() if feature.terminal), view)
+        show(part for each in views for part in each(result))
+    if result.run_dir and result.exit_status != ExitStatus.INTERRUPTED:
+        say(f"Report: {Path(near(result.run_dir), PAGE)}")
+        if options.get("output") and any(row.status == "ok" for row in result.results):
+            say(f"Output: {options['output']}")
+    elif result.run_dir:
+        resume = ["inferdyno", *str(result.command).split("-"), "--resume"]
+        resume += ["--run-dir", near(result.run_dir)]
+        for flag in ("markdown", "junit", "output"):
+            resume += [f"--{flag}", str(options[flag])] if options.get(flag) else []
+        say(f"Interrupted. To finish: {shlex.join(resume)}")
+    return result.exit_status

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import get_origin
 
-_WORD_LISTS = (
-    "--engine", "--device", "--precision", "--threads", "--pin", "--concurrency", "--batch",
-    "--batch-size", "--mean", "--std", "--operators", "-op", "--resolution", "--image-format",
-)  # fmt: skip
-_PAIR_LISTS = ("--option", "--shape", "--dim")
+from inferdyno.cli.flags import flags_of
+from inferdyno.measuring.flags import spelled
+from inferdyno.measuring.registry import commands
+
 _FIRST_WORDS = {"help": "--help", "version": "--version", "-V": "--version"}
 _FLAG = re.compile(r"-[-a-z]")
 _MODEL = re.compile(
@@ -17,10 +17,29 @@ _MODEL = re.compile(
 )
 
 
-def _ends_values(flag: str, word: str) -> bool:
-    if flag in _PAIR_LISTS and "=" in word:
+def command_in(words: Sequence[str]) -> str | None:
+    """The command that they begin with, such as `run` or `conv sweep`."""
+    known = commands()
+    names = (" ".join(words[:length]) for length in (1, 2))
+    return next((name for name in names if callable(known.get(name))), None)
+
+
+def _roles(words: Sequence[str]) -> dict[str, str]:
+    """By each spelling of the flags that need care."""
+    name = command_in(words)
+    return {
+        spelling: flag.role
+        for keyword, flag in (flags_of(commands()[name]) if name else {}).items()
+        if flag.role == "percent"
+        or (get_origin(flag.takes) is list and flag.role in ("words", "pairs", "name"))
+        for spelling in filter(None, (spelled(keyword), flag.alias))
+    }
+
+
+def _ends_values(role: str, word: str) -> bool:
+    if role == "pairs" and "=" in word:
         return False
-    return bool(_MODEL.fullmatch(word)) or (flag in _WORD_LISTS and "/" in word)
+    return bool(_MODEL.fullmatch(word)) or (role == "words" and "/" in word)
 
 
 def _values(word: str) -> list[str]:
@@ -39,18 +58,20 @@ def respell(arguments: Sequence[str]) -> list[str]:
         return [*arguments[1:], _FIRST_WORDS[arguments[0]]]
     rest: list[str] = []
     lists: list[str] = []
-    flag = None
+    flag, roles = "", _roles(arguments)
     for word in arguments:
         name, _, joined = word.partition("=")
-        if flag and (lists[-1] == flag or not _ends_values(flag, word)) and not _FLAG.match(word):
-            lists += _values(word) if flag in _WORD_LISTS else [word]
-        elif word in (*_WORD_LISTS, *_PAIR_LISTS, "--env"):
+        is_value = flag and (lists[-1] == flag or not _ends_values(roles[flag], word))
+        if is_value and not _FLAG.match(word):
+            lists += _values(word) if roles[flag] == "words" else [word]
+        elif roles.get(word) not in (None, "percent"):
             flag = word
             lists.append(word)
-        elif name in _WORD_LISTS:
-            flag = None
+        elif roles.get(name) == "words":
+            flag = ""
             lists += [name, *_values(joined)]
         else:
-            flag = None
-            rest.append(word.removesuffix("%") if rest[-1:] == ["--margin"] else word)
+            flag = ""
+            is_percent = rest and roles.get(rest[-1]) == "percent"
+            rest.append(word.removesuffix("%") if is_percent else word)
     return rest + lists

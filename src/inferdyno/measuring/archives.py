@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from inferdyno.analysis.evidence import Evidence
-from inferdyno.analysis.summary import summarise
 from inferdyno.datasets.archives import unpack
+from inferdyno.measuring.summary import summarise
 from inferdyno.reading.operator_csv import NotResultsError
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import PAGE, Run

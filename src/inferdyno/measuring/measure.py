@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import math
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
@@ -12,23 +14,24 @@ from pathlib import Path
 from typing import Any
 
 from inferdyno.analysis.evidence import Evidence
-from inferdyno.analysis.policy import Policy
-from inferdyno.analysis.summary import summarise
-from inferdyno.host.folders import cache_folder
 from inferdyno.host.lock import host_lock
 from inferdyno.host.provenance import describe_machine
+from inferdyno.measuring.flags import is_given, spelled
 from inferdyno.measuring.machine_settings import tuned_for_run
 from inferdyno.measuring.options import Settings
 from inferdyno.measuring.planner import Planner
+from inferdyno.measuring.registry import PASS_ORDER, features
 from inferdyno.measuring.resuming import check_resumable, folder_to_resume
-from inferdyno.render.page import write_page
+from inferdyno.measuring.summary import policy_for, summarise, write_page
 from inferdyno.render.wording import rough_time
 from inferdyno.runner.estimate import plan_s
 from inferdyno.runner.execute import execute
+from inferdyno.runner.passes import Pass
 from inferdyno.spec.events import Event, Finished
 from inferdyno.spec.plan import Manifest, Plan, Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
 from inferdyno.spec.words import count
+from inferdyno.store.journal import Journal
 from inferdyno.store.writer import RunWriter, claim
 
 fleet_progress: ContextVar[Callable[[Progress], None] | None] = ContextVar("fleet", default=None)
@@ -43,11 +46,13 @@ class Request:
     settings: Settings
     sources: tuple[str, ...] = ()
     own_flags: Mapping[str, Any] | None = None
-    """The command's own flags, None where not given."""
+    """The command's own flags, None or False where not given."""
+    deadline: float = math.inf
+    """The monotonic time at which measuring stops, and leaves the run unfinished."""
 
     def arguments(self) -> dict[str, Any]:
         """All that was given and that decides what is measured."""
-        own = {name: value for name, value in (self.own_flags or {}).items() if value is not None}
+        own = {name: value for name, value in (self.own_flags or {}).items() if is_given(value)}
         models = {"models": list(self.sources)} if self.sources else {}
         return {**models, **self.settings.flags(), **own}
 
@@ -57,7 +62,7 @@ class Request:
         for name, value in self.arguments().items():
             if name != "models":
                 values = value if isinstance(value, list) else [] if value is True else [value]
-                words += [f"--{name.replace('_', '-')}", *map(str, values)]
+                words += [spelled(name), *map(str, values)]
         return tuple(words)
 
 
@@ -69,7 +74,7 @@ def write_run_page(run: Run, progress: Callable[[Progress], None]) -> None:
     """Into the run's folder, unless this is a fleet's job."""
     if fleet_progress.get() is None:
         progress(Progress("Writing the report"))
-        write_page([run], Path(str(run.run_dir), PAGE), cache=cache_folder())
+        write_page([run], Path(str(run.run_dir), PAGE))
 
 
 def record(request: Request, events: Iterable[Event]) -> Run:
@@ -83,7 +88,7 @@ def record(request: Request, events: Iterable[Event]) -> Run:
             writer.append(event)
         writer.discard_scratch()
     run = summarise(Evidence(writer.journal))
-    write_page([run], writer.path / PAGE, cache=cache_folder())
+    write_page([run], writer.path / PAGE)
     return run
 
 
@@ -97,6 +102,16 @@ def _start(request: Request, writer: RunWriter, make_plan: Callable[[Planner], P
     )
 
 
+def _passes() -> tuple[list[Pass], list[Pass]]:
+    """Those before timing, and those after."""
+    hooks = features(PASS_ORDER)
+    return [p for f in hooks for p in f.before_timing], [p for f in hooks for p in f.after_timing]
+
+
+def _estimate_s(journal: Journal) -> float:
+    return plan_s(journal, itertools.chain(*_passes()))
+
+
 def _dry_run(request: Request, make_plan: Callable[[Planner], Plan]) -> Run:
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -104,7 +119,7 @@ def _dry_run(request: Request, make_plan: Callable[[Planner], Plan]) -> Run:
     ):
         _start(request, writer, make_plan)
         run = summarise(Evidence(writer.journal))
-        estimate_s = plan_s(writer.journal)
+        estimate_s = _estimate_s(writer.journal)
         refused = {case.refusal.reason for case in writer.journal.plan.cases if case.refusal}
     rows = tuple(row if row.reason in refused else replace(row, reason=None) for row in run.results)
     return replace(
@@ -117,20 +132,21 @@ def _dry_run(request: Request, make_plan: Callable[[Planner], Plan]) -> Run:
     )
 
 
-def _carry_out(writer: RunWriter, progress: Callable[[Progress], None]) -> Run:
-    policy = Policy(writer.journal)
+def _carry_out(request: Request, writer: RunWriter) -> Run:
+    evidence, (before, after) = Evidence(writer.journal), _passes()
+    policy, progress = policy_for(evidence), request.settings.progress
     try:
-        execute(writer, policy, progress)
+        execute(writer, policy, progress, before=before, after=after, deadline=request.deadline)
     except KeyboardInterrupt:
-        return replace(summarise(policy.evidence), exit_status=ExitStatus.INTERRUPTED)
-    return summarise(policy.evidence)
+        return replace(summarise(evidence), exit_status=ExitStatus.INTERRUPTED)
+    return summarise(evidence)
 
 
 def _begin(request: Request, writer: RunWriter, make_plan: Callable[[Planner], Plan]) -> None:
     _start(request, writer, make_plan)
     plan = writer.journal.plan
     cases = sum(plan.cases[index].role == "result" for group in plan.groups for index in group)
-    estimate_s = plan_s(writer.journal)
+    estimate_s = _estimate_s(writer.journal)
     message = f"Measuring {count(cases, 'case')}, in about {rough_time(estimate_s)}."
     request.settings.progress(Progress(message, estimate_s, lasting=True))
 
@@ -157,19 +173,20 @@ def _measured(
                 _begin(request, writer, make_plan)
             else:
                 _reopen(request, writer)
-            return _carry_out(writer, settings.progress)
+            return _carry_out(request, writer)
 
 
 def measure(
     request: Request,
     make_plan: Callable[[Planner], Plan],
     *,
-    export: Callable[[Run], None] = lambda _: None,
+    export: Callable[[Run], Run | None] = lambda _: None,
     page: bool = True,
 ) -> Run:
     """Plan and measure, or finish an earlier run, or only estimate. Writes the run's page.
 
     `export` is also given an interrupted run, so that no earlier run's file stands for this one.
+    A run that it returns takes the place of the one that it was given.
     """
     if relay := fleet_progress.get():
         request = replace(request, settings=replace(request.settings, progress=relay))
@@ -180,7 +197,7 @@ def measure(
     with contextlib.ExitStack() as until_the_end:
         run = _measured(request, make_plan, until_the_end)
         try:
-            export(run)
+            run = export(run) or run
             if page and run.exit_status != ExitStatus.INTERRUPTED:
                 write_run_page(run, settings.progress)
         except KeyboardInterrupt:

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict, get_args, get_origin
 
-from inferdyno.host.cpus import allowed_cpus
+from inferdyno.measuring.flags import (
+    Flag,
+    as_tuple,
+    is_given,
+    read_dims,
+    read_options,
+    read_shapes,
+    read_shard,
+    require_positive,
+    require_whole,
+    spelled,
+)
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.load import Load
 from inferdyno.spec.plan import Method, Progress
@@ -24,11 +36,10 @@ _PACED_REQUESTS = 200
 Sizes = tuple[dict[str, tuple[int, ...]], dict[str, int]]
 """One value of each `--shape` and each `--dim`."""
 AnyPath: TypeAlias = str | os.PathLike[str]
-_MAX_THREADS = 1024
-_MAX_CONCURRENCY = 256
-_ARRIVALS = ("fixed", "poisson")
-_LISTS = ("engine", "device", "precision", "threads", "env", "pin", "concurrency")
-_FILES = ("input_data", "calibration", "weights")
+Arrivals = Literal["fixed", "poisson"]
+TARGET = "Target (one or more values each; every combination is measured)"
+NAMES = ("onnxruntime", "openvino", "torch", "litert", "coreml", "tensorrt", "tvm")
+LOAD, INPUT, RUN = "Load", "Input", "Run"
 
 
 def sizes_in_turn(shapes: Mapping[str, Any], dims: Mapping[str, Any]) -> tuple[Sizes, ...]:
@@ -105,7 +116,7 @@ class LoadOptions(ModelOptions, total=False):
 
     concurrency: int | Sequence[int]
     rate: float | None
-    arrivals: Literal["fixed", "poisson"] | None
+    arrivals: Arrivals | None
     deadline: float | None
 
 
@@ -113,39 +124,136 @@ def _ignore(_: Progress) -> None:
     pass
 
 
+def _check_precision(_: str, precision: str) -> None:
+    if precision not in PRECISIONS:
+        raise UsageError(
+            f"There is no precision '{precision}'. Choose from: {', '.join(PRECISIONS)}."
+        )
+
+
+def _check_device(_: str, device: str) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_-]*(:[a-z0-9]+)?", device):
+        raise UsageError(f"'{device}' is not a device. Write it as in cpu, cuda, cuda:1 or npu.")
+
+
+def _check_pin(flag: str, cpu: int) -> None:
+    from inferdyno.host.cpus import allowed_cpus  # `--help` does without it.
+
+    if cpu not in allowed_cpus():
+        usable = ", ".join(map(str, allowed_cpus()))
+        raise UsageError(f"{flag} names CPU {cpu!r}, and this process may use only {usable}.")
+    if sys.platform == "darwin":
+        raise UsageError(f"macOS cannot tie a process to CPUs. Leave out {flag}.")
+
+
+_THREADS, _IN_FLIGHT = (partial(require_whole, least=1, most=most) for most in (1024, 256))
+_POSITIVE, _NOT_NEGATIVE = require_positive, partial(require_positive, or_zero=True)
+
+
+def _flag(group: str, takes: Any, help: str, default: Any = None, **more: Any) -> Any:
+    if default is None:
+        default = False if takes is bool else () if get_origin(takes) is list else None
+    flag = Flag(takes, help, group, **more)
+    return field(default_factory=lambda: copy(default), metadata={"flag": flag})
+
+
 @dataclass(frozen=True)
 class Settings:
-    """Options that have been checked. An empty tuple means that the user did not choose."""
+    """Options that have been checked. An empty tuple means that the user did not choose.
 
-    engine: tuple[str, ...] = ()
-    device: tuple[str, ...] = ()
-    precision: tuple[str, ...] = ()
-    threads: tuple[int, ...] = ()
-    env: tuple[str, ...] = ()
-    option: dict[str, dict[str, str]] = field(default_factory=dict)
-    shape: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    dim: dict[str, int] = field(default_factory=dict)
+    A shared flag is a field here and a key of the `Options` that take it. `Method` gets the value
+    if it has a field of the same name.
+    """
+
+    # fmt: off
+    engine: tuple[str, ...] = _flag(
+        TARGET, list[str], f"{', '.join(NAMES)}, a plugin, or all.", role="words"
+    )
+    device: tuple[str, ...] = _flag(
+        TARGET, list[str], "cpu, cuda, cuda:1, gpu, npu, ane, dml...", role="words",
+        check=_check_device,
+    )
+    precision: tuple[str, ...] = _flag(
+        TARGET, list[str], "fp32, bf16, fp16 or int8. Default: the model's own.", role="words",
+        check=_check_precision,
+    )
+    threads: tuple[int, ...] = _flag(
+        TARGET, list[int], "Default: the cores that this process may use.", role="words",
+        check=_THREADS,
+    )
+    env: tuple[str, ...] = _flag(
+        TARGET, list[str], "A managed environment's name, or a Python's path.", role="name"
+    )
+    option: dict[str, dict[str, str]] = _flag(
+        TARGET, list[str], "ENGINE:KEY=VALUE, passed to that engine.", {}, role="pairs",
+        read=read_options,
+    )
+    concurrency: tuple[int, ...] = _flag(
+        LOAD, list[int], "Requests in flight, which share --threads. Gives throughput against "
+        "latency.", role="words", check=_IN_FLIGHT,
+    )
+    rate: float | None = _flag(
+        LOAD, float, "Requests a second. Latency then counts from when each was due.",
+        check=_POSITIVE,
+    )
+    arrivals: str | None = _flag(LOAD, Arrivals, "How they are spaced. Default: fixed.")
+    deadline: float | None = _flag(
+        LOAD, float, "The ms after which a request counts as missed. Default: the mean gap.",
+        check=_POSITIVE,
+    )
+    shape: dict[str, tuple[int, ...]] = _flag(
+        INPUT, list[str], "NAME=1x3x224x224, for an input with free dimensions. Several for one "
+        "name take turns.", {}, role="pairs", read=read_shapes,
+    )
+    dim: dict[str, int] = _flag(
+        INPUT, list[str], "NAME=4, for a free dimension such as batch.", {}, role="pairs",
+        read=read_dims,
+    )
+    input_data: Path | None = _flag(INPUT, Path, "An .npz file of real inputs, by name.")
+    calibration: Path | None = _flag(
+        INPUT, Path, "An .npz file of samples for int8, by input name."
+    )
+    weights: Path | None = _flag(
+        INPUT, Path, "A .pth or .safetensors file for a timm: or torchvision: architecture."
+    )
+    random_weights: bool = _flag(
+        INPUT, bool, "Seeded weights for an architecture, for timing alone."
+    )
+    run_dir: Path | None = _flag(
+        RUN, Path, "Default: a new folder under inferdyno-runs/.", recorded=False
+    )
+    resume: bool = _flag(
+        RUN, bool, "Finish the run in --run-dir, or the latest unfinished one.", recorded=False
+    )
+    time: float | None = _flag(
+        RUN, float, "A cap on measuring, in seconds. Default: stop when precise enough.",
+        check=_POSITIVE,
+    )
+    case_timeout: float | None = _flag(
+        RUN, float, "Seconds allowed for one load or one call (default: 300), or one conversion "
+        "(default: no limit).", check=_POSITIVE
+    )
+    tolerance: float | None = _flag(
+        RUN, float, "The relative output error allowed. Default: by precision.", check=_NOT_NEGATIVE
+    )
+    seed: int = _flag(
+        RUN, int, "For made-up inputs and the order of turns.", 0, check=_NOT_NEGATIVE
+    )
+    dry_run: bool = _flag(RUN, bool, "List the cases and estimate the time.", recorded=False)
+    energy: bool = _flag(RUN, bool, "Also measure energy, where there is a sensor.")
+    pin: tuple[int, ...] = _flag(
+        RUN, list[int], "Keep the engines on these CPUs.", role="words", check=_check_pin
+    )
+    tune_machine: bool = _flag(
+        RUN, bool, "Fix the governor, turbo, SMT and GPU clocks for this run. Needs root."
+    )
+    shard: tuple[int, int] | None = _flag(
+        RUN, str, "Measure one part of the models or shapes, as in 2/3.", role="name",
+        read=read_shard,
+    )
+    # fmt: on
     turns: tuple[Sizes, ...] = ()
     """Where shapes take turns, all of them. `shape` and `dim` are then the first."""
-    concurrency: tuple[int, ...] = ()
-    rate: float | None = None
-    arrivals: str | None = None
-    deadline: float | None = None
-    input_data: Path | None = None
-    calibration: Path | None = None
-    weights: Path | None = None
-    random_weights: bool = False
-    time: float | None = None
-    case_timeout: float | None = None
-    tolerance: float | None = None
-    seed: int = 0
-    energy: bool = False
-    pin: tuple[int, ...] = ()
-    tune_machine: bool = False
-    shard: tuple[int, int] | None = None
-    run_dir: Path | None = None
-    resume: bool = False
-    dry_run: bool = False
     progress: Callable[[Progress], None] = _ignore
     example_inputs: Any = None
 
@@ -158,120 +266,77 @@ class Settings:
         """The default method, within these limits."""
         if self.concurrency or self.rate or self.turns:
             changes |= load_method(Load(self.rate, self.arrivals == "poisson", self.deadline))
-        return Method(
-            time_s=self.time,
-            case_timeout_s=self.timeout_s,
-            tolerance=self.tolerance,
-            energy=self.energy,
-            pin=self.pin,
-            **changes,
-        )
+        stored = {f.name: getattr(self, f.name) for f in fields(Method) if f.name in FLAGS}
+        return Method(time_s=self.time, case_timeout_s=self.timeout_s, **stored, **changes)
 
     def flags(self) -> dict[str, Any]:
         """Those that decide what is measured and were given, as the command line spells them."""
-        turns = self.turns or [(self.shape, self.dim)]
-        spelled = {
-            **{name: list(getattr(self, name)) for name in _LISTS},
+        turns, absent = self.turns or [(self.shape, self.dim)], Settings()
+        joined = {
             "option": [
                 f"{e}:{key}={v}" for e, pairs in self.option.items() for key, v in pairs.items()
             ],
             "shape": [f"{n}={'x'.join(map(str, s))}" for own, _ in turns for n, s in own.items()],
             "dim": [f"{name}={size}" for _, own in turns for name, size in own.items()],
-            **{name: getattr(self, name) for name in ("rate", "arrivals", "deadline")},
-            **{name: getattr(self, name) and str(getattr(self, name)) for name in _FILES},
-            "random_weights": self.random_weights or None,
-            "time": self.time,
-            "case_timeout": self.case_timeout,
-            "tolerance": self.tolerance,
-            "seed": self.seed or None,
-            "energy": self.energy or None,
-            "tune_machine": self.tune_machine or None,
             "shard": self.shard and "/".join(map(str, self.shard)),
         }
-        return {name: value for name, value in spelled.items() if value not in (None, [])}
+        given = {}
+        for name in (name for name, flag in FLAGS.items() if flag.recorded):
+            value = getattr(self, name)
+            if value != getattr(absent, name):
+                value = list(value) if isinstance(value, tuple) else value
+                given[name] = joined.get(name, str(value) if isinstance(value, Path) else value)
+        return {name: value for name, value in given.items() if is_given(value)}
 
 
-def as_tuple(value: object) -> tuple[Any, ...]:
-    """One value or several."""
-    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+FLAGS: dict[str, Flag] = {f.name: f.metadata["flag"] for f in fields(Settings) if f.metadata}
 
 
-def require_positive(flag: str, value: float | None, *, or_zero: bool = False) -> None:
-    """Raise UsageError for a number that is negative, not finite, or zero."""
-    if not isinstance(value, numbers.Real | None):
-        raise UsageError(f"{flag} is {value!r}. Give a number.")
-    if value is not None and not (math.isfinite(value) and (value > 0 or (or_zero and value == 0))):
-        raise UsageError(
-            f"{flag} is {value:g}. Give a number {'of 0 or more' if or_zero else 'above 0'}."
-        )
-
-
-def require_whole(what: str, value: Any, least: int, most: int) -> None:
-    """Raise UsageError unless it is a whole number in that range."""
-    if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
-        raise UsageError(f"{what} is {value!r}. Give a whole number from {least} to {most:,}.")
-
-
-def _check_load(settings: Settings) -> None:
+def _check_together(settings: Settings) -> None:
     rate, arrivals = settings.rate, settings.arrivals
-    for count in settings.concurrency:
-        require_whole("--concurrency", count, 1, _MAX_CONCURRENCY)
-    require_positive("--rate", rate)
-    require_positive("--deadline", settings.deadline)
-    if arrivals not in (None, *_ARRIVALS):
-        raise UsageError(f"--arrivals is {arrivals!r}. Choose from: {', '.join(_ARRIVALS)}.")
-    if (arrivals or settings.deadline) and rate is None:
-        raise UsageError("--arrivals and --deadline are for paced load. Add --rate.")
-    if rate is not None and rate < 0.1:
-        raise UsageError(f"--rate is {rate:g}, which would take too long. Give 0.1 or more.")
-    if settings.turns and (settings.concurrency or rate):
-        raise UsageError("Shapes take turns one call at a time. Drop --concurrency and --rate.")
-
-
-def _check(settings: Settings) -> None:
-    for precision in settings.precision:
-        if precision not in PRECISIONS:
-            raise UsageError(
-                f"There is no precision '{precision}'. Choose from: {', '.join(PRECISIONS)}."
-            )
-    for device in settings.device:
-        if not re.fullmatch(r"[a-z][a-z0-9_-]*(:[a-z0-9]+)?", device):
-            raise UsageError(
-                f"'{device}' is not a device. Write it as in cpu, cuda, cuda:1 or npu."
-            )
-    for threads in settings.threads:
-        require_whole("--threads", threads, 1, _MAX_THREADS)
     shapes = [own for own, _ in settings.turns] or [settings.shape]
     for name, shape in (pair for own in shapes for pair in own.items()):
         if not all(isinstance(size, numbers.Integral) for size in shape):
             raise UsageError(
                 f"The shape of '{name}' must be whole numbers, as in (1, 3, 224, 224)."
             )
-    _check_load(settings)
-    require_positive("--time", settings.time)
-    require_positive("--case-timeout", settings.case_timeout)
-    require_positive("--tolerance", settings.tolerance, or_zero=True)
-    require_positive("--seed", settings.seed, or_zero=True)
-    if absent := [cpu for cpu in settings.pin if cpu not in allowed_cpus()]:
-        usable = ", ".join(map(str, allowed_cpus()))
-        raise UsageError(f"--pin names CPU {absent[0]!r}, and this process may use only {usable}.")
-    if settings.pin and sys.platform == "darwin":
-        raise UsageError("macOS cannot tie a process to CPUs. Leave out --pin.")
+    if arrivals not in (None, *get_args(Arrivals)):
+        choices = ", ".join(get_args(Arrivals))
+        raise UsageError(f"--arrivals is {arrivals!r}. Choose from: {choices}.")
+    if (arrivals or settings.deadline) and rate is None:
+        raise UsageError("--arrivals and --deadline are for paced load. Add --rate.")
+    if rate is not None and rate < 0.1:
+        raise UsageError(f"--rate is {rate:g}, which would take too long. Give 0.1 or more.")
+    if settings.turns and (settings.concurrency or rate):
+        raise UsageError("Shapes take turns one call at a time. Drop --concurrency and --rate.")
     if settings.shard and not 1 <= settings.shard[0] <= settings.shard[1]:
         raise UsageError("--shard takes a part and the number of parts, as in --shard 2/3.")
     if settings.resume and settings.dry_run:
         raise UsageError("--resume measures, and --dry-run does not. Drop one of them.")
 
 
+def _checked(name: str, value: Any) -> Any:
+    """One keyword's value, as `Settings` holds it."""
+    flag = FLAGS.get(name)
+    if flag is None or flag.read:
+        return value
+    if flag.takes is Path:
+        return Path(value).expanduser()
+    several = get_origin(flag.takes) is list
+    values = as_tuple(value) if several else (value,)
+    if flag.takes == list[str]:
+        values = tuple(str(v).lower() if flag.role == "words" else os.fspath(v) for v in values)
+    for one in values:
+        if flag.check:
+            flag.check(spelled(name), one)
+    return values if several else value
+
+
 def check_options(options: Mapping[str, Any], allowed: type[Options]) -> Settings:
     """Raises UsageError for a bad value, and TypeError for a keyword that `allowed` lacks."""
     if unknown := sorted(set(options) - set(allowed.__annotations__)):
         raise TypeError(f"unexpected keyword argument '{unknown[0]}'")
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in ("engine", "device", "precision"):
-        given[name] = tuple(str(word).lower() for word in as_tuple(given.get(name, ())))
-    given |= {name: as_tuple(given.get(name, ())) for name in ("threads", "pin", "concurrency")}
-    given["env"] = tuple(map(os.fspath, as_tuple(given.get("env", ()))))
+    given = {name: _checked(name, value) for name, value in options.items() if value is not None}
     turns = sizes_in_turn(given.get("shape", {}), given.get("dim", {}))
     if len(turns) > 1 and allowed is not LoadOptions:
         raise UsageError("Only run, compare and tune take several shapes in turn. Give one.")
@@ -281,9 +346,6 @@ def check_options(options: Mapping[str, Any], allowed: type[Options]) -> Setting
         engine.lower(): {key: str(value) for key, value in pairs.items()}
         for engine, pairs in given.get("option", {}).items()
     }
-    given |= {
-        name: Path(given[name]).expanduser() for name in (*_FILES, "run_dir") if name in given
-    }
     settings = Settings(**given)
-    _check(settings)
+    _check_together(settings)
     return settings

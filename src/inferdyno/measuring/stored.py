@@ -11,9 +11,9 @@ import msgspec
 
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.merging import merge
-from inferdyno.analysis.summary import summarise
 from inferdyno.measuring.archives import is_archive, read_archive
 from inferdyno.measuring.options import AnyPath
+from inferdyno.measuring.summary import summarise
 from inferdyno.spec.fleet import FleetRecord, Job
 from inferdyno.spec.results import ExitStatus, Run
 from inferdyno.spec.target import Notice
@@ -81,7 +81,7 @@ def merged(folder: Path, record: FleetRecord, runs: Sequence[Run]) -> Run:
     """As `fleet run` returns it."""
     whole = replace(
         merge(runs), run_dir=str(folder), command=record.command, repeat=record.repeat,
-        started=record.started,
+        started=record.started, arguments={},
     )  # fmt: skip
     if is_dry(record):
         estimates = [run.estimate_s or 0 for run in runs]

@@ -113,3 +113,8 @@ def if_varied(*columns: Column) -> list[Column]:
 
 def _natural_order(text: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.casefold()), text
+
+
+def chart_menu(label: str, charts: Sequence[Chart]) -> Choice:
+    """One chart at a time, by its title."""
+    return Choice(label, [(c.title.removeprefix(f"{label}: "), Charts([c])) for c in charts])

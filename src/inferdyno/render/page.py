@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,10 @@ import jinja2
 from inferdyno.render.blocks import Block, Charts, Choice, Section, Table
 from inferdyno.render.cases import date_text
 from inferdyno.render.charts.style import engine_colour, theme
+from inferdyno.render.provenance import provenance, warnings
 from inferdyno.render.rankings import run_name
-from inferdyno.render.sections import SECTIONS
 from inferdyno.render.vega_script import vega_script
 from inferdyno.render.wording import listed
-from inferdyno.render.writing import write_whole
 from inferdyno.spec.results import Run
 from inferdyno.spec.words import count
 
@@ -26,14 +25,15 @@ _NAMED_IN_TITLE = 2
 _RUNS_ANSWERED = 3
 
 
-def write_page(runs: Sequence[Run], path: Path, *, cache: Path | None = None) -> None:
-    """Writes the page in one step.
+def page_html(
+    runs: Sequence[Run], makers: Sequence[Callable[[Sequence[Run]], Section]], cache: Path | None
+) -> str:
+    """Each of `makers` gets the runs newest first. Empty blocks and sections are dropped.
 
-    Pass inferdyno's cache folder as `cache`: without it, each process spends about two seconds
-    bundling the chart library.
+    `cache` is a folder in which to keep the chart library, which takes two seconds to bundle.
     """
     ordered = newest_first(runs)
-    built = [build(ordered) for build in SECTIONS]
+    built = [make(ordered) for make in (*makers, warnings, provenance)]
     sections = [Section(s.title, blocks) for s in built if (blocks := _filled(s.blocks))]
     answers = [answer for section in built for answer in section.answers]
     sources = {source for source, _ in answers}
@@ -55,7 +55,7 @@ def write_page(runs: Sequence[Run], path: Path, *, cache: Path | None = None) ->
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    html = environment.from_string(_asset("page.html.jinja")).render(
+    return environment.from_string(_asset("page.html.jinja")).render(
         title=_title(ordered),
         summary=_summary(ordered),
         answers=[answer for answer in answers if answer[0] not in earlier],
@@ -69,7 +69,6 @@ def write_page(runs: Sequence[Run], path: Path, *, cache: Path | None = None) ->
         scripts=scripts,
         script_hashes=" ".join(map(_policy_hash, scripts)),
     )
-    write_whole(path, html)
 
 
 def newest_first(runs: Sequence[Run]) -> list[Run]:

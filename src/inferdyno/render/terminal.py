@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich import box
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from inferdyno.render.wording import distinct_label
-from inferdyno.spec.results import Result
+from inferdyno.render.cases import options_text
+from inferdyno.render.wording import distinct_label, rough_time
+from inferdyno.spec.results import Result, Run
 from inferdyno.spec.target import Notice
 from inferdyno.spec.words import count
 
+View = Callable[[Run], Iterable[RenderableType]]
 _MAX_NOTES = 12
 
 
@@ -63,3 +66,34 @@ def notes_on(rows: Sequence[Result]) -> list[Text]:
             plain(f"{len(lines) - _MAX_NOTES} more notes are in the report."),
         ]
     return lines
+
+
+def target_text(row: Result) -> str:
+    """Such as `cpu fp32 2t`, by what really ran."""
+    threads = row.actual.threads or row.requested.threads
+    precision = row.actual.precision or row.requested.precision
+    return f"{row.actual.device or row.requested.device} {precision} {threads}t"
+
+
+def show_plan(run: Run) -> Iterator[RenderableType]:
+    """A dry run's cases, and how long they would take."""
+    grid = table("model", "engine", "target", "note", text_columns=4)
+    for row in run.results:
+        varied = (
+            options_text(row),
+            f"{row.concurrency} in flight" if row.concurrency > 1 else "",
+            f"batch {row.batch}" if row.batch > 1 else "",
+            f"convert: {row.converter}" if row.converter else "",
+        )
+        note = ", ".join(filter(None, varied))
+        names = (row.scenario or row.model, row.library or row.engine)
+        grid.add_row(*map(plain, (*names, target_text(row), row.reason or note)))
+    yield from (grid, "")
+    yield from warning_lines(run.warnings)
+    yield plain(f"{count(len(run.results), 'case')}, in about {rough_time(run.estimate_s or 0)}.")
+
+
+def conclusion(run: Run, answers: Callable[[Run], Iterable[str]]) -> Iterator[Text]:
+    """The run's warnings, and its answer if it has finished."""
+    yield from warning_lines(run.warnings)
+    yield from (plain(sentence, "bold") for sentence in (answers(run) if run.finished else ()))

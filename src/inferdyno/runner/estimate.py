@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from inferdyno.features.energy.passes import metering_s
+from collections.abc import Iterable
+
+from inferdyno.runner.passes import Pass
 from inferdyno.store.journal import Journal
 
 _START_S = 0.4
@@ -11,10 +13,10 @@ _BYTES_PER_S = 8e9
 _LOAD_BYTES_PER_S = 2e8
 _UNKNOWN_CALL_S = 0.01
 _REPLICATES = 6
-_SAMPLE_S = 0.005
 
 
-def _call_and_load_s(journal: Journal, index: int) -> tuple[float, float]:
+def call_and_load_s(journal: Journal, index: int) -> tuple[float, float]:
+    """For one call of a case, and for starting its process."""
     start_s = 0.01 if journal.plan.method.shared_workers else _START_S
     if inspected := journal.inspected.get(index):
         return inspected.warm_up.call_ns / 1e9, start_s + inspected.load_ns / 1e9
@@ -28,7 +30,7 @@ def _call_and_load_s(journal: Journal, index: int) -> tuple[float, float]:
 def inspection_s(journal: Journal, index: int) -> float:
     """For one case's pass alone."""
     method = journal.plan.method
-    call_s, load_s = _call_and_load_s(journal, index)
+    call_s, load_s = call_and_load_s(journal, index)
     return 2 * load_s + 4 * call_s + min(method.probe_s, method.probe_calls * call_s)
 
 
@@ -38,22 +40,13 @@ def replicate_s(journal: Journal, group: int) -> float:
         return sum(timed.elapsed_s for timed in earlier) / len(earlier)
     method, total_s = journal.plan.method, 0.0
     for index in journal.remaining(group):
-        call_s, load_s = _call_and_load_s(journal, index)
+        call_s, load_s = call_and_load_s(journal, index)
         turn_s = max(call_s, method.slice_s) + max(call_s, method.rewarm_s)
         total_s += load_s + call_s + max(call_s, min(method.turns_s, method.rounds * turn_s))
     return total_s
 
 
-def _scoring_s(journal: Journal, index: int) -> float:
-    case = journal.plan.cases[index]
-    samples = journal.plan.workloads[case.workload].samples
-    if samples is None or case.role != "result" or case.scored_as is not None:
-        return 0
-    call_s, load_s = _call_and_load_s(journal, index)
-    return samples.count * (call_s + _SAMPLE_S) + load_s
-
-
-def plan_s(journal: Journal) -> float:
+def plan_s(journal: Journal, passes: Iterable[Pass]) -> float:
     """For a whole plan of which nothing has run."""
     plan = journal.plan
     cases = [index for index in range(len(plan.cases)) if index not in journal.failures]
@@ -61,5 +54,5 @@ def plan_s(journal: Journal) -> float:
     # A search drops most of its candidates after a replicate or two.
     replicates = 1 if plan.goal.search and not plan.goal.search.exhaustive else _REPLICATES
     total_s += replicates * sum(replicate_s(journal, group) for group in range(len(plan.groups)))
-    uncapped_s = sum(_scoring_s(journal, index) for index in cases) + metering_s(plan)
+    uncapped_s = sum(one.estimate_s(journal) for one in passes)
     return min(total_s, plan.method.time_s or total_s) + uncapped_s

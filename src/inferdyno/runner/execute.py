@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from inferdyno.features.conv.passes import count_cases
-from inferdyno.features.energy.passes import meter_cases
-from inferdyno.features.eval.passes import score_cases
-from inferdyno.features.pipeline.passes import stream_cases
-from inferdyno.features.profile.passes import profile_cases
 from inferdyno.runner.estimate import inspection_s, replicate_s
 from inferdyno.runner.inspection import discard_outputs, inspect_case
-from inferdyno.runner.passes import PassContext
+from inferdyno.runner.passes import Pass, PassContext
 from inferdyno.runner.policy import Policy
 from inferdyno.runner.pool import WorkerPool
 from inferdyno.runner.replicate import measure_replicate
@@ -21,7 +17,6 @@ from inferdyno.spec.events import Failed, Finished
 from inferdyno.spec.plan import Failure, Progress
 from inferdyno.store.writer import RunWriter
 
-_LATER_PASSES = (stream_cases, profile_cases, count_cases, meter_cases)
 _PROBE_SHARE = 0.2
 """The most of a time cap that watching warm-up may take."""
 _SEARCH_SHARE = 0.45
@@ -99,10 +94,11 @@ class _Execution:
                 checked_against.remove(done)
         pool.end_pass()
 
-    def score(self, work: PassContext) -> None:
-        """Before timing, since a search needs each candidate's accuracy. It is outside the cap."""
+    def before_timing(self, work: PassContext, passes: Sequence[Pass]) -> None:
+        """The policy may need what they find, as a search does each candidate's accuracy."""
         started = time.monotonic()
-        score_cases(work)
+        for one in passes:
+            one.run(work)
         self._deadline += time.monotonic() - started
         self._count_wanted()
 
@@ -137,15 +133,39 @@ class _Execution:
             self._count_wanted()
 
 
-def execute(writer: RunWriter, policy: Policy, report: Callable[[Progress], None]) -> None:
-    """Measure until the policy or the time cap says to stop. No worker outlives this call."""
-    if not writer.journal.finished:
-        execution = _Execution(writer, policy, report)
-        with WorkerPool(writer) as pool:
-            execution.inspect(pool)
-            execution.score(PassContext(writer, pool, policy, report))
-            execution.measure(pool)
-            for later in _LATER_PASSES:
-                later(PassContext(writer, pool, policy, report))
-        writer.append(Finished(round(time.monotonic() - execution.started, 3)))
-    writer.discard_scratch()
+class _DeadlineError(Exception):
+    pass
+
+
+def execute(
+    writer: RunWriter,
+    policy: Policy,
+    report: Callable[[Progress], None],
+    *,
+    before: Sequence[Pass],
+    after: Sequence[Pass],
+    deadline: float = math.inf,
+) -> None:
+    """Measure until the policy or the time cap says to stop. No worker outlives this call.
+
+    Once the monotonic clock passes `deadline`, the run stops before its next step, unfinished.
+    """
+
+    def announce(progress: Progress) -> None:
+        is_step = progress.remaining_s is not None and not progress.lasting
+        if is_step and time.monotonic() > deadline:
+            raise _DeadlineError
+        report(progress)
+
+    with contextlib.suppress(_DeadlineError):
+        if not writer.journal.finished:
+            execution = _Execution(writer, policy, announce)
+            with WorkerPool(writer) as pool:
+                work = PassContext(writer, pool, policy, announce)
+                execution.inspect(pool)
+                execution.before_timing(work, before)
+                execution.measure(pool)
+                for one in after:
+                    one.run(work)
+            writer.append(Finished(round(time.monotonic() - execution.started, 3)))
+        writer.discard_scratch()

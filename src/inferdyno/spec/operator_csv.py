@@ -16,6 +16,7 @@ ADDED_COLUMNS = (
     "options", "model", "csv_format",
 )  # fmt: skip
 
+DEFAULT_FILE = "profiling_results.csv"
 CSV_FORMAT = 1
 
 ENGINE_SPELLINGS = {

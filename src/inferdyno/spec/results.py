@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from inferdyno.spec.accuracy import Accuracy, SampleTable
 from inferdyno.spec.convolutions import SelectorFigures
@@ -33,6 +34,19 @@ class ExitStatus(IntEnum):
     NO_RESULT = 4
     """Nothing was measured, or a target that was asked for by name gave no valid result."""
     INTERRUPTED = 130
+
+
+class Outcome(NamedTuple):
+    """What one feature has to say about a run's exit status."""
+
+    status: ExitStatus = ExitStatus.FINE
+    allows_failed_cases: bool = False
+    """The status is then not `NO_RESULT` merely because a target gave no valid result."""
+
+
+def worst_status(statuses: Iterable[ExitStatus]) -> ExitStatus:
+    """The one that a command ends with."""
+    return max(statuses, key=(0, 3, 1, 4, 2, 130).index, default=ExitStatus.FINE)
 
 
 Status = Literal["ok", "mismatch", "unsupported", "unavailable", "skipped", "failed", "timeout"]
@@ -252,11 +266,14 @@ class Run:
     tuning: Tuning | None = None
     warnings: tuple[Notice, ...] = ()
     exit_status: ExitStatus = ExitStatus.FINE
+    arguments: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """The keywords that were given and that decided what was measured. Not in the JSON."""
 
     def to_dict(self) -> dict[str, Any]:
         """The `--json` document."""
         rows = tuple(replace(row, histogram=None, samples=None) for row in self.results)
         document = {"format": JSON_FORMAT, **asdict(replace(self, results=rows))}
+        del document["arguments"]
         for row in document["results"]:
             del row["histogram"], row["samples"]
         return document

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from inferdyno import UsageError
+from inferdyno.cli.main import parse
 from inferdyno.features.fleet.arguments import pack
 from inferdyno.features.fleet.cluster.chunks import inside
 from inferdyno.spec import side_files
@@ -35,7 +36,34 @@ def test_models_go_with_their_weights_and_names_stay_names(packed):
     line = "run --engine openvino net=a.xml,b.tflite c.mlpackage --input-data=x.npz"
     line += " --env py hf:o/r/m.onnx"
     wanted = ["a.bin", "a.xml", "b.tflite", "c.mlpackage/Data/w.bin", "x.npz"]
-    assert packed(line, *wanted, "openvino/secret", "py/bin/python", "run/x") == (line, wanted)
+    words, sent = packed(line, *wanted, "openvino/secret", "py/bin/python", "run/x")
+    assert sent == wanted
+    assert words == (
+        "run net=a.xml,b.tflite c.mlpackage hf:o/r/m.onnx --engine=openvino --env=py"
+        " --input-data=x.npz"
+    )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run --threads 1,2 --engine a b --option e:k=-1,2 --dim n=1 n=2 --dry-run --time 1e-3",
+        "compare --margin 5% --same-outputs --shape x=1,3 --seed 0",
+        "eval --mean -0.5 0.4 0.3 --bgr",
+        "ops -op conv,matmul --pin 0 --shard 1/2",
+        "pipeline -quick --save-images -timeout 1h30m --resolution 640x384 416",
+        "conv sweep vgg16 --c 64,128 --HW 56 --library a b --tf32",
+    ],
+)
+def test_a_machine_parses_what_the_user_typed(packed, line):
+    typed, sent = parse(line.split()), parse(packed(line)[0].split())
+    assert typed.keywords
+    assert (sent.func, sent.args, sent.keywords) == (typed.func, typed.args, typed.keywords)
+
+
+def test_a_misspelt_flag_is_refused_before_anything_is_sent(packed):
+    with pytest.raises(UsageError, match=r"--thread\b.*inferdyno run --help"):
+        packed("run --thread 2")
 
 
 def test_external_weights_are_found_across_blocks_and_only_beside_the_model(packed, monkeypatch):
@@ -88,7 +116,7 @@ def test_files_bring_what_they_name_however_they_were_saved(packed):
 
 def test_one_tree_of_a_file_brings_the_file(packed):
     line = "conv sweep vgg16 --selector trees.json:first"
-    assert packed(line, "trees.json") == (line, ["trees.json"])
+    assert packed(line, "trees.json") == (line.replace("or ", "or="), ["trees.json"])
 
 
 def test_a_fleets_own_folder_and_its_keys_are_not_sent_with_the_folder_that_holds_them(packed):
@@ -105,8 +133,8 @@ def test_too_many_files_are_refused(packed, monkeypatch):
 
 def test_outputs_are_not_sent_and_are_written_in_the_jobs_own_folder(packed):
     words, sent = packed("compare --markdown ../up/a.md a.onnx --junit=/b.xml", "a.onnx", "a.md")
-    assert (words, sent) == ("compare --markdown a.md a.onnx --junit=b.xml", ["a.onnx"])
-    assert packed("conv sweep -o old.csv", "old.csv") == ("conv sweep -o old.csv", [])
+    assert (words, sent) == ("compare a.onnx --markdown=a.md --junit=b.xml", ["a.onnx"])
+    assert packed("ops -o old.csv", "old.csv") == ("ops --output=old.csv", [])
 
 
 @pytest.mark.skipif(os.name == "nt", reason="makes links")

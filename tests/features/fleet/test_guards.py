@@ -24,7 +24,7 @@ def no_network(monkeypatch):
         pytest.fail("it went as far as the network")
 
     for name in ("serve", "join", "connect", "local_fleet"):
-        monkeypatch.setattr(f"inferdyno.runner.fleet.transport.{name}", refuse)
+        monkeypatch.setattr(f"inferdyno.features.fleet.cluster.transport.{name}", refuse)
     for name in ("bind", "connect", "connect_ex"):
         monkeypatch.setattr(socket.socket, name, refuse)
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
@@ -181,7 +181,7 @@ def test_without_dask_a_fleet_says_what_to_install_and_its_folders_still_read():
     script = """if True:
         import sys
         sys.modules.update(dask=None, distributed=None, cryptography=None)
-        import inferdyno.commands.report
+        import inferdyno.features.report.api
         from inferdyno.cli.main import call
         sys.exit(call(["fleet", "status", "127.0.0.1"]))
     """

@@ -10,13 +10,11 @@ from support.mocks import doubling_model
 from support.places import SAVED_RUNS
 
 import inferdyno
-from inferdyno.analysis.merging import merge
-from inferdyno.analysis.shards import join_shards
+from inferdyno.analysis.merging import join_shards, merge
 from inferdyno.cli.output import show
 from inferdyno.features.fleet import render_page as fleet_section
 from inferdyno.features.fleet.render_terminal import show_fleet_run
-from inferdyno.features.report.render import write_report
-from inferdyno.host.folders import cache_folder
+from inferdyno.features.report.api import write_report
 from inferdyno.spec.layers import Difference
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.results import Comparison, ExitStatus, Gate, Latency, Requested, Result, Run
@@ -87,8 +85,12 @@ def test_shards_are_joined_only_with_their_own_sweep_on_their_own_kind_of_machin
     machine = inferdyno.read_run(SAMPLE / "machines/one").machine
 
     def shard(system, part, command="ops", cpu="x"):
-        repeat = ("inferdyno", command, "--shard", part)
-        return replace(machine_run(system), repeat=repeat, machine=replace(machine, cpu=cpu))
+        return replace(
+            machine_run(system),
+            command=command,
+            arguments={"shard": part},
+            machine=replace(machine, cpu=cpu),
+        )
 
     def systems(*runs):
         return [run.results[-1].system for run in join_shards(runs)]
@@ -111,10 +113,10 @@ def test_the_page_names_one_leader_for_a_sweep_however_it_was_divided(tmp_path):
             Result(f"m{part}", "relu", name, Requested("cpu"), latency_ms=Latency(ms), **shape)
             for name, ms in engines.items()
         )
-        return Run(tuple(rows), machine=machine, repeat=("ops", "--shard", f"{part}/2"))
+        return Run(tuple(rows), machine=machine, arguments={"shard": f"{part}/2"})
 
     runs = [shard(1, a=2, b=1), shard(2, a=1, b=8)]
-    files = write_report(runs, tmp_path, image_format="svg", cache=cache_folder())
+    files = write_report(runs, tmp_path, image_format="svg")
     assert "On m1 + m2, a cpu leads on relu (2" in files[-1].read_text()
     assert "system_comparison" not in [file.stem for file in files]
 

@@ -10,16 +10,17 @@ import pytest
 from support.reports import compare_run, model_run, operator_result, sweep, sweep_of
 
 import inferdyno
+from inferdyno.features.compare.render.section import comparison_table
 from inferdyno.features.ops.render.csv_file import write_operator_csv
 from inferdyno.features.ops.render.points import operator_results, sweep_points
 from inferdyno.features.ops.render.roofline import roofline_charts
 from inferdyno.features.ops.render.scaling import scaling_charts
-from inferdyno.features.report.render import write_report
+from inferdyno.features.ops.render.section import operator_trends
+from inferdyno.features.report.api import write_report
+from inferdyno.features.run.render_page import model_trends
 from inferdyno.reading.operator_csv import NotResultsError, read_operator_csv
 from inferdyno.render.charts.style import Key, engine_colour
-from inferdyno.render.charts.trends import model_trends, operator_trends
 from inferdyno.render.rankings import rankings
-from inferdyno.render.tables import comparison_table
 from inferdyno.render.wording import duration_range
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import Ceiling, Latency, Requested

@@ -2,62 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from cyclopts import Parameter
+from typing import Any
 
 import inferdyno
-from inferdyno.cli.flags import UngroupedJson
+from inferdyno.cli.flags import Json
 from inferdyno.cli.output import say, show, show_json
+from inferdyno.features.admin.render import show_checkup
 from inferdyno.render.machine_settings import show_settings
 from inferdyno.render.terminal import plain, table
-from inferdyno.render.terminal_machine import show_checkup
 from inferdyno.spec.machine_settings import MachineSettings
-from inferdyno.spec.results import JSON_FORMAT, PAGE, ExitStatus
-from inferdyno.spec.words import count
+from inferdyno.spec.results import JSON_FORMAT, ExitStatus
 
 
-def report(
-    *sources: str,
-    input: Annotated[list[str] | None, Parameter(alias="-i")] = None,
-    output_dir: Annotated[Path, Parameter(alias="-o")] = Path("visualizations"),
-    format: Literal["png", "pdf", "svg"] = "png",
-    json: UngroupedJson = False,
-) -> None:
-    """Charts, statistics and one HTML page, from any number of runs and machines.
-
-    Parameters
-    ----------
-    sources
-        Run folders, operator CSV files, or folders that hold them. Default: `*.csv`.
-    input
-        More of the same, as patterns.
-    output_dir
-        Where to write. Default: visualizations.
-    format
-        For the charts. Default: png.
-    """
-    made = inferdyno.report(*sources, *(input or ()), output_dir=output_dir, format=format)
-    for warning in made.warnings:
-        say(warning.message, "yellow")
-    results = [row for run in made.runs for row in run.to_dict()["results"]] if json else None
-    if json:
-        warnings = [asdict(warning) for warning in made.warnings]
-        show_json(
-            {
-                "format": JSON_FORMAT,
-                "run_dir": None,
-                "results": results,
-                "files": made.files,
-                "warnings": warnings,
-            }
-        )
-    rows = count(sum(len(run.results) for run in made.runs), "result")
-    say(f"Wrote {count(len(made.files), 'file')} from {rows}. Report: {output_dir / PAGE}")
-
-
-def doctor(*, env: list[str] | None = None, json: UngroupedJson = False) -> None:
+def doctor(*, env: list[str] | None = None, json: Json = False) -> None:
     """Which engines, devices and sensors are here, and what will make timings noisy?
 
     Parameters
@@ -84,7 +41,7 @@ def _show_environments(environments: Iterable[Any], as_json: bool) -> None:
 
 
 def env_add(
-    *packages: str, name: str | None = None, python: str | None = None, json: UngroupedJson = False
+    *packages: str, name: str | None = None, python: str | None = None, json: Json = False
 ) -> None:
     """Install an engine or a converter in an environment of its own.
 
@@ -108,7 +65,7 @@ def env_add(
     _show_environments(added, json)
 
 
-def env_list(*, json: UngroupedJson = False) -> None:
+def env_list(*, json: Json = False) -> None:
     """List the managed environments."""
     _show_environments(inferdyno.env_list(), json)
 
@@ -122,7 +79,7 @@ def _size(size_bytes: int) -> str:
     return f"{size_bytes / 1e9:.1f} GB" if size_bytes >= 1e9 else f"{size_bytes / 1e6:.1f} MB"
 
 
-def cache_show(*, json: UngroupedJson = False) -> None:
+def cache_show(*, json: Json = False) -> None:
     """Show what converted and built models take on disk."""
     use = inferdyno.cache_show()
     if json:
@@ -140,7 +97,7 @@ def cache_show(*, json: UngroupedJson = False) -> None:
     )
 
 
-def cache_clean(*, json: UngroupedJson = False) -> None:
+def cache_clean(*, json: Json = False) -> None:
     """Empty the cache. Whatever is needed again is made again."""
     use = inferdyno.cache_clean()
     if json:
@@ -157,12 +114,12 @@ def _show(machine: MachineSettings, as_json: bool) -> int:
     return ExitStatus.NO_RESULT if failed else ExitStatus.FINE
 
 
-def machine_show(*, json: UngroupedJson = False) -> int:
+def machine_show(*, json: Json = False) -> int:
     """Show the governor, turbo, SMT and GPU settings, and what `tune` would make them."""
     return _show(inferdyno.machine_show(), json)
 
 
-def machine_tune(*, gpu_clock: int | None = None, json: UngroupedJson = False) -> int:
+def machine_tune(*, gpu_clock: int | None = None, json: Json = False) -> int:
     """Hold the clocks steady until `restore` or a reboot. Needs root.
 
     Parameters
@@ -173,6 +130,22 @@ def machine_tune(*, gpu_clock: int | None = None, json: UngroupedJson = False) -
     return _show(inferdyno.machine_tune(gpu_clock=gpu_clock), json)
 
 
-def machine_restore(*, json: UngroupedJson = False) -> int:
+def machine_restore(*, json: Json = False) -> int:
     """Put back the values from before `tune`, or from before a run that crashed."""
     return _show(inferdyno.machine_restore(), json)
+
+
+COMMANDS = {
+    "doctor": doctor,
+    "env": "Isolated environments for engines and converters.",
+    "env add": env_add,
+    "env list": env_list,
+    "env remove": env_remove,
+    "cache": "Disk use of converted and downloaded models.",
+    "cache show": cache_show,
+    "cache clean": cache_clean,
+    "machine": "The settings that move timings.",
+    "machine show": machine_show,
+    "machine tune": machine_tune,
+    "machine restore": machine_restore,
+}

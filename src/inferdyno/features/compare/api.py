@@ -7,19 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from inferdyno.features.compare.render_junit import comparison_junit
-from inferdyno.features.compare.render_markdown import comparison_markdown
+from inferdyno.features.compare.render.exports import comparison_junit, comparison_markdown
 from inferdyno.features.profile.api import with_source_nodes
 from inferdyno.features.profile.render.exports import write_profile_files
 from inferdyno.measuring.engines import ALL
+from inferdyno.measuring.flags import require_positive
 from inferdyno.measuring.measure import Request, measure
-from inferdyno.measuring.options import (
-    AnyPath,
-    LoadOptions,
-    Settings,
-    check_options,
-    require_positive,
-)
+from inferdyno.measuring.options import AnyPath, LoadOptions, Settings, check_options
 from inferdyno.measuring.planner import Choice, Planner
 from inferdyno.measuring.sources import ModelUnderTest, is_module, prepare_models, source_text
 from inferdyno.models.sources import MODEL_SUFFIXES
@@ -219,9 +213,9 @@ def compare(
         "margin": margin,
         "max_latency": max_latency,
         "max_memory": max_memory,
-        "same_outputs": same_outputs or None,
-        "allow_undecided": allow_undecided or None,
-        "explain": explain or None,
+        "same_outputs": same_outputs,
+        "allow_undecided": allow_undecided,
+        "explain": explain,
     }
     request = Request("compare", settings, tuple(map(source_text, sides)), flags)
 

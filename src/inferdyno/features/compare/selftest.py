@@ -13,14 +13,9 @@ from inferdyno.analysis.merging import merge
 from inferdyno.features.compare.api import comparison_goal, planning
 from inferdyno.host.neighbour import noisy_neighbour
 from inferdyno.measuring.engines import ALL
+from inferdyno.measuring.flags import require_positive, require_whole
 from inferdyno.measuring.measure import Request, measure, write_run_page
-from inferdyno.measuring.options import (
-    AnyPath,
-    Options,
-    check_options,
-    require_positive,
-    require_whole,
-)
+from inferdyno.measuring.options import AnyPath, Options, check_options
 from inferdyno.models.layer_chain import write_layer_chain
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
@@ -52,7 +47,7 @@ def score_trials(
     )
 
 
-def _joined(runs: Sequence[Run], folder: str, repeat: tuple[str, ...]) -> Run:
+def _joined(runs: Sequence[Run], folder: str, request: Request) -> Run:
     measured = all(run.exit_status != ExitStatus.NO_RESULT for run in runs)
     return replace(
         merge(runs),
@@ -60,7 +55,8 @@ def _joined(runs: Sequence[Run], folder: str, repeat: tuple[str, ...]) -> Run:
         warnings=runs[0].warnings,
         run_dir=folder,
         command="selftest",
-        repeat=repeat,
+        repeat=request.repeat(),
+        arguments=request.arguments(),
         exit_status=ExitStatus.FINE if measured else ExitStatus.NO_RESULT,
     )
 
@@ -127,7 +123,7 @@ def selftest(
             if number == 0 and (failed := [r for r in runs[0].results if r.status != "ok"]):
                 raise UsageError(f"The test model cannot run on that target. {failed[0].reason}")
 
-    run = _joined(runs, str(folder), Request("selftest", settings, (), flags).repeat())
+    run = _joined(runs, str(folder), Request("selftest", settings, (), flags))
     write_run_page(run, settings.progress)
     same = score_trials(run.comparisons[::2], seconds[::2], 1.0)
     slowed = score_trials(run.comparisons[1::2], seconds[1::2], (layers + 1) / layers)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from inferdyno.analysis.shards import join_shards
+from inferdyno.analysis.merging import join_shards
 from inferdyno.features.conv.analysis.contests import Contest, contests
 from inferdyno.features.conv.analysis.selector import (
     Picker,
@@ -24,8 +24,9 @@ from inferdyno.features.conv.render.source_code import c_source, python_source
 from inferdyno.features.conv.render.wording import contest_name
 from inferdyno.features.conv.shapes import ShapeOptions, gather_shapes, split_sizes
 from inferdyno.host.provenance import describe_machine
+from inferdyno.measuring.flags import as_tuple
 from inferdyno.measuring.measure import Request, record
-from inferdyno.measuring.options import AnyPath, ModelOptions, Options, as_tuple, check_options
+from inferdyno.measuring.options import AnyPath, ModelOptions, Options, check_options
 from inferdyno.measuring.stored import read_fleet, read_run
 from inferdyno.render.writing import check_writable, write_whole
 from inferdyno.spec.convolutions import Origin, Pick, Picks, Timings

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from inferdyno.features.conv.readers.tables import read_shapes
-from inferdyno.measuring.options import Settings, as_tuple
+from inferdyno.measuring.flags import as_tuple
+from inferdyno.measuring.options import Settings
 from inferdyno.measuring.sources import is_module, prepare_models
 from inferdyno.models.conversion.exports import is_architecture
 from inferdyno.models.convolutions.networks import NETWORKS, network_layers

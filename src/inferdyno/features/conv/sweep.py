@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from inferdyno.analysis.evidence import Evidence
-from inferdyno.analysis.summary import summarise
 from inferdyno.features.conv.analysis.contests import counted_kernels
 from inferdyno.features.conv.libraries import check_libraries, plan_libraries
 from inferdyno.features.conv.readers.selector_file import read_selector
@@ -18,14 +17,16 @@ from inferdyno.features.conv.shapes import ShapeOptions, gather_shapes, split_si
 from inferdyno.features.profile.readers import read_profile
 from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.engines import ALL
-from inferdyno.measuring.measure import Request, measure, write_run_page
-from inferdyno.measuring.options import AnyPath, Options, as_tuple, check_options
+from inferdyno.measuring.flags import as_tuple
+from inferdyno.measuring.measure import Request, measure
+from inferdyno.measuring.options import AnyPath, Options, check_options
 from inferdyno.measuring.planner import Planner
 from inferdyno.measuring.sources import source_text
+from inferdyno.measuring.summary import summarise
 from inferdyno.spec.convolutions import Counted
 from inferdyno.spec.counters import COUNTERS, counters_on
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.plan import Goal, Plan, Progress
+from inferdyno.spec.plan import Goal, Plan
 from inferdyno.spec.results import Run
 from inferdyno.store.journal import Journal
 from inferdyno.store.writer import claim
@@ -78,8 +79,10 @@ def _with_logs_read(folder: Path) -> Journal:
     return writer.journal
 
 
-def _finish(run: Run, progress: Callable[[Progress], None]) -> Run:
-    """The page waits for the counters' logs to be read."""
+def _export(run: Run) -> Run:
+    """With the counters' logs read."""
+    if not run.finished:
+        return run
     folder, kernels = Path(run.run_dir or ""), {}
     if any(row.counters for row in run.results):
         journal = _with_logs_read(folder)
@@ -87,7 +90,6 @@ def _finish(run: Run, progress: Callable[[Progress], None]) -> Run:
         cases = [index for group in journal.plan.groups for index in group]
         kernels = {n: Kernels(counted=counted[i][1]) for n, i in enumerate(cases) if i in counted}
     write_csv_files(run, kernels, folder)
-    write_run_page(run, progress)
     return run
 
 
@@ -130,17 +132,10 @@ def conv_sweep(
 
     flags = {
         **sizes,
-        "library": names or None,
-        "metrics": counters or None,
+        "library": names,
+        "metrics": counters,
         "selector": selector and os.fspath(selector),
-        "tf32": tf32 or None,
+        "tf32": tf32,
     }
     request = Request(_COMMAND, settings, tuple(map(source_text, sources)), flags)
-    finished: list[Run] = []
-
-    def export(run: Run) -> None:
-        if run.finished:
-            finished.append(_finish(run, settings.progress))
-
-    run = measure(request, make_plan, export=export, page=False)
-    return finished[0] if finished else run
+    return measure(request, make_plan, export=_export)

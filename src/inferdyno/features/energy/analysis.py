@@ -119,7 +119,7 @@ def _row(row: Result, metered: Metered | None) -> Result:
 
 
 def with_energy(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
-    """`cases` holds the index in the plan of each of the run's results."""
+    """Each metered case's energy."""
     if not evidence.journal.plan.method.energy:
         return run
     metered = {event.case: event for event in evidence.journal.events(Metered)}

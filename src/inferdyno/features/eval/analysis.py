@@ -14,7 +14,7 @@ from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.intervals import Estimate
 from inferdyno.analysis.latency import histogram, latency_figures
 from inferdyno.spec.accuracy import Accuracy, Samples, SampleTable, Scored
-from inferdyno.spec.results import ExitStatus, Result, Run
+from inferdyno.spec.results import ExitStatus, Outcome, Result, Run
 from inferdyno.spec.target import Notice
 from inferdyno.spec.words import count
 from inferdyno.store.journal import Journal
@@ -213,10 +213,16 @@ def scored_row(row: Result, journal: Journal, index: int) -> Result:
 
 
 def with_accuracy(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
-    """`cases` holds the index in the plan of each of the run's results."""
+    """Each scored case's accuracy."""
     journal = evidence.journal
     if not any(workload.samples for workload in journal.plan.workloads):
         return run
     rows = tuple(scored_row(r, journal, case) for r, case in zip(run.results, cases, strict=True))
-    status = run.exit_status if any(row.accuracy for row in rows) else ExitStatus.NO_RESULT
-    return replace(run, results=rows, exit_status=status)
+    return replace(run, results=rows)
+
+
+def accuracy_outcome(run: Run, evidence: Evidence) -> Outcome:
+    """Images were to be scored, and none was. A search has an outcome of its own."""
+    asked = any(workload.samples for workload in evidence.journal.plan.workloads)
+    unscored = asked and not run.tuning and not any(row.accuracy for row in run.results)
+    return Outcome(ExitStatus.NO_RESULT if unscored else ExitStatus.FINE)

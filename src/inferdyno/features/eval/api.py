@@ -20,8 +20,9 @@ from inferdyno.features.eval.labelled import (
 from inferdyno.features.eval.render.files import write_evaluation
 from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.archives import write_archive
+from inferdyno.measuring.flags import require_positive
 from inferdyno.measuring.measure import Request, measure
-from inferdyno.measuring.options import AnyPath, ModelOptions, check_options, require_positive
+from inferdyno.measuring.options import AnyPath, ModelOptions, check_options
 from inferdyno.measuring.planner import Planner
 from inferdyno.measuring.sources import Opened, open_models, source_text
 from inferdyno.models.sources import open_model
@@ -120,7 +121,7 @@ def eval(
         return _plan(planner, models, images or SUITE_DATA, count or DEFAULT_SAMPLES, flags)
 
     if annotations is None:
-        own = {"data": images, "samples": count, "suite": suite or None, **flags}
+        own = {"data": images, "samples": count, "suite": suite, **flags}
         run = measure(Request("eval", settings, sources, own), make_plan, export=write_evaluation)
     elif flags or not (models and images):
         raise UsageError(

@@ -22,7 +22,8 @@ from inferdyno.datasets.labelled import (
 from inferdyno.datasets.sources import locate, pending_download
 from inferdyno.host.extras import require
 from inferdyno.host.folders import cache_folder
-from inferdyno.measuring.options import Settings, as_tuple, require_positive
+from inferdyno.measuring.flags import as_tuple, require_positive
+from inferdyno.measuring.options import Settings
 from inferdyno.measuring.sources import ModelUnderTest, Opened
 from inferdyno.models.conversion import check_calibration
 from inferdyno.models.native_files import native_artifact

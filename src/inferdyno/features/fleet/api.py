@@ -12,7 +12,8 @@ from pathlib import Path
 from inferdyno.features.fleet.cluster import addresses, roster, transport
 from inferdyno.features.fleet.cluster.certificates import make_certificates
 from inferdyno.features.fleet.cluster.threads import Threads
-from inferdyno.measuring.options import AnyPath, as_tuple, require_positive
+from inferdyno.measuring.flags import as_tuple, require_positive
+from inferdyno.measuring.options import AnyPath
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import DEFAULT_PORT, DEFAULT_TIMEOUT_S, FleetCommand, FleetStatus
 from inferdyno.spec.plan import Progress

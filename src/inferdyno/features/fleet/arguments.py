@@ -13,9 +13,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cyclopts import CycloptsError
+
+from inferdyno.cli.flags import flags_of
+from inferdyno.cli.main import misuse, parse
+from inferdyno.cli.spelling import command_in
 from inferdyno.datasets.labelled import CLASS_FILES, MANIFEST
 from inferdyno.features.fleet.cluster.certificates import is_key
 from inferdyno.features.fleet.cluster.jobs import MAX_FILES
+from inferdyno.measuring.flags import Flag, as_tuple, spelled
+from inferdyno.measuring.registry import commands
 from inferdyno.models.sources import MODEL_SUFFIXES, configuration_files
 from inferdyno.reading.documents import plain_keys, read_document
 from inferdyno.reading.folders import find_child, is_clutter
@@ -26,15 +33,8 @@ from inferdyno.spec.side_files import side_files
 from inferdyno.store.fleet import is_fleet_folder
 from inferdyno.store.writer import DEFAULT_PARENT
 
-COMMANDS = ("run", "compare", "tune", "ops", "eval", "pipeline", "profile", "conv sweep")
-_OUTPUTS = ("o", "output", "output-dir", "markdown", "junit", "save-images")
-_NO_FILES = (
-    "engine", "device", "precision", "threads", "env", "option", "shape", "dim", "pin", "op",
-    "operators", "image-format", "resolution", "library", "metrics", "head",
-)  # fmt: skip
-"""Their values are names, even where a folder here has the same one."""
 _THE_FLEETS = ("run-dir", "resume", "json", "on", "having", "send", "local", "tls")
-_FLAG = re.compile(r"--?([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
+_FLAG = re.compile(r"--?([A-Za-z][\w-]*)(?:=.*)?", re.DOTALL)
 _REMOTE = re.compile(r"(hf|timm|torchvision|https?):")
 
 
@@ -48,17 +48,21 @@ class JobInputs:
     words: list[str] = field(default_factory=list)
     files: dict[str, Path] = field(default_factory=dict)
     values: dict[str, list[str]] = field(default_factory=dict)
-    """What followed each flag, as it was given."""
+    """The values of each flag that was given, by keyword."""
+
+
+def _measuring_commands() -> list[str]:
+    """Those that can be resumed, as a machine's job must be."""
+    return [name for name, command in commands().items() if "resume" in flags_of(command)]
 
 
 def command_of(words: Sequence[str]) -> str | None:
-    """The measuring command that they begin with, as a run folder spells it."""
-    found = (name for name in COMMANDS if name.split() == list(words[: len(name.split())]))
-    return next((name.replace(" ", "-") for name in found), None)
+    """The measuring command that they begin with."""
+    name = command_in(words)
+    return name if name in _measuring_commands() else None
 
 
-def refuse_fleet_flags(words: Sequence[str]) -> None:
-    """Raises UsageError for a flag that a command cannot have when a fleet runs it."""
+def _refuse_fleet_flags(words: Sequence[str]) -> None:
     for flag in (match[1].replace("_", "-") for match in map(_FLAG.fullmatch, words) if match):
         if flag in _THE_FLEETS:
             raise UsageError(f"--{flag} is the fleet's own flag. Put it before the --.")
@@ -114,7 +118,7 @@ def _named_within(file: Path) -> list[str]:
 class _Packer:
     def __init__(self, asked: FleetCommand, command: str) -> None:
         self._asked, self._here = asked, Path(asked.folder)
-        self.inputs = JobInputs(command, _name(self._here), command.split("-"))
+        self.inputs = JobInputs(command.replace(" ", "-"), _name(self._here), command.split())
 
     def _add(self, path: Path) -> None:
         for file in _walk(path) if path.is_dir() else (path, *side_files(path)):
@@ -147,7 +151,8 @@ class _Packer:
         way = posixpath.relpath(f"/{_name(path)}", f"/{self.inputs.folder}")
         return f"./{way}" if way.startswith(("-", "~")) else way
 
-    def _input(self, word: str) -> str:
+    def input(self, word: str) -> str:
+        """A word that may name files to read, as the machines get it."""
         if sent := self.send(word):
             return sent
         file, _, tree = word.rpartition(":")
@@ -155,22 +160,19 @@ class _Packer:
             return f"{sent}:{tree}"  # One of a file's selectors.
         name, _, files = word.partition("=")
         if files and _is_model(files):
-            return f"{name}={','.join(map(self._input, files.split(',')))}"
+            return f"{name}={','.join(map(self.input, files.split(',')))}"
         if _is_model(word) and not (os.path.isabs(word) or _REMOTE.match(word)):
             raise UsageError(f"The model {self._here / word} does not exist. Check the path.")
         return word
 
-    def value(self, flag: str | None, word: str) -> str:
-        """A word that follows `flag`, as the machines get it."""
-        if flag in _NO_FILES and _is_model(word) and (flag != "option" or "=" not in word):
-            flag = None  # A model ends a list.
-        if flag is not None:
-            self.inputs.values[flag].append(word)
-        if flag in _OUTPUTS and len(self.inputs.values[flag]) == 1:
+    def value(self, name: str, flag: Flag, word: str) -> str:
+        """One of a flag's values, as the machines get it."""
+        if flag.role == "output":
             return os.path.basename(os.path.abspath(self._here / word)) or "output"
-        if flag == "env" and self._asked.local and os.path.exists(self._here / word):
+        if name == "env" and self._asked.local and os.path.exists(self._here / word):
             return os.path.abspath(self._here / word) if os.sep in word or "." in word else word
-        return word if flag in _NO_FILES else self._input(word)
+        may_be_file = flag.role == "value" and flag.takes in (str, Path, list[str])
+        return self.input(word) if may_be_file else word
 
 
 def pack(asked: FleetCommand) -> JobInputs:
@@ -179,20 +181,21 @@ def pack(asked: FleetCommand) -> JobInputs:
     if command is None:
         raise UsageError(
             "Give the command to run after --, as in: inferdyno fleet run ADDRESS -- run "
-            f"model.onnx. A fleet runs: {', '.join(COMMANDS)}."
+            f"model.onnx. A fleet runs: {', '.join(_measuring_commands())}."
         )
-    refuse_fleet_flags(asked.words)
-    packer, flag = _Packer(asked, command), None
+    _refuse_fleet_flags(asked.words)
+    try:
+        call = parse(asked.words)
+    except CycloptsError as error:
+        raise UsageError(misuse(error)) from error
+    packer, flags = _Packer(asked, command), flags_of(call.func)
     inputs = packer.inputs
-    for word in asked.words[len(inputs.words) :]:
-        if match := _FLAG.fullmatch(word):
-            flag = match[1].replace("_", "-")
-            inputs.values.setdefault(flag, [])
-            if match[2] is not None:
-                word = f"{word.partition('=')[0]}={packer.value(flag, match[2])}"
-            inputs.words.append(word)
-        else:
-            inputs.words.append(packer.value(flag, word))
+    inputs.words += [packer.input(word) for word in call.args if word is not None]
+    for name, given in call.keywords.items():
+        if given is not False:
+            inputs.values[name] = [] if given is True else list(map(str, as_tuple(given)))
+            values = (packer.value(name, flags[name], word) for word in inputs.values[name])
+            inputs.words += [f"{spelled(name)}={value}" for value in values] or [spelled(name)]
     for word in asked.send:
         if packer.send(word) is None:
             raise UsageError(f"--send names {word}, which does not exist. Check the path.")

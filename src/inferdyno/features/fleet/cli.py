@@ -1,16 +1,16 @@
 """The `fleet` commands."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App, Parameter
+from cyclopts import Parameter
 
 import inferdyno
-from inferdyno.cli.calling import near
-from inferdyno.cli.output import say, show, show_json
-from inferdyno.cli.spelling import respell
+from inferdyno.cli.flags import Json
+from inferdyno.cli.main import make_app
+from inferdyno.cli.output import near, say, show, show_json
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import DEFAULT_PORT, DEFAULT_TIMEOUT_S
 from inferdyno.spec.plan import Progress
@@ -23,7 +23,6 @@ Timeout = Annotated[
 On = Annotated[
     list[str] | None, Parameter(help="Only machines with these names, or patterns such as 'pi-*'.")
 ]
-Json = Annotated[bool, Parameter(help="Print one JSON document on standard output.")]
 
 
 def _announce(progress: Progress) -> None:
@@ -127,13 +126,16 @@ def status(
 def _show(result: Run, as_json: bool) -> None:
     from inferdyno.features.fleet.render_terminal import show_fleet_run
     from inferdyno.measuring.stored import other_files, printed_by_machines, read_fleet
+    from inferdyno.store.fleet import read_record
 
     folder = Path(near(result.run_dir)) if result.run_dir else None
     if as_json:
         show_json(result.to_dict())
     else:
         searches = read_fleet(folder) if folder and result.command == "tune" else []
-        show(show_fleet_run(result, printed_by_machines(folder) if folder else {}, searches))
+        sharded = any(job.shard for job in read_record(folder).jobs) if folder else False
+        printed = printed_by_machines(folder) if folder else {}
+        show(show_fleet_run(result, printed, searches, sharded))
     if folder and result.exit_status != ExitStatus.INTERRUPTED:
         say(f"Report: {folder / PAGE}")
     if folder and (files := other_files(folder)):
@@ -157,72 +159,59 @@ def _split(words: Sequence[str], local: bool) -> tuple[str | None, list[str]]:
     return next(iter(before), None), [word for word in words[start:] if word != "--json"]
 
 
-def _check(app: App, command: Sequence[str]) -> None:
-    """A misspelt flag is named here, before anything is sent."""
-    from inferdyno.features.fleet.arguments import command_of, refuse_fleet_flags
+def run(
+    *words: Annotated[str, Parameter(name="[ADDRESS] -- COMMAND", allow_leading_hyphen=True)],
+    local: int | None = None,
+    on: On = None,
+    having: list[str] | None = None,
+    shard: bool = False,
+    send: list[str] | None = None,
+    tls: Tls = None,
+    timeout: Timeout = DEFAULT_TIMEOUT_S,
+    run_dir: Path | None = None,
+    resume: bool = False,
+    json: Json = False,
+) -> int:
+    """Run a measuring command on every machine: fleet run ADDRESS -- run model.onnx
 
-    if command_of(command):
-        refuse_fleet_flags(command)
-        app.parse_args(respell(command), print_error=False, exit_on_error=False)
+    Parameters
+    ----------
+    words
+        The scheduler's address, then --, then run, compare, tune, ops, eval, pipeline, profile
+        or conv sweep with its arguments. The files that it names are sent.
+    local
+        In place of an address: this many stand-ins on this machine, which take turns.
+    having
+        Only machines with these devices, such as cuda or npu, or parts of their names.
+    shard
+        Divide the work among identical machines, rather than run all of it on each.
+    send
+        More files or folders that the command needs.
+    run_dir
+        Default: a new folder under inferdyno-runs/.
+    resume
+        Finish the run in --run-dir, or the latest unfinished one.
+    """
+    from inferdyno.features.fleet.cli_progress import machines_display
+
+    address, command = _split(words, local is not None)
+    if (about := [word for word in command if word not in ("--help", "-h")]) != command:
+        make_app().help_print(about)
+        return ExitStatus.FINE
+    try:
+        with machines_display() as progress:
+            result = inferdyno.fleet_run(
+                command, address=address, local=local, on=on or (), having=having or (),
+                shard=shard, send=send or (), tls=tls, timeout=timeout, run_dir=run_dir,
+                resume=resume, progress=progress,
+            )  # fmt: skip
+    except Interrupted as interrupted:
+        result = interrupted.run
+    _show(result, json or "--json" in words)
+    return result.exit_status
 
 
-def register(app: App, order: int) -> None:
-    """Add the command."""
-
-    def run(
-        *words: Annotated[str, Parameter(name="[ADDRESS] -- COMMAND", allow_leading_hyphen=True)],
-        local: int | None = None,
-        on: On = None,
-        having: list[str] | None = None,
-        shard: bool = False,
-        send: list[str] | None = None,
-        tls: Tls = None,
-        timeout: Timeout = DEFAULT_TIMEOUT_S,
-        run_dir: Path | None = None,
-        resume: bool = False,
-        json: Json = False,
-    ) -> int:
-        """Run a measuring command on every machine: fleet run ADDRESS -- run model.onnx
-
-        Parameters
-        ----------
-        words
-            The scheduler's address, then --, then run, compare, tune, ops, eval, pipeline, profile
-            or conv sweep with its arguments. The files that it names are sent.
-        local
-            In place of an address: this many stand-ins on this machine, which take turns.
-        having
-            Only machines with these devices, such as cuda or npu, or parts of their names.
-        shard
-            Divide the work among identical machines, rather than run all of it on each.
-        send
-            More files or folders that the command needs.
-        run_dir
-            Default: a new folder under inferdyno-runs/.
-        resume
-            Finish the run in --run-dir, or the latest unfinished one.
-        """
-        from inferdyno.features.fleet.cli_progress import machines_display
-
-        address, command = _split(words, local is not None)
-        if (subject := [word for word in command if word not in app.help_flags]) != command:
-            app.help_print(subject)
-            return ExitStatus.FINE
-        _check(app, command)
-        try:
-            with machines_display() as progress:
-                result = inferdyno.fleet_run(
-                    command, address=address, local=local, on=on or (), having=having or (),
-                    shard=shard, send=send or (), tls=tls, timeout=timeout, run_dir=run_dir,
-                    resume=resume, progress=progress,
-                )  # fmt: skip
-        except Interrupted as interrupted:
-            result = interrupted.run
-        _show(result, json or "--json" in words)
-        return result.exit_status
-
-    fleet = App(name="fleet", help="Run a measuring command on many machines.", sort_key=order)
-    commands: tuple[Callable[..., int | None], ...] = (init, serve, join, status, run)
-    for position, command in enumerate(commands):
-        fleet.command(command, sort_key=position)
-    app.command(fleet)
+COMMANDS = {
+    "fleet": "Run a measuring command on many machines.",
+    **{f"fleet {command.__name__}": command for command in (init, serve, join, status, run)},
+}

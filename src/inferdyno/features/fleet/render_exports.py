@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 
-from inferdyno.features.compare.render_junit import comparison_junit
-from inferdyno.features.compare.render_markdown import comparison_markdown
+from inferdyno.features.compare.render.exports import comparison_junit, comparison_markdown
 from inferdyno.render.wording import markdown_text, printable_in_xml
 from inferdyno.spec.results import Run
 

@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from inferdyno.analysis.shards import join_shards
-from inferdyno.features.ops.render.points import Point, operator_results, sweep_points
 from inferdyno.render.blocks import Charts, Choice, Section
 from inferdyno.render.cases import grouped, is_bare_model, valid_time_ms
-from inferdyno.render.charts.models import latency_chart
+from inferdyno.render.charts.bars import latency_chart
 from inferdyno.render.charts.style import Chart
 from inferdyno.render.rankings import Entry, Ranking, numbered
 from inferdyno.render.wording import target_label
@@ -30,12 +28,6 @@ def fastest_of_each(rows: Sequence[Result]) -> list[Result]:
     """Of valid rows: each machine's fastest, with the fastest machine first."""
     in_order = sorted(rows, key=lambda row: valid_time_ms(row) or 0)
     return [own[0] for own in grouped(in_order, lambda row: row.system).values()]
-
-
-def whole_sweeps(runs: Sequence[Run], points: Sequence[Point]) -> Sequence[Point]:
-    """The runs' points, for all that goes by machine. A sweep's shards count as one machine."""
-    joined = join_shards(runs)
-    return points if len(joined) == len(runs) else sweep_points(operator_results(joined))
 
 
 def _chart(title: str, rows: Sequence[Result]) -> Chart:

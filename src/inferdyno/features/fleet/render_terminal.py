@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from rich.console import RenderableType
 
-from inferdyno.analysis.shards import under_one_name
+from inferdyno.analysis.merging import under_one_name
 from inferdyno.features.fleet.render_page import entrants, fastest_of_each
-from inferdyno.render.cases import grouped, valid_time_ms
-from inferdyno.render.terminal import plain, table, warning_lines
-from inferdyno.render.terminal_run import show_run
-from inferdyno.render.wording import figure, target_label, unit_for
+from inferdyno.features.ops.render.terminal import show_sweep
+from inferdyno.render.cases import grouped
+from inferdyno.render.metrics import INTERVAL, TYPICAL, metric_table
+from inferdyno.render.terminal import plain, show_plan, table, warning_lines
+from inferdyno.render.wording import target_label
 from inferdyno.spec.fleet import FleetStatus, Member
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.words import count
@@ -47,15 +47,8 @@ def show_status(status: FleetStatus) -> Iterator[RenderableType]:
 
 def _fastest_table(rows: Sequence[Result], heading: str) -> RenderableType:
     """Machines are not measured in turns, so there is an order here but no verdict."""
-    best = fastest_of_each(rows)
-    unit, scale = unit_for(valid_time_ms(best[0]) or 1)
-    grid = table("machine", heading, f"typical\n{unit}", "95%\ninterval", text_columns=2)
-    for row in best:
-        latency = row.latency_ms
-        typical, low, high = (v and v * scale for v in (latency.typical, latency.low, latency.high))
-        interval = f"{figure(low)}-{figure(high)}" if low else "-"
-        grid.add_row(*map(plain, (row.system, target_label(row), figure(typical), interval)))
-    return grid
+    names = {"machine": lambda r: plain(r.system), heading: lambda r: plain(target_label(r))}
+    return metric_table(fastest_of_each(rows), names, (TYPICAL, INTERVAL))
 
 
 def _tally(run: Run) -> RenderableType:
@@ -75,7 +68,7 @@ def _whole_sweep(run: Run) -> Iterator[RenderableType]:
         from inferdyno.features.conv.render.terminal import show_convolutions  # It needs NumPy.
 
         return show_convolutions(run)
-    return show_run(run)
+    return show_sweep(run)
 
 
 def _planned(run: Run) -> Run:
@@ -85,16 +78,15 @@ def _planned(run: Run) -> Run:
 
 
 def show_fleet_run(
-    run: Run, printed: Mapping[str, str], searches: Sequence[Run]
+    run: Run, printed: Mapping[str, str], searches: Sequence[Run], sharded: bool = False
 ) -> Iterator[RenderableType]:
     """A few machines' own tables, given as `printed`, then all the machines side by side.
 
     `searches` are the machines' own runs of `tune`, whose picks the merged run does not hold.
     """
     if run.estimate_s is not None:
-        yield from show_run(_planned(run))
+        yield from show_plan(_planned(run))
         return
-    sharded = "--shard" in takewhile(lambda word: word != "--", run.repeat)
     if sharded and any(row.operator for row in run.results):
         yield from (_tally(run), "", *_whole_sweep(under_one_name(run)))
         return

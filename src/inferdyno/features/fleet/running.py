@@ -20,20 +20,18 @@ from inferdyno.features.fleet.cluster.threads import Threads
 from inferdyno.features.fleet.cluster.transport import Link, MachineError
 from inferdyno.features.fleet.render_exports import fleet_junit, fleet_markdown
 from inferdyno.features.ops.render.csv_file import write_sweeps_csv
-from inferdyno.host.folders import cache_folder
 from inferdyno.measuring.stored import Returned, is_dry, merged, read_jobs, runs_of
-from inferdyno.render.page import write_page
+from inferdyno.measuring.summary import write_page
 from inferdyno.render.writing import check_writable, write_whole
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import FleetCommand, FleetRecord, Job, Member, Order
+from inferdyno.spec.operator_csv import DEFAULT_FILE
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
 from inferdyno.spec.target import Notice
 from inferdyno.spec.words import count
 from inferdyno.store.fleet import MACHINES, RECORD, write_record
 from inferdyno.store.journal import is_run_folder
-
-_SWEEP_CSV = "profiling_results.csv"
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ def _exports(asked: FleetCommand, inputs: JobInputs) -> dict[str, Path]:
     """The files that are written here, for all the machines together."""
     named = {flag: inputs.values.get(flag) for flag in ("markdown", "junit")}
     if inputs.command == "ops":
-        named["csv"] = inputs.values.get("o") or inputs.values.get("output") or [_SWEEP_CSV]
+        named["csv"] = inputs.values.get("output") or [DEFAULT_FILE]
     here = Path(asked.folder)
     return {kind: here / os.path.expanduser(words[0]) for kind, words in named.items() if words}
 
@@ -175,7 +173,7 @@ class FleetRun:
         if self._asked.local:
             return members  # They cannot differ.
         values = self._inputs.values
-        engines = [name.lower() for word in values.get("engine", ()) for name in word.split(",")]
+        engines = [name.lower() for name in values.get("engine", ())]
         env = values.get("env", ())
         return roster.survey(link, self._threads, members, env, engines, patient=patient)
 
@@ -225,7 +223,7 @@ class FleetRun:
                 self._choices.progress(Progress(f"Wrote {path} for all machines.", lasting=True))
             if page:
                 self._choices.progress(Progress("Writing the report"))
-                write_page(runs, folder / PAGE, cache=cache_folder())
+                write_page(runs, folder / PAGE)
         return whole
 
     def start(self, folder: Path) -> Run:

@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from inferdyno.spec.results import Ceiling, Result
+from inferdyno.analysis.evidence import Evidence
+from inferdyno.analysis.rows import result_row
+from inferdyno.analysis.verdicts import RANKING_ALPHA
+from inferdyno.spec.machine import ASSUMED_CACHE_MIB
+from inferdyno.spec.results import Ceiling, Result, Run
 
 _BEYOND_CACHE = 4
 """Data this many times the last-level cache comes from memory."""
@@ -50,3 +54,19 @@ def place_under_roof(
     known = cache_bytes is not None and result.requested.device == "cpu"
     resident = result.bytes_moved <= (cache_bytes or 0) if known else None
     return replace(result, roofline_share=share, cache_resident=resident)
+
+
+def with_ceilings(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
+    """A sweep's ceilings, and each result under them."""
+    plan, cache_mib = evidence.journal.plan, evidence.journal.manifest.machine.cache_mib
+    probes = [
+        result_row(evidence, group, case, RANKING_ALPHA)
+        for group, members in enumerate(plan.groups)
+        for case in members
+        if plan.cases[case].role == "ceiling"
+    ]
+    if not probes:
+        return run
+    ceilings = find_ceilings([*run.results, *probes], (cache_mib or ASSUMED_CACHE_MIB) * 2**20)
+    rows = (place_under_roof(row, ceilings, cache_mib and cache_mib * 2**20) for row in run.results)
+    return replace(run, results=tuple(rows), ceilings=ceilings)

@@ -10,8 +10,9 @@ from typing import Unpack
 from inferdyno.features.ops.render.csv_file import write_operator_csv
 from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.engines import ALL
+from inferdyno.measuring.flags import as_tuple, require_positive
 from inferdyno.measuring.measure import Request, measure
-from inferdyno.measuring.options import AnyPath, Options, as_tuple, check_options, require_positive
+from inferdyno.measuring.options import AnyPath, Options, check_options
 from inferdyno.measuring.planner import Choice, Planner
 from inferdyno.measuring.sources import ModelUnderTest
 from inferdyno.models.operators import (
@@ -23,6 +24,7 @@ from inferdyno.models.operators import (
 )
 from inferdyno.render.writing import check_writable
 from inferdyno.spec.machine import ASSUMED_CACHE_MIB
+from inferdyno.spec.operator_csv import DEFAULT_FILE
 from inferdyno.spec.plan import Failure, Goal, Plan, Progress
 from inferdyno.spec.results import Run
 from inferdyno.spec.target import Notice
@@ -86,7 +88,7 @@ def ops(
     *,
     operators: str | Sequence[str] = (),
     grid: AnyPath | None = None,
-    output: AnyPath | None = "profiling_results.csv",
+    output: AnyPath | None = DEFAULT_FILE,
     warmup: int | None = None,
     benchmark: int | None = None,
     **options: Unpack[Options],
@@ -125,7 +127,7 @@ def ops(
         return planner.finish(method, _GOAL)
 
     flags = {
-        "operators": names or None,
+        "operators": names,
         "grid": grid_name,
         "warmup": warmup,
         "benchmark": benchmark,

@@ -25,7 +25,7 @@ from inferdyno.spec.pipeline import (
     Sustained,
     stages_file,
 )
-from inferdyno.spec.results import ExitStatus, Relative, Result, Run
+from inferdyno.spec.results import ExitStatus, Outcome, Relative, Result, Run
 from inferdyno.spec.target import Notice
 from inferdyno.spec.words import count
 from inferdyno.store.journal import Journal
@@ -184,7 +184,7 @@ def _row(row: Result, evidence: Evidence, case: int, relative: Relative | None) 
 
 
 def with_pipelines(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
-    """`cases` holds the index in the plan of each of the run's results."""
+    """Each scenario's figures, ranked by frame."""
     if not cases or evidence.journal.plan.workload_of(cases[0]).pipeline is None:
         return run
     ranking: dict[int, Relative] = {}
@@ -194,6 +194,10 @@ def with_pipelines(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
         _row(row, evidence, case, ranking.get(case))
         for case, row in zip(cases, run.results, strict=True)
     )
-    too_slow = any(notice.code == "low-fps" for row in rows for notice in row.warnings)
-    status = run.exit_status or (ExitStatus.SLOWER if too_slow else ExitStatus.FINE)
-    return replace(run, results=rows, exit_status=status)
+    return replace(run, results=rows)
+
+
+def pipeline_outcome(run: Run, _: Evidence) -> Outcome:
+    """For `--min-fps`."""
+    too_slow = any(notice.code == "low-fps" for row in run.results for notice in row.warnings)
+    return Outcome(ExitStatus.SLOWER if too_slow else ExitStatus.FINE)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,22 +20,15 @@ from inferdyno.features.pipeline.scenario_files import (
     read_scenarios,
 )
 from inferdyno.host.extras import require
-from inferdyno.measuring.measure import Request, measure, write_run_page
-from inferdyno.measuring.options import (
-    AnyPath,
-    Options,
-    Settings,
-    as_tuple,
-    check_options,
-    require_positive,
-    require_whole,
-)
+from inferdyno.measuring.flags import as_tuple, require_positive, require_whole
+from inferdyno.measuring.measure import Request, measure
+from inferdyno.measuring.options import AnyPath, Options, Settings, check_options
 from inferdyno.measuring.planner import Planner
 from inferdyno.render.writing import check_writable
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.pipeline import Pipeline, ScenarioSpec, Watch
 from inferdyno.spec.plan import Plan, Progress
-from inferdyno.spec.results import Interrupted, Run
+from inferdyno.spec.results import ExitStatus, Run
 from inferdyno.spec.watching import Reading
 from inferdyno.store.journal import read_journal
 
@@ -178,41 +173,35 @@ def pipeline(
         )
         return plan_job(planner, job)
 
-    def export(run: Run) -> None:
-        if run.finished or monitor.expired:
-            run = timed_out(run, timeout) if monitor.expired else run
+    def export(run: Run) -> Run:
+        if run.exit_status != ExitStatus.INTERRUPTED:
+            run = run if run.finished else timed_out(run, timeout)
             if write_exports(run, read_journal(Path(str(run.run_dir))), folder) and not output:
                 settings.progress(Progress(f"Results saved to: {folder}", lasting=True))
+        return run
 
     from_file = isinstance(scenarios, str | os.PathLike)
     flags = {
         "images": _text(images),
-        "model": named or None,
+        "model": named,
         **dict.fromkeys(presets, True),
         "config": _text(config),
-        "scenarios": str(scenarios) if from_file else [f"<{s.name}>" for s in listed] or None,
-        "resolution": [f"{width}x{height}" for width, height in sizes] or None,
-        "image_format": formats or None,
-        "batch_size": batches or None,
+        "scenarios": str(scenarios) if from_file else [f"<{s.name}>" for s in listed],
+        "resolution": [f"{width}x{height}" for width, height in sizes],
+        "image_format": formats,
+        "batch_size": batches,
         **given,
         "warmup": warmup,
         "concurrency": concurrency,
         "annotations": _text(annotations),
-        "save_images": (save_images or None) if isinstance(save_images, bool) else saved_to,
-        "detailed_log": detailed_log or None,
+        "save_images": save_images if isinstance(save_images, bool) else saved_to,
+        "detailed_log": detailed_log,
         "watch": watch and True,
         "min_fps": min_fps,
     }
-    monitor = AlertMonitor(settings.progress, None if watch else timeout, watch, min_fps)
-    request = Request("pipeline", replace(settings, progress=monitor), (), flags)
-    try:
-        return measure(request, make_plan, export=export)
-    except Interrupted as stopped:
-        if not monitor.expired:
-            raise
-        run = timed_out(stopped.run, timeout)
-        write_run_page(run, settings.progress)
-        return run
+    monitored = replace(settings, progress=AlertMonitor(settings.progress, watch, min_fps))
+    deadline = time.monotonic() + timeout if timeout and not watch else math.inf
+    return measure(Request("pipeline", monitored, (), flags, deadline), make_plan, export=export)
 
 
 def eval_detectors(

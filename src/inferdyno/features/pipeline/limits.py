@@ -1,9 +1,7 @@
-"""Follows a pipeline's progress: ends it at its timeout, and raises a watched one's alerts."""
+"""A watched pipeline's alerts, and the rows of one that met its timeout."""
 
 from __future__ import annotations
 
-import math
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -19,19 +17,16 @@ _MOST_READINGS = 4096
 
 
 class AlertMonitor:
-    """A progress callback. A timeout stops the run between two steps, as Ctrl-C would."""
+    """A progress callback that hands each reading to `watch`, with its alerts."""
 
     def __init__(
         self,
         progress: Callable[[Progress], None],
-        timeout_s: float | None,
         watch: Callable[[Reading], None] | None,
         min_fps: float | None,
     ) -> None:
         self._progress, self._watch, self._min_fps = progress, watch, min_fps
-        self._deadline = time.monotonic() + (timeout_s or math.inf)
         self._memory_mib: list[float] = []
-        self.expired = False
 
     def __call__(self, progress: Progress) -> None:
         if isinstance(progress, Reading) and self._watch:
@@ -40,13 +35,8 @@ class AlertMonitor:
                 del self._memory_mib[1::2]
             raised = alerts(progress.fps, self._min_fps, self._memory_mib)
             self._watch(replace(progress, alerts=raised))
-            return
-        # Only the runner's steps have a time left, and only they can be resumed.
-        measuring = progress.remaining_s is not None and not progress.lasting
-        if measuring and time.monotonic() > self._deadline:
-            self.expired = True
-            raise KeyboardInterrupt
-        self._progress(progress)
+        else:
+            self._progress(progress)
 
 
 def timed_out(run: Run, timeout_s: float | None) -> Run:

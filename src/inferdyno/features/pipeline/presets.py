@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from inferdyno.features.pipeline.scenario_files import nearest
-from inferdyno.measuring.options import require_whole
+from inferdyno.measuring.flags import require_whole
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.pipeline import HEADS, IMAGE_FORMATS, ScenarioSpec
 

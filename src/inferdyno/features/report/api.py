@@ -8,22 +8,24 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import get_args
 
-from inferdyno.features.report.render import write_report
-from inferdyno.host.folders import cache_folder
+from inferdyno.features.ops.render.points import operator_results, sweep_points
+from inferdyno.features.ops.render.statistics_files import write_statistics
+from inferdyno.features.report.render import ImageFormat, write_images
 from inferdyno.measuring.archives import is_archive
 from inferdyno.measuring.options import AnyPath
+from inferdyno.measuring.registry import IMAGE_ORDER, features
 from inferdyno.measuring.stored import read_fleet, read_run
+from inferdyno.measuring.summary import write_page
 from inferdyno.reading.folders import children
 from inferdyno.reading.operator_csv import NotResultsError, read_operator_csv
+from inferdyno.render.page import newest_first
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.results import Run
+from inferdyno.spec.results import PAGE, Run
 from inferdyno.spec.target import Notice
 from inferdyno.store.fleet import is_fleet_folder
 from inferdyno.store.journal import is_run_folder
-
-ImageFormat = Literal["png", "pdf", "svg"]
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,17 @@ def _without_copies(read: Sequence[tuple[Path, Run]], notes: list[Notice]) -> li
     return runs
 
 
+def write_report(runs: Sequence[Run], folder: Path, *, image_format: ImageFormat) -> list[Path]:
+    """Writes into `folder` and returns the files, the page last."""
+    runs = newest_first(runs)
+    points = sweep_points(operator_results(runs))
+    written = write_statistics(points, folder) if points else []
+    figures = (named for one in features(IMAGE_ORDER) if one.figures for named in one.figures(runs))
+    written += write_images(figures, folder, image_format)
+    write_page(runs, folder / PAGE)
+    return [*written, folder / PAGE]
+
+
 def report(
     *sources: AnyPath, output_dir: AnyPath = "visualizations", format: ImageFormat = "png"
 ) -> Report:
@@ -108,5 +121,5 @@ def report(
     if not runs:
         raise UsageError(f"There are no results to report. {notes[0].message}")
     notes += [warning for run in runs if run.command is None for warning in run.warnings]
-    files = write_report(runs, Path(output_dir), image_format=format, cache=cache_folder())
+    files = write_report(runs, Path(output_dir), image_format=format)
     return Report(tuple(runs), tuple(map(str, files)), tuple(notes))

@@ -1,34 +1,16 @@
-"""Everything that `inferdyno report` writes: charts as images, statistics, and the page."""
+"""Charts as image files."""
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import vl_convert
 
-from inferdyno.features.conv.render import section as convolutions
-from inferdyno.features.energy import render_page as energy
-from inferdyno.features.eval.render import section as accuracy
-from inferdyno.features.fleet import render_page as fleet_section
-from inferdyno.features.ops.render.overview import heatmap_charts, overall_charts, system_charts
-from inferdyno.features.ops.render.points import Point, operator_results, sweep_points
-from inferdyno.features.ops.render.roofline import roofline_charts
-from inferdyno.features.ops.render.scaling import scaling_charts
-from inferdyno.features.ops.render.statistics_files import write_statistics
-from inferdyno.features.pipeline.render import section as pipelines
-from inferdyno.features.profile.render import section as profiles
-from inferdyno.features.tune import render_page as search
-from inferdyno.render.cases import grouped
-from inferdyno.render.charts.models import change_charts, latency_chart
-from inferdyno.render.charts.style import VEGA_LITE, Chart, Key, Spec, theme
-from inferdyno.render.load import section as load
-from inferdyno.render.page import newest_first, write_page
-from inferdyno.render.rankings import rankings
+from inferdyno.render.charts.style import VEGA_LITE, Chart, Spec, theme
 from inferdyno.render.wording import printable_in_xml
 from inferdyno.render.writing import write_whole
-from inferdyno.spec.results import Run
 
 ImageFormat = Literal["png", "pdf", "svg"]
 
@@ -37,36 +19,16 @@ _PANELS_A_FILE = 6
 _PIXELS_A_LETTER = 5.3
 
 
-def write_report(
-    runs: Sequence[Run], folder: Path, *, image_format: ImageFormat, cache: Path | None = None
-) -> list[Path]:
-    """Writes into `folder` and returns the files, the page last. `cache` is as for `write_page`."""
-    runs = newest_first(runs)
-    points = sweep_points(operator_results(runs))
-    written = write_statistics(points, folder) if points else []
+def write_images(
+    figures: Iterable[tuple[str, list[Chart]]], folder: Path, image_format: ImageFormat
+) -> Iterator[Path]:
+    """A file for each name that has charts, or several for many. Yields each once it is written."""
     taken: set[str] = set()
-    for name, charts in _figures(runs, points):
+    for name, charts in figures:
         for start in range(0, len(charts), _PANELS_A_FILE):
-            written.append(folder / f"{_file_stem(name, taken)}.{image_format}")
-            write_whole(written[-1], _image(charts[start : start + _PANELS_A_FILE], image_format))
-    written.append(folder / "report.html")
-    write_page(runs, written[-1], cache=cache)
-    return written
-
-
-def _figures(runs: Sequence[Run], points: Sequence[Point]) -> Iterator[tuple[str, list[Chart]]]:
-    key = Key({point.series: point.result.engine for point in points})
-    for operator, members in grouped(points, lambda point: point.operator).items():
-        yield f"scaling_{operator}", scaling_charts(operator, members, key)
-    yield "engine_comparison_overall", overall_charts(points, key)
-    yield "operator_heatmap", heatmap_charts(points)
-    yield "system_comparison", system_charts(fleet_section.whole_sweeps(runs, points), key)
-    yield "roofline", roofline_charts(runs, points, key)
-    yield "model_latency", [latency_chart(ranking) for ranking in rankings(runs)]
-    changes = (change_charts(run, named=len(runs) > 1) for run in runs)
-    yield "latency_change", [chart for charts in changes for chart in charts]
-    for topic in (fleet_section, search, load, accuracy, pipelines, profiles, convolutions, energy):
-        yield from topic.figures(runs)
+            path = folder / f"{_file_stem(name, taken)}.{image_format}"
+            write_whole(path, _image(charts[start : start + _PANELS_A_FILE], image_format))
+            yield path
 
 
 def _file_stem(name: str, taken: set[str]) -> str:

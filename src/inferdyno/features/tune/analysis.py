@@ -8,11 +8,10 @@ from dataclasses import replace
 
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.intervals import Estimate
-from inferdyno.analysis.rows import result_row
 from inferdyno.analysis.verdicts import RANKING_ALPHA, ranking_verdict
 from inferdyno.features.tune.analysis_limits import doubts
 from inferdyno.features.tune.analysis_race import Race, group_of
-from inferdyno.spec.results import ExitStatus, Relative, Result, Run
+from inferdyno.spec.results import ExitStatus, Outcome, Relative, Result, Run
 from inferdyno.spec.search import FINALS, SCREENING, Rejection, Tuning
 from inferdyno.spec.target import Notice
 
@@ -20,14 +19,6 @@ _NOT_WORTH_IT = 0.01
 """A gain this small does not displace the defaults."""
 _TIED_WITHIN = 1.02
 """Memory and energy come from one process, so they have no interval to tie by."""
-
-
-def candidate_rows(evidence: Evidence) -> dict[int, Result]:
-    """By case. A finalist's figures are from the finals alone."""
-    return {
-        case: replace(result_row(evidence, group_of(evidence, case), case, RANKING_ALPHA), group=0)
-        for case in evidence.journal.plan.groups[SCREENING]
-    }
 
 
 def _costs(race: Race, rows: Mapping[int, Result], objective: str) -> dict[int, float]:
@@ -74,7 +65,7 @@ def _dropped(row: Result, finished: bool) -> Result:
 
 
 def with_tuning(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
-    """`cases` holds the index in the plan of each of the run's results."""
+    """The pick, and why each other candidate is not."""
     search = evidence.journal.plan.goal.search
     if search is None:
         return run
@@ -105,13 +96,11 @@ def with_tuning(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
             if search.objective == "energy" and not costs
             else ()
         )
-        status = ExitStatus.SLOWER if costs else ExitStatus.NO_RESULT
         return replace(
             run,
             results=tuple(rows.values()),
             tuning=tuning,
             warnings=(*run.warnings, *blind),
-            exit_status=status,
         )
 
     verdicts = {case: ranking_verdict(gap) for case, gap in gaps.items()}
@@ -133,5 +122,12 @@ def with_tuning(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
         best=number[best],
         tuning=tuning,
         warnings=(*run.warnings, *doubts(rows[best], search)),
-        exit_status=ExitStatus.FINE,
     )
+
+
+def search_outcome(run: Run, _: Evidence) -> Outcome:
+    """Candidates may fail. With no pick, either each was over a limit or none was measured."""
+    if run.tuning is None:
+        return Outcome()
+    unpicked = ExitStatus.SLOWER if run.tuning.rejected else ExitStatus.NO_RESULT
+    return Outcome(unpicked if run.best is None else ExitStatus.FINE, allows_failed_cases=True)

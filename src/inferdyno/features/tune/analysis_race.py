@@ -9,14 +9,17 @@ from dataclasses import replace
 
 from inferdyno.analysis.evidence import Evidence, Replicate, Sample, latencies, ratios
 from inferdyno.analysis.latency import P99_CALLS
+from inferdyno.analysis.policy import Policy
 from inferdyno.analysis.rows import result_row
 from inferdyno.analysis.verdicts import RANKING_ALPHA
 from inferdyno.features.eval.analysis import scored_row
 from inferdyno.features.tune.analysis_limits import is_lossy, objection
 from inferdyno.spec.accuracy import Scored
 from inferdyno.spec.events import ProcessTimes
+from inferdyno.spec.plan import Failure
 from inferdyno.spec.results import Result
 from inferdyno.spec.search import FINALS, SCREENING, Search
+from inferdyno.spec.target import Notice
 
 _BEHIND_ALONE = 1.8
 """A case's pass alone met another machine than its rivals' did, so only a wide gap counts."""
@@ -34,12 +37,12 @@ def group_of(evidence: Evidence, case: int) -> int:
     return FINALS if evidence.processes(FINALS, case) else SCREENING
 
 
-class Race:
+class Race(Policy):
     """Costs are logarithms of time for each sample."""
 
     def __init__(self, evidence: Evidence, search: Search) -> None:
-        self._evidence, self._journal, self._search = evidence, evidence.journal, search
-        self._plan = self._journal.plan
+        super().__init__(evidence)
+        self._search = search
         self.cases = self._plan.groups[SCREENING]
         self.timed = search.objective in ("latency", "throughput")
         self._looks, self._precision = _EXHAUSTIVE_FINALS if search.exhaustive else _FINALS
@@ -47,8 +50,8 @@ class Race:
 
     def row(self, case: int) -> Result:
         """As far as it has been measured."""
-        group = group_of(self._evidence, case)
-        journal, processes = self._journal, self._evidence.processes(group, case)
+        group = group_of(self.evidence, case)
+        journal, processes = self._journal, self.evidence.processes(group, case)
         known: tuple[Sized, ...] = (
             journal.failures,
             journal.inspected,
@@ -57,9 +60,21 @@ class Race:
         )
         key = (case, group, *map(len, known))
         if key not in self._rows:
-            row = result_row(self._evidence, group, case, RANKING_ALPHA)
+            row = result_row(self.evidence, group, case, RANKING_ALPHA)
             self._rows[key] = scored_row(row, self._journal, case)
         return self._rows[key]
+
+    def rows(self) -> dict[int, Result]:
+        """By case. A finalist's figures are from the finals alone."""
+        groups = {case: group_of(self.evidence, case) for case in self.cases}
+        return {
+            case: replace(result_row(self.evidence, group, case, RANKING_ALPHA), group=0)
+            for case, group in groups.items()
+        }
+
+    def shortfall(self, rows: Sequence[Result]) -> list[Notice]:
+        """Most candidates are meant to stay imprecise."""
+        return []
 
     def objection(self, case: int) -> str | None:
         """Why it may not be picked."""
@@ -69,7 +84,7 @@ class Race:
 
     def _replicates(self, group: int) -> list[Replicate]:
         """For throughput, a slice stands for its time per sample: latency would hide waiting."""
-        replicates = self._evidence.replicates(group)
+        replicates = self.evidence.replicates(group)
         if self._search.objective != "throughput":
             return replicates
 
@@ -94,7 +109,7 @@ class Race:
         levels = {case: statistics.fmean(logs) for case, logs in own.items()}
         if not levels:
             return {}
-        turns = {case: len(self._evidence.processes(group, case)) for case in own}
+        turns = {case: len(self.evidence.processes(group, case)) for case in own}
         anchor = min(own, key=lambda case: (-turns[case], levels[case]))
         paired = {case: ratios(replicates, anchor, case).logs for case in own}
         return {
@@ -138,7 +153,7 @@ class Race:
 
         return next(other for other in self.cases if rest(other) == rest(case))
 
-    def reason_to_skip(self, case: int) -> str | None:
+    def skip(self, case: int) -> Failure | None:
         """Why an engine option is not worth a process, given the candidates tried before it."""
         if self._search.exhaustive or case not in self.cases:
             return None
@@ -147,7 +162,7 @@ class Race:
             return None
         source = self._plan.workload_of(case).source
         if self._search.max_accuracy_drop is None and is_lossy(self.row(plain), source.precision):
-            return "Not tried: without --data this precision cannot be picked."
+            return Failure("skipped", "Not tried: without --data this precision cannot be picked.")
         with_option = self._first_like(case, "threads")
         with_neither = self._first_like(case, "options", "threads")
         alone = self._alone(sound)
@@ -156,7 +171,9 @@ class Race:
         foreseen = alone[plain] + alone[with_option] - alone[with_neither]
         if foreseen <= self._bar(alone, _BEHIND_ALONE):
             return None
-        return "Not tried: this option gains too little to make up for these threads."
+        return Failure(
+            "skipped", "Not tried: this option gains too little to make up for these threads."
+        )
 
     def contenders(self, group: int) -> list[int]:
         """Those that take part in a group's next replicate. The defaults always do."""
@@ -202,3 +219,9 @@ class Race:
         gaps = [self.against(FINALS, leader, case) for case in costs if case != leader]
         estimates = [gap.estimate(0.05) for gap in gaps if gap.logs]
         return all(gap.low is not None and gap.low > 1 - self._precision for gap in estimates)
+
+
+def search_policy(evidence: Evidence) -> Race | None:
+    """None unless the plan is a search."""
+    search = evidence.journal.plan.goal.search
+    return Race(evidence, search) if search else None

@@ -20,16 +20,9 @@ from inferdyno.features.eval.labelled import (
 )
 from inferdyno.features.tune.candidates import add_candidates
 from inferdyno.features.tune.export import write_pick
+from inferdyno.measuring.flags import as_tuple, require_positive
 from inferdyno.measuring.measure import Request, measure
-from inferdyno.measuring.options import (
-    AnyPath,
-    LoadOptions,
-    Settings,
-    as_tuple,
-    check_options,
-    load_method,
-    require_positive,
-)
+from inferdyno.measuring.options import AnyPath, LoadOptions, Settings, check_options, load_method
 from inferdyno.measuring.planner import Planner
 from inferdyno.measuring.sources import ModelUnderTest, open_models, prepare_models, source_text
 from inferdyno.spec.errors import UsageError
@@ -184,8 +177,8 @@ def tune(
         "max_accuracy_drop": max_accuracy_drop,
         "max_memory": max_memory,
         "max_p99": max_p99,
-        "batch": list(sizes) or None,
-        "exhaustive": exhaustive or None,
+        "batch": list(sizes),
+        "exhaustive": exhaustive,
         **flags,
     }
     sources = () if model is None else (source_text(model),)

@@ -21,8 +21,8 @@ from inferdyno.render.blocks import (
     text_column,
 )
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis, zero_axis
+from inferdyno.render.metrics import PEAK, metric_columns
 from inferdyno.render.rankings import attributed
-from inferdyno.render.wording import figure
 from inferdyno.spec.results import Run
 from inferdyno.spec.search import Tuning
 
@@ -39,7 +39,7 @@ def _table(run: Run, tuning: Tuning) -> Table:
             (objective_value(row, tuning.objective) for row in rows),
             lambda value: objective_text(value, tuning.objective),
         ),
-        number_column("Peak MiB", (row.memory_mib.peak for row in rows), figure),
+        *metric_columns(rows, PEAK),
         *if_measured(
             number_column("Top-1 change", (r.accuracy and r.accuracy.change for r in rows), points)
         ),

@@ -10,7 +10,7 @@ from inferdyno.spec.convolutions import OPERATOR, ConvShape, Counted, ImportedTi
 from inferdyno.spec.counters import TOTALS, Formula, counters_on, formula
 from inferdyno.spec.libraries import SELECTOR
 from inferdyno.spec.profiles import KernelTime
-from inferdyno.spec.results import ExitStatus, Latency, Relative, Requested, Result, Run
+from inferdyno.spec.results import ExitStatus, Latency, Outcome, Relative, Requested, Result, Run
 from inferdyno.spec.target import Notice
 from inferdyno.store.journal import Journal
 
@@ -217,13 +217,11 @@ def _with_imports(run: Run, events: Sequence[ImportedTimes]) -> Run:
         else row
         for row in rows
     )
-    read = least or any(row.counters for row in rows)
-    status = ExitStatus.FINE if read else ExitStatus.NO_RESULT
-    return replace(run, results=ranked, machine=None, exit_status=status)
+    return replace(run, results=ranked, machine=None)
 
 
 def with_convolutions(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
-    """`cases` holds the index in the plan of each of the run's results.
+    """Imported times, a selector's figures, or a sweep's counters.
 
     An import and a training measure nothing, so the machine that they ran on is not shown.
     """
@@ -231,8 +229,7 @@ def with_convolutions(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run
     if imports := journal.events(ImportedTimes):
         return _with_imports(run, imports)
     for trained in journal.events(Trained):
-        run = replace(run, selector=trained.figures, warnings=trained.notices, machine=None)
-        return replace(run, exit_status=ExitStatus.FINE)
+        return replace(run, selector=trained.figures, warnings=trained.notices, machine=None)
     notices = (notice for contest in contests(run) for notice in contest.notices)
     run = replace(run, warnings=(*run.warnings, *notices))
     if not (asked := journal.plan.method.counters):
@@ -243,3 +240,11 @@ def with_convolutions(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run
         for row, case in zip(run.results, cases, strict=True)
     )
     return replace(run, results=tuple(rows))
+
+
+def convolution_outcome(run: Run, evidence: Evidence) -> Outcome:
+    """A training has no cases, and an import is of use if it read anything."""
+    if not evidence.journal.events(ImportedTimes):
+        return Outcome(allows_failed_cases=run.selector is not None)
+    read = any(row.latency_ms.mean or row.counters for row in run.results)
+    return Outcome(ExitStatus.FINE if read else ExitStatus.NO_RESULT, allows_failed_cases=True)

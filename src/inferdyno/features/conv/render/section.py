@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from inferdyno.analysis.shards import join_shards
+from inferdyno.analysis.merging import join_shards
 from inferdyno.features.conv.analysis.contests import Contest, contests
 from inferdyno.features.conv.analysis.selector import span_text
 from inferdyno.features.conv.render.charts import shape_charts, totals_chart, tree_charts

@@ -10,7 +10,7 @@ from rich.console import RenderableType
 from inferdyno.features.conv.analysis.contests import Contest, contests
 from inferdyno.features.conv.render.wording import contest_name, over, question, run_answers, ways
 from inferdyno.render.cases import grouped
-from inferdyno.render.terminal import notes_on, plain, table, warning_lines
+from inferdyno.render.terminal import conclusion, notes_on, plain, table, warning_lines
 from inferdyno.render.wording import figure, unit_for
 from inferdyno.spec.convolutions import Picks, SelectorFigures, Split
 from inferdyno.spec.results import Run
@@ -100,9 +100,7 @@ def show_convolutions(run: Run) -> Iterator[RenderableType]:
     if run.selector:
         yield from _selector(run.selector)
     yield from notes_on([replace(row, engine=row.library or row.engine) for row in run.results])
-    yield from warning_lines(run.warnings)
-    if run.finished:
-        yield from (plain(text, "bold") for text in run_answers(run))
+    yield from conclusion(run, run_answers)
 
 
 def show_picks(picks: Picks) -> Iterator[RenderableType]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
+from inferdyno.analysis.merging import join_shards
 from inferdyno.render.cases import (
     interval_ms,
     moment,
@@ -85,3 +86,9 @@ def pooled_ms(points: Sequence[Point]) -> tuple[float, tuple[float, float] | Non
         return time_ms, None
     lows, highs = zip(*bounds, strict=True)
     return time_ms, (geometric_mean(lows), geometric_mean(highs))
+
+
+def whole_sweeps(runs: Sequence[Run], points: Sequence[Point]) -> Sequence[Point]:
+    """The runs' points, for all that goes by machine. A sweep's shards count as one machine."""
+    joined = join_shards(runs)
+    return points if len(joined) == len(runs) else sweep_points(operator_results(joined))

@@ -17,7 +17,7 @@ from inferdyno.features.pipeline.render.wording import (
     labels,
     pipeline_results,
 )
-from inferdyno.render.terminal import notes_on, plain, table, warning_lines
+from inferdyno.render.terminal import conclusion, notes_on, plain, table
 from inferdyno.render.wording import figure, target_label
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.watching import Reading
@@ -94,9 +94,7 @@ def show_pipelines(run: Run) -> Iterator[RenderableType]:
             yield from (grid, "")
     by_scenario = [replace(row, model=row.scenario or row.model) for row in rows]
     yield from notes_on(by_scenario)
-    yield from warning_lines(run.warnings)
-    if run.finished:
-        yield from (plain(sentence, "bold") for sentence in answers(run))
+    yield from conclusion(run, answers)
 
 
 def reading_line(reading: Reading) -> str:

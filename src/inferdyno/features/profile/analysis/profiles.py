@@ -9,13 +9,13 @@ from inferdyno.features.profile.analysis.layers import live_profile
 from inferdyno.spec.layers import Profiled
 from inferdyno.spec.plan import Plan
 from inferdyno.spec.profiles import ProfileRead
-from inferdyno.spec.results import ExitStatus, Result, Run
+from inferdyno.spec.results import ExitStatus, Outcome, Result, Run
 from inferdyno.spec.target import Notice
 from inferdyno.spec.words import count
 
 
 def with_profiles(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
-    """`cases` holds the index in the plan of each of the run's results."""
+    """The profiles, and the differences between them."""
     journal = evidence.journal
     events = {event.case: event for event in journal.events(Profiled)}
     profiles, sides = [], {}
@@ -27,17 +27,22 @@ def with_profiles(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
                 sides[case] = Side(len(profiles) - 1, profiles[-1], events[case].source)
     read = [event.profile for event in journal.events(ProfileRead)]
     run = replace(run, profiles=(*profiles, *read))
-    if read and not cases:
-        usable = all(profile.status == "ok" for profile in read)
-        return replace(run, exit_status=ExitStatus.FINE if usable else ExitStatus.NO_RESULT)
-    plan = journal.plan
-    if plan.method.profile == "always" and journal.finished:
-        met = {plan.cases[case].demand for case in sides}
-        if any(plan.cases[case].demand not in met for case in cases):
-            run = replace(run, exit_status=ExitStatus.NO_RESULT)
-    for base, candidate in _pairs(plan, list(sides)):
+    for base, candidate in _pairs(journal.plan, list(sides)):
         run = _with_difference(run, sides[base], sides[candidate])
     return run
+
+
+def profile_outcome(run: Run, evidence: Evidence) -> Outcome:
+    """Every file must be usable, and every target that was named must give a profile."""
+    journal, plan = evidence.journal, evidence.journal.plan
+    if run.profiles and not run.results:
+        usable = all(profile.status == "ok" for profile in run.profiles)
+        return Outcome(ExitStatus.FINE if usable else ExitStatus.NO_RESULT, True)
+    if plan.method.profile != "always" or not journal.finished:
+        return Outcome()
+    demands = [plan.cases[case].demand for group in plan.groups for case in group]
+    met = {demands[p.result] for p in run.profiles if p.status == "ok" and p.result is not None}
+    return Outcome(ExitStatus.FINE if met >= set(demands) else ExitStatus.NO_RESULT)
 
 
 def _name(row: Result, rows: Sequence[Result]) -> str:

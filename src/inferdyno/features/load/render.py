@@ -1,10 +1,13 @@
-"""Load as every table and sentence spells it."""
+"""Load as a terminal shows it, and as every sentence spells it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
-from inferdyno.render.cases import grouped
+from rich.console import Group, RenderableType
+
+from inferdyno.render.cases import grouped, target_labels
+from inferdyno.render.terminal import conclusion, notes_on, plain, table
 from inferdyno.render.wording import duration, figure, target_label
-from inferdyno.spec.results import Result
+from inferdyno.spec.results import Result, Run
 from inferdyno.spec.words import count
 
 
@@ -61,6 +64,41 @@ def _answer(rows: list[Result]) -> str:
     )
 
 
-def load_answers(results: Iterable[Result]) -> list[str]:
+def load_answers(run: Run) -> list[str]:
     """One sentence for each model."""
-    return [_answer(rows) for rows in grouped(results, lambda row: row.model).values()]
+    return [_answer(rows) for rows in grouped(run.results, lambda row: row.model).values()]
+
+
+def _cells(row: Result, paced: bool) -> Sequence[str]:
+    time = "overload" if is_overloaded(row) else figure(row.latency_ms.typical)
+    time = time if row.status == "ok" else row.status
+    if not paced:
+        spread = (
+            row.throughput_low and f"{figure(row.throughput_low)}-{figure(row.throughput_high)}"
+        )
+        return time, figure(row.latency_ms.p90), figure(row.throughput), spread or "-"
+    shares = (row.pacing.utilisation, row.pacing.missed_share) if row.pacing else None
+    return time, tail_text(row), *((f"{shares[0]:.0%}", f"{shares[1]:.1%}") if shares else "--")
+
+
+def load_table(rows: Sequence[Result]) -> Iterator[RenderableType]:
+    """One model's results, under its name."""
+    paced = any(row.pacing for row in rows)
+    own = (
+        ("tail, at\n95%", "busy", "missed")
+        if paced
+        else ("p90\nms", "requests\na second", "95%\ninterval")
+    )
+    grid = table("target", "typical\nms", *own)
+    for row, label in zip(rows, target_labels(rows), strict=True):
+        grid.add_row(*map(plain, (label, *_cells(row, paced))))
+    yield from (plain(rows[0].model, "bold"), grid, "")
+
+
+def show_load(run: Run) -> Iterator[RenderableType]:
+    """Throughput against latency for each model, then the answer."""
+    for rows in grouped(run.results, lambda row: row.model).values():
+        yield from load_table(rows)
+        if notes := notes_on(rows):
+            yield Group(*notes, "")
+    yield from conclusion(run, load_answers)

@@ -1,0 +1,81 @@
+"""The `compare` and `selftest` commands."""
+
+from pathlib import Path
+from typing import Any
+
+import inferdyno
+from inferdyno.cli.flags import shared, takes
+from inferdyno.cli.output import measure_and_show, near, progress_display, say, show, show_json
+from inferdyno.features.compare.render.terminal import show_comparisons, show_selftest
+from inferdyno.measuring.flags import Flag, grouped_flags
+from inferdyno.measuring.options import FLAGS, LoadOptions
+from inferdyno.spec.results import PAGE
+from inferdyno.spec.selftest import Neighbour
+
+_VERDICT = grouped_flags(
+    "Verdict",
+    margin=Flag(float, "The change that counts, in percent. Default: 2.", role="percent"),
+    max_latency=Flag(float, "Fail if the candidate's typical latency is over this many ms."),
+    max_memory=Flag(float, "Fail if the candidate's peak memory is over this many MiB."),
+    same_outputs=Flag(bool, "Fail if the two sides' outputs differ."),
+    allow_undecided=Flag(bool, "Let an undecided verdict pass."),
+    explain=Flag(
+        bool, "After a slower verdict, profile both sides and name the layers that lost the time."
+    ),
+    markdown=Flag(Path, "Write a summary for a pull request to this file.", role="output"),
+    junit=Flag(Path, "Write JUnit XML to this file.", role="output"),
+)
+_SELFTEST = grouped_flags(
+    "Flags",
+    trials=Flag(int, "How many times to make each of the two comparisons. Default: 5."),
+    neighbour=Flag(
+        Neighbour,
+        "Start a process that streams over memory, in bursts or without rest.",
+        alias="--neighbor",
+    ),
+    layers=Flag(
+        int, "The model's length. The slowdown is one more layer: 5% on the default of 20."
+    ),
+    margin=Flag(float, "As for compare, in percent. Default: 2.", role="percent"),
+    engine=Flag(str, "Default: onnxruntime."),
+    device=Flag(str, "Default: cpu."),
+    threads=Flag(int, FLAGS["threads"].help),
+    env=Flag(str, FLAGS["env"].help),
+    time=Flag(float, "A cap on each comparison, in seconds."),
+    seed=Flag(int, "For the neighbour's bursts and the order of turns."),
+    run_dir=FLAGS["run_dir"],
+)
+
+
+@takes(_VERDICT, shared(LoadOptions))
+def compare(base: str | None = None, candidate: str | None = None, /, **flags: Any) -> int:
+    """Did this change make it slower? For CI.
+
+    Exit status: 0 equivalent or faster; 1 slower, or a gate failed; 2 bad input; 3 undecided;
+    4 a side gave no valid result.
+
+    Parameters
+    ----------
+    base
+        A model, or a folder of models.
+    candidate
+        Another. Leave it out to compare two values of one flag, as in --env old new.
+    """
+    return measure_and_show(inferdyno.compare, show_comparisons, base, candidate, **flags)
+
+
+@takes(_SELFTEST)
+def selftest(**flags: Any) -> int:
+    """What can this machine resolve? Compares a model with itself and with a known slowdown."""
+    as_json = flags.pop("json", False)
+    with progress_display() as progress:
+        test = inferdyno.selftest(progress=progress, **flags)
+    if as_json:
+        show_json(test.to_dict())
+    else:
+        show(show_selftest(test))
+    say(f"Report: {Path(near(str(test.run.run_dir)), PAGE)}")
+    return test.run.exit_status
+
+
+COMMANDS = {"compare": compare, "selftest": selftest}

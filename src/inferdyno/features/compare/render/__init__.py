@@ -1,0 +1,1 @@
+"""Comparisons in a terminal, on the page and in files for CI."""

@@ -1,0 +1,1 @@
+"""Throughput and paced load, for the commands that take --concurrency or --rate."""

@@ -1,0 +1,7 @@
+"""What an operator sweep adds to a run."""
+
+from inferdyno.features.ops.analysis import with_ceilings
+from inferdyno.features.ops.render.section import figures, section
+from inferdyno.measuring.feature import Feature
+
+FEATURE = Feature(derive=with_ceilings, section=section, figures=figures)

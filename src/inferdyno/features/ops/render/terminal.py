@@ -1,0 +1,71 @@
+"""What `ops` prints."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Iterator
+
+from rich.console import RenderableType
+
+from inferdyno.features.ops.render.leaders import leads, sweep_answers
+from inferdyno.features.ops.render.points import operator_results, sweep_points
+from inferdyno.render.terminal import conclusion, notes_on, plain, table
+from inferdyno.render.wording import distinct_label, figure
+from inferdyno.spec.results import Result, Run
+from inferdyno.spec.words import count
+
+
+def _geometric_mean(values: Iterable[float]) -> float | None:
+    known = list(values)
+    return statistics.geometric_mean(known) if known else None
+
+
+def _answers(run: Run) -> list[str]:
+    points = sweep_points(operator_results([run]))
+    return sweep_answers(points, leads(points)) if points else []
+
+
+def show_sweep(run: Run) -> Iterator[RenderableType]:
+    """A row for each operator on each target, the ceilings, and the answer."""
+    grid = table(
+        "operator",
+        "target",
+        "shapes",
+        "best\nGFLOPS",
+        "median\nof roof",
+        "against\nfastest",
+        text_columns=2,
+    )
+    targets = [Result("", "", row.engine, row.requested, env=row.env) for row in run.results]
+    distinct = list({repr(target): target for target in targets}.values())
+    series: dict[tuple[str, str], list[Result]] = {}
+    for row, target in zip(run.results, targets, strict=True):
+        series.setdefault(
+            (row.operator or "", distinct_label(target, distinct) or row.engine), []
+        ).append(row)
+    previous = None
+    for (operator, target_name), rows in series.items():
+        valid = [row for row in rows if row.status == "ok"]
+        shares = [row.roofline_share for row in valid if row.roofline_share]
+        ratio = _geometric_mean(row.relative.ratio for row in valid if row.relative)
+        cells = (
+            "" if operator == previous else operator,
+            target_name,
+            f"{len(valid)}/{len(rows)}",
+            figure(max((row.gflops for row in valid if row.gflops), default=None)),
+            f"{statistics.median(shares):.0%}" if shares else "-",
+            f"{figure(ratio)}x" if ratio else "-",
+        )
+        grid.add_row(*map(plain, cells))
+        previous = operator
+    yield from (grid, "")
+    for ceiling in run.ceilings:
+        where = f"{ceiling.device}, {ceiling.precision}, {count(ceiling.threads or 1, 'thread')}"
+        yield plain(
+            f"Ceilings ({where}): {figure(ceiling.gflops)} GFLOPS, "
+            f"{figure(ceiling.bandwidth_gb_s)} GB/s."
+        )
+    if any(row.cache_resident and (row.roofline_share or 0) > 1 for row in run.results):
+        yield plain("A shape that fits in the cache can pass 100% of its roof.")
+    yield from notes_on(run.results)
+    yield from conclusion(run, _answers)

@@ -1,0 +1,55 @@
+"""The `report` command."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+import inferdyno
+from inferdyno.cli.flags import Json
+from inferdyno.cli.output import say, show_json
+from inferdyno.spec.results import JSON_FORMAT, PAGE
+from inferdyno.spec.words import count
+
+
+def report(
+    *sources: str,
+    input: Annotated[list[str] | None, Parameter(alias="-i")] = None,
+    output_dir: Annotated[Path, Parameter(alias="-o")] = Path("visualizations"),
+    format: Literal["png", "pdf", "svg"] = "png",
+    json: Json = False,
+) -> None:
+    """Charts, statistics and one HTML page, from any number of runs and machines.
+
+    Parameters
+    ----------
+    sources
+        Run folders, operator CSV files, or folders that hold them. Default: `*.csv`.
+    input
+        More of the same, as patterns.
+    output_dir
+        Where to write. Default: visualizations.
+    format
+        For the charts. Default: png.
+    """
+    made = inferdyno.report(*sources, *(input or ()), output_dir=output_dir, format=format)
+    for warning in made.warnings:
+        say(warning.message, "yellow")
+    results = [row for run in made.runs for row in run.to_dict()["results"]] if json else None
+    if json:
+        warnings = [asdict(warning) for warning in made.warnings]
+        show_json(
+            {
+                "format": JSON_FORMAT,
+                "run_dir": None,
+                "results": results,
+                "files": made.files,
+                "warnings": warnings,
+            }
+        )
+    rows = count(sum(len(run.results) for run in made.runs), "result")
+    say(f"Wrote {count(len(made.files), 'file')} from {rows}. Report: {output_dir / PAGE}")
+
+
+COMMANDS = {"report": report}

@@ -1,0 +1,6 @@
+"""Every model's results are on the page, whichever command measured them."""
+
+from inferdyno.features.run.render_page import figures, section
+from inferdyno.measuring.feature import Feature
+
+FEATURE = Feature(section=section, figures=figures)

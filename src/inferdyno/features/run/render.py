@@ -1,0 +1,118 @@
+"""A ranking of models as a terminal shows it, and which target to ship."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from inferdyno.features.load.render import show_load, under_load
+from inferdyno.render.metrics import (
+    COSTS,
+    GFLOPS,
+    INTERVAL,
+    OUTPUT_ERROR,
+    P90,
+    TYPICAL,
+    metric_table,
+)
+from inferdyno.render.terminal import conclusion, notes_on, plain, target_text
+from inferdyno.render.wording import (
+    distinct_label,
+    duration,
+    figure,
+    target_label,
+)
+from inferdyno.spec.results import Result, Run
+
+_LOSSY = ("bf16", "fp16", "int8")
+
+
+def _against_the_rest(best: Result, others: Sequence[Result]) -> str:
+    if not others:
+        return ""
+    runner_up = others[0]
+    assert runner_up.relative is not None
+    tied = [row for row in others if row.relative and row.relative.verdict == "tied"]
+    names = [distinct_label(row, [best, row]) or target_label(row) for row in tied or [runner_up]]
+    if tied:
+        return f", tied with {' and '.join(names)}"
+    ratio = runner_up.relative.ratio
+    gap = f"{ratio - 1:.0%}" if ratio >= 1.01 else "under 1%"
+    lead = f"{ratio:.2f} times as long" if ratio >= 1.5 else f"{gap} longer"
+    doubt = (
+        ", though too few processes ran to be sure" if runner_up.relative.verdict is None else ""
+    )
+    return f"; {names[0]} takes {lead}{doubt}"
+
+
+def _what_to_ship(rows: Sequence[Result]) -> str:
+    ranked = sorted((row for row in rows if row.relative), key=lambda row: row.relative.ratio)  # type: ignore[union-attr]
+    if not ranked:
+        return f"Nothing to ship for {rows[0].model}: no engine gave a valid result."
+    best, *others = ranked
+    caveat = ""
+    if any(warning.code == "outputs-unchecked" for warning in best.warnings):
+        caveat = ", once you have checked its outputs"
+    elif best.actual.precision in _LOSSY and any(r.actual.precision == "fp32" for r in others):
+        caveat = ", if its accuracy holds on your data"
+    speed = f"{duration(best.latency_ms.typical or 0)} a call{_against_the_rest(best, others)}"
+    return f"Ship {best.model} on {target_label(best)}{caveat}: {speed}."
+
+
+def _names(rows: Sequence[Result]) -> dict[str, Callable[[Result], Text]]:
+    def engine(row: Result) -> Text:
+        lines = [plain(row.engine)]
+        if len({other.env for other in rows if other.engine == row.engine}) > 1:
+            lines.append(plain(row.engine_version or row.env or "", "dim"))
+        return Text("\n").join(lines)
+
+    return {"engine": engine, "ran on": lambda row: plain(target_text(row))}
+
+
+def _versus(row: Result) -> Text:
+    if row.status != "ok" or row.relative is None:
+        return plain(row.status, "yellow" if row.status in ("skipped", "unavailable") else "red")
+    relative = row.relative
+    if relative.verdict == "fastest":
+        return plain("fastest", "green")
+    if relative.verdict == "tied":
+        return plain(f"{relative.ratio:.2f}x tied")
+    spread = f" ±{relative.high / relative.ratio - 1:.0%}" if relative.high else ""
+    return plain(f"{figure(relative.ratio)}x{spread}")
+
+
+def _heading(row: Result) -> Text:
+    inputs = [f"{name} {'x'.join(map(str, t.shape)) or 'scalar'}" for name, t in row.inputs.items()]
+    shown = [*inputs[:3], f"{len(inputs) - 3} more"] if len(inputs) > 4 else inputs
+    return plain(row.model, "bold") + plain(f"  {', '.join(shown)}", "not bold")
+
+
+def _rankings(run: Run) -> Iterator[RenderableType]:
+    for _, group in itertools.groupby(run.results, lambda row: row.group):
+        rows = sorted(
+            group, key=lambda row: (row.relative is None, row.relative and row.relative.ratio)
+        )
+        speeds = (TYPICAL, INTERVAL, P90, GFLOPS)
+        yield _heading(rows[0])
+        yield from (metric_table(rows, _names(rows), speeds, against_fastest=_versus), "")
+        if loaded := [row for row in rows if row.load_ms is not None]:
+            yield from (metric_table(loaded, _names(loaded), (*COSTS, OUTPUT_ERROR)), "")
+        if notes := notes_on(rows):
+            yield Group(*notes, "")
+
+
+def ship_answers(run: Run) -> list[str]:
+    """One sentence for each model; none for operators or an imported file."""
+    models = [row for row in run.results if row.operator is None and row.group is not None]
+    return [_what_to_ship(list(rows)) for _, rows in itertools.groupby(models, lambda r: r.group)]
+
+
+def show_run(run: Run) -> Iterator[RenderableType]:
+    """Tables within 80 columns, then notes, then the answer."""
+    if under_load(run.results):
+        yield from show_load(run)
+    else:
+        yield from (*_rankings(run), *conclusion(run, ship_answers))

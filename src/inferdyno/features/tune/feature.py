@@ -1,0 +1,14 @@
+"""What a search adds to a run."""
+
+from inferdyno.features.tune.analysis import search_outcome, with_tuning
+from inferdyno.features.tune.analysis_race import search_policy
+from inferdyno.features.tune.render_page import figures, section
+from inferdyno.measuring.feature import Feature
+
+FEATURE = Feature(
+    policy=search_policy,
+    derive=with_tuning,
+    outcome=search_outcome,
+    section=section,
+    figures=figures,
+)

@@ -1,0 +1,58 @@
+"""A run's results, exit status and page, derived from its folder alone by the features' hooks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from inferdyno.analysis.evidence import Evidence
+from inferdyno.analysis.policy import Policy
+from inferdyno.host.folders import cache_folder
+from inferdyno.measuring.registry import DERIVE_ORDER, PAGE_ORDER, features
+from inferdyno.render.page import page_html
+from inferdyno.render.writing import write_whole
+from inferdyno.spec.plan import Plan
+from inferdyno.spec.results import ExitStatus, Outcome, Result, Run, worst_status
+
+
+def policy_for(evidence: Evidence) -> Policy:
+    """That of the feature whose goal the plan has, or else a ranking's."""
+    offered = (feature.policy(evidence) for feature in features() if feature.policy)
+    return next(filter(None, offered), None) or Policy(evidence)
+
+
+def _exit_status(plan: Plan, rows: Mapping[int, Result], outcomes: Sequence[Outcome]) -> ExitStatus:
+    statuses = [outcome.status for outcome in outcomes]
+    if not any(outcome.allows_failed_cases for outcome in outcomes):
+        met = {plan.cases[case].demand for case, row in rows.items() if row.status == "ok"}
+        if not met or any(plan.cases[case].demand not in met for case in rows):
+            statuses.append(ExitStatus.NO_RESULT)
+    return worst_status(statuses)
+
+
+def summarise(evidence: Evidence) -> Run:
+    """The run as far as it has got."""
+    journal, policy = evidence.journal, policy_for(evidence)
+    plan, manifest, rows = journal.plan, journal.manifest, policy.rows()
+    results = tuple(rows.values())
+    run = Run(
+        results,
+        run_dir=str(journal.path),
+        command=manifest.command,
+        repeat=manifest.repeat,
+        arguments=manifest.arguments,
+        started=manifest.started,
+        seed=plan.seed,
+        machine=manifest.machine,
+        finished=journal.finished,
+        warnings=(*plan.notices, *policy.shortfall(results)),
+    )
+    for feature in features(DERIVE_ORDER):
+        run = feature.derive(run, evidence, list(rows)) if feature.derive else run
+    outcomes = [feature.outcome(run, evidence) for feature in features() if feature.outcome]
+    return replace(run, exit_status=_exit_status(plan, rows, outcomes))
+
+
+def write_page(runs: Sequence[Run], path: Path) -> None:
+    """With every feature's section, in one step."""
+    sections = [feature.section for feature in features(PAGE_ORDER) if feature.section]
+    write_whole(path, page_html(runs, sections, cache_folder()))

@@ -1,1 +1,0 @@
-"""Concurrent and paced load, as tables and charts."""
