@@ -1,4 +1,4 @@
-"""Runs thirteen image classifiers on the four CPU engines, and writes docs/classifiers.md.
+"""Runs thirteen image classifiers on the four CPU engines, and writes classifiers.md here.
 
 Needs `inferdyno env add timm` and `inferdyno env add litert-torch`. Exits with 1 if fewer than 48
 of the 52 cells work.
@@ -13,7 +13,7 @@ from inferdyno.models.suite import SUITE
 
 ENGINES = ("torch", "onnxruntime", "openvino", "litert")
 REQUIRED_CELLS = 48
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "classifiers.md"
+PAGE = Path(__file__).resolve().with_name("classifiers.md")
 
 
 def measure(model):

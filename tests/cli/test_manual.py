@@ -1,7 +1,10 @@
 """The manual's commands and links, and how the program behaves in a shell."""
 
+import ast
+import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,8 +15,9 @@ from support.manual import commands_in
 from support.places import ROOT
 
 from inferdyno.cli.main import parse
+from inferdyno.spec.codes import Code
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("benchmarks/*.md")]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -26,6 +30,37 @@ def test_every_documented_command_parses_and_every_link_leads_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_readme_lists_every_page():
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text("utf-8")))
+    assert linked == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_the_table_of_warnings_is_current():
+    script = runpy.run_path(str(ROOT / "scripts" / "warning_table.py"))
+    page = script["PAGE"].read_text(encoding="utf-8")
+    assert page == script["updated"](page), "Run `python scripts/warning_table.py`."
+
+
+def test_the_source_gives_every_listed_code_and_no_other():
+    paths = set(ROOT.glob("src/**/*.py")) - {ROOT / "src/inferdyno/spec/codes.py"}
+    given, mentioned = set(), set()
+    for node in (node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))):
+        match node:
+            case ast.Call(func=ast.Name("Notice"), args=[ast.Constant(code), *_]):
+                given.add(code)
+            case ast.Constant(str(text)):
+                mentioned.add(text)
+            case ast.Attribute(ast.Name("Code"), name):
+                mentioned.add(Code[name])
+    assert given - set(Code) == set()
+    assert set(Code) - mentioned == set()
+
+
+def test_a_code_stands_in_for_its_text():
+    code = Code("no-interval")
+    assert [str(code), f"{code}", json.dumps(code)] == [code, "no-interval", '"no-interval"']
 
 
 def test_the_readmes_commands_run(tmp_path, monkeypatch, cli):

@@ -136,7 +136,7 @@ def test_selection_by_group_or_operator():
 
 
 def test_the_documented_file_is_read(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "operator-shapes.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "ops.md").read_text(encoding="utf-8")
     (tmp_path / "mine.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.S)[1])
     assert len(select_operators(["all"], tmp_path / "mine.toml")) == 10
     assert [case.name for case in select_operators(["stem"], str(tmp_path / "mine.toml"))] == [

@@ -1,4 +1,4 @@
-"""Input past each limit in docs/limits.md gets one message, within caps on memory and time."""
+"""Input past each limit in docs/formats.md gets one message, within caps on memory and time."""
 
 import gzip
 import json
