@@ -1,16 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-routes test-all lint
+.PHONY: demo test test-routes test-data test-all lint
 
 demo: .venv/demo
 	$(BIN)/inferdyno run
 
 test: .venv/dev
-	$(BIN)/pytest -n 2 -m "not route and not large"
+	$(BIN)/pytest -n 2 -m "not route and not large and not real_data"
 
 test-routes: .venv/dev
 	$(BIN)/pytest -m route
+
+test-data: .venv/dev
+	$(BIN)/pytest -n 2 -m "real_data and not large"
 
 test-all: .venv/dev
 	$(BIN)/pytest

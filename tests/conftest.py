@@ -30,12 +30,27 @@ def no_other_guests(monkeypatch):
     monkeypatch.setattr("inferdyno.runner.speed_probe.time_cpus", dict)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "shared_data" in item.fixturenames:
+            item.add_marker("real_data")
+
+
 @pytest.fixture(scope="session")
-def shared_data():
-    """Other people's real files, which lie beside the checkout and are never committed."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+def shared_data(pytestconfig):
+    """Other people's real files, which are never committed. Using them marks a test `real_data`.
+
+    Without them a test is skipped, unless `-m` or `INFERDYNO_TEST_DATA` asked for them.
+    """
+    named = os.environ.get("INFERDYNO_TEST_DATA")
+    beside = Path(__file__).resolve().parents[2] / "shared" / "data"
+    folder = pytestconfig.invocation_params.dir / named if named else beside
     if not folder.is_dir():
-        pytest.skip("the real test data is not beside this checkout")
+        absent = f"There is no real test data in {folder}. INFERDYNO_TEST_DATA names its folder."
+        if named or "real_data" in pytestconfig.getoption("markexpr"):
+            pytest.fail(absent, pytrace=False)
+        pytest.skip(absent)
     return folder
 
 

@@ -1,10 +1,14 @@
-"""One contract for every engine: here, in other environments, and on accelerators."""
+"""One contract for every engine: here, in other environments, and on accelerators.
+
+The CPU must work. An absent accelerator is skipped, unless `INFERDYNO_TEST_DEVICES` names it.
+"""
 
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
+from support.devices import go_without, names_of, required_devices
 from support.engine_contract import CHECKS, Subject
 from support.engine_models import assert_contract_in, make_environment, run_in
 
@@ -38,30 +42,37 @@ def on(mark, engine, format, device, precision="fp32"):
     return pytest.param(engine, format, device, precision, marks=getattr(pytest.mark, mark))
 
 
-@pytest.mark.parametrize(
-    ("engine", "format", "device", "precision"),
-    [
-        on("gpu", "onnxruntime", "onnx", "cuda"),
-        on("gpu", "onnxruntime", "onnx", "tensorrt"),
-        on("gpu", "onnxruntime", "onnx", "migraphx"),
-        on("gpu", "onnxruntime", "onnx", "openvino-gpu"),
-        on("windows", "onnxruntime", "onnx", "dml"),
-        on("macos", "onnxruntime", "onnx", "gpu"),
-        on("gpu", "openvino", "onnx", "gpu"),
-        on("gpu", "openvino", "onnx", "npu", "fp16"),
-        on("gpu", "litert", "tflite", "gpu"),
-        on("gpu", "torch", "pt2", "cuda"),
-        on("macos", "torch", "pt2", "mps"),
-        on("gpu", "tensorrt", "onnx", "cuda"),
-    ],
-)
+ACCELERATORS = [
+    on("gpu", "onnxruntime", "onnx", "cuda"),
+    on("gpu", "onnxruntime", "onnx", "tensorrt"),
+    on("gpu", "onnxruntime", "onnx", "migraphx"),
+    on("gpu", "onnxruntime", "onnx", "openvino-gpu"),
+    on("windows", "onnxruntime", "onnx", "dml"),
+    on("macos", "onnxruntime", "onnx", "gpu"),
+    on("gpu", "openvino", "onnx", "gpu"),
+    on("gpu", "openvino", "onnx", "npu", "fp16"),
+    on("gpu", "litert", "tflite", "gpu"),
+    on("gpu", "torch", "pt2", "cuda"),
+    on("macos", "torch", "pt2", "mps"),
+    on("gpu", "tensorrt", "onnx", "cuda"),
+]
+
+
+def test_every_required_device_has_a_contract_test():
+    """A misspelt name would require nothing."""
+    places = (row.values for row in ACCELERATORS)
+    known = {name for engine, _, device, _ in places for name in names_of(engine, device)}
+    assert {name for name in required_devices() if name.rpartition(":")[2] != "cpu"} <= known
+
+
+@pytest.mark.parametrize(("engine", "format", "device", "precision"), ACCELERATORS)
 def test_on_an_accelerator(tiny, engine, format, device, precision):
     subject = Subject(engine, tiny(format), format, device, precision, counts_work=False)
     try:
         with subject.load():
             pass
     except UnavailableError as error:
-        pytest.skip(str(error))
+        go_without(engine, device, str(error))
     for check in CHECKS:
         check(subject)
 

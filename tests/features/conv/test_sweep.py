@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from support.devices import go_without
 from support.places import SAVED_RUNS
 
 import inferdyno
@@ -179,7 +180,9 @@ def test_by_default_every_cpu_library_is_measured(cli):
 @pytest.mark.large
 @pytest.mark.gpu
 def test_every_gpu_library_agrees_with_the_reference():
-    if not pytest.importorskip("torch").cuda.is_available():
-        pytest.skip("there is no GPU")
+    import torch
+
+    if not torch.cuda.is_available():
+        go_without("torch", "cuda", "PyTorch finds no GPU.")
     run = inferdyno.conv_sweep(*SHAPES, library=["cublas", "cudnn", "cudnn_opt"], time=1)
-    assert all(row.status == "ok" and row.device_ms for row in run.results)
+    assert [(row.status, bool(row.device_ms)) for row in run.results] == [("ok", True)] * 6

@@ -43,7 +43,9 @@ def yolox(shared_data, tmp_path_factory):
 
 
 @pytest.mark.parametrize("engine", ENGINES[1:])
-@pytest.mark.parametrize("model", ["resnet", "minilm", "yolox"])
+@pytest.mark.parametrize(
+    "model", ["resnet", "minilm", pytest.param("yolox", marks=pytest.mark.real_data)]
+)
 def test_outputs_match(converter, request, model, engine):
     workload = request.getfixturevalue(model)
     artifact = provide(converter, workload, engine)
