@@ -1,5 +1,6 @@
 """The architectures and toy models that ship in the onnx wheel, through `run` and `profile`."""
 
+import locale
 from pathlib import Path
 
 import onnx
@@ -9,7 +10,11 @@ from support.model_files import workload_of
 import inferdyno
 
 DATA = Path(onnx.__file__).parent / "backend/test/data"
-MODELS = [*sorted(DATA.glob("light/*.onnx")), *sorted(DATA.glob("simple/*/model.onnx"))]
+MODELS = {
+    **{path.stem: path for path in sorted(DATA.glob("light/*.onnx"))},
+    **{p.parent.name.removeprefix("test_"): p for p in sorted(DATA.glob("simple/*/model.onnx"))},
+}
+ENGINES = ["onnxruntime", "openvino"]
 
 
 def macs_of(path, folder):
@@ -84,15 +89,50 @@ def test_shufflenet_has_the_work_of_its_layers(tmp_path):
     assert macs_of(light("shufflenet"), tmp_path) == work
 
 
-@pytest.mark.large
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
-@pytest.mark.parametrize("command", ["run", "profile"])
-def test_each_works_or_gives_a_reason(tmp_path, command, path):
+def has_english_locale():
+    """ONNX Runtime's StringNormalizer needs it to change or ignore case."""
+    before = locale.setlocale(locale.LC_CTYPE)
     try:
-        run = getattr(inferdyno, command)(path, time=0.01, run_dir=tmp_path / "run")
-    except inferdyno.UsageError as error:
-        assert "--shape" in str(error) or "cannot feed" in str(error)  # noqa: PT017
-        return
-    assert all(row.status == "ok" or row.reason for row in run.results)
-    assert "mismatch" not in {row.status for row in run.results}
-    assert all(profile.status == "ok" or profile.reason for profile in run.profiles)
+        locale.setlocale(locale.LC_CTYPE, "en_US.UTF-8")
+    except locale.Error:
+        return False
+    locale.setlocale(locale.LC_CTYPE, before)
+    return True
+
+
+def expected_failures(name):
+    """For each engine that cannot run this model, its status and words of its reason."""
+    failures = {}
+    if name.startswith("gradient_"):
+        failures = dict.fromkeys(ENGINES, ("unsupported", "Gradient"))
+    elif name == "sequence_model8":  # Made-up lengths do not add up to the axis that they split.
+        failures["onnxruntime"] = "failed", "SplitToSequence"
+    elif name.startswith("strnorm_"):
+        failures["openvino"] = "unsupported", "no operator StringNormalizer"
+        if not name.endswith("nochangecase") and not has_english_locale():
+            failures["onnxruntime"] = "unsupported", "locale"
+    return failures
+
+
+NO_KERNEL_ON_OPENVINO = {f"sequence_model{number}" for number in (1, 2, 3, 6, 8)}
+"""It reduces these to constants and views, which leaves its profiler nothing to time."""
+
+
+def test_the_wheel_has_both_kinds_of_model():
+    assert {"light_resnet50", "single_relu_model", *NO_KERNEL_ON_OPENVINO} <= MODELS.keys()
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("command", ["run", "profile"])
+def test_each_works_but_for_the_known_failures(tmp_path, command, name):
+    run = getattr(inferdyno, command)(MODELS[name], time=0.01, run_dir=tmp_path / "run")
+    failures = expected_failures(name)
+    assert [row.engine for row in run.results] == ENGINES
+    for row in run.results:
+        status, words = failures.get(row.engine, ("ok", ""))
+        assert (row.status, words in (row.reason or "")) == (status, True), (row.engine, row.reason)
+    profiled = {e: "ok" for e in ENGINES if command == "profile" and e not in failures}
+    if profiled and name in NO_KERNEL_ON_OPENVINO:
+        profiled["openvino"] = "unsupported"
+    assert {run.results[each.result].engine: each.status for each in run.profiles} == profiled
