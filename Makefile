@@ -10,7 +10,7 @@ test: .venv/dev
 	$(BIN)/pytest -n 2 -m "not route and not large and not real_data"
 
 test-routes: .venv/dev
-	$(BIN)/pytest -m route
+	$(BIN)/pytest -n 2 --dist loadfile -m route
 
 test-data: .venv/dev
 	$(BIN)/pytest -n 2 -m "real_data and not large"

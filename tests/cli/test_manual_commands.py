@@ -1,7 +1,15 @@
-"""Runs the commands in docs/, page by page and in order, on tiny stand-ins for the user's files."""
+"""Runs the manual's commands, page by page and in order, on tiny stand-ins for the user's files.
+
+A command that cannot be run is reported as skipped, with its reason.
+"""
 
 import json
+import os
+import re
+import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import cv2
@@ -9,7 +17,7 @@ import numpy as np
 import pytest
 from support.engine_models import write_onnx
 from support.labelled import colour_model, write_images
-from support.manual import commands_in
+from support.manual import lines_in
 from support.pipelines import filter_model, red_finder, red_squares
 from support.places import ROOT
 from support.profile_files import DRP_TABLE, NVPROF_SUMMARY, ORT_TRACE, TRT_PROFILE
@@ -17,32 +25,57 @@ from support.tflite_models import Graph
 
 import inferdyno
 
-NOT_RUN = (
-    *("env add", "env remove", "--env", "hf:", "timm:", "MODEL"),  # They install or download.
-    *("machine tune", "machine restore", "--tune-machine", "--pin"),  # They depend on the machine.
-    *("fleet serve", "fleet join", "fleet status", "--tls"),  # They need other machines.
-    "--watch",
-)
+PAGES = sorted([*ROOT.glob("docs/**/*.md"), *ROOT.glob("benchmarks/**/*.md")])
+SHIPPED_SCRIPT = r"python \S+/run_model\.py$"
+NOT_RUN = {
+    r"^sudo | machine (tune|restore)| --tune-machine": "It changes this machine's settings.",
+    r" fleet (?!init|run --local)": "It names other machines. test_lab.py uses loopback.",
+    r"\b(hf|timm|torchvision):": "It downloads a model.",
+    r" MODEL\b": "MODEL stands for models that are downloaded.",
+    r" --watch": "It runs until Ctrl-C.",
+    r"iree": "It builds the example plugin, as test_the_example_plugin does.",
+    rf"^(?!inferdyno |{SHIPPED_SCRIPT})": "It is another program's command.",
+}
 MEASURING = ("run", "compare", "tune", "eval", "pipeline", "profile", "ops", "selftest", "sweep")
+CPUS = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0]
 CUT_DOWN = {
-    "resnet34 yolov4-tiny": "--C 2 4 8 --HW 6 8 --K 2 4 --RS 3 --library onnxruntime openvino",
-    "vgg16": "4_8_4_3 --library onnxruntime openvino",
-    "_3 model.onnx": "_3 yolo.onnx",
-    "torch litert": "torch",
-    "conv matmul": "relu",
-    "--trials 10": "--trials 1",
-    "--time 120": "",
+    r"resnet34 yolov4-tiny": "--C 2 4 8 --HW 6 8 --K 2 4 --RS 3 --library onnxruntime openvino",
+    r"vgg16": "4_8_4_3 --library onnxruntime openvino",
+    r"(conv pick .*)model\.onnx": r"\1yolo.onnx",
+    r"a\.onnx(.b\.tflite)": r"twin.onnx\1",
+    r"^ops(?!.* (-op|--operators|--dry-run))": "ops -op relu",
+    r"conv matmul": "relu",
+    r"--trials \d+": "--trials 1",
+    r"--time \d+": "",
+    r"--pin( \d+)+": f"--pin {CPUS[0]}",
+    r"/path/to/\S*venv": ".venv",
+    r" *[|>].*": "",
 }
 
 
+def reason_not_to_run(line):
+    return next((reason for words, reason in NOT_RUN.items() if re.search(words, line)), None)
+
+
 def runnable(page):
-    lines = (" ".join(words) for words in commands_in(page))
-    return [line for line in lines if not any(word in line for word in NOT_RUN)]
+    return [line for line in lines_in(page) if not reason_not_to_run(line)]
+
+
+def pages_and_skipped_commands():
+    for page in PAGES:
+        name = page.relative_to(ROOT).as_posix()
+        if runnable(page):
+            yield pytest.param(runnable(page), id=name)
+        for line in lines_in(page):
+            if reason := reason_not_to_run(line):
+                skip = pytest.mark.skip(reason=f"{name}: `{line}`. {reason}")
+                yield pytest.param([line], id=f"{name}: {line}", marks=skip)
 
 
 def write_models():
-    for name in ("model", "old", "new", "models-main/m", "models-branch/m"):
-        Path(name).parent.mkdir(exist_ok=True)
+    folders = ("models-main", "models-branch", "base/models", "branch/models")
+    for name in ("model", "old", "new", *(f"{folder}/m" for folder in folders)):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         colour_model(Path(f"{name}.onnx"))
     for name in ("a", "b", "yolo", "yolov8n"):
         red_finder(Path(f"{name}.onnx"))
@@ -52,7 +85,7 @@ def write_models():
 
 def write_twins():
     """One model in two formats."""
-    write_onnx(Path("a.onnx"), "g (float[1,8] x) => (float[1,8] y) { y = Add(x, x) }")
+    write_onnx(Path("twin.onnx"), "g (float[1,8] x) => (float[1,8] y) { y = Add(x, x) }")
     graph = Graph()
     x, y = (graph.tensor(name, (1, 8)) for name in "xy")
     graph.operator("ADD", [x, x], [y], "AddOptions")
@@ -91,28 +124,41 @@ def write_sweeps():
 
 
 def shortened(line):
-    line = "ops -op relu" if line == "ops" else line.replace("Jetson TX2", "TX2")
+    line = line.removeprefix("inferdyno ")
     for long, short in CUT_DOWN.items():
-        line = line.replace(long, short)
-    words = line.split()
-    measures = set(words[:2]) & set(MEASURING) and not line.endswith((".txt", "--json"))
+        line = re.sub(long, short, line)
+    words = [sys.prefix if word == ".venv" else word for word in shlex.split(line)]
+    command = words[words.index("--") + 1 :] if "--" in words else words
+    reads_files = command[0] == "profile" and not re.search(r"\.(onnx|tflite)", line)
+    measures = set(command[: 2 if command[0] == "conv" else 1]) & set(MEASURING) and not reads_files
     return [*words, "--time", "0.01"] if measures else words
 
 
-@pytest.mark.large
-@pytest.mark.parametrize(
-    "page", [p for p in sorted(ROOT.glob("docs/*.md")) if runnable(p)], ids=lambda page: page.name
-)
-def test_a_pages_commands_run(page, tmp_path, monkeypatch, cli):
+def run_shipped_script(line):
+    script = max(Path().glob(line.split()[1]))
+    assert subprocess.check_output([sys.executable, script], text=True).endswith("ms a call\n")
+
+
+def test_the_manual_shows_each_measuring_command_in_a_form_that_is_run():
+    shown = {word for page in PAGES for line in runnable(page) for word in line.split()[1:3]}
+    assert set(MEASURING) - shown == set()
+
+
+@pytest.mark.route
+@pytest.mark.parametrize("lines", list(pages_and_skipped_commands()))
+def test_a_pages_commands_run(lines, tmp_path, tmp_path_factory, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("INFERDYNO_ENVS", str(tmp_path_factory.mktemp("envs")))
     write_models()
+    write_twins()
     write_data()
-    lines = runnable(page)
-    if any("b.tflite" in line for line in lines):
-        write_twins()
-    if any(line.startswith("report") for line in lines):
+    if any(line.startswith("inferdyno report") for line in lines):
         write_sweeps()
     for line in lines:
-        status, shown, messages = cli(*shortened(line))
-        undecided = line.startswith("compare") and status == 3
-        assert status == 0 or undecided, (line, shown, messages)
+        if re.match(SHIPPED_SCRIPT, line):
+            run_shipped_script(line)
+            continue
+        words = shortened(line)
+        status, shown, messages = cli(*words)
+        verdicts = (0, 3) if words[0] == "compare" else (0,)  # So short a run may not decide.
+        assert status in verdicts, f"{line}\n{shown}\n{messages}"
