@@ -6,6 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from support.labelled import QUANTIZED_MACS, quantized_colour_model
 from support.model_files import (
     arrays_of,
     noise,
@@ -37,8 +38,8 @@ def save_tflite(path, tensors, operators):
     A tensor is an array of weights, or (dims, dtype) with an optional scale and zero point.
     An operator is (name, inputs, output, options class, options).
     """
-    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
     import flatbuffers
+    from ai_edge_litert import schema_py_generated as schema
 
     def table(kind, **fields):
         made = getattr(schema, f"{kind}T")()
@@ -155,14 +156,10 @@ def test_differently_quantized_models_get_the_same_real_values(tmp_path):
     assert first.std() > 10
 
 
-def test_real_mobilenet(shared_data, tmp_path):
-    path = shared_data / "models" / "mobilenet_v2_1.0_224_quant.tflite"
-    workload = workload_of(path, folder=tmp_path)
-    assert (workload.source.precision, round(workload.flops / 2e6)) == ("int8", 301)
-    assert (workload.source.inputs[0].zero_point, workload.source.outputs[0].scale) == (
-        128,
-        1 / 256,
-    )
+def test_a_uint8_classifier_gives_its_work_and_its_scales(tmp_path):
+    workload = workload_of(quantized_colour_model(tmp_path / "m.tflite"))
+    assert (workload.source.precision, workload.flops) == ("int8", 2 * QUANTIZED_MACS)
+    assert (workload.source.inputs[0].zero_point, workload.source.outputs[0].scale) == (128, 1 / 16)
     assert run_tflite(workload).shape == workload.source.outputs[0].shape
 
 
@@ -179,7 +176,8 @@ CONVOLUTIONS = """g (float[n, 4, h, w] x) => (float[] y) {
 
 
 def save_ir(tmp_path, text, compress=True, **weights):
-    openvino = pytest.importorskip("openvino")
+    import openvino
+
     source = save_onnx(tmp_path / "m.onnx", text, **weights)
     openvino.save_model(openvino.Core().read_model(source), tmp_path / "m.xml", compress)
     return source, tmp_path / "m.xml"
@@ -217,7 +215,9 @@ def test_ir_weights_are_hashed_sampled_and_required(tmp_path):
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    import torch
+
+    return torch
 
 
 def test_pt2_with_free_sizes(torch, tmp_path):
@@ -287,8 +287,10 @@ def test_a_checkpoint_is_not_a_program(torch, tmp_path):
         open_model(tmp_path / "m.pt")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="coremltools has no Windows wheel")
 def test_mlpackage(tmp_path):
-    coremltools = pytest.importorskip("coremltools")
+    import coremltools
+
     builder = coremltools.converters.mil.Builder
 
     @builder.program(input_specs=[builder.TensorSpec((1, 3, 8, 8))])

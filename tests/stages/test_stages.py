@@ -26,6 +26,30 @@ def test_an_image_that_is_stored_on_its_side_decodes_upright(kind):
     np.testing.assert_allclose(pixels[[8, 56], 16], [[0, 0, 255], [255, 0, 0]], atol=6)
 
 
+BROWN, GREY = (200, 100, 50), (128, 128, 128)
+SECOND_FRAME = {"save_all": True, "append_images": [Image.new("RGB", (24, 16), "blue")]}
+
+
+@pytest.mark.parametrize(
+    ("mode", "value", "kind", "options", "rgb"),
+    [
+        ("CMYK", (55, 155, 205, 0), "JPEG", {}, BROWN),
+        ("RGB", BROWN, "JPEG", {"progressive": True}, BROWN),
+        ("L", 128, "JPEG", {}, GREY),
+        ("I;16", 128 * 257, "PNG", {}, GREY),
+        ("P", BROWN, "PNG", {}, BROWN),
+        ("RGBA", (*BROWN, 99), "PNG", {}, BROWN),
+        ("LA", (128, 99), "PNG", {}, GREY),
+        ("RGB", BROWN, "GIF", SECOND_FRAME, BROWN),
+        ("RGB", BROWN, "WEBP", {"lossless": True, **SECOND_FRAME}, BROWN),
+    ],
+)
+def test_each_kind_of_pixel_decodes_to_its_colour(tmp_path, mode, value, kind, options, rgb):
+    Image.new(mode, (24, 16), value).save(path := tmp_path / "image", kind, **options)
+    for pixels in (decode(path.read_bytes())[..., ::-1], np.asarray(open_upright(str(path)))):
+        np.testing.assert_allclose(pixels, np.full((16, 24, 3), rgb), atol=3)
+
+
 def test_every_awkward_image_decodes_upright_to_the_right_colours(shared_data):
     expected = json.loads((shared_data / "expected.json").read_text())
     decoded = {}

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 import threading
 import time
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 from support.fake_gpu import add_plugin, calls_of, stand_in
 from support.mocks import make_mock_environment
+from support.profile_files import NVPROF_METRICS
 
 import inferdyno
 from inferdyno.features.conv.analysis.contests import for_one_call, in_our_names
@@ -95,7 +97,8 @@ def test_nvprof_takes_over_on_a_gpu_that_is_too_old(sweep, tmp_path):
 
 def test_missing_permission_is_said_after_one_try_and_costs_no_timing(sweep, tmp_path):
     stand_in(tmp_path, "ncu", DENIED, status=1)
-    for row in sweep("ipc").results:
+    first, second = sweep("ipc").results
+    for row in (first, second):
         assert (row.status, row.counters) == ("ok", {"ipc": None})
         assert "not permitted" in reasons(row)
     assert len(calls_of(tmp_path)) == 1
@@ -107,10 +110,9 @@ def test_a_missing_profiler_is_said(sweep):
 
 
 @pytest.mark.large
-def test_a_recorded_nvprof_log_is_read(sweep, tmp_path, shared_data):
-    recorded = shared_data / "profiles/nvprof/tx2_sm_efficiency.metrics.txt"
-    stand_in(tmp_path, "nvprof", recorded.read_text())
-    assert sweep("sm_efficiency").results[0].counters == {"sm_efficiency": pytest.approx(8.38)}
+def test_nvprofs_plain_table_is_read(sweep, tmp_path):
+    stand_in(tmp_path, "nvprof", NVPROF_METRICS)
+    assert sweep("sm_efficiency").results[0].counters == {"sm_efficiency": pytest.approx(22.5)}
 
 
 def session_of(run):
@@ -131,8 +133,9 @@ def test_a_thread_that_already_exists_is_counted():
     threading.Thread(target=serve, daemon=True).start()
     open_before = len(os.listdir("/proc/self/fd"))
     reply = counters.count(session_of(lambda _: (asked.release(), done.acquire())), {"ns": (1, 1)})
-    if reply["problem"]:
+    if re.search("not permitted|has no perf_event_open", reply["problem"] or ""):
         pytest.skip(reply["problem"])
+    assert reply["problem"] is None
     assert reply["readings"]["ns"][0] / reply["calls"] > 1e6
     assert len(os.listdir("/proc/self/fd")) <= open_before
 

@@ -1,6 +1,8 @@
 """Trees of nvprof logs."""
 
 import csv
+import itertools
+import json
 import shutil
 from pathlib import Path
 
@@ -124,6 +126,32 @@ def test_a_bad_tree_is_refused(tmp_path, names, message):
     with pytest.raises(UsageError, match=message):
         inferdyno.conv_import(write_logs(tmp_path / "logs", dict.fromkeys(names, TIMING)))
     assert not Path("inferdyno-runs").exists()
+
+
+def test_logs_become_a_selector_that_picks_the_faster_library_and_beats_a_rival(cli):
+    """cuBLAS takes 0.4 ms everywhere. cuDNN takes 0.8 ms on small images, and 0.2 ms on large."""
+    logs = {}
+    for channels, side in itertools.product(range(8, 72, 8), (8, 12, 16, 64, 96, 128)):
+        gemm = "7.00000s     10000  700.00us" if side < 40 else "1.00000s     10000  100.00us"
+        name = f"nvprof_comp_{channels}_{side}_8_3.txt"
+        logs[f"unroll_cublass/{name}"] = TIMING
+        logs[f"cudnn/{name}"] = TIMING.replace("3.00000s     10000  300.00us", gemm)
+    assert cli("conv", "import", write_logs(Path("logs"), logs), "--run-dir", "imported")[0] == 0
+
+    backwards = {"feature": "HW", "threshold": 40, "le": "cudnn", "gt": "unroll_cublass"}
+    Path("rivals.json").write_text(json.dumps({"backwards": backwards}))
+    flags = ("--against", "rivals.json", "-o", "mine.json", "--run-dir", "trained")
+    status, out, _ = cli("conv", "train", "imported", *flags)
+    figures = inferdyno.read_run("trained").selector
+    assert (status, figures.shapes, figures.best_single) == (0, 48, "cublas")
+    assert figures.best_single_over_best == pytest.approx(0.8 / 0.6)
+    assert [rival.total_ms for rival in figures.rivals] == pytest.approx([24 * (0.8 + 0.4)])
+    for text in (" ".join(out.split()), Path("trained/report.html").read_text("utf-8")):
+        assert "backwards is 100% over" in text
+
+    status, out, _ = cli("conv", "pick", "mine.json", "20_10_8_3", "20_100_8_3", "--json")
+    picks = [pick["library"] for pick in json.loads(out)["picks"]]
+    assert (status, picks) == (0, ["cublas", "cudnn"])
 
 
 def test_the_real_logs_give_the_published_times(shared_data, tmp_path):

@@ -1,11 +1,11 @@
 """Where shapes come from: lists, tables, named networks and models."""
 
 import csv
-import math
 from pathlib import Path
 
 import pytest
 from support.engine_models import noise, write_onnx, write_torch
+from support.labelled import QUANTIZED_MACS, quantized_colour_model
 
 from inferdyno import UsageError
 from inferdyno.features.conv.shapes import gather_shapes
@@ -116,11 +116,10 @@ def test_a_tflite_file_gives_back_its_shape(tmp_path, name):
     assert names(artifact.path) == ([name], [])
 
 
-def test_a_real_quantized_model_gives_all_its_work(shared_data):
-    (path,) = (shared_data / "models").glob("*.tflite")
-    shapes, _ = gather_shapes([path], {}, Settings())
-    assert shapes.total() == 53
-    assert math.isclose(sum(s.flops for s in shapes.elements()), 2 * 300.8e6, rel_tol=0.001)
+def test_a_quantized_model_gives_all_its_work(tmp_path):
+    path = quantized_colour_model(tmp_path / "m.tflite")
+    assert names(path) == (["3_16_3_3_p1_g3", "3_1_1001_1"], [])
+    assert sum(ConvShape.of_name(name).flops for name in names(path)[0]) == 2 * QUANTIZED_MACS
 
 
 def test_a_model_without_convolutions_is_refused(model):

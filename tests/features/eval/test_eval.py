@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from python_calamine import CalamineWorkbook
-from support.labelled import colour_model, write_images
+from support.labelled import colour_model, quantized_colour_model, write_images
 from support.mocks import codes, events
+from support.pipelines import red_finder, red_squares
 
 import inferdyno
 
@@ -160,6 +161,29 @@ def test_bad_input_gets_one_message_and_leaves_nothing(images, cli, arguments, m
     assert not Path("inferdyno-runs").exists()
 
 
+def test_a_uint8_tflite_classifier_is_scored_alike_on_both_engines_that_read_it(images):
+    (images / "0/3.png").rename(images / "1/wrong.png")
+    run = inferdyno.eval(quantized_colour_model(Path("m.tflite")), data=images, time=0.01)
+    found = {row.engine: (row.status, row.accuracy.top1) for row in run.results}
+    assert found == dict.fromkeys(("litert", "openvino"), ("ok", 11 / 12))
+    for row in run.results:
+        assert row.weight_bytes == (27 + 3 * 1001) + 4 * (3 + 1001 + 2)
+        assert np.isfinite(row.samples.host_peak_mib).all()
+
+
+def test_a_detector_that_misses_one_box_in_four_has_the_map_of_that_recall(images, cli):
+    annotations = red_squares(Path("photos"))
+    truth = json.loads(annotations.read_text())
+    truth["annotations"].append({"image_id": 10, "category_id": 7, "bbox": [90, 30, 5, 5]})
+    annotations.write_text(json.dumps(truth))
+    flags = ("--data", "photos", "--annotations", annotations, "--engine", "onnxruntime")
+    status, out, err = cli("eval", red_finder(Path("m.onnx")), *flags, "--time", 0.01, "--json")
+    assert status == 0, err
+    (row,) = json.loads(out)["results"]
+    # COCO averages precision at 101 recalls. It is 1 at the 76 of them up to 0.75, and 0 beyond.
+    assert (row["accuracy"]["map"], row["accuracy"]["map50"]) == pytest.approx((76 / 101,) * 2)
+
+
 def test_the_quantized_mobilenet_reaches_its_published_accuracy(shared_data, tmp_path):
     name = "mobilenet_v2_1.0_224_quant"
     run = inferdyno.eval(
@@ -172,5 +196,3 @@ def test_the_quantized_mobilenet_reaches_its_published_accuracy(shared_data, tmp
     expected = json.loads((shared_data / "expected.json").read_text())["imagenet"][name]
     (row,) = run.results
     assert row.accuracy.top1 == pytest.approx(expected["top1"], abs=0.0101)
-    assert 0.9 * row.file_bytes < row.weight_bytes < row.file_bytes
-    assert np.isfinite(row.samples.host_peak_mib).all()

@@ -16,6 +16,17 @@ from inferdyno.features.pipeline.scenario_files import read_config, read_scenari
 from inferdyno.stages.decoding import decode, stored_format
 
 
+def test_a_scenario_file_gives_each_of_its_fields(tmp_path):
+    entry = {"name": "small", "model_type": "yolo", "model_path": "m.onnx", "image_format": "png"}
+    entry |= {"resolution": {"width": 96, "height": 64, "name": "96x64"}}
+    entry |= {"batch_size": 2, "iterations": 7, "warmup_runs": 3}
+    path = tmp_path / "scenarios.json"
+    path.write_text(json.dumps({"name": "Ours", "description": "Any words", "scenarios": [entry]}))
+    (scenario,) = read_scenarios(path)
+    assert (scenario.name, scenario.resolution, scenario.image_format) == ("small", (96, 64), "png")
+    assert (scenario.batch_size, scenario.iterations, scenario.warmup_runs) == (2, 7, 3)
+
+
 def test_the_original_files_are_read_unchanged(shared_data):
     folder = shared_data / "scenarios"
     (scenario,) = read_scenarios(folder / "scenarios.json")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.labelled import colour_model, write_images
+from support.labelled import colour_model, fragile_model, write_images
 from support.mocks import doubling_model, events
 from support.model_files import noise, save_onnx
 
@@ -173,6 +173,27 @@ def test_images_give_accuracy_evidence_and_calibrate_apart(tmp_path, all_tried):
     assert (quantized.accuracy.samples, quantized.accuracy.change) == (12, 0)
     assert "calibrated-on-samples" not in {notice.code for notice in quantized.warnings}
     assert len(events(run.run_dir, "scored")) == 2
+
+
+@pytest.mark.parametrize(("allowed", "is_finalist"), [(1, False), (90, True)])
+def test_int8_that_loses_two_classes_in_three_is_held_to_the_accuracy_limit(
+    tmp_path, all_tried, cli, allowed, is_finalist
+):
+    status, _, messages = cli(
+        "tune", fragile_model(tmp_path / "m.onnx"), "--data", write_images(tmp_path / "images", 8),
+        "--max-accuracy-drop", allowed, "--engine", "onnxruntime", "--precision", "int8",
+        "--threads", 1, "--time", 0.01, "--exhaustive", "--run-dir", tmp_path / "run",
+    )  # fmt: skip
+    assert status == 0, messages
+    run = inferdyno.read_run(tmp_path / "run")
+    defaults, quantized = run.results[:2]
+    assert (defaults.accuracy.top1, quantized.requested.precision) == (1, "int8")
+    lost = quantized.accuracy.lost
+    assert {name.partition("/")[0] for name in lost} == {"1", "2"}
+    assert quantized.accuracy.change == pytest.approx(-len(lost) / 12)
+    assert quantized.output_error < 0.02
+    precisions = {run.results[index].requested.precision for index in run.tuning.finalists}
+    assert ("int8" in precisions) == is_finalist
 
 
 @pytest.fixture

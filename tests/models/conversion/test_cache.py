@@ -1,5 +1,6 @@
 """Cache entries, eviction, and `inferdyno cache`."""
 
+import json
 import os
 import threading
 import time
@@ -107,6 +108,14 @@ def test_show_and_clean_touch_only_our_own_folders(root):
     assert cache_clean() == shown
     assert cache_show().size_bytes == 0
     assert foreign.exists()
+
+
+def test_the_command_line_shows_and_cleans(root, cli):
+    entry = aged(root / "engines" / "plan", 0)
+    status, out, _ = cli("cache", "show")
+    assert (status, "engines 1 0.0 MB" in " ".join(out.split())) == (0, True)
+    status, out, _ = cli("cache", "clean", "--json")
+    assert (status, json.loads(out)["size_bytes"], entry.exists()) == (0, 10_000, False)
 
 
 @pytest.mark.parametrize("limit", ["ten", "-1", "nan", "inf"])

@@ -1,5 +1,6 @@
 """Managed environments, built by the real uv from wheels that the tests write."""
 
+import json
 import os
 import subprocess
 import sys
@@ -61,6 +62,15 @@ def test_add_list_use_and_remove(tmp_path):
     assert folders(tmp_path) == []
     with pytest.raises(UsageError, match="There are none"):
         env_remove(added.name)
+
+
+def test_the_command_line_adds_lists_and_removes(cli):
+    status, out, _ = cli("env", "add", "openvino==1.0", "--name", "mine", "--json")
+    (added,) = json.loads(out)["environments"]
+    assert (status, added["name"], added["packages"]["openvino"]) == (0, "mine", "1.0")
+    assert "openvino 1.0" in cli("env", "list")[1]
+    assert cli("env", "remove", "mine")[0] == 0
+    assert "There are none" in cli("env", "list")[1]
 
 
 @pytest.mark.parametrize(
