@@ -146,8 +146,10 @@ def test_a_gauge_that_ignores_the_load_is_stuck(tmp_path, over):
 
 
 def test_the_fake_nvml_has_only_what_the_real_one_has():
-    pynvml = pytest.importorskip("pynvml")
+    import pynvml
+
     names = [name for name in vars(Nvml) if name.lower().startswith("nvml")]
+    assert {name[:4] for name in names} >= {"nvml", "NVML"}
     assert [name for name in names if not hasattr(pynvml, name)] == []
     assert all(getattr(pynvml, n) == getattr(Nvml, n) for n in names if n.startswith("NVML_"))
 

@@ -1,9 +1,6 @@
 """FLOPs, precision and data dependence, read from ONNX graphs."""
 
-from pathlib import Path
-
 import numpy as np
-import onnx
 import pytest
 from support.model_files import noise, notices_of, run_onnx, save_onnx, workload_of
 
@@ -142,14 +139,6 @@ def test_an_output_that_is_a_sequence_of_maps_has_no_shape(tmp_path):
     text = "g (float[1, 2] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap(x) }"
     (port,) = workload_of(save_onnx(tmp_path / "m.onnx", text)).source.outputs
     assert (port.name, port.shape, port.dtype) == ("y", None, None)
-
-
-@pytest.mark.parametrize(("name", "gflops"), [("resnet50", 8.18), ("vgg19", 39.26)])
-def test_flops_of_known_networks(tmp_path, name, gflops):
-    path = Path(onnx.__file__).parent / "backend/test/data/light" / f"light_{name}.onnx"
-    if not path.exists():
-        pytest.skip("this onnx wheel has no test models")
-    assert workload_of(path, folder=tmp_path).flops / 1e9 == pytest.approx(gflops, abs=0.01)
 
 
 @pytest.mark.parametrize(

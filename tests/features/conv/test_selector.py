@@ -64,7 +64,7 @@ def test_a_known_boundary_is_recovered_and_beats_both_libraries(boundary):
     assert 58 < tree.threshold < 63
     assert figures.beats_best_single
     assert figures.held_out_over_best < 1.02
-    assert all(score.over_best > 1.3 for score in figures.libraries)
+    assert [score.over_best > 1.3 for score in figures.libraries] == [True, True]
     assert boundary.exit_status == 0
 
 

@@ -69,7 +69,7 @@ def test_the_selector_sets_the_best_possible_only_where_its_pick_was_not_timed(r
 
 
 def test_a_shape_that_does_not_fit_is_skipped(run):
-    assert all(row.status == "skipped" and "GiB" in row.reason for row in run.results[6:])
+    assert [(row.status, "GiB" in row.reason) for row in run.results[6:]] == [("skipped", True)] * 3
 
 
 def test_a_counter_has_a_value_or_a_reason(run):
@@ -139,7 +139,6 @@ def test_a_fleets_machines_are_never_learned_as_one(run):
 
 @pytest.mark.large
 def test_a_fleets_shards_are_one_sweep_in_the_terminal_on_the_page_and_in_training(cli):
-    pytest.importorskip("distributed")
     status, out, err = cli(
         "fleet", "run", "--local", 2, "--shard", "--run-dir", "lab", "--", "conv", "sweep",
         "--C", *range(1, 11), "--HW", 8, "--K", 4, "--RS", 3, "--library", "onnxruntime", "litert",

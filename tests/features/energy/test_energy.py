@@ -106,7 +106,7 @@ def test_without_a_working_sensor_energy_is_null_and_no_case_is_run_for_it(
     monkeypatch.setattr(Meter, "measure", lambda *a: calls.append(w := measure(*a)) or w)
     run = run_mocks(a={}, b={}, flags=QUICK)
     assert [window.calls for window in calls] == [0] * windows
-    assert run.exit_status == 0
+    assert (run.exit_status, len(run.results)) == (0, 2)
     for row in run.results:
         assert (row.status, row.energy_j, row.energy) == ("ok", None, None)
         assert reason in message(row, "energy-not-measured")

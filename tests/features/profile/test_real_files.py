@@ -51,7 +51,7 @@ def test_every_real_file_gives_its_known_answer(shared_data):
     answers = json.loads((shared_data / "expected.json").read_text())["profiles"]
     folder = shared_data / "profiles"
     names = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
-    assert names == answers.keys()
+    assert names == answers.keys() != set()
     for name, expected in answers.items():
         found = figures(read_profile(folder / name), expected)
         for key, value in expected.items():
@@ -102,7 +102,6 @@ def test_onnx_runtimes_own_trace_of_several_inferences_with_a_loop(tmp_path):
     ],
 )
 def test_the_reports_and_the_log_of_openvinos_own_benchmark_app(tmp_path, flags):
-    pytest.importorskip("openvino")
     model = tmp_path / "model.onnx"
     header = '<ir_version: 9, opset_import: ["": 18]> m (float[256, 256] x) => (float[256, 256] y)'
     onnx.save(onnx.parser.parse_model(header + "{ [square] y = MatMul(x, x) }"), model)

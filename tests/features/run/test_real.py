@@ -13,6 +13,7 @@ import inferdyno
 from inferdyno.host.environments_uv import installed_pythons
 
 BRIEF = {"time": 0.3}
+ONNX_ENGINES = ["onnxruntime", "openvino"]
 pytestmark = pytest.mark.usefixtures("model")
 
 
@@ -22,7 +23,7 @@ def by_engine(run):
 
 def test_with_no_model_it_runs_resnet18_in_true_fp32_on_each_engine_that_reads_it():
     run = inferdyno.run(**BRIEF)
-    assert list(by_engine(run)) == ["onnxruntime", "openvino"]
+    assert list(by_engine(run)) == ONNX_ENGINES
     for row in run.results:
         assert (row.status, row.actual.precision, row.actual.precision_share) == ("ok", "fp32", 1)
         assert row.actual.threads == run.machine.usable_cores
@@ -111,11 +112,10 @@ def test_awkward_inputs_and_nested_outputs_run_with_no_options(tmp_path):
     }
     paths = [write_onnx(tmp_path / f"{name}.onnx", graph) for name, graph in graphs.items()]
     run = inferdyno.run(*paths, **BRIEF)
-    for row in run.results:
-        assert row.status in (("ok",) if row.engine == "onnxruntime" else ("ok", "unsupported")), (
-            row.reason
-        )
-        assert row.status != "ok" or row.output_error < 1e-2
+    statuses = {(row.model, row.engine): row.status for row in run.results}
+    expected = {(name, engine): "ok" for name in graphs for engine in ONNX_ENGINES}
+    assert statuses == expected | {(name, "openvino"): "unsupported" for name in ("text", "maps")}
+    assert max(row.output_error for row in run.results if row.status == "ok") < 1e-2
     assert run.exit_status == 0
 
 
@@ -126,13 +126,15 @@ def test_a_mistyped_option_fails_the_run_although_another_engine_works(model):
 
 def test_a_random_model_is_ranked_with_a_warning_rather_than_called_wrong(tmp_path):
     graph = "g (float[64] x) => (float[64] y) { r = RandomUniformLike(x)  y = Add(x, r) }"
-    for row in inferdyno.run(write_onnx(tmp_path / "m.onnx", graph), **BRIEF).results:
-        assert (row.status, "outputs-unchecked" in codes(row)) == ("ok", True)
+    run = inferdyno.run(write_onnx(tmp_path / "m.onnx", graph), **BRIEF)
+    found = [(row.status, "outputs-unchecked" in codes(row)) for row in run.results]
+    assert found == [("ok", True)] * 2
 
 
 def test_copies_of_a_64_mb_tensor_are_shown_apart_on_every_engine(tmp_path):
     graph = "g (float[4096,4096] x) => (float[4096,4096] y) { y = Add(x, x) }"
     run = inferdyno.run(write_onnx(tmp_path / "add.onnx", graph), **BRIEF)
+    assert list(by_engine(run)) == ONNX_ENGINES
     for row in run.results:
         assert row.copy_ms.outputs > 0
         assert row.memory_mib.peak - row.memory_mib.idle < 64 * 4

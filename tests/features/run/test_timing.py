@@ -29,7 +29,9 @@ def test_the_interval_comes_from_processes_not_calls(run_mocks, monkeypatch):
 
 def test_cases_take_turns_in_random_order_and_every_call_is_kept(run_mocks):
     run = run_mocks(a={}, b={})
-    for timed in events(run.run_dir, "timed"):
+    replicates = events(run.run_dir, "timed")
+    assert len(replicates) == run.results[0].processes > 1
+    for timed in replicates:
         first, second = timed["processes"]
         assert [s["round"] for s in first["slices"]] == [s["round"] for s in second["slices"]]
         calls = np.load(f"{run.run_dir}/arrays/{first['array']}")
