@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from support.devices import go_without
 from support.places import SAVED_RUNS
 
 import inferdyno
@@ -68,7 +69,7 @@ def test_the_selector_sets_the_best_possible_only_where_its_pick_was_not_timed(r
 
 
 def test_a_shape_that_does_not_fit_is_skipped(run):
-    assert all(row.status == "skipped" and "GiB" in row.reason for row in run.results[6:])
+    assert [(row.status, "GiB" in row.reason) for row in run.results[6:]] == [("skipped", True)] * 3
 
 
 def test_a_counter_has_a_value_or_a_reason(run):
@@ -138,7 +139,6 @@ def test_a_fleets_machines_are_never_learned_as_one(run):
 
 @pytest.mark.large
 def test_a_fleets_shards_are_one_sweep_in_the_terminal_on_the_page_and_in_training(cli):
-    pytest.importorskip("distributed")
     status, out, err = cli(
         "fleet", "run", "--local", 2, "--shard", "--run-dir", "lab", "--", "conv", "sweep",
         "--C", *range(1, 11), "--HW", 8, "--K", 4, "--RS", 3, "--library", "onnxruntime", "litert",
@@ -179,7 +179,9 @@ def test_by_default_every_cpu_library_is_measured(cli):
 @pytest.mark.large
 @pytest.mark.gpu
 def test_every_gpu_library_agrees_with_the_reference():
-    if not pytest.importorskip("torch").cuda.is_available():
-        pytest.skip("there is no GPU")
+    import torch
+
+    if not torch.cuda.is_available():
+        go_without("torch", "cuda", "PyTorch finds no GPU.")
     run = inferdyno.conv_sweep(*SHAPES, library=["cublas", "cudnn", "cudnn_opt"], time=1)
-    assert all(row.status == "ok" and row.device_ms for row in run.results)
+    assert [(row.status, bool(row.device_ms)) for row in run.results] == [("ok", True)] * 6
