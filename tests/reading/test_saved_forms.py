@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import re
+from functools import partial
+from itertools import product
 
 import pytest
 from support import profile_files
@@ -43,8 +45,16 @@ TABLES = {
     "labels": (lambda path: read_timings(path).costs, "C,HW,K,RS,Fastest\n3,224,64,7,CUBLASS\n"),
     **{
         name: (read_profile, profile_files.SAMPLES[name][0])
-        for name in ("tvm csv", "nvprof csv", "nvprof trace csv")
+        for name in (
+            "tvm csv",
+            "exported csv",
+            "nvprof csv",
+            "nvprof trace csv",
+            "nvprof metrics csv",
+            "tflite csv",
+        )
     },
+    "ncu summary": (read_profile, re.sub(r"(?<=\d),(?=\d)", "", profile_files.NCU_SUMMARY)),
     "ncu raw": (read_profile, profile_files.NCU_RAW.replace("1,000", "1000").split("0.5\n", 1)[1]),
     "ncu details": (read_profile, re.sub(r'(\d),(\d\d")', r"\1.\2", profile_files.NCU_DETAILS)),
     "openvino csv": (read_profile, profile_files.OPENVINO_CSV.replace(",", ".").replace(";", ",")),
@@ -105,16 +115,16 @@ def result(tmp_path):
 @pytest.mark.parametrize("kind", TEXTS)
 def test_any_encoding_line_ending_and_blank_space(result, kind):
     read, name, text = TEXTS[kind]
-    encodings = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+    encodings = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252")
     forms = {encoding: text.encode(encoding) for encoding in encodings}
     forms |= {repr(end): text.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", " \n", "\n\n")}
     clean = result(read, name, text)
     assert [form for form, saved in forms.items() if result(read, name, saved) != clean] == []
 
 
-def saved(rows, delimiter=",", **options):
+def saved(rows, delimiter, quoting=csv.QUOTE_MINIMAL):
     text = io.StringIO()
-    csv.writer(text, delimiter=delimiter, **options).writerows(rows)
+    csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(rows)
     return text.getvalue()
 
 
@@ -122,24 +132,42 @@ def each_cell(change, rows):
     return [list(map(change, row)) for row in rows]
 
 
+def header_of(rows):
+    return next(row for row in rows if len(row) > 1)
+
+
 def header_changed(change, rows):
-    header = next(row for row in rows if len(row) > 1)
-    return saved(list(map(change, row)) if row == header else row for row in rows)
+    return [list(map(change, row)) if row == header_of(rows) else row for row in rows]
+
+
+def header_repeated(rows):
+    start = rows.index(header_of(rows))
+    return [*rows[: start + 2], *(r for row in rows[start + 2 :] for r in (rows[start], row))]
+
+
+def numbers_spelled(group, mark, rows):
+    """Only numbers with a fraction, since `1,024` may have two readings."""
+
+    def spelled(number):
+        return f"{int(number[1]):,}".replace(",", group) + mark + number[2]
+
+    return each_cell(lambda cell: re.sub(r"^(\d+)\.(\d+)$", spelled, cell), rows)
 
 
 TABLE_FORMS = {
-    "decimal commas": lambda rows: saved(
-        each_cell(lambda cell: re.sub(r"^(\d+)\.(\d+)$", r"\1,\2", cell), rows), ";"
-    ),
-    "tabs": lambda rows: saved(rows, "\t"),
-    "all quoted": lambda rows: saved(rows, quoting=csv.QUOTE_ALL),
-    "upper case": lambda rows: header_changed(str.upper, rows),
-    "lower case": lambda rows: header_changed(str.lower, rows),
-    "spaces": lambda rows: saved(each_cell(" {} ".format, rows)),
-    "empty rows": lambda rows: saved(r for row in rows for r in (row, [], [""] * len(row))),
-    "title": lambda rows: saved([["Results, March 2025", "", ""], [], *rows]),
-    "empty last column": lambda rows: saved([*row, ""] for row in rows),
-    "backslashes": lambda rows: saved(each_cell(lambda c: re.sub(r"/(?=\d)", r"\\", c), rows)),
+    "plain": lambda rows: rows,
+    "decimal commas": partial(numbers_spelled, "", ","),
+    "thousands commas": partial(numbers_spelled, ",", "."),
+    "thousands points": partial(numbers_spelled, ".", ","),
+    "thousands spaces": partial(numbers_spelled, "\u00a0", ","),
+    "upper case": partial(header_changed, str.upper),
+    "lower case": partial(header_changed, str.lower),
+    "repeated header": header_repeated,
+    "spaces": partial(each_cell, " {} ".format),
+    "empty rows": lambda rows: [r for row in rows for r in (row, [], [""] * len(row))],
+    "title": lambda rows: [["Results, März 2025", "", ""], [], *rows],
+    "empty last column": lambda rows: [[*row, ""] for row in rows],
+    "backslashes": partial(each_cell, lambda cell: re.sub(r"/(?=\d)", r"\\", cell)),
 }
 
 
@@ -147,8 +175,12 @@ TABLE_FORMS = {
 @pytest.mark.parametrize("kind", TABLES)
 def test_a_table_as_a_spreadsheet_saves_it(result, kind, form):
     read, text = TABLES[kind]
-    content = TABLE_FORMS[form](list(csv.reader(io.StringIO(text))))
-    assert result(read, "file.csv", content) == result(read, "file.csv", text)
+    rows = TABLE_FORMS[form](list(csv.reader(io.StringIO(text))))
+    if (kind, form) == ("exported csv", "upper case"):
+        text = text.replace("counter:bytes", "counter:BYTES")
+    clean = result(read, "file.csv", text)
+    for way in product(",;\t|", (csv.QUOTE_MINIMAL, csv.QUOTE_ALL), ("utf-8", "utf-16", "cp1252")):
+        assert result(read, "file.csv", saved(rows, *way[:2]).encode(way[2])) == clean, way
 
 
 @pytest.mark.parametrize(
@@ -162,10 +194,38 @@ def test_a_configuration_as_it_is_typed(result, kind, old, new):
     assert result(read, name, re.sub(old, new, text)) == result(read, name, text)
 
 
-def test_a_table_of_aligned_columns_under_a_title_and_in_capitals(result):
-    header, rows = profile_files.DRP_TABLE.split("\n", 1)
-    found = result(read_profile, "file", f"Board 2\n\n{header.upper()}\n{rows}")
-    assert found == result(read_profile, "file", profile_files.DRP_TABLE)
+@pytest.mark.parametrize("kind", ["drp table", "tvm debug table", "nvprof summary", "nvprof trace"])
+def test_a_table_of_aligned_columns_under_a_title_and_in_capitals(result, kind):
+    text, _ = profile_files.SAMPLES[kind]
+    shouted = re.sub(r".*\bName\b.*", lambda header: header[0].upper(), text)
+    assert result(read_profile, "file", f"Board 2\n\n{shouted}") == result(
+        read_profile, "file", text
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_log_full_of_colours(result, encoding):
+    text = profile_files.NVPROF_OLD.replace("scale", "échelle")
+    coloured = "".join(f"\x1b[32m{line}\x1b[0m\n" for line in text.splitlines())
+    assert result(read_profile, "f", coloured.encode(encoding)) == result(read_profile, "f", text)
+
+
+@pytest.mark.parametrize("shift", range(4))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_character_may_lie_across_the_end_of_a_files_top(result, encoding, shift):
+    names = [f"{'x' * shift}{n}" + "猫😀" * 40 for n in range(400)]
+    manifest = "rel_path,label\n" + "".join(f"{name},0\n" for name in names)
+    assert result(read_manifest, "m.csv", manifest.encode(encoding))[0] == names
+    events = [profile_files.node_event(name, "Add", 9 * n, 5) for n, name in enumerate(names)]
+    trace = json.dumps(events, ensure_ascii=False).encode(encoding)
+    assert [kernel.name for kernel in result(read_profile, "t", trace).kernels] == names
+
+
+@pytest.mark.parametrize("kind", ["results", "manifest", "shapes", "config", "coco", "classes"])
+def test_bytes_that_are_no_text_are_refused(result, kind):
+    read, name, _ = TEXTS[kind]
+    with pytest.raises(UsageError, match="not text in UTF-8"):
+        result(read, name, b"\x81\x00\x8d" * 33)
 
 
 def test_units_in_brackets_and_class_numbers_with_a_point(result):
@@ -180,6 +240,9 @@ def test_units_in_brackets_and_class_numbers_with_a_point(result):
         (read_timings, "t.csv", "C;HW;K;RS;a_ms\n8;8;8;3;1,234\n", "could be 1.234 or 1234"),
         (read_shapes, "t.csv", "C;HW;K;RS\n1.024;8;8;3\n", "could be 1.024 or 1024"),
         (read_profile, "p", "Name;Duration (us)\nfused_add;1,234\n", "could be 1.234 or 1234"),
+        (read_profile, "p", "Name|Duration (us)\nfused_add|1,234\n", "could be 1.234 or 1234"),
+        (read_profile, "p", "Name,Duration (us)\nfused_add,5\nTotal,5\n", "row of totals"),
+        (read_profile, "p", "Name,Duration (us),duration (us)\nfused_add,5,6\n", "twice"),
         (read_profile, "p", "layerName;realTime\nconv;1,234\nTotal;1,234\n", "could be 1.234"),
         (read_shapes, "t.csv", 'C,HW,K,RS,note\n8,8,8,3,"a\n9,9,9,3,b\n', "quote in it is not"),
         (read_shapes, "t.csv", "n,C,HW,K,RS\na,8,8,8,3\nTotal,8,8,8,3\n", "row of totals"),

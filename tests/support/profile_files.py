@@ -134,6 +134,18 @@ Device "Tesla K80 (0)"
           4         inst_issued           Instructions Issued  <OVERFLOW>  <OVERFLOW>  <OVERFLOW>
 """
 
+NVPROF_METRICS_CSV = """\
+"Device","Kernel","Invocations","Metric Name","Metric Description","Min","Max","Avg"
+"K80 (0)","sum(int*, int*)",4,"gld_transactions","Global Load Transactions",1024,4096,2048.5
+"K80 (0)","sum(int*, int*)",4,"ipc","Executed IPC",0.5,1.5,1.25
+"""
+
+EXPORT_CSV = """\
+Percent,Duration (us),Name,Count,Device,Order,Nodes,Source,Per,inferdyno format,counter:bytes
+75.0,1500.0,a || b,1,cpu0,1,"[""a"", ""b""]",onnxruntime,inference,1,4096.5
+25.0,500.0,Total,1,cpu0,2,,onnxruntime,inference,1,
+"""
+
 NCU_RAW = """\
 ==PROF== Connected to process 7 (/app)
 loss, 0.5
@@ -296,6 +308,8 @@ SAMPLES = {
     "nvprof trace csv": (NVPROF_TRACE_CSV, 1),
     "nvprof csv": (NVPROF_CSV, 2),
     "nvprof metrics": (NVPROF_METRICS, None),
+    "nvprof metrics csv": (NVPROF_METRICS_CSV, None),
+    "exported csv": (EXPORT_CSV, 2),
     "ncu raw": (NCU_RAW, 1.5),
     "ncu details": (NCU_DETAILS, 1.75),
     "ncu summary": (NCU_SUMMARY, 0.2),

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from inferdyno.reading.folders import children, find_child
-from inferdyno.reading.text import UTF_8, decode, encoding_of, read_bytes
+from inferdyno.reading.text import read_text
 from inferdyno.spec.errors import UsageError
 
 CONFIDENCE, NMS = 0.001, 0.7
@@ -73,9 +73,7 @@ def read_annotations(path: Path) -> Annotations:
     """A file of up to 1 GiB, or a folder that holds one."""
     path = _the_file(path)
     try:
-        data = read_bytes(path, _MOST_BYTES, "COCO annotations")
-        # COCO's own files are ASCII and large, and need no second copy.
-        text = data if data.isascii() and encoding_of(data) == UTF_8 else decode(data)[0]
+        text = read_text(path, _MOST_BYTES, "COCO annotations")
         annotations = msgspec.json.decode(text, type=Annotations, strict=False)
     except OSError as error:
         raise UsageError(f"Cannot read --annotations {path}: {error.strerror}.") from error

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from inferdyno.reading.documents import MOST_BYTES, read_document
 from inferdyno.reading.folders import children, files_below, find_child
-from inferdyno.reading.text import decode, read_bytes
+from inferdyno.reading.text import read_text
 from inferdyno.spec.errors import UsageError
 from inferdyno.stages.classifying import WITH_BACKGROUND
 from inferdyno.stages.upright import IMAGE_SUFFIXES
@@ -61,7 +61,7 @@ def read_class_folders(folder: Path) -> Labelled:
 
 def _class_list(path: Path, names: Sequence[str], outputs: int | None) -> list[str]:
     """A line too many would shift every number after it, so none is skipped on a guess."""
-    text, _ = decode(read_bytes(path, MOST_BYTES, "a list of classes"))
+    text = read_text(path, MOST_BYTES, "a list of classes")
     order = [line.strip() for line in text.strip().split("\n")]
     if "" in order and len(order) != outputs:
         order = [name for name in order if name]

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from inferdyno.reading.text import decode, read_bytes
+from inferdyno.reading.text import read_text
 
 MOST_BYTES = 4 << 20
 MOST_LEVELS = 64
@@ -17,7 +17,7 @@ _TOO_DEEP = f"it is nested over {MOST_LEVELS} levels deep"
 
 def read_document(path: Path, *, toml: bool = False) -> Any:
     """Plain values. Raises OSError, UsageError if it is too large, or ValueError with the fault."""
-    text, _ = decode(read_bytes(path, MOST_BYTES, "a JSON or TOML file"))
+    text = read_text(path, MOST_BYTES, "a JSON or TOML file")
     if not text.strip():
         raise ValueError("it is empty")
     try:

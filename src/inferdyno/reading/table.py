@@ -1,16 +1,15 @@
-"""Reads a delimited table as people and spreadsheets save it, and never guesses a number."""
+"""The one reader of delimited tables, as people, spreadsheets and profilers save them."""
 
 import csv
-import io
 import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from inferdyno.reading.text import decode, encoding_of, read_rest
+from inferdyno.reading.text import TOP_BYTES, WINDOWS, decode, decode_top, read_rest
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Notice
 
@@ -19,11 +18,11 @@ MOST_BYTES = 128 << 20
 MOST_LINES = 2_000_000
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
-_HEADER_WITHIN_BYTES = 1 << 16
-_TOTALS = ("total", "totals", "grand total", "sum")
+TOTALS = ("total", "totals", "grand total", "sum")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _PADDING = " \t\r\n\u00a0\u202f\u200b\ufeff\x1a"
 _BLANKS = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"})
+_LINE = re.compile(r".*\n|.+")
 _GROUPING = " '’\u00a0\u202f\u2009"
 _NUMBER = (
     r"[+-]?(?:(?:\d+|[1-9]\d?\d?(?:[{group}]\d\d\d)+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
@@ -44,15 +43,57 @@ class NoHeaderError(ValueError):
     """No line near the top names the wanted columns. The message follows the file's name."""
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    """Trimmed cells by column name, which is in lower case, as in `mean_time_ms`."""
+def column_name(cell: str) -> str:
+    """Such as `mean_time_ms`, for `Mean time (ms)`."""
+    return re.sub(r"[\s_(\[-]+", "_", cell.strip(_PADDING + '"#)]').lower())
+
+
+class Header(NamedTuple):
+    names: list[str]
+    delimiter: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one kind of table is known."""
+
+    sign: str
+    """A pattern that its header holds in lower case. Other lines are not split in search of it."""
+    is_header: Callable[[set[str]], bool]
+    name_of: Callable[[str], str] = column_name
+    in_log: bool = False
+    """Other output may lie among its rows, so a quote never joins two lines."""
+
+    def header_in(self, line: str) -> Header | None:
+        """None unless the line is one, with any delimiter."""
+        for delimiter in _DELIMITERS if re.search(self.sign, line.lower()) else "":
+            names = list(map(self.name_of, cells_of([line], delimiter)))
+            if self.is_header(set(names)):
+                return Header(names, delimiter)
+        return None
+
+    def find(self, text: str) -> Header | None:
+        """The first header in the text."""
+        return next(filter(None, (self.header_in(line[0]) for line in _LINE.finditer(text))), None)
+
+
+class Row(NamedTuple):
+    """Trimmed cells by column name. A short row lacks the last names."""
 
     where: str
     """`line 4`, or `lines 4-5`."""
     cells: dict[str, str]
-    fault: str | None = None
+    fault: str | None
     """Why it is no row of data, such as that its cells do not line up with the header."""
+    text: str
+    header: Header
+    first: bool
+    """Whether it is the first under its header."""
+
+    @property
+    def short(self) -> bool:
+        """Whether a column with a name has no cell in it."""
+        return any(name and name not in self.cells for name in self.header.names)
 
 
 @dataclass(frozen=True)
@@ -101,92 +142,94 @@ def read_table(
     try:
         with path.open("rb") as file:
             # Only the top is read at first: a pattern such as `*` also matches large models.
-            top = file.read(_HEADER_WITHIN_BYTES)
+            top = file.read(TOP_BYTES)
             if path.suffix.lower() in _WORKBOOKS and b"\0" in top:
                 raise NoHeaderError("is a spreadsheet's own file, which must be saved as CSV")
-            delimiter, skipped = _find_header(top.decode(encoding_of(top), "replace"), required)
-            text, guessed = decode(read_rest(file, MOST_BYTES, "a table", top))
+            _require_columns(top, required)
+            text, encoding = decode(read_rest(file, MOST_BYTES, "a table", top))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise UsageError(f"Cannot read {path}: {error}. Save it as UTF-8.") from error
     if text.count("\n") > most_lines:
         raise UsageError(
             f"{path} has over {most_lines:,} lines, the limit for such a table. Split it."
         )
-    rows = list(_rows(text, delimiter, skipped, _column_names(required)))
-    if len(rows) > 1 and next(iter(rows[-1].cells.values())).lower() in _TOTALS:
-        rows[-1] = replace(rows[-1], fault="it is a row of totals")
+    names = list(map(column_name, required))
+    sign = max(names, key=len).replace("_", r"[\W_]+")
+    rows = list(rows_in(text, Layout(sign, lambda found: found.issuperset(names))))
+    if len(rows) > 1 and next(iter(rows[-1].cells.values()), "").lower() in TOTALS:
+        rows[-1] = rows[-1]._replace(fault="it is a row of totals")
     sound = [row.cells for row in rows if not row.fault]
     columns = list(filter(numeric, set().union(*sound)))
     numbers = {cells.get(column, "") for cells in sound for column in columns}
     message = (
-        f"{path} is not valid Unicode and was read as {guessed}. "
+        f"{path} is not valid Unicode and was read as windows-1252. "
         "If a name looks wrong, save the file as UTF-8."
     )
-    notices = (Notice("guessed-encoding", message),) if guessed else ()
+    notices = (Notice("guessed-encoding", message),) if encoding == WINDOWS else ()
+    delimiter = rows[0].header.delimiter if rows else ","
     return Table(tuple(rows), decimal_mark_of(numbers, delimiter), notices)
 
 
-def _column_names(cells: Iterable[str]) -> list[str]:
-    """Such as `mean_time_ms`, for `Mean time (ms)`."""
-    names = (cell.strip(_PADDING + '"#)]').lower() for cell in cells)
-    return [re.sub(r"[\s_(\[-]+", "_", name) for name in names]
+def _require_columns(top: bytes, required: Collection[str]) -> None:
+    try:
+        lines = decode_top(top)[0].split("\n")[:_HEADER_WITHIN_LINES]
+    except UnicodeError as error:
+        raise NoHeaderError(str(error).removeprefix("it ")) from error
+    headers = ({*map(column_name, cells_of([line], d))} for line in lines for d in _DELIMITERS)
+    lacking = ([name for name in required if column_name(name) not in found] for found in headers)
+    if missing := min(lacking, key=len):
+        raise NoHeaderError(f"has no column named {', '.join(missing)}")
 
 
-def _find_header(top: str, required: Collection[str]) -> tuple[str, int]:
-    """The delimiter, and the number of lines above the header."""
-    closest = list(required)
-    lines = io.StringIO(top.replace("\r\r\n", "\n"), newline=None)
-    for index, line in enumerate(islice(lines, _HEADER_WITHIN_LINES)):
-        for delimiter in _DELIMITERS:
-            names = _column_names(line.split(delimiter))
-            missing = [name for name in required if name.lower() not in names]
-            if not missing:
-                return delimiter, index
-            closest = min(closest, missing, key=len)
-    raise NoHeaderError(f"has no column named {', '.join(closest)}")
+def cells_of(lines: Iterable[str], delimiter: str) -> list[str]:
+    """The first record's, trimmed. It takes no more lines than its quotes hold together."""
+    try:
+        cells = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error as error:
+        return [str(error)]
+    return [cell.strip(_PADDING) for cell in cells]
 
 
-def _records(
-    lines: list[str], delimiter: str, skipped: int
-) -> Iterator[tuple[int, int, list[str]]]:
-    """Each record's first line, last line and cells."""
-    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
-    while True:
-        first = skipped + reader.line_num + 1
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            cells = [str(error)]
-        yield first, skipped + reader.line_num, [cell.strip(_PADDING) for cell in cells]
+def rows_in(text: str, layout: Layout) -> Iterator[Row]:
+    """One at a time, without the empty ones and whatever lies above the first header."""
+    lines = (line[0] for line in _LINE.finditer(text))
+    header, header_fault, first, end = None, None, True, 0
 
+    def record(taken: list[str]) -> Iterator[str]:
+        yield taken[0]
+        for line in () if layout.in_log else lines:
+            taken.append(line)
+            yield line
 
-def _rows(text: str, delimiter: str, skipped: int, required: Collection[str]) -> Iterator[Row]:
-    lines = io.StringIO(text).readlines()
-    header: list[str] = []
-    spelled: set[str] = set()
-    header_fault = None
-    for first, last, cells in _records(lines, delimiter, skipped):
-        if not any(cells):
-            continue
+    for line in lines:
+        # A C++ kernel's name can be longer than the csv module expects of a cell.
+        if layout.in_log and len(line) > csv.field_size_limit():
+            csv.field_size_limit(len(line))
         # Files joined end to end repeat the header, and may change it.
-        if not header or not spelled.isdisjoint(cells):
-            names = _column_names(cells)
-            if not header or set(names).issuperset(required):
-                header, spelled = names, set(cells) - {""}
-                twice = [name for name, uses in Counter(names).items() if name and uses > 1]
-                header_fault = f"the header names {twice[0]} twice" if twice else None
-                continue
-        fault = header_fault
-        if any(cells[len(header) :]):
-            fault = f"it has {len(cells)} cells and the header {len(header)}: check its quotes"
-        elif first < last and "".join(lines[first - 1 : last]).count('"') % 2:
-            fault = "a quote in it is not closed"
-        elif len(cells) < len(header) and not lines[last - 1].endswith("\n"):
-            fault = "the file ends in the middle of it"
-        where = f"line {first}" if first == last else f"lines {first}-{last}"
-        yield Row(where, dict(zip(header, cells, strict=False)), fault)
+        taken, found = [line], layout.header_in(line)
+        header = found or header
+        cells = cells_of(record(taken), header.delimiter) if header else []
+        start, end = end + 1, end + len(taken)
+        if found:
+            header, first = Header(list(map(layout.name_of, cells)), found.delimiter), True
+            twice = [name for name, uses in Counter(header.names).items() if name and uses > 1]
+            header_fault = f"the header names {twice[0]} twice" if twice else None
+        elif header and any(cells):
+            whole, width, fault = "".join(taken), len(header.names), header_fault
+            if any(cells[width:]):
+                fault = f"it has {len(cells)} cells and the header {width}: check its quotes"
+            elif (start < end or layout.in_log) and whole.count('"') % 2:
+                fault, cells = "a quote in it is not closed", cells[:-1]
+            elif len(cells) < width and not whole.endswith("\n"):
+                fault = "the file ends in the middle of it"
+            elif header.delimiter == "\t":  # Editors trim the tabs of empty last cells.
+                cells += [""] * (width - len(cells))
+            where = f"line {start}" if start == end else f"lines {start}-{end}"
+            named = dict(zip(header.names, cells, strict=False))
+            yield Row(where, named, fault, whole, header, first)
+            first = False
 
 
 def readings_of(cell: str) -> dict[str, float]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import os
 from pathlib import Path
@@ -10,16 +9,9 @@ from typing import BinaryIO
 
 from inferdyno.spec.errors import UsageError
 
-UTF_8 = "utf-8-sig"
-"""With a byte-order mark or without."""
-WINDOWS = "windows-1252"
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+WINDOWS = "cp1252"
+_ENCODINGS = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be")
+TOP_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 20
 
 
@@ -40,30 +32,28 @@ def read_rest(file: BinaryIO, most_bytes: int, kind: str, start: bytes = b"") ->
     return content.getvalue()
 
 
-def read_bytes(path: Path, most_bytes: int, kind: str) -> bytes:
-    """As `read_rest`, of a whole file. Also raises OSError."""
+def read_text(path: Path, most_bytes: int, kind: str) -> str:
+    """A whole file's. Raises OSError, and what `read_rest` and `decode` raise."""
     with path.open("rb") as file:
-        return read_rest(file, most_bytes, kind)
+        return decode(read_rest(file, most_bytes, kind))[0]
 
 
-def encoding_of(data: bytes) -> str:
-    """The Unicode encoding that a file's first bytes suggest."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    top = data[:256]
-    if top.count(0) > len(top) // 4:
-        return "utf-16-le" if top[1::2].count(0) > top[::2].count(0) else "utf-16-be"
-    return UTF_8
+def decode(data: bytes) -> tuple[str, str]:
+    """The text, with LF for any line ending, and its encoding. Raises UnicodeError."""
+    from charset_normalizer import from_bytes
 
-
-def decode(data: bytes) -> tuple[str, str | None]:
-    """The text, with LF for any line ending; and the encoding, if that had to be guessed."""
-    encoding, guessed = encoding_of(data), None
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        guessed = WINDOWS if encoding == UTF_8 else encoding
-        text = data.decode(guessed, "replace")
+    # Not preemptive: a cell or a name that says `encoding=...` declares nothing.
+    match = from_bytes(data, cp_isolation=[*_ENCODINGS, WINDOWS], preemptive_behaviour=False).best()
+    if match is None:
+        raise UnicodeError("it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252")
+    text = str(match).removeprefix("\ufeff")
     # Python's csv module ends lines with two CRs on Windows, unless told otherwise.
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), guessed
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), match.encoding
+
+
+def decode_top(top: bytes) -> tuple[str, str]:
+    """As `decode`, of a file's first TOP_BYTES, which may end in the middle of a character."""
+    end = len(top)
+    while len(top) == TOP_BYTES and not top[end - 2 : end].isascii():
+        end -= 4
+    return decode(top[:end])

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 
 import pytest
 from support import profile_files as files
@@ -124,6 +125,7 @@ def test_trtexec_layers_name_their_nodes_and_devices(read):
 def test_openvino_layers_that_ran_are_averaged_over_infer_requests(read):
     found = [(k.name, k.ms, k.precision, k.added) for k in read(files.OPENVINO_CSV).kernels]
     assert found == [("conv", 2, "bf16", False), ("to_plain", 0.5, None, True)]
+    assert read(files.OPENVINO_CSV.replace("Total;;;;1,500;1,500;", "")).total_ms == 2.5
     (kernel,) = read(files.OPENVINO_OLD_LOG).kernels
     assert (kernel.device, kernel.precision) == ("gpu", None)
 
@@ -242,6 +244,62 @@ def test_a_cut_off_file_is_refused(read, kind, last):
 def test_other_files_get_one_clear_message(read, content, message):
     with pytest.raises(UsageError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("kind", "usual", "changed"),
+    [
+        ("tvm csv", "Duration (us)", "Duration （us）"),
+        ("tvm csv", "Duration (us)", "Dauer"),
+        ("tvm csv", "Duration (us)", "Duration (min)"),
+        ("tvm csv", "Duration (us)", "Duration"),
+        ("drp table", "Duration (us)", "Duration （us）"),
+        ("tvm debug table", "Time(us)", "Time（us）"),
+        ("tvm json", "Duration (us)", "Duration （us）"),
+        ("exported csv", "Duration (us)", "Duration （us）"),
+        ("nvprof csv", '"Time"', "Time （s）"),
+        ("nvprof trace csv", "Duration", "Duration （us）"),
+        ("ncu raw", "gpu__time_duration.sum", "gpu__time_duration.sum （us）"),
+        ("ncu raw", "gpu__time_duration.sum", "Dauer"),
+        ("ncu details", "Duration", "Duration （us）"),
+        ("ncu details", "Metric Value", "Metric Value （us）"),
+        ("ncu summary", "gpu__time_duration.sum", "GPU time"),
+        ("openvino csv", "realTime (ms)", "realTime （us）"),
+        ("openvino old log", "realTime", "realTime （us）"),
+        ("tflite csv", "avg_ms", "avg_us"),
+        ("tflite log", "avg ms", "avg （ms）"),
+        ("trtexec log", "Time(ms)", "Time（ms）"),
+    ],
+)
+def test_a_time_column_that_is_not_recognised_is_refused_by_name(read, kind, usual, changed):
+    text = SAMPLES[kind][0].replace(usual, changed)
+    with pytest.raises(UsageError, match=f"{re.escape(repr(changed))}.* not recognised. Name the"):
+        read(text)
+
+
+def test_json_whose_times_go_by_another_key_is_refused_by_name(read):
+    with pytest.raises(UsageError, match="'timeUs' is not recognised"):
+        read('[{"count": 4}, {"name": "conv", "timeUs": 6}]')
+    event = {"cat": "inferdyno", "name": "a", "args": {"Duration （us）": 5, "Percent": 100}}
+    with pytest.raises(UsageError, match="'Duration （us）' is not recognised"):
+        read(json.dumps([event]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Name       perf::TASK-CLOCK  PAPI_REAL_TIME\nfused_add  12  3\n----------\nSum  12  3\n",
+        "Name,Argument Shapes,perf::CYCLES\nfused_add,float32[4],1200\n",
+        "Name,Duration (us),Percent,inferdyno format,counter:time_active\nsum,,,1,5\n",
+        files.NVPROF_METRICS_CSV,
+        files.NCU_RAW.replace("gpu__time_duration", "gpu__time_start"),
+        files.NCU_DETAILS.replace("Duration", "Maximum Sampling Interval"),
+    ],
+)
+def test_counters_alone_need_no_time_column(read, text):
+    profile = read(text)
+    assert (profile.status, profile.total_ms) == ("ok", None)
+    assert profile.kernels[0].counters
 
 
 def test_a_text_file_over_the_limit_is_refused(read, monkeypatch):

@@ -15,7 +15,6 @@ from inferdyno.features.profile.readers import (
     trtexec,
     tvm,
 )
-from inferdyno.features.profile.readers.headers import with_usual_header
 from inferdyno.features.profile.readers.text import CutOffError, DamagedError, read_text, read_top
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.profiles import Profile
@@ -49,9 +48,8 @@ def read_profile(path: Path) -> Profile:
             f"{path} is a cut-off {title}: {error}. Copy the whole file, or profile again."
         ) from error
     except (DamagedError, zlib.error, UnicodeError) as error:
-        raise UsageError(
-            f"Cannot read the {title} {path}: {error}. Give the file as its tool wrote it."
-        ) from error
+        fix = getattr(error, "fix", DamagedError.fix)
+        raise UsageError(f"Cannot read the {title} {path}: {error}. {fix}") from error
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from error
 
@@ -66,15 +64,20 @@ def _recognise(path: Path) -> tuple[str, Callable[[], Profile]]:
     for start, message in _EXPORT_FIRST.items():
         if magic.startswith(start):
             raise UsageError(f"{path} is {message}")
-    top, name = read_top(path), path.name.encode(errors="replace").decode()
+    name = path.name.encode(errors="replace").decode()
+    unknown = f"{path} is not a profile that inferdyno knows"
+    try:
+        top, encoding = read_top(path)
+    except UnicodeError as error:
+        raise UsageError(f"{unknown}: {error}. Give a model, or {_KNOWN}.") from error
     if re.match(r'\s*(?:\[\s*)?\{\s*"', top):
         if trace.recognises_json(top):
-            return trace.TITLE, lambda: trace.read(name, path, top)
+            return trace.TITLE, lambda: trace.read(name, path, top, encoding)
         if kind := next((module for module in _JSON_FORMATS if module.recognises_json(top)), None):
             return kind.TITLE, lambda: kind.read_json(name, read_text(path))
-    text = with_usual_header(read_text(path)) if top.count("\0") < 8 else "\0"
+    text = read_text(path) if top.count("\0") < 8 else "\0"
     if re.fullmatch(r"\s*(?:\[\s*\]?\s*)?", text):
         raise UsageError(f"{path} is empty. The profiler wrote nothing: profile again.")
     if found := next((module for module in _TEXT_FORMATS if module.recognises(text)), None):
         return found.TITLE, lambda: found.read(name, text)
-    raise UsageError(f"{path} is not a profile that inferdyno knows. Give a model, or {_KNOWN}.")
+    raise UsageError(f"{unknown}. Give a model, or {_KNOWN}.")

@@ -1,5 +1,6 @@
 """The items of a JSON list of any length, one at a time, in memory that only one item bounds."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -7,7 +8,7 @@ from typing import Any, TextIO
 import ijson
 import numpy as np
 
-from inferdyno.features.profile.readers.text import CutOffError, DamagedError, open_text
+from inferdyno.features.profile.readers.text import CutOffError, DamagedError, open_bytes
 from inferdyno.reading.documents import MOST_BYTES, MOST_LEVELS
 
 _NO_CONTROLS = bytes.maketrans(bytes(range(32)), b" " * 32)
@@ -46,9 +47,11 @@ class _Source:
         self._depth, self._quoted = int(depths[-1]), bool(quoted[-1])
 
 
-def stream_items(path: Path, prefix: str) -> Iterator[Any]:
+def stream_items(path: Path, encoding: str, prefix: str) -> Iterator[Any]:
     """`prefix` is ijson's path to them. Raises DamagedError."""
-    with open_text(path) as file:
+    # The byte-order mark is no part of the JSON.
+    codec = "utf_8_sig" if encoding == "utf_8" else encoding
+    with io.TextIOWrapper(open_bytes(path), codec, errors="replace") as file:
         source = _Source(file)
         try:
             for item in ijson.items(source, prefix, use_float=True, buf_size=1 << 18):

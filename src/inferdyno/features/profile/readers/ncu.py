@@ -8,21 +8,22 @@ from inferdyno.features.profile.readers.launches import Tally
 from inferdyno.features.profile.readers.text import (
     CutOffError,
     DamagedError,
+    TimeColumnError,
     amount,
     counter,
-    delimiter_of,
+    csv_layout,
     lines_of,
     mark_of,
-    row_cells,
-    split_csv,
     unit_ms,
 )
+from inferdyno.reading.table import rows_in
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.target import Notice
 
 TITLE = "Nsight Compute log"
 _STATUS = re.compile(r"^==(PROF|ERROR|WARNING)== (.*)", re.MULTILINE)
-_HEADER = re.compile(r'(?:^|[,;\t])"?Kernel Name"?(?:[,;\t]|$)', re.MULTILINE)
+_CSV = csv_layout("kernel name", lambda names: "Kernel Name" in names)
+_IDENTITY = ("ID", "Process ID", "Kernel Name", "Device", "Block Size", "Grid Size")
 _LAUNCH = re.compile(
     r"^ {1,4}(\S.*?)"
     r"(?: \(\d+, \d+, \d+\)x\(\d+, \d+, \d+\)|, \d{4}-\w+-\d+ [\d:]+|, Block Size .*?)"
@@ -37,6 +38,7 @@ _TIMES = (
 """In order of preference. A GPU has one such clock, so its sum, mean and extremes are the same."""
 _ABOUT_THE_MACHINE = ("device__", "nvlink__", "numa__", "c2clink__", "profiler__", "breakdown:")
 _SCALED = re.compile(r"([KMGTP]?)(byte|hz|Hz|cycle|inst)|([num]?)(?:second|s)")
+_TIME_UNIT = re.compile(r"[num]?(?:second|s)")
 _REPLAYED = Notice(
     "replayed-kernels",
     "Nsight Compute runs kernels one at a time, by default with locked clocks and flushed caches. "
@@ -59,9 +61,8 @@ def recognises(text: str) -> bool:
     """By its status lines, its header, or a kernel's line in its text."""
     if _STATUS.search(text) or _TEXT_SIGN.search(text):
         return True
-    return "Kernel Name" in text and bool(
-        _HEADER.search(text) and re.search(r"Metric|\w__\w", text)
-    )
+    header = _CSV.find(text)
+    return bool(header and re.search(r"Metric|\w__\w", " ".join(header.names)))
 
 
 def read(name: str, text: str) -> Profile:
@@ -70,8 +71,9 @@ def read(name: str, text: str) -> Profile:
     # A metric that this GPU lacks is an error to ncu, which still collects the rest.
     errors = [line for kind, line in said if kind == "ERROR"]
     failure = next((line for line in errors if not line.startswith("Failed to find metric")), None)
+    header = _CSV.find(text)
     try:
-        launches = list(_csv_launches(text) if _HEADER.search(text) else _text_launches(text))
+        launches = list(_csv_launches(text) if header else _text_launches(text))
     except DamagedError:
         if failure is None:
             raise
@@ -83,47 +85,61 @@ def read(name: str, text: str) -> Profile:
         if not reasons:
             raise CutOffError("it ends before any kernel is listed")
         failure = reasons[0]
-    header = _HEADER.search(text)
-    tally = _tally(launches, delimiter_of(header[0]) if header else " ")
+    tally = _tally(launches, header.delimiter if header else " ")
     timed = any(kernel.ms is not None for kernel in tally.kernels.values())
+    if not timed and not failure:
+        _require_no_times(launches, header.names if header else [])
     missing = [Notice("missing-counter", line) for line in errors if not failure]
     warnings = (*([_REPLAYED] if timed else []), *dict.fromkeys(missing))
     return tally.profile(name, "ncu", failure, warnings=warnings)
 
 
+def _require_no_times(launches: list[_Launch], titles: list[str]) -> None:
+    """A run may collect only counters. Some have a unit of time, under names of ncu's own."""
+    units = {key: unit for launch in launches for key, unit, _ in launch.metrics}
+    suspects = [
+        key
+        for key in dict.fromkeys([*units, *titles])
+        if (_TIME_UNIT.fullmatch(units.get(key, "")) or re.search("(?i)duration", key))
+        and not (key in _TIMES or re.fullmatch(r"[a-z\d_:]+__[\w.:]+|.* Interval", key))
+    ]
+    if suspects:
+        raise TimeColumnError(suspects, _TIMES[0])
+
+
 def _csv_launches(text: str) -> Iterator[_Launch]:
-    titles: list[str] = []
     units: dict[str, str] = {}
-    delimiter, identity, launch, whole = ",", None, None, True
-    for line in lines_of(text):
-        if "Kernel Name" in line and _HEADER.search(line):
-            delimiter, identity = delimiter_of(line), None
-            titles, units = split_csv(line, delimiter), {}
+    identity, launch, whole = None, None, True
+    for row in rows_in(text, _CSV):
+        cells, (titles, delimiter) = row.cells, row.header
+        if row.text.startswith("=="):
             continue
-        if not titles or line.startswith("==") or not line.strip(',;" '):
-            continue
-        row = dict(zip(titles, row_cells(line, delimiter, len(titles)), strict=False))
         long = "Metric Name" in titles
         # Rows of the details page stop short of the columns for rules.
-        needed = next((t for t in ("Metric Value", "Average") if t in titles), titles[-1])
-        whole = needed in row or not (line.startswith('"') or line.count(delimiter) > 2)
-        if needed not in row:
+        column = next((title for title in ("Metric Value", "Average") if title in titles), "")
+        if long and not column:
+            raise TimeColumnError([t for t in titles if "value" in t.lower()], "Metric Value")
+        complete = column in cells if long else not row.short
+        whole = complete or not (row.text.startswith('"') or row.text.count(delimiter) > 2)
+        if not complete:
             continue
-        if not row.get("Kernel Name"):
-            units = row
+        if not cells.get("Kernel Name"):
+            units = cells
             continue
-        own = [row.get(key) for key in ("ID", "Process ID", "Kernel Name", "Device")]
-        own += [row.get(key) for key in ("Block Size", "Grid Size")]
-        if launch is None or own != identity or not long:
+        own, metric = [cells.get(key) for key in _IDENTITY], cells.get("Metric Name")
+        # Files joined end to end number their launches alike.
+        again = row.first and launch and launch.metrics and launch.metrics[0][0] == metric
+        if launch is None or own != identity or again or not long:
             if launch:
                 yield launch
-            count = amount(row.get("Invocations", "1"), "a number of invocations")
-            gpu = row.get("Device") or row.get("device__attribute_device_index") or "0"
-            identity, launch = own, _Launch(row["Kernel Name"], gpu, int(count))
+            count = amount(cells.get("Invocations", "1"), "a number of invocations")
+            gpu = cells.get("Device") or cells.get("device__attribute_device_index") or "0"
+            identity, launch = own, _Launch(cells["Kernel Name"], gpu, int(count))
         if not long:
-            launch.metrics += [(k, units.get(k, ""), v) for k, v in row.items() if "__" in k]
-        elif row.get("Metric Name"):
-            launch.metrics.append((row["Metric Name"], row.get("Metric Unit", ""), row[needed]))
+            keys = (k for k in cells if "__" in k or _TIME_UNIT.fullmatch(units.get(k, "")))
+            launch.metrics += [(key, units.get(key, ""), cells[key]) for key in keys]
+        elif metric:
+            launch.metrics.append((metric, cells.get("Metric Unit", ""), cells[column]))
     if not whole:
         raise CutOffError("its last row is incomplete")
     if launch:

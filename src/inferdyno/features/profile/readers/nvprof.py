@@ -9,17 +9,18 @@ from inferdyno.features.profile.readers.launches import Tally
 from inferdyno.features.profile.readers.text import (
     CutOffError,
     DamagedError,
+    TimeColumnError,
     aligned_cells,
     amount,
-    delimiter_of,
+    csv_layout,
     lines_of,
     mark_of,
     number,
-    row_cells,
     spans_of,
-    split_csv,
+    title_of,
     unit_ms,
 )
+from inferdyno.reading.table import Row, rows_in
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.target import Notice
 
@@ -32,8 +33,17 @@ _SIGNS = re.compile(
     re.MULTILINE,
 )
 _HEADER = re.compile(
-    r"Time\(%\).*\bCalls\b|\bStart\b.{1,8}\bDuration\b.*\b(?:Grid|Stream)\b"
-    r"|\bInvocations\b.*\b(?:Metric|Event) Name\b|^[ \"]*Device\W+Context\W+Stream\W+Kernel\b"
+    r" *(?:(?:Type +)?Time.* Calls +Avg |Start .* (?:Grid Size|Stream) .* Name\b"
+    r"|Invocations +(?:Metric|Event) Name|Device +Context +Stream +Kernel\b)",
+    re.IGNORECASE,
+)
+_COLUMNS = (
+    {"Calls", "Time(%)"}, {"Calls", "Avg", "Min", "Max", "Name"}, {"Start", "Stream", "Name"},
+    {"Start", "Grid X", "Name"}, {"Kernel", "Metric Name"}, {"Kernel", "Event Name"},
+    {"Device", "Context", "Stream", "Kernel"},
+)  # fmt: skip
+_CSV = csv_layout(
+    "calls|start|metric|event|stream", lambda names: any(map(names.issuperset, _COLUMNS))
 )
 _STATUS = re.compile(r"=(?:=\d+=|={6})= +(.*)")
 _SECTION = re.compile(r"(?:.* [Rr]esult|API calls|Dependency Analysis):$")
@@ -50,7 +60,7 @@ _SUMMARY_ROW = re.compile(
 _TRACE_ROW = re.compile(rf" *{_TIME} +{_TIME} +(?:-|\()")
 _DEVICE = re.compile(r' *Device "(.*)"')
 _READING = re.compile(r"\w+ \(\d+\)|\S+")
-_VALUE = re.compile(r"([-+\d.,e]+)(%|[KMGT]?B/s)?|(?:Idle|Low|Mid|High|Max) \((\d+)\)")
+_VALUE = re.compile(r"([-+\d.,e '’\u202f]+)(%|[KMGT]?B/s)?|(?:Idle|Low|Mid|High|Max) \((\d+)\)")
 _NOT_METRICS = ("Device", "Context", "Stream", "Kernel", "Correlation_ID")
 _GPU = "GPU activities"
 _ROWS_FOR_THE_MARK = 1000
@@ -87,8 +97,7 @@ def recognises(text: str) -> bool:
     """By its status lines, or by a table's header where they were taken out."""
     if _SIGNS.search(text):
         return True
-    ncu = "Kernel Name" in text
-    return not ncu and any(_is_header(line) for line in lines_of(text[: 1 << 16]))
+    return any(map(_is_header, lines_of(text[: 1 << 16])))
 
 
 def read(name: str, text: str) -> Profile:
@@ -127,11 +136,7 @@ def read(name: str, text: str) -> Profile:
 
 
 def _is_header(line: str) -> bool:
-    if len(line) > 1 << 14 or "Node Name" in line:
-        return False
-    names = set(re.split(r'"?[,;\t]"?', line.strip('"')))
-    wanted = ({"Time(%)", "Calls"}, {"Start", "Duration", "Stream"}, {"Kernel", "Metric Name"})
-    return bool(_HEADER.search(line)) or any(names >= columns for columns in wanted)
+    return len(line) <= 1 << 14 and bool(_HEADER.match(line) or _CSV.header_in(line))
 
 
 def _tables(text: str) -> Iterator[tuple[str, list[str], str]]:
@@ -140,7 +145,7 @@ def _tables(text: str) -> Iterator[tuple[str, list[str], str]]:
     rows: list[str] = []
     for line in lines_of(text):
         status = _STATUS.search(line) if "==" in line else None
-        starts = not status and ("Name" in line or "Kernel" in line) and _is_header(line)
+        starts = not status and _is_header(line) and not (line == header and _CSV.header_in(line))
         if not (starts or status):
             rows += [line] if header else []
             continue
@@ -156,16 +161,17 @@ def _tables(text: str) -> Iterator[tuple[str, list[str], str]]:
 
 
 def _read_table(log: _Log, header: str, rows: list[str], gpu: str) -> None:
-    if len(split_csv(header, delimiter_of(header))) > 3:
-        _read_csv(log, header, rows, gpu)
-    elif "Time(%)" in header:
+    titles = spans_of(header)
+    names = {title_of(word) for word in header.split()}
+    if _CSV.header_in(header):
+        _read_csv(log, "\n".join([header, *rows, ""]), gpu)
+    elif "Calls" in names:
         _read_summary(log, rows, gpu)
-    elif "Duration" in header:
+    elif "Start" in names:
         _read_trace(log, header, rows)
-    elif "Invocations" in header:
+    elif "Invocations" in names:
         _read_metrics(log, header, rows)
     else:
-        titles = spans_of(header)
         for line in rows:
             if len(spans_of(line)) == len(titles):
                 _read_launch_metrics(log, aligned_cells(line, titles), {})
@@ -188,7 +194,7 @@ def _read_summary(log: _Log, rows: list[str], gpu: str) -> None:
 
 
 def _read_trace(log: _Log, header: str, rows: list[str]) -> None:
-    titles = [title[0] for title in spans_of(header)]
+    titles = [title_of(title[0]) for title in spans_of(header)]
     for line in rows:
         if row := _TRACE_ROW.match(line):
             cells = re.split(r"\s{2,}", line.strip())
@@ -208,7 +214,7 @@ def _add_launch(log: _Log, name: str, device: str, ms: float) -> None:
 
 def _read_metrics(log: _Log, header: str, rows: list[str]) -> None:
     kernel, gpu = None, "0"
-    values = 4 if header.endswith("Total") else 3
+    values = 4 if header.lower().endswith("total") else 3
     for line in rows:
         cells = _READING.findall(line)
         if named := _DEVICE.match(line):
@@ -230,34 +236,32 @@ def _read_launch_metrics(log: _Log, row: dict[str, str], units: dict[str, str]) 
             log.read_counter(row.get("Kernel", ""), gpu, key, cell + units.get(key, ""), 1)
 
 
-def _csv_rows(header: str, lines: list[str], delimiter: str) -> Iterator[dict[str, str]]:
-    """Without the empty ones, and without whatever the program printed among them."""
-    titles = split_csv(header, delimiter)
-    for index, line in enumerate(lines):
-        cells = row_cells(line, delimiter, len(titles))
-        if len(cells) >= len(titles):
-            if any(cells):
-                yield dict(zip(titles, cells, strict=False))
-        elif index == len(lines) - 1 and (delimiter in line or '"' in line):
-            raise CutOffError("its last row is incomplete")
+def _csv_rows(text: str) -> Iterator[Row]:
+    """Without whatever the program printed among them."""
+    row = None
+    for row in rows_in(text, _CSV):
+        if not row.short:
+            yield row
+    if row and row.short and (row.header.delimiter in row.text or '"' in row.text):
+        raise CutOffError("its last row is incomplete")
 
 
-def _read_csv(log: _Log, header: str, lines: list[str], gpu: str) -> None:
-    delimiter = delimiter_of(header)
-    sample = islice(_csv_rows(header, lines, delimiter), _ROWS_FOR_THE_MARK)
-    log.mark = mark_of((cell for row in sample for cell in row.values()), delimiter)
+def _read_csv(log: _Log, text: str, gpu: str) -> None:
+    sample = list(islice(_csv_rows(text), _ROWS_FOR_THE_MARK))
+    cells = (cell for row in sample for cell in row.cells.values())
+    log.mark = mark_of(cells, sample[0].header.delimiter if sample else ",")
     units: dict[str, str] = {}
-    for row in _csv_rows(header, lines, delimiter):
+    for row, first in ((found.cells, found.first) for found in _csv_rows(text)):
         kernel = row.get("Name") or row.get("Kernel")
         if not kernel:
-            units = units or row
+            units = row if first or not units else units
         elif "Calls" in row:
             if row.get("Type", _GPU) == _GPU:
                 calls = int(amount(row["Calls"], "a number of calls", log.mark))
                 log.tally.of(kernel, gpu).add(calls, _csv_ms(row, "Time", units, log.mark))
                 log.percents.append(amount(row.get("Time(%)"), "a percentage", log.mark))
-        elif "Duration" in row:
-            if row["Duration"] and row.get("Device", "unnamed"):
+        elif "Start" in row:
+            if row.get("Duration") != "" and row.get("Device", "unnamed"):
                 ms = _csv_ms(row, "Duration", units, log.mark)
                 _add_launch(log, kernel, row.get("Device", ""), ms)
         elif key := row.get("Metric Name") or row.get("Event Name"):
@@ -268,6 +272,8 @@ def _read_csv(log: _Log, header: str, lines: list[str], gpu: str) -> None:
 
 
 def _csv_ms(row: dict[str, str], column: str, units: dict[str, str], mark: str) -> float:
+    if column not in row:
+        raise TimeColumnError(row, column)
     if column not in units:
         raise DamagedError("the row of units under its header is missing")
     return amount(row.get(column), f"a {column.lower()}", mark) * unit_ms(units[column])

@@ -9,24 +9,26 @@ import msgspec
 
 from inferdyno.features.profile.readers.text import (
     CutOffError,
-    DamagedError,
+    TimeColumnError,
     amount,
+    csv_layout,
     decode_json,
-    delimiter_of,
     lines_of,
     mark_of,
-    split_csv,
     unit_ms,
 )
+from inferdyno.reading.table import Row, rows_in
 from inferdyno.spec.profiles import HOST, KernelTime, Profile, assemble
 
 TITLE = "OpenVINO report"
 SOURCE = "openvino-counters"
-_HEADER = re.compile(r"^(?=.*layerName)(?=.*realTime).*", re.MULTILINE)
+_CSV = csv_layout("layername", lambda names: "layerName" in names and len(names) > 1)
 _PRINTED = re.compile(
     r"(?:\[ INFO \] )?(.*?) *(?:Status\.)?(EXECUTED|NOT_RUN|OPTIMIZED_OUT) *layerType: (\S*?) *"
     r"(?:execType: (.*?) *)?realTime( \(ms\))?: (\S+?) *cpu(?:.*execType: (.*))?"
 )
+_REAL_TIME = r"realTime(?: \(ms\))?"
+_TIME_LABEL = re.compile(r"layerType: \S* +(?:execType: \S* +)?(\w+(?: ?\W\w+\W)?): [\d.:]+ +cpu")
 _ADDED = ("Reorder", "Input_layout", "Output", "Result", "<Extra>")
 _PRECISIONS = {"f32": "fp32", "f16": "fp16", "i8": "int8", "u8": "int8"}
 _PLUGINS = {
@@ -66,9 +68,8 @@ class _Report(msgspec.Struct):
 
 def recognises(text: str) -> bool:
     """By its header, its printed counters, or the first step of its log."""
-    if "layerName" in text and _HEADER.search(text):
-        return True
-    return ("layerType: " in text and "realTime" in text) or "[Step 1/11]" in text
+    printed = "layerType: " in text and ("realTime" in text or "execType: " in text)
+    return printed or "[Step 1/11]" in text or bool(_CSV.find(text))
 
 
 def recognises_json(top: str) -> bool:
@@ -78,7 +79,7 @@ def recognises_json(top: str) -> bool:
 
 def read(name: str, text: str) -> Profile:
     """A report with a block for each infer request gives their mean."""
-    if _HEADER.search(text):
+    if _CSV.find(text):
         return _profile(name, _csv_requests(text))
     latency = _printed_latency(text)
     if not latency and (errors := re.findall(r"\[ ERROR \] (.+)", text)):
@@ -103,39 +104,40 @@ def read_json(name: str, text: str) -> Profile:
 
 
 def _csv_requests(text: str) -> list[list[_Layer]]:
-    blocks: list[list[dict[str, str]]] = []
-    titles: list[str] = []
-    delimiter, clock, closed = ";", "", True
+    blocks: list[list[Row]] = []
+    closed = True
     # The sorted report's last heading ends in a line break, inside its quotes.
-    for line in lines_of(re.sub(r'\(%\)\n+"', '(%)"', text)):
-        if _HEADER.match(line):
-            delimiter = delimiter_of(line)
-            titles, closed = split_csv(line.rstrip(delimiter), delimiter), False
-            clock = next((title for title in titles if title.startswith("realTime")), "")
-            if "layerName" not in titles or not clock:
-                raise DamagedError("its header lacks layerName or realTime")
+    for row in rows_in(re.sub(r'\(%\)\n+"', '(%)"', text), _CSV):
+        # A header within a block is a repeat, unless the layers start again under it.
+        names = [first.cells.get("layerName") for block in blocks[-1:] for first in block[:1]]
+        if row.first and (closed or row.cells.get("layerName") in names):
             blocks.append([])
-        elif not closed:
-            cells = split_csv(line, delimiter) or line.split(delimiter)
-            row = dict(zip(titles, cells, strict=False))
-            total = row.get("layerName") == "Total" and not row.get("execStatus")
-            if total or cells[0].startswith("Total time"):
-                closed = True
-            elif any(cells):
-                blocks[-1].append(row)
-    if not closed:
+            closed = False
+        total = row.cells.get("layerName") == "Total" and not row.cells.get("execStatus")
+        closed = closed or total or row.text.lstrip(' "').startswith("Total time")
+        if not closed:
+            blocks[-1].append(row)
+    if not (blocks and closed):
         raise CutOffError("it has no Total line")
-    unit = re.search(r"\((.+)\)", clock)
-    scale = unit_ms(unit[1] if unit else "ms")
-    mark = mark_of((row.get(clock, "") for block in blocks for row in block), delimiter)
+    rows = [row for block in blocks for row in block]
+    cells = (row.cells.get(_clock(row), "") for row in rows)
+    mark = mark_of(cells, rows[0].header.delimiter if rows else ";")
 
-    def layer(row: dict[str, str]) -> _Layer:
-        name = row.get("layerName", "")
-        ms = amount(row.get(clock), f"the time of {name}", mark) * scale
-        status = row.get("execStatus", "EXECUTED")
-        return _Layer(name, status, row.get("layerType", ""), row.get("execType", ""), ms)
+    def layer(row: Row) -> _Layer:
+        cells, clock = row.cells, _clock(row)
+        name, unit = cells.get("layerName", ""), clock.removeprefix("realTime").strip(" ()")
+        ms = amount(cells.get(clock), f"the time of {name}", mark) * unit_ms(unit or "ms")
+        status = cells.get("execStatus", "EXECUTED")
+        return _Layer(name, status, cells.get("layerType", ""), cells.get("execType", ""), ms)
 
     return [[layer(row) for row in block] for block in blocks]
+
+
+def _clock(row: Row) -> str:
+    for title in row.header.names:
+        if re.fullmatch(r"realTime(?: \([nuµm]?s\))?", title):
+            return title
+    raise TimeColumnError(row.header.names, "realTime (ms)")
 
 
 def _printed_requests(text: str) -> list[list[_Layer]]:
@@ -148,6 +150,8 @@ def _printed_requests(text: str) -> list[list[_Layer]]:
             seconds = sum(part * 60**power for power, part in enumerate(parts[:-4:-1]))
             ms = seconds * 1e3 if len(parts) > 1 else parts[0] if row[5] else parts[0] / 1e3
             layers.append(_Layer(row[1].strip(), row[2], row[3], row[4] or row[7] or "", ms))
+        elif (label := _TIME_LABEL.search(line)) and not re.fullmatch(_REAL_TIME, label[1]):
+            raise TimeColumnError([label[1]], "realTime (ms)")
         elif "Total time:" in line and layers:
             requests.append(layers)
             layers = []

@@ -1,18 +1,17 @@
-"""What the readers share: a file's text, its CSV and aligned tables, and their numbers."""
+"""What the readers share: a file's text, the titles of its columns, and its numbers."""
 
-import csv
 import gzip
-import io
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, cast
 
 import msgspec
 
-from inferdyno.reading.table import decimal_mark_of, is_blank, readings_of
-from inferdyno.reading.text import UTF_8, WINDOWS, encoding_of
+from inferdyno.reading.table import Layout, column_name, decimal_mark_of, is_blank, readings_of
+from inferdyno.reading.text import TOP_BYTES, decode, decode_top, read_rest
 
 MOST_BYTES = 256 << 20
 """Unpacked, for every file but a JSON trace, which is streamed."""
@@ -25,8 +24,22 @@ PRECISIONS = {
 }  # fmt: skip
 """By a tensor's type."""
 
-_TOP = 1 << 16
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_TITLES = (
+    *(f"{title}({unit})" for title in ("Duration ", "Time", "realTime ") for unit in MS_PER_UNIT),
+    "Name", "Node Name", "Percent", "Count", "Device", "Hash", "Ops", "Argument Shapes",
+    "VM::Argument Shapes", "Shape", "Inputs", "Outputs",  # TVM
+    "Order", "Operator", "Precision", "FLOPs", "GFLOPS", "Added", "Nodes", "Source", "Per",
+    "Estimated", "inferdyno format",  # Our exports
+    "Type", "Time(%)", "Time", "Calls", "Avg", "Min", "Max", "Start", "Duration", "Context",
+    "Stream", "Grid X", "Kernel", "Invocations", "Event Name", "Correlation_ID",  # nvprof
+    "ID", "Process ID", "Kernel Name", "Kernel Time", "Block Size", "Grid Size", "Metric Name",
+    "Metric Unit", "Metric Value", "Average",  # Nsight Compute
+    "layerName", "execStatus", "layerType", "execType", "realTime", "cpuTime (ms)",  # OpenVINO
+    "node type", "first", "avg ms", "%", "cdf%", "mem KB", "times called",  # TFLite
+)  # fmt: skip
+_SPELLINGS = {column_name(title).casefold(): title for title in _TITLES}
+_TIME_LIKE = re.compile(r"(?i)duration|time|latency|elapsed|[ _(\[（][nuµm]?s(?:ec\w*)?\W*$")
+_COLOURS = r"\x1b\[[0-9;]*[A-Za-z]"
 _CELL = re.compile(r"\S+(?: \S+)*")
 _NOT_A_NUMBER = re.compile(r'(?<=") ?: ?-?(?:nan(?:\(ind\))?|inf)(?=\s*[,}])', re.IGNORECASE)
 _CONTROLS = dict.fromkeys(range(32), " ")
@@ -35,42 +48,46 @@ _CONTROLS = dict.fromkeys(range(32), " ")
 class DamagedError(ValueError):
     """A file of a known kind cannot be read. The message says why, without the file's name."""
 
+    fix = "Give the file as its tool wrote it."
+
 
 class CutOffError(DamagedError):
     """The file ends too soon."""
 
 
-def open_text(path: Path) -> TextIO:
-    """In any Unicode encoding or Windows-1252, with any line ending, gzipped or not."""
+class TimeColumnError(DamagedError):
+    """None of `titles` is the column of times, which the tool calls `usual`."""
+
+    def __init__(self, titles: Collection[str], usual: str) -> None:
+        others = [title for title in titles if title and title not in _TITLES]
+        bare = [title for title in ("Time", "Duration") if title in titles]
+        suspects = [*filter(is_time_like, others)] or bare or others
+        named = " or ".join(repr(title[:60]) for title in suspects[:4])
+        said = f"its time column {named} is not recognised" if named else "it has no time column"
+        super().__init__(said)
+        self.fix = f"Name the column as its tool does, such as {usual!r}."
+
+
+def open_bytes(path: Path) -> BinaryIO:
+    """Gzipped or not."""
     with path.open("rb") as file:
-        opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
-    with opener(path, "rb") as file:
-        top = file.read(_TOP)
-    encoding = encoding_of(top)
-    try:
-        top.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding == UTF_8 and error.end < len(top) - 3:
-            encoding = WINDOWS
-    return io.TextIOWrapper(opener(path, "rb"), encoding, errors="replace")
+        packed = file.read(2) == b"\x1f\x8b"
+    return cast(BinaryIO, gzip.open(path)) if packed else path.open("rb")
 
 
-def read_top(path: Path) -> str:
-    """Enough to tell JSON's kinds apart, and text from binary."""
-    with open_text(path) as file:
-        return file.read(_TOP)
+def read_top(path: Path) -> tuple[str, str]:
+    """Enough to tell JSON's kinds apart, and text from binary; and its encoding."""
+    with open_bytes(path) as file:
+        top = file.read(TOP_BYTES)
+    return decode_top(re.sub(_COLOURS.encode(), lambda codes: b" " * len(codes[0]), top))
 
 
 def read_text(path: Path) -> str:
     """All of it, without a terminal's colours or a web page's non-breaking spaces."""
-    size, pieces = path.stat().st_size, []
-    with open_text(path) as file:
-        while size <= MOST_BYTES and (piece := file.read(1 << 20)):
-            pieces.append(piece)
-            size = file.buffer.tell()
-    if size > MOST_BYTES:
-        raise DamagedError(f"it is over {MOST_BYTES >> 20} MiB, the limit for all but JSON traces")
-    return _COLOURS.sub("", "".join(pieces)).replace("\0", "").replace("\u00a0", " ")
+    with open_bytes(path) as file:
+        # Colours go first where they can: so many control characters do not look like text.
+        text, _ = decode(re.sub(_COLOURS.encode(), b"", read_rest(file, MOST_BYTES, "a profile")))
+    return re.sub(_COLOURS, "", text).replace("\0", "").replace("\u00a0", " ")
 
 
 def lines_of(text: str) -> Iterator[str]:
@@ -89,25 +106,23 @@ def decode_json(text: str, kind: Any) -> Any:
         raise DamagedError(str(error)) from error
 
 
-def delimiter_of(header: str) -> str:
-    """The one that a header uses most."""
-    return max(",;\t", key=header.count)
+@lru_cache(maxsize=4096)
+def title_of(cell: str) -> str:
+    """The tool's own spelling of a column's title, however a spreadsheet changed it."""
+    # Nsight Compute's raw page has a column for each metric, as in `gpu__time_duration.sum`.
+    if re.match(r"[A-Z]\w*__", cell):
+        return cell.lower()
+    return _SPELLINGS.get(column_name(cell).casefold(), cell)
 
 
-def split_csv(line: str, delimiter: str) -> list[str]:
-    """One line's cells, trimmed. Empty for a line whose last quote is not closed."""
-    if line.count('"') % 2:
-        return []
-    if len(line) > csv.field_size_limit():
-        csv.field_size_limit(len(line))
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+def is_time_like(title: str) -> bool:
+    """Whether a person would take a column for one of times."""
+    return bool(_TIME_LIKE.search(title))
 
 
-def row_cells(line: str, delimiter: str, columns: int) -> list[str]:
-    """As `split_csv`, with the empty last cells that went with a line's trailing tabs."""
-    cells = split_csv(line, delimiter)
-    return cells + [""] * (columns - len(cells)) if cells and delimiter == "\t" else cells
+def csv_layout(sign: str, is_header: Callable[[set[str]], bool]) -> Layout:
+    """A profiler's table, whose columns go by the tool's own titles."""
+    return Layout(sign, is_header, title_of, in_log=True)
 
 
 def spans_of(line: str) -> list[re.Match[str]]:
@@ -118,24 +133,25 @@ def spans_of(line: str) -> list[re.Match[str]]:
 def aligned_cells(line: str, header: Sequence[re.Match[str]]) -> dict[str, str]:
     """A row by column name. Where some cells are blank, each goes under the nearest heading."""
     cells = spans_of(line)
+    titles = [title_of(title[0]) for title in header]
     if len(cells) == len(header):
-        return {title[0]: cell[0] for title, cell in zip(header, cells, strict=True)}
+        return {title: cell[0] for title, cell in zip(titles, cells, strict=True)}
 
-    def title_of(cell: re.Match[str]) -> str:
+    def nearest(cell: re.Match[str]) -> str:
         gaps = [min(abs(t.start() - cell.start()), abs(t.end() - cell.end())) for t in header]
-        return header[gaps.index(min(gaps))][0]
+        return titles[gaps.index(min(gaps))]
 
-    return {title_of(cell): cell[0] for cell in cells}
+    return {nearest(cell): cell[0] for cell in cells}
 
 
 def mark_of(cells: Iterable[str], delimiter: str = " ") -> str:
     """The decimal mark of the machine that wrote these. A point, unless they show otherwise.
 
-    Between semicolons or tabs, as spreadsheets save, a comma is as likely the mark as not.
+    Between semicolons, tabs or bars, as spreadsheets save, a comma is as likely the mark as not.
     """
     cells = set(cells)
     mark = decimal_mark_of(cells, delimiter)
-    if mark is None and delimiter in ";\t":
+    if mark is None and delimiter in ";\t|":
         for cell in sorted(cell for cell in cells if "," in cell):
             if len(values := set(readings_of(cell).values())) > 1:
                 raise DamagedError(f"{cell!r} could be {min(values):g} or {max(values):g}")

@@ -1,9 +1,21 @@
 """The log of TFLite's and LiteRT's benchmark_model, and the CSV of its operator profile."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
-from inferdyno.features.profile.readers.text import CutOffError, DamagedError, amount, lines_of
+from inferdyno.features.profile.readers.text import (
+    CutOffError,
+    TimeColumnError,
+    amount,
+    csv_layout,
+    lines_of,
+    mark_of,
+    number,
+    title_of,
+)
+from inferdyno.reading.table import cells_of, rows_in
 from inferdyno.spec.profiles import HOST, KernelTime, Profile, assemble
 from inferdyno.spec.target import Notice
 
@@ -19,6 +31,9 @@ _FAILURE = re.compile(
     r"|Could not open .*|Node number \d+ .*failed.*|Segmentation fault.*|Aborted.*"
 )
 _FIGURE = r"(?:[-+\d.e]*\d%?|-?nan%?)"
+_CSV = csv_layout("node.type", lambda names: "node type" in names)
+_Row = tuple[str, list[str], str]
+"""An operator's type, its figures and its name."""
 _DELEGATES = ("xnnpack", "gpu", "nnapi", "hexagon")
 _CUSTOM = {"edgetpu-custom-op": "edgetpu", "ethos-u": "ethos-u", "NeutronGraph": "neutron"}
 _PRECISIONS = {
@@ -75,30 +90,56 @@ def _latency(text: str) -> tuple[int | None, dict[str, float]]:
 
 def _kernels(text: str) -> list[KernelTime]:
     """The first table. Those of other subgraphs and of delegates' insides are parts of its rows."""
-    lines = lines_of(text)
-    header = next((line for line in lines if "node type" in line), "")
-    titles = re.findall(r"\[([^\]]+)\]", header) or header.split(",")
-    titles = [title.strip().replace("_", " ").lower() for title in titles][1:-1]
-    if not header.rstrip("]").lower().endswith("name"):
+    header = next((line for line in lines_of(text) if "node type" in line.lower()), "")
+    found = _CSV.header_in(header)
+    titles = (
+        [*filter(None, found.names)]
+        if found
+        else [*map(title_of, re.findall(r"\[([^\]]+)\]", header))]
+    )
+    if titles[-1:] != ["Name"] or len(titles) > 18:
         raise CutOffError("its table of operators has no header")
-    if "avg ms" not in titles or len(titles) > 16:
-        raise DamagedError("its table of operators has no `avg ms` column")
-    gap = r"\s+" if "[" in header else r",\s*"
-    pattern = re.compile(rf"(\S.*?)((?:{gap}{_FIGURE}){{{len(titles)}}})(?:{gap}(.*)|,?)")
+    if "avg ms" not in titles:
+        raise TimeColumnError(titles, "avg_ms" if found else "[avg ms]")
+    titles, text = titles[1:-1], text[text.index(header) :]
+    rows = list((_csv_rows if found else _printed_rows)(text, len(titles)))
+    figures = (cell.rstrip("%") for _, cells, _ in rows for cell in cells)
+    mark = mark_of(figures, found.delimiter if found else " ")
     kernels, reached = [], "0%"
-    for line in lines:
-        if not (row := pattern.fullmatch(line.strip())):
-            break
-        cells = dict(zip(titles, re.findall(_FIGURE, row[2]), strict=False))
-        count = amount(cells.get("times called", "1"), "a number of calls")
+    for op, values, name in rows:
+        cells = dict(zip(titles, values, strict=False))
+        count = amount(cells.get("times called", "1"), "a number of calls", mark)
         # A node in a branch that is not always taken is said to be called no times.
-        ms = amount(cells.get("avg ms"), f"the time of {row[1]}") * max(count, 1)
-        kernels.append(_kernel(row[1], (row[3] or "").replace("\t", ","), ms, int(count)))
+        ms = amount(cells.get("avg ms"), f"the time of {op}", mark) * max(count, 1)
+        kernels.append(_kernel(op, name.replace("\t", ","), ms, int(count)))
         reached = cells.get("cdf%", "100%")
-    if "nan" not in reached and amount(reached.rstrip("%"), "a percentage") < 99.99:
+    if "nan" not in reached and amount(reached.rstrip("%"), "a percentage", mark) < 99.99:
         raise CutOffError(f"its operators stop at {reached} of the time")
     inside = any(kernel.name.startswith("Delegate/") for kernel in kernels)
     return [k for k in kernels if not (inside and k.op == "TfLiteXNNPackDelegate")]
+
+
+def _printed_rows(text: str, width: int) -> Iterator[_Row]:
+    pattern = re.compile(rf"(\S.*?)((?:\s+{_FIGURE}){{{width}}})(?:\s+(.*)|,?)")
+    for line in islice(lines_of(text), 1, None):
+        if not (row := pattern.fullmatch(line.strip())):
+            return
+        yield row[1], row[2].split(), row[3] or ""
+
+
+def _csv_rows(text: str, width: int) -> Iterator[_Row]:
+    """Nothing is quoted, so a type such as `Add (ND, F32)` takes up several cells."""
+    for row in rows_in(text, _CSV):
+        cells = cells_of([row.text], row.header.delimiter)
+        figures = [
+            bool(re.fullmatch(_FIGURE, cell)) or number(cell.rstrip("%")) is not None
+            for cell in cells
+        ]
+        start = next((n for n in range(1, len(cells)) if sum(figures[n : n + width]) == width), 0)
+        if not start:
+            return
+        end = start + width
+        yield ", ".join(cells[:start]), cells[start:end], ", ".join(filter(None, cells[end:]))
 
 
 def _kernel(op: str, name: str, ms: float, count: int) -> KernelTime:

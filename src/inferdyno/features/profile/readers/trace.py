@@ -13,12 +13,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from inferdyno.features.profile.readers.exported import exported_fields, exported_kernel
 from inferdyno.features.profile.readers.json_stream import stream_items
-from inferdyno.features.profile.readers.latencies import statistics_of
 from inferdyno.features.profile.readers.onnx_nodes import Node, device_of, kernel_of
-from inferdyno.features.profile.readers.text import DamagedError, amount, unit_ms
+from inferdyno.features.profile.readers.text import DamagedError, TimeColumnError, amount, unit_ms
+from inferdyno.features.profile.readers.trtexec import statistics_of
 from inferdyno.features.profile.readers.tvm import device_of as exported_device
+from inferdyno.features.profile.readers.tvm import exported_fields, exported_kernel
 from inferdyno.spec.profiles import KernelTime, Profile, assemble
 from inferdyno.spec.target import Notice
 
@@ -75,11 +75,12 @@ def recognises_json(top: str) -> bool:
     return bool(re.search(r'"traceEvents"\s*:|"(?:ph|cat)"\s*:\s*"', top))
 
 
-def read(name: str, path: Path, top: str) -> Profile:
+def read(name: str, path: Path, top: str, encoding: str) -> Profile:
     """Each node's own time in a mean inference, without that of the subgraphs that it runs."""
     spans, runs, ours, about = _Spans(), [], [], None
     gpu_us, started = 0.0, False
-    for event in _events(path, "item" if top.lstrip().startswith("[") else "traceEvents.item"):
+    prefix = "item" if top.lstrip().startswith("[") else "traceEvents.item"
+    for event in _events(path, encoding, prefix):
         if event.cat == "Node":
             if not event.name.endswith(("_fence_before", "_fence_after")):
                 spans.add(event)
@@ -103,9 +104,9 @@ def read(name: str, path: Path, top: str) -> Profile:
     raise DamagedError("it has no events of ONNX Runtime's, and other tools' traces are not read")
 
 
-def _events(path: Path, prefix: str) -> Iterator[_Event]:
+def _events(path: Path, encoding: str, prefix: str) -> Iterator[_Event]:
     try:
-        for item in stream_items(path, prefix):
+        for item in stream_items(path, encoding, prefix):
             yield msgspec.convert(item, _Event, strict=False)
     except msgspec.ValidationError as error:
         raise DamagedError(str(error)[:100]) from error
@@ -118,6 +119,8 @@ def _span(event: _Event) -> tuple[float, float]:
 def _exported(event: _Event) -> KernelTime:
     row = {key: str(value) for key, value in (event.args or {}).items()}
     time_us, count = row.get("Duration (us)"), row.get("Count")
+    if time_us is None and "Percent" in row:
+        raise TimeColumnError(row, "Duration (us)")
     kernel = KernelTime(
         event.name,
         device=exported_device(row.get("Device", "")),

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from inferdyno.features.profile.readers.latencies import statistics_of
 from inferdyno.features.profile.readers.text import (
     CutOffError,
     DamagedError,
+    TimeColumnError,
     amount,
     decode_json,
     lines_of,
+    spans_of,
 )
 from inferdyno.spec.profiles import KernelTime, Profile, assemble
 from inferdyno.spec.target import Notice
@@ -64,6 +66,8 @@ def read_json(name: str, text: str) -> Profile:
     for row in rows if count != 0 else ():
         if row.name is not None:
             mean = row.average_ms
+            if mean is None and not re.search(r'"(?:timeMs|averageMs)"', text):
+                raise TimeColumnError(decode_json(text, list[dict[str, Any]])[-1], "averageMs")
             if mean is None and count:
                 mean = amount(row.time_ms, f"the time of {row.name}") / count
             layers.append((row.name, amount(mean, f"the time of {row.name}")))
@@ -107,6 +111,18 @@ def _timings(name: str, rows: list[dict[str, Any]]) -> Profile:
     return Profile(name, _TIMING, latency_ms={**latency, **parts}, inferences=len(rows))
 
 
+def statistics_of(times_ms: Sequence[float]) -> dict[str, float]:
+    """A percentile is given only if the sample has a 95% chance of holding a call beyond it."""
+    figures = {"mean": statistics.fmean(times_ms)}
+    if len(times_ms) > 1:
+        spread = float(np.std(times_ms, ddof=1))
+        figures |= {"std": spread, "min": min(times_ms), "max": max(times_ms)}
+    for percent in (50, 90, 95, 99):
+        if (percent / 100) ** len(times_ms) <= 0.05:
+            figures[f"p{percent}"] = float(np.percentile(times_ms, percent))
+    return figures
+
+
 def _printed_latency(text: str) -> dict[str, float]:
     figures = {}
     if line := re.search(r"(?:\] |^)Latency: (min = .*)", text, re.MULTILINE):
@@ -132,6 +148,11 @@ def _printed_layers(text: str, count: int) -> list[tuple[str, float]]:
     lines = (_PREFIX.sub("", line, count=1).strip() for line in lines_of(text))
     header = next(lines, "")
     width = len(re.findall(r"\((?:ms|%)\)|%", header))
+    titles = [title[0] for title in spans_of(header)]
+    if "Layer" in titles and len(titles) > width + 1:
+        raise TimeColumnError(
+            [t for t in titles if not re.search(r"Layer|\(ms\)|%", t)], "Time(ms)"
+        )
     if not width or not _TITLES.search(header):
         raise CutOffError("its table of layers has no header")
     name_first = header.startswith("Layer")

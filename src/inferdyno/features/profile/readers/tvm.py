@@ -3,29 +3,41 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
-from inferdyno.features.profile.readers.exported import exported_fields, exported_kernel
 from inferdyno.features.profile.readers.text import (
     PRECISIONS,
     CutOffError,
     DamagedError,
+    TimeColumnError,
     aligned_cells,
     amount,
+    counter,
+    csv_layout,
     decode_json,
-    delimiter_of,
+    is_time_like,
     lines_of,
     mark_of,
     number,
-    row_cells,
     spans_of,
-    split_csv,
+    title_of,
     unit_ms,
 )
+from inferdyno.reading.table import TOTALS, rows_in
 from inferdyno.spec.operator_csv import unguard_text
-from inferdyno.spec.profiles import DRP_AI, HOST, TVM_REPORT, KernelTime, Profile, assemble
+from inferdyno.spec.profiles import (
+    DRP_AI,
+    EXPORT_FORMAT,
+    HOST,
+    TVM_REPORT,
+    KernelTime,
+    Profile,
+    assemble,
+)
 from inferdyno.spec.target import Notice
 
 TITLE = "TVM report"
@@ -33,11 +45,20 @@ Row = dict[str, str]
 _Metric = dict[str, float | str | None] | str
 """Such as `{"microseconds": 7.4}`."""
 
-_TABLE = re.compile(r"^[ \t]*(?:Node )?Name(?: {2,}|\t)\S.*", re.MULTILINE)
-_CSV = re.compile(
-    r"^(?!.*\{)(?=.*\bName\b)(?=.*(?:Duration \(.s\)|Argument Shapes)).*[,;\t].*", re.MULTILINE
+_TABLE = re.compile(r"^[ \t]*(?:Node )?Name(?: {2,}|\t)\S.*", re.MULTILINE | re.IGNORECASE)
+_CSV = csv_layout(
+    "name",
+    lambda names: (
+        "Name" in names
+        and (
+            {"Percent", "Count"} <= names
+            or any(re.match(r"(?i)duration|(?:VM::)?Argument Shapes", name) for name in names)
+        )
+    ),
 )
-_DURATION = re.compile(r"(?:Duration|Time) ?\((\w+)\)")
+_DURATION = re.compile(r"(?:Duration |Time)\(([nuµm]?s)\)")
+_SHARES = {"Percent", "Time(%)"}
+_COUNTER = "counter:"
 _NOT_COUNTERS = ("Name", "Percent", "Count", "Device", "Hash", "Time(%)", "Inputs", "Outputs")
 _MODULE = re.compile(r"(?:tvmgen_[^_]+_|vm_mod_)+")
 _EXTERNAL = re.compile(r"([A-Za-z][\w-]*?)_(?:main_)?\d+")
@@ -56,7 +77,7 @@ class _Report(msgspec.Struct):
 
 def recognises(text: str) -> bool:
     """By the header of its table or its CSV."""
-    return bool(_table_headers(text) or _csv_header(text))
+    return bool(_table_headers(text) or _CSV.find(text[: 1 << 16]))
 
 
 def recognises_json(top: str) -> bool:
@@ -67,8 +88,7 @@ def recognises_json(top: str) -> bool:
 def read(name: str, text: str) -> Profile:
     """A table or CSV. Of several tables, as in a console's log, the last counts."""
     if not (headers := _table_headers(text)):
-        rows, delimiter = _csv_rows(text)
-        return _profile(name, rows, {}, {}, delimiter)
+        return _csv_profile(name, text)
     rows, printed, settings = _table_rows(text[headers[-1].start() :])
     profile = _profile(name, rows, printed, settings, " ")
     if len(headers) == 1:
@@ -85,7 +105,7 @@ def read_json(name: str, text: str) -> Profile:
         values = {
             k: m if isinstance(m, str) else next(iter(m.values()), None) for k, m in call.items()
         }
-        return {key: str(value) for key, value in values.items() if value is not None}
+        return {title_of(key): str(value) for key, value in values.items() if value is not None}
 
     totals = [row(metrics) for metrics in report.device_metrics.values()]
     printed = {"Total": totals[0]} if totals else {}
@@ -120,26 +140,21 @@ def joined(report: Profile, log: Profile) -> Profile | None:
 
 def _table_headers(text: str) -> list[re.Match[str]]:
     def is_tvm(header: re.Match[str]) -> bool:
-        if delimiter_of(header[0]) == "\t" and "----------" not in text:
+        if "\t" in header[0] and "----------" not in text:
             return False
-        if _DURATION.search(header[0]) and re.search(r"Percent|Time\(%\)|Count", header[0]):
+        titles = {title_of(title[0]) for title in spans_of(header[0])}
+        if titles & _SHARES or ("Count" in titles and any(map(is_time_like, titles))):
             return True
         below = text[header.end() : header.end() + 4096]
-        return (
-            bool(re.match(r"\s*(?:tvmgen_|vm_mod_|fused_|VM::)", below)) or "Percent" in header[0]
-        )
+        return bool(re.match(r"\s*(?:tvmgen_|vm_mod_|fused_|VM::)", below))
 
     return [header for header in _TABLE.finditer(text) if is_tvm(header)]
-
-
-def _csv_header(text: str) -> re.Match[str] | None:
-    return _CSV.search(text[: 1 << 16])
 
 
 def _table_rows(text: str) -> tuple[list[Row], dict[str, Row], dict[str, str]]:
     """The calls, the `Sum` and `Total` lines, and the configuration under them."""
     header, *lines = lines_of(text)
-    titles = spans_of(header.replace("Node Name", "Name     "))
+    titles = spans_of(plain := re.sub("(?i)Node Name", "Name     ", header))
     rows: list[Row] = []
     printed: dict[str, Row] = {}
     settings: dict[str, str] = {}
@@ -149,7 +164,7 @@ def _table_rows(text: str) -> tuple[list[Row], dict[str, Row], dict[str, str]]:
         label = row.get("Name", "")
         if re.fullmatch(r"[-\s]+", line):
             # The debug executor's rule is under its header.
-            ruled = ruled or "Node Name" not in header
+            ruled = ruled or plain == header
         elif label == "Total_time" or (ruled and label in ("Sum", "Total")):
             printed.setdefault("Sum" if label == "Total_time" else label, row)
         elif not printed and not ruled:
@@ -161,23 +176,29 @@ def _table_rows(text: str) -> tuple[list[Row], dict[str, Row], dict[str, str]]:
     return rows, printed, settings
 
 
-def _csv_rows(text: str) -> tuple[list[Row], str]:
-    found = _csv_header(text)
-    header, *lines = lines_of(text[found.start() if found else 0 :])
-    delimiter = delimiter_of(header)
-    titles = split_csv(header, delimiter)
-    rows = []
-    for line in lines:
-        cells = row_cells(line, delimiter, len(titles))
-        if len(cells) < len(titles):
-            if line is lines[-1]:
-                raise CutOffError("its last row is incomplete")
-            raise DamagedError(f"a row has {len(cells)} cells, and its header {len(titles)}")
-        if any(cells[len(titles) :]):
-            raise DamagedError(f"a row has {len(cells)} cells, and its header {len(titles)}")
-        if cells != titles and any(cells):
-            rows.append(dict(zip(titles, cells, strict=False)))
-    return rows, delimiter
+def _csv_profile(name: str, text: str) -> Profile:
+    rows = list(rows_in(text, _CSV))
+    for row in rows:
+        if row.short and row is rows[-1]:
+            raise CutOffError("its last row is incomplete")
+        if row.fault or row.short:
+            raise DamagedError(f"in {row.where}, {row.fault or 'cells are missing'}")
+    cells = [row.cells for row in rows]
+    if rows and "inferdyno format" not in cells[-1] and cells[-1]["Name"].lower() in TOTALS:
+        raise DamagedError(f"{rows[-1].where} is a row of totals")
+    return _profile(name, cells, {}, {}, rows[0].header.delimiter if rows else ",")
+
+
+def _require_no_times(rows: list[Row], *, ours: bool) -> None:
+    """PAPI's reports have only counters, named as in `perf::TASK-CLOCK`, and no shares of time."""
+    titles = dict.fromkeys(title for row in rows for title, cell in row.items() if cell)
+    figures = [
+        title for title in titles if any(number(row.get(title, "")) is not None for row in rows)
+    ]
+    suspects = [title for title in titles if not re.search(r":|^PAPI_", title)]
+    counted = ours or any(title not in _NOT_COUNTERS for title in figures)
+    if not counted or _SHARES & titles.keys() or any(map(is_time_like, suspects)):
+        raise TimeColumnError(suspects, "Duration (us)")
 
 
 def _profile(
@@ -194,6 +215,8 @@ def _profile(
     about = {**rows[0], **settings}
     ours = "inferdyno format" in about
     fields = exported_fields(about) if ours else {}
+    if not clock:
+        _require_no_times(rows, ours=ours)
     if ours:
         rows = [{key: unguard_text(cell) for key, cell in row.items()} for row in rows]
 
@@ -229,6 +252,37 @@ def _profile(
         message = f"The rows do not add up to the table's Sum of {printed_sum * scale:g} ms."
         profile = replace(profile, warnings=(Notice("rows-missing", message),))
     return replace(profile, counters=counters(total))
+
+
+def exported_fields(about: Mapping[str, str]) -> dict[str, Any]:
+    """What our own tables and traces say of the whole profile."""
+    if (version := amount(about.get("inferdyno format"), "its format")) > EXPORT_FORMAT:
+        raise DamagedError(
+            f"it is of format {version:g}, and this inferdyno reads up to {EXPORT_FORMAT}: upgrade"
+        )
+    return {
+        "source": about.get("Source") or "inferdyno",
+        "per": "log" if about.get("Per") == "log" else "inference",
+        "estimated": about.get("Estimated") == "yes",
+    }
+
+
+def exported_kernel(kernel: KernelTime, row: Mapping[str, str]) -> KernelTime:
+    """With the columns that we add. `kernel` has what TVM's own say."""
+    cells = {key: cell for key, cell in row.items() if cell}
+    readings = {
+        key: counter(cell) for key, cell in cells.items() if key.lower().startswith(_COUNTER)
+    }
+    return replace(
+        kernel,
+        op=cells.get("Operator"),
+        shapes=cells.get("Argument Shapes"),
+        precision=cells.get("Precision"),
+        flops=int(amount(cells["FLOPs"], "a count of FLOPs")) if "FLOPs" in cells else None,
+        added=cells.get("Added") == "yes",
+        nodes=decode_json(cells.get("Nodes", "[]"), tuple[str, ...]),
+        counters={k[len(_COUNTER) :]: v for k, v in readings.items() if v is not None},
+    )
 
 
 def _described(kernel: KernelTime, row: Row, counters: dict[str, float]) -> KernelTime:
