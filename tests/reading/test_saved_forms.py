@@ -228,6 +228,11 @@ def test_bytes_that_are_no_text_are_refused(result, kind):
         result(read, name, b"\x81\x00\x8d" * 33)
 
 
+def test_a_point_between_openvinos_own_semicolons_is_its_decimal_mark(result):
+    text = "layerName;realTime\nconv;1.234\nTotal;1.234\n"
+    assert result(read_profile, "p", text).total_ms == 1.234
+
+
 def test_units_in_brackets_and_class_numbers_with_a_point(result):
     costs = result(read_timings, "t.csv", "C,HW,K,RS,cuDNN (ms),trt_ms\n8,8,8,3,2,3\n").costs
     assert list(costs.values()) == [{"cudnn": 2, "tensorrt": 3}]
@@ -240,6 +245,7 @@ def test_units_in_brackets_and_class_numbers_with_a_point(result):
         (read_timings, "t.csv", "C;HW;K;RS;a_ms\n8;8;8;3;1,234\n", "could be 1.234 or 1234"),
         (read_shapes, "t.csv", "C;HW;K;RS\n1.024;8;8;3\n", "could be 1.024 or 1024"),
         (read_profile, "p", "Name;Duration (us)\nfused_add;1,234\n", "could be 1.234 or 1234"),
+        (read_profile, "p", "Name;Duration (us)\nfused_add;1.234\n", "could be 1.234 or 1234"),
         (read_profile, "p", "Name|Duration (us)\nfused_add|1,234\n", "could be 1.234 or 1234"),
         (read_profile, "p", "Name,Duration (us)\nfused_add,5\nTotal,5\n", "row of totals"),
         (read_profile, "p", "Name,Duration (us),duration (us)\nfused_add,5,6\n", "twice"),

@@ -89,11 +89,8 @@ class Row(NamedTuple):
     header: Header
     first: bool
     """Whether it is the first under its header."""
-
-    @property
-    def short(self) -> bool:
-        """Whether a column with a name has no cell in it."""
-        return any(name and name not in self.cells for name in self.header.names)
+    short: bool
+    """Whether a column with a name has no cell in it."""
 
 
 @dataclass(frozen=True)
@@ -228,7 +225,7 @@ def rows_in(text: str, layout: Layout) -> Iterator[Row]:
                 cells += [""] * (width - len(cells))
             where = f"line {start}" if start == end else f"lines {start}-{end}"
             named = dict(zip(header.names, cells, strict=False))
-            yield Row(where, named, fault, whole, header, first)
+            yield Row(where, named, fault, whole, header, first, any(header.names[len(cells) :]))
             first = False
 
 

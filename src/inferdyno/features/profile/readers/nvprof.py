@@ -259,7 +259,7 @@ def _read_csv(log: _Log, text: str, gpu: str) -> None:
             if row.get("Type", _GPU) == _GPU:
                 calls = int(amount(row["Calls"], "a number of calls", log.mark))
                 log.tally.of(kernel, gpu).add(calls, _csv_ms(row, "Time", units, log.mark))
-                log.percents.append(amount(row.get("Time(%)"), "a percentage", log.mark))
+                log.percents.append(amount(row.get("Time(%)"), "a row's Time(%)", log.mark))
         elif "Start" in row:
             if row.get("Duration") != "" and row.get("Device", "unnamed"):
                 ms = _csv_ms(row, "Duration", units, log.mark)

@@ -121,7 +121,7 @@ def _csv_requests(text: str) -> list[list[_Layer]]:
         raise CutOffError("it has no Total line")
     rows = [row for block in blocks for row in block]
     cells = (row.cells.get(_clock(row), "") for row in rows)
-    mark = mark_of(cells, rows[0].header.delimiter if rows else ";")
+    mark = mark_of(cells, rows[0].header.delimiter if rows else ";", own=";")
 
     def layer(row: Row) -> _Layer:
         cells, clock = row.cells, _clock(row)

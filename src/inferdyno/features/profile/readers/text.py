@@ -144,15 +144,16 @@ def aligned_cells(line: str, header: Sequence[re.Match[str]]) -> dict[str, str]:
     return {nearest(cell): cell[0] for cell in cells}
 
 
-def mark_of(cells: Iterable[str], delimiter: str = " ") -> str:
+def mark_of(cells: Iterable[str], delimiter: str = " ", own: str = ",") -> str:
     """The decimal mark of the machine that wrote these. A point, unless they show otherwise.
 
-    Between semicolons, tabs or bars, as spreadsheets save, a comma is as likely the mark as not.
+    Between semicolons, tabs or bars, as spreadsheets save, either mark is as likely. But with
+    the tool's `own` delimiter, a point is the tool's too.
     """
     cells = set(cells)
     mark = decimal_mark_of(cells, delimiter)
     if mark is None and delimiter in ";\t|":
-        for cell in sorted(cell for cell in cells if "," in cell):
+        for cell in sorted(cell for cell in cells if "," in cell or delimiter != own):
             if len(values := set(readings_of(cell).values())) > 1:
                 raise DamagedError(f"{cell!r} could be {min(values):g} or {max(values):g}")
     return mark or "."
