@@ -1,5 +1,6 @@
 """ONNX Runtime's traces, and our own, streamed: memory grows by a few numbers for each event."""
 
+import io
 import math
 import re
 import statistics
@@ -7,18 +8,26 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+import ijson
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from inferdyno.features.profile.readers.json_stream import stream_items
-from inferdyno.features.profile.readers.onnx_nodes import Node, device_of, kernel_of
-from inferdyno.features.profile.readers.text import DamagedError, TimeColumnError, amount, unit_ms
+from inferdyno.features.profile.readers.text import (
+    LARGEST,
+    PRECISIONS,
+    CutOffError,
+    DamagedError,
+    TimeColumnError,
+    amount,
+    open_bytes,
+    unit_ms,
+)
 from inferdyno.features.profile.readers.trtexec import statistics_of
-from inferdyno.features.profile.readers.tvm import device_of as exported_device
-from inferdyno.features.profile.readers.tvm import exported_fields, exported_kernel
+from inferdyno.features.profile.readers.tvm import device_of, exported_fields, exported_kernel
+from inferdyno.reading.documents import MOST_BYTES, MOST_LEVELS
 from inferdyno.spec.profiles import KernelTime, Profile, assemble
 from inferdyno.spec.target import Notice
 
@@ -28,6 +37,49 @@ _SUFFIX = "_kernel_time"
 _COLD = 1.5
 """A first inference that takes this many times the others' median is a warm-up."""
 _ASYNCHRONOUS = ("cuda", "tensorrt", "rocm", "migraphx", "dml", "webgpu")
+_ADDED = ("MemcpyFromHost", "MemcpyToHost", "ReorderInput", "ReorderOutput")
+_NO_ARITHMETIC = ("Cast", "Reshape", "Shape", "If", "Loop", "Scan")
+_GENERATED = re.compile(r"_nchwc$|_token_\d+|^(?:TRTKernel|OpenVINO-EP|DmlFusedNode)|^\d{12,}")
+_CONVOLUTIONS = ("Conv", "FusedConv", "NhwcConv", "NhwcFusedConv", "ConvInteger", "QLinearConv")
+_PRODUCTS = (
+    "MatMul", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QLinearMatMul",
+    "MatMulNBits",
+)  # fmt: skip
+_Tensors = list[tuple[str, list[int]]]
+_NO_CONTROLS = bytes.maketrans(bytes(range(32)), b" " * 32)
+_NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+
+
+class _Source:
+    """Valid UTF-8 with no control characters. ONNX Runtime writes names without escaping them."""
+
+    def __init__(self, file: TextIO) -> None:
+        self.item_bytes = 0
+        """Read since the last item ended."""
+        self._file, self._depth, self._quoted, self._backslash = file, 0, False, b""
+
+    def read(self, size: int) -> bytes:
+        if self.item_bytes > MOST_BYTES:
+            raise DamagedError(f"an event in it has over {MOST_BYTES >> 20} MiB")
+        # The parser's buffer is `size` bytes, and a character takes up to four.
+        data = self._file.read(size // 4).encode(errors="replace").translate(_NO_CONTROLS)
+        self.item_bytes += len(data)
+        self._check_depth(data)
+        return data
+
+    def _check_depth(self, data: bytes) -> None:
+        """ijson keeps the whole path to each open level, which grows as the depth squared."""
+        data = (self._backslash + data).replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._backslash = b"\\" if data.endswith(b"\\") else b""
+        marks = np.frombuffer(data.translate(None, _NO_STRUCTURE), np.uint8)
+        if not marks.size:
+            return
+        quoted = np.logical_xor.accumulate(marks == ord('"')) ^ self._quoted
+        depths = self._depth + np.cumsum(_STEPS[marks] * ~quoted)
+        if depths.max() > MOST_LEVELS:
+            raise DamagedError(f"it is nested over {MOST_LEVELS} levels deep")
+        self._depth, self._quoted = int(depths[-1]), bool(quoted[-1])
 
 
 class _Event(msgspec.Struct):
@@ -41,6 +93,18 @@ class _Event(msgspec.Struct):
 
 
 @dataclass
+class _Node:
+    """A node of the optimised graph."""
+
+    name: str
+    op: str
+    device: str
+    tensors: tuple[Any, Any]
+    """Its last call's inputs and outputs, as the trace has them."""
+    shapes_vary: bool = False
+
+
+@dataclass
 class _Spans:
     """Every call of a node: when, how long, on which thread, and of which node."""
 
@@ -49,7 +113,7 @@ class _Spans:
     threads: "array[int]" = field(default_factory=lambda: array("q"))
     owners: "array[int]" = field(default_factory=lambda: array("q"))
     thread_numbers: dict[tuple[int | str, int | str], int] = field(default_factory=dict)
-    nodes: dict[tuple[str, ...], tuple[int, Node]] = field(default_factory=dict)
+    nodes: dict[tuple[str, ...], tuple[int, _Node]] = field(default_factory=dict)
 
     def add(self, event: _Event) -> None:
         details = event.args or {}
@@ -57,7 +121,9 @@ class _Spans:
         key = (event.name, *about)
         tensors = (details.get("input_type_shape"), details.get("output_type_shape"))
         if key not in self.nodes:
-            node = Node(event.name.removesuffix(_SUFFIX), key[1], device_of(key[2]), tensors)
+            # Early versions name no provider.
+            device = key[2].removesuffix("ExecutionProvider").lower() or "unknown"
+            node = _Node(event.name.removesuffix(_SUFFIX), key[1], device, tensors)
             self.nodes[key] = len(self.nodes), node
         index, node = self.nodes[key]
         if tensors != node.tensors:
@@ -105,11 +171,22 @@ def read(name: str, path: Path, top: str, encoding: str) -> Profile:
 
 
 def _events(path: Path, encoding: str, prefix: str) -> Iterator[_Event]:
-    try:
-        for item in stream_items(path, encoding, prefix):
-            yield msgspec.convert(item, _Event, strict=False)
-    except msgspec.ValidationError as error:
-        raise DamagedError(str(error)[:100]) from error
+    """One at a time, in memory that only one event bounds. `prefix` is ijson's path to them."""
+    # The byte-order mark is no part of the JSON.
+    codec = "utf_8_sig" if encoding == "utf_8" else encoding
+    with io.TextIOWrapper(open_bytes(path), codec, errors="replace") as file:
+        source = _Source(file)
+        try:
+            for item in ijson.items(source, prefix, use_float=True, buf_size=1 << 18):
+                source.item_bytes = 0
+                yield msgspec.convert(item, _Event, strict=False)
+        except msgspec.ValidationError as error:
+            raise DamagedError(str(error)[:100]) from error
+        except ijson.JSONError as error:
+            reason = str(error).partition("\n")[0][:100].rstrip(".")
+            if "premature EOF" in reason or "Incomplete" in reason:
+                raise CutOffError("its list of events is not closed") from error
+            raise DamagedError(reason) from error
 
 
 def _span(event: _Event) -> tuple[float, float]:
@@ -123,7 +200,7 @@ def _exported(event: _Event) -> KernelTime:
         raise TimeColumnError(row, "Duration (us)")
     kernel = KernelTime(
         event.name,
-        device=exported_device(row.get("Device", "")),
+        device=device_of(row.get("Device", "")),
         ms=None if time_us is None else amount(time_us, "a duration") * unit_ms("us"),
         count=None if count is None else int(amount(count, "a count")),
     )
@@ -174,7 +251,7 @@ def _profile(name: str, spans: _Spans, runs: list[tuple[float, float]], gpu_us: 
     first_starts = np.full(len(nodes), math.inf)
     np.minimum.at(first_starts, owners[kept], starts[kept])
     kernels = [
-        kernel_of(nodes[i], float(times_us[i]) / 1e3 / inferences, int(calls[i]) / inferences)
+        _kernel(nodes[i], float(times_us[i]) / 1e3 / inferences, int(calls[i]) / inferences)
         for i in np.argsort(first_starts, kind="stable")
         if calls[i]
     ]
@@ -206,3 +283,55 @@ def _profile(name: str, spans: _Spans, runs: list[tuple[float, float]], gpu_us: 
         unaccounted_ms=left_ms if left_ms >= 0 else None,
         warnings=tuple(warnings),
     )
+
+
+def _kernel(node: _Node, ms: float, calls: float) -> KernelTime:
+    """`ms` and `calls` are for one inference."""
+    inputs, outputs = map(_tensors, node.tensors)
+    added = node.op in _ADDED or node.name.startswith(("InsertedPrecisionFreeCast", "InsertedCast"))
+    flops = 0 if node.shapes_vary else 2 * _macs(node.op, inputs, outputs) * calls
+    known = (PRECISIONS[dtype] for dtype, _ in inputs if dtype in PRECISIONS)
+    precision = "int8" if node.op.startswith("DynamicQuantize") else next(known, None)
+    plain = added or node.op in _NO_ARITHMETIC or node.op.endswith("izeLinear")
+    return KernelTime(
+        node.name,
+        op=node.op or None,
+        device=node.device,
+        ms=ms,
+        nodes=() if added or _GENERATED.search(node.name) else (node.name,),
+        count=max(1, round(calls)),
+        shapes=" -> ".join(filter(None, map(_spelled, (inputs, outputs)))) or None,
+        precision=None if plain else precision,
+        flops=round(flops) if 0 < flops < min(LARGEST, 2**63) else None,
+        added=added,
+    )
+
+
+def _tensors(listed: Any) -> _Tensors:
+    """Early versions give none."""
+    try:
+        tensors = msgspec.convert(listed, list[dict[str, list[int]]])
+    except msgspec.ValidationError:
+        return []
+    return [(dtype, shape[:16]) for tensor in tensors for dtype, shape in tensor.items()]
+
+
+def _spelled(tensors: _Tensors) -> str:
+    return ", ".join(f"{dtype}{shape}" for dtype, shape in tensors)
+
+
+def _macs(op: str, inputs: _Tensors, outputs: _Tensors) -> float:
+    """Of convolutions and matrix products. Packed weights are missing from a node's inputs."""
+    if not (inputs and outputs and inputs[0][1] and outputs[0][1]):
+        return 0
+    first, output = inputs[0][1], outputs[0][1]
+    if op in _PRODUCTS:
+        return _size(output) * first[-1]
+    if op in ("Gemm", "FusedGemm", "QGemm"):
+        return _size(first) * output[-1]
+    weights = next((shape for _, shape in inputs[1:] if len(shape) == len(first)), None)
+    return _size(output) * _size(weights[1:]) if op in _CONVOLUTIONS and weights else 0
+
+
+def _size(shape: list[int]) -> float:
+    return math.prod(map(float, shape))
