@@ -210,6 +210,12 @@ def test_a_log_full_of_colours(result, encoding):
     assert result(read_profile, "f", coloured.encode(encoding)) == result(read_profile, "f", text)
 
 
+@pytest.mark.parametrize("name", ["猫", "قط", "кот"])
+def test_short_names_in_any_script_stay_utf_8(result, name):
+    rows = "".join(f"{name}/{n}.png,{name}\n" for n in range(2))
+    assert result(read_manifest, "m.csv", f"rel_path,label\n{rows}")[1] == [name, name]
+
+
 @pytest.mark.parametrize("shift", range(4))
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_character_may_lie_across_the_end_of_a_files_top(result, encoding, shift):

@@ -42,8 +42,16 @@ def decode(data: bytes) -> tuple[str, str]:
     """The text, with LF for any line ending, and its encoding. Raises UnicodeError."""
     from charset_normalizer import from_bytes
 
-    # Not preemptive: a cell or a name that says `encoding=...` declares nothing.
-    match = from_bytes(data, cp_isolation=[*_ENCODINGS, WINDOWS], preemptive_behaviour=False).best()
+    # The whole must be valid in an encoding, but only short samples are judged as prose: rows of
+    # Chinese or Arabic names amid digits look more like Windows-1252 than like the UTF-8 they are.
+    match = from_bytes(
+        data,
+        steps=2,
+        chunk_size=16,
+        threshold=0.5,
+        cp_isolation=[*_ENCODINGS, WINDOWS],
+        preemptive_behaviour=False,  # A cell that says `encoding=...` declares nothing.
+    ).best()
     if match is None:
         raise UnicodeError("it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252")
     text = str(match).removeprefix("\ufeff")
