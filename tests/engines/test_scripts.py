@@ -15,10 +15,11 @@ from support.scripts import (
     write_script,
 )
 
-from inferdyno.engines.export import loader_lines
 from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.messages import WriteLoader
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact, Port
+from inferdyno.worker.discovery import write_loader
 
 NAMED_PORTS = [("onnxruntime", "onnx"), ("openvino", "ir"), ("litert", "tflite")]
 
@@ -72,7 +73,7 @@ def test_an_exported_program_computes_what_was_measured(tmp_path, precision):
 
 def test_a_plugin_has_no_script():
     with pytest.raises(UnsupportedError, match="no script for iree"):
-        loader_lines(Artifact("m.onnx", "onnx", "fp32", INPUTS), Target("iree"))
+        write_loader(WriteLoader(Artifact("m.onnx", "onnx", "fp32", INPUTS), Target("iree")))
 
 
 @pytest.mark.large

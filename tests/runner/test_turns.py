@@ -5,10 +5,10 @@ import math
 import random
 from types import SimpleNamespace
 
-from inferdyno.runner.pool import Turn
 from inferdyno.runner.turns import CaseState, take_turns
 from inferdyno.runner.warmup import watch_warm_up
 from inferdyno.spec.events import WarmUp
+from inferdyno.spec.messages import Turn
 from inferdyno.spec.plan import Method
 
 

@@ -5,16 +5,17 @@ from pathlib import Path
 
 from support.engine_contract import INPUTS, OUTPUTS, arrays
 
-from inferdyno.engines.export import loader_lines
 from inferdyno.features.tune.render_script import script_text
+from inferdyno.spec.messages import WriteLoader
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
+from inferdyno.worker.discovery import write_loader
 
 
 def write_script(artifact, target):
     """Beside the model. Returns its path."""
     model = Path(artifact.path)
-    text = script_text(model.name, artifact, artifact, loader_lines(artifact, target))
+    text = script_text(model.name, artifact, artifact, write_loader(WriteLoader(artifact, target)))
     assert "inferdyno" not in text
     script = model.with_name("run_model.py")
     script.write_text(text, encoding="utf-8")

@@ -1,9 +1,12 @@
-"""Reads a target's device and options. Whatever is not understood is refused by name."""
+"""Reads a target's device, threads and options. Whatever is not understood is refused by name."""
 
 from __future__ import annotations
 
+import os
+from dataclasses import replace
 from typing import Collection
 
+from inferdyno.engines import registry
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
@@ -82,3 +85,28 @@ def check_precision(artifact: Artifact, target: Target, casts: Collection[str] =
             f"{target.engine} cannot run a file stored in {artifact.precision} "
             f"at {target.precision} on this {target.device}."
         )
+
+
+def for_native_loaders(artifact: Artifact) -> Artifact:
+    """Undo the escapes that a controller in an ASCII locale leaves in the path."""
+    return replace(artifact, path=os.fsdecode(os.fsencode(artifact.path)))
+
+
+def as_loaded(target: Target) -> Target:
+    """With the threads that the engine must be told of, for all requests to use those asked for."""
+    engine, requests = registry.find(target.engine), target.concurrency
+    if getattr(engine, "shares_threads", False):
+        return target
+    if getattr(engine, "shares_pool", False):
+        return replace(target, threads=max(1, target.threads - requests + 1))
+    return replace(target, threads=max(1, target.threads // requests))
+
+
+def threads_in_all(target: Target, reported: int) -> int:
+    """From the engine's own count. Unless it queues them, each request is a thread at least."""
+    engine, requests = registry.find(target.engine), target.concurrency
+    if getattr(engine, "shares_threads", False):
+        return reported
+    if getattr(engine, "shares_pool", False):
+        return reported + requests - 1
+    return reported * requests

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from inferdyno.host.processes import Child, describe_exit
-from inferdyno.spec.messages import GREETING
+from inferdyno.spec.messages import GREETING, Fault, Reply, Request, decode, encode
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import Environment
 
@@ -26,6 +26,7 @@ _THREAD_COUNTS = (
 _THREAD_CAPS = ("OMP_THREAD_LIMIT", "OMP_DYNAMIC", "MKL_DOMAIN_NUM_THREADS")
 _THREAD_PLACES = ("OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _WATCH_S = 0.5
+_IMPORT_S = 120.0
 _LOG_TAIL_BYTES = 8192
 _PIPE_BYTES = 4096
 """The least that a pipe holds, on Windows. A longer write waits for the reader."""
@@ -94,11 +95,11 @@ class Worker:
         self._closed.set()
         self._child.close()
 
-    def send(self, op: str, **arguments: Any) -> None:
+    def send(self, request: Request[Any]) -> None:
         """Start a request. If the worker is gone, `receive` says so."""
         pipe = self._child.process.stdin
         assert pipe is not None
-        line = json.dumps({"op": op, **arguments}).encode() + b"\n"
+        line = encode(request).encode() + b"\n"
         if len(line) >= _PIPE_BYTES:
             self.resume()
         with contextlib.suppress(OSError):
@@ -116,10 +117,16 @@ class Worker:
         self._deadline = math.inf
         if not line.endswith(b"\n"):
             raise WorkerError(self._cause_of_death(timeout_s))
-        reply = json.loads(line)
-        if "failure" in reply:
-            raise WorkerError(Failure(**reply["failure"]))
-        return reply["value"]
+        if isinstance(reply := decode(line), Fault):
+            raise WorkerError(Failure(*reply))
+        return reply
+
+    def ask(self, request: Request[Reply], timeout_s: float) -> Reply:
+        """Wake the worker, and block until it has answered. Raises WorkerError."""
+        self.send(request)
+        self.resume()
+        reply: Reply = self.receive(timeout_s)
+        return reply
 
     def _watch(self) -> None:
         # Windows cannot wait on a pipe with a deadline, so a late worker is killed to end the read.
@@ -150,3 +157,25 @@ class Worker:
         # What follows this marker is only the Python stack at the time of a native crash.
         lines = text.split("Fatal Python error")[0].strip().splitlines()
         return "".join(filter(str.isprintable, lines[-1]))[:200] if lines else ""
+
+
+def ask_each(questions: Sequence[tuple[Environment, Request[Reply]]]) -> list[Reply | Failure]:
+    """Ask side by side, each in a process of its own, so that a crash costs only one answer."""
+    if not questions:
+        return []
+    with tempfile.TemporaryDirectory() as logs, contextlib.ExitStack() as stack:
+        workers: list[Worker | Failure] = []
+        for number, (environment, request) in enumerate(questions):
+            try:
+                worker = stack.enter_context(Worker(environment, Path(logs, str(number))))
+                worker.send(request)
+                workers.append(worker)
+            except WorkerError as error:
+                workers.append(error.failure)
+        answers: list[Reply | Failure] = []
+        for each in workers:
+            try:
+                answers.append(each if isinstance(each, Failure) else each.receive(_IMPORT_S))
+            except WorkerError as error:
+                answers.append(error.failure)
+        return answers

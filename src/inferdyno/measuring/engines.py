@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from inferdyno.host import environments
-from inferdyno.host.catalog import Catalog
+from inferdyno.host.workers import ask_each
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.messages import Listing
+from inferdyno.spec.messages import Describe, ListEngines, Listing
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import EngineInfo, Environment, Traits
 
@@ -29,20 +29,40 @@ class Offer:
         return self.listing.traits
 
 
+def describe_engines(
+    engines: Collection[tuple[Environment, str]],
+) -> dict[tuple[Environment, str], EngineInfo | Failure]:
+    """Each one's version and devices, or why it cannot be used."""
+    answers = ask_each([(environment, Describe(name)) for environment, name in engines])
+    return dict(zip(engines, answers, strict=True))
+
+
 class Engines:
     """What `--env` makes available. None stands for the environments used when it is not given."""
 
     def __init__(self, env: Iterable[str]) -> None:
-        self._catalog = Catalog()
         self.environments: dict[str | None, Environment] = {
             name: environments.resolve(name) for name in env
         } or {None: environments.own_environment()}
-        self._catalog.ask((environment, None) for environment in self.environments.values())
+        self._described: dict[tuple[Environment, str], EngineInfo | Failure] = {}
+        self._listed: dict[Environment, Sequence[Listing] | Failure] = {}
+        self._list(self.environments.values())
+
+    def _list(self, places: Iterable[Environment]) -> None:
+        new = list(set(places) - set(self._listed))
+        answers = ask_each([(environment, ListEngines()) for environment in new])
+        self._listed.update(zip(new, answers, strict=True))
 
     def offers(self, env: str | None) -> dict[str, Offer]:
         """By name. By default, a managed environment named after a missing engine supplies it."""
         environment = self.environments.get(env) or environments.own_environment()
-        listings = self._catalog.listings(environment)
+        self._list([environment])
+        if isinstance(listed := self._listed[environment], Failure):
+            raise UsageError(
+                f"{environment.python} cannot run a worker. {listed.reason.rstrip('.')}. "
+                "An environment needs Python 3.8 or newer, NumPy and an engine."
+            )
+        listings = {listing.traits.name: listing for listing in listed}
         found = {name: Offer(environment, listing) for name, listing in listings.items()}
         for managed in environments.managed() if env is None else ():
             if managed.name in listings and not listings[managed.name].installed:
@@ -98,7 +118,8 @@ class Engines:
 
     def describe_all(self, offers: Iterable[Offer]) -> None:
         """Import these engines side by side, for `describe` to answer from."""
-        self._catalog.ask((o.environment, o.traits.name) for o in offers if o.listing.installed)
+        wanted = {(o.environment, o.traits.name) for o in offers if o.listing.installed}
+        self._described |= describe_engines(wanted - set(self._described))
 
     def describe(self, offer: Offer) -> EngineInfo | Failure:
         """An engine's version and devices, or why it cannot be used."""
@@ -112,4 +133,5 @@ class Engines:
             return Failure(
                 "unavailable", f"{name} is not installed{where}. Run `{offer.traits.install}`."
             )
-        return self._catalog.describe(offer.environment, name)
+        self.describe_all([offer])
+        return self._described[offer.environment, name]

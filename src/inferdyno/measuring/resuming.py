@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from inferdyno.host.catalog import Catalog
 from inferdyno.host.provenance import describe_machine
+from inferdyno.measuring.engines import describe_engines
 from inferdyno.measuring.options import Settings
 from inferdyno.models.sources import fingerprint
 from inferdyno.spec.errors import UsageError
@@ -48,10 +48,9 @@ def _check_machine(journal: Journal) -> None:
 
 def _check_engines(journal: Journal) -> None:
     cases = [case for index, case in enumerate(journal.plan.cases) if index not in journal.failures]
-    catalog = Catalog()
-    catalog.ask((case.environment, case.target.engine) for case in cases)
+    described = describe_engines({(case.environment, case.target.engine) for case in cases})
     for case in cases:
-        info = catalog.describe(case.environment, case.target.engine)
+        info = described[case.environment, case.target.engine]
         version = "gone" if isinstance(info, Failure) else info.version
         if version != case.engine_version:
             raise UsageError(

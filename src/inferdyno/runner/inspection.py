@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 from typing import Any
-
-import msgspec
 
 from inferdyno.host.cpus import cpus_of
 from inferdyno.host.sensors.device_memory import MemoryReader, device_memory_reader
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.policy import Outputs, Policy
-from inferdyno.runner.pool import Turn, WorkerHandle, WorkerPool
+from inferdyno.runner.pool import WorkerHandle, WorkerPool
 from inferdyno.runner.warmup import watch_warm_up
 from inferdyno.spec.events import Failed, Inspected, WarmUp
+from inferdyno.spec.messages import Inspect, OneCall, SaveOutputs, SaveTimes, Turn
+from inferdyno.spec.results import Memory
 from inferdyno.spec.target import Notice
 from inferdyno.store.writer import RunWriter
 
@@ -67,9 +68,9 @@ def _observe(
     def take_turn(calls: int, budget_s: float) -> Turn:
         return handle.turn(0, calls, budget_s, stay_awake=True)
 
-    def save_outputs(call: str) -> dict[str, int]:
+    def save_outputs(call: str) -> OneCall:
         path = writer.scratch / f"outputs-{index}-{call}.npz"
-        reply: dict[str, int] = handle.ask("outputs", stay_awake=True, path=str(path))
+        reply = handle.ask(SaveOutputs(str(path)), stay_awake=True)
         note_device_memory()
         return reply
 
@@ -79,21 +80,20 @@ def _observe(
     watched = case.role != "reference" and method.warmup_calls is None
     # A call that fills the probe by itself is watched only through the second one, below.
     warm_up = None
-    if watched and first["call_ns"] < probe_s * 1e9:
+    if watched and first.call_ns < probe_s * 1e9:
         warm_up = watch_warm_up(take_turn, method.probe_calls, probe_s)
     last = save_outputs("last")
-    if warm_up is None and watched and last["call_ns"] < probe_s * 1e9 / 3:
+    if warm_up is None and watched and last.call_ns < probe_s * 1e9 / 3:
         warm_up = watch_warm_up(take_turn, method.probe_calls, probe_s)
 
     array = f"case-{index}-alone.npy"
-    handle.ask("save", stay_awake=True, path=str(writer.arrays / array))
+    handle.ask(SaveTimes(str(writer.arrays / array)), stay_awake=True)
     note_device_memory()
     strays = _pin_notices(handle, method.pin)
-    seen = handle.ask("inspect")
-    seen["placement"]["notices"] += strays
-    seen["memory_mib"]["device_peak"] = max(held_mib, default=None)
+    seen = handle.ask(Inspect())
+    memory = Memory(seen.idle_mib, seen.loaded_mib, seen.peak_mib, max(held_mib, default=None))
     if method.shared_workers:
-        seen["memory_mib"] = {}  # It would include what earlier cases left behind.
+        memory = Memory()  # It would include what earlier cases left behind.
 
     outputs = saved_outputs(writer, index)
     assert outputs is not None
@@ -102,18 +102,21 @@ def _observe(
     if case.peer is not None:
         failure, peer_check = policy.check_peer(index, outputs, saved_outputs(writer, case.peer))
         check = failure or check
-    fields = {
-        **seen,
-        "case": index,
-        "load_ns": handle.load_ns,
-        "first_call_ns": first["call_ns"],
-        "get_ns": min(first["get_ns"], last["get_ns"]),
-        "warm_up": warm_up or WarmUp(method.warmup_calls or 0, last["call_ns"], settled=True),
-        "array": array,
-        "check": check,
-        "peer_check": peer_check,
-    }
-    return msgspec.convert(msgspec.to_builtins(fields), Inspected)
+    return Inspected(
+        case=index,
+        placement=replace(seen.placement, notices=(*seen.placement.notices, *strays)),
+        kernels=seen.kernels,
+        load_ns=handle.load_ns,
+        put_ns=seen.put_ns,
+        get_ns=min(first.get_ns, last.get_ns),
+        first_call_ns=first.call_ns,
+        memory_mib=memory,
+        warm_up=warm_up or WarmUp(method.warmup_calls or 0, last.call_ns, settled=True),
+        array=array,
+        check=check,
+        peer_check=peer_check,
+        device_ns=seen.device_ns,
+    )
 
 
 def inspect_case(

@@ -6,28 +6,16 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
-
-import msgspec
 
 from inferdyno.host.cpus import allowed_cpus, cpu_limits
 from inferdyno.host.workers import Worker, WorkerError
 from inferdyno.runner.speed_probe import SpeedProbe
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.messages import LoadCase, Prepare, Reply, Request, TimeSlice, Turn, Unload
 from inferdyno.store.writer import RunWriter
 
 _START_UP_S = 30.0
 _MAX_SPARES = 8
-
-
-class Turn(NamedTuple):
-    """A worker's account of one slice."""
-
-    start: int
-    calls: int
-    median_ns: int
-    lost_share: float | None
-    throttled: bool
 
 
 class WorkerHandle:
@@ -45,19 +33,17 @@ class WorkerHandle:
         self.load_ns = self.worker.receive(self._timeout_s)
         self.worker.suspend()
 
-    def ask(self, op: str, *, stay_awake: bool = False, **arguments: Any) -> Any:
+    def ask(self, request: Request[Reply], *, stay_awake: bool = False) -> Reply:
         """Wake the worker for one request. Raises WorkerError."""
-        self.worker.send(op, **arguments)
-        self.worker.resume()
-        reply = self.worker.receive(self._timeout_s)
+        reply = self.worker.ask(request, self._timeout_s)
         if not stay_awake:
             self.worker.suspend()
         return reply
 
     def turn(self, rewarm_s: float, calls: int, budget_s: float, *, stay_awake: bool) -> Turn:
         """Re-warm, then time up to `calls` calls within `budget_s`, and at least one."""
-        sizes = {"rewarm_ns": int(rewarm_s * 1e9), "calls": calls, "budget_ns": int(budget_s * 1e9)}
-        return Turn(*self.ask("slice", stay_awake=stay_awake, **sizes))
+        request = TimeSlice(int(rewarm_s * 1e9), calls, int(budget_s * 1e9))
+        return self.ask(request, stay_awake=stay_awake)
 
 
 class WorkerPool:
@@ -85,18 +71,13 @@ class WorkerPool:
         for worker in self._workers:
             worker.close()
 
-    def session_arguments(self, index: int) -> dict[str, Any]:
-        """What a worker needs to load a case, in plain types."""
+    def load_request(self, index: int) -> LoadCase:
+        """What a worker needs to load a case."""
         case, workload = self._plan.cases[index], self._plan.workload_of(index)
         assert case.artifact is not None
-        fields = {
-            "target": case.target,
-            "artifact": replace(case.artifact, path=str(self._writer.path / case.artifact.path)),
-            "source_inputs": workload.source.inputs,
-            "input_files": [str(self._writer.path / name) for name in workload.input_files],
-            "limits": self._limits,
-        }
-        return dict(msgspec.to_builtins(fields))
+        artifact = replace(case.artifact, path=str(self._writer.path / case.artifact.path))
+        files = [str(self._writer.path / name) for name in workload.input_files]
+        return LoadCase(case.target, artifact, workload.source.inputs, files, self._limits)
 
     def load(self, index: int) -> WorkerHandle:
         """Start loading a case, and return at once so that others can load beside it."""
@@ -104,8 +85,8 @@ class WorkerPool:
         worker = spares.pop() if spares else self._idle.pop(self._key(index), None)
         worker = worker or self._start(index)
         worker.resume()
-        worker.send("prepare", engine=self._plan.cases[index].target.engine)
-        worker.send("load", **self.session_arguments(index))
+        worker.send(Prepare(self._plan.cases[index].target.engine))
+        worker.send(self.load_request(index))
         return WorkerHandle(index, worker, self._plan.method.case_timeout_s)
 
     @contextlib.contextmanager
@@ -132,7 +113,7 @@ class WorkerPool:
             # A failure here will come again, and be recorded, when the case is loading.
             with contextlib.suppress(WorkerError):
                 started[index] = self._start(index)
-                started[index].send("prepare", engine=self._plan.cases[index].target.engine)
+                started[index].send(Prepare(self._plan.cases[index].target.engine))
         for index, worker in started.items():
             try:
                 worker.receive(_START_UP_S)
@@ -152,7 +133,7 @@ class WorkerPool:
         key = self._key(handle.case)
         if self._plan.method.shared_workers and key not in self._idle:
             with contextlib.suppress(WorkerError):
-                handle.ask("close")
+                handle.ask(Unload())
                 self._idle[key] = handle.worker
                 return
         self.dismiss(handle)

@@ -14,6 +14,7 @@ from inferdyno.host.workers import WorkerError
 from inferdyno.runner.pool import WorkerPool
 from inferdyno.runner.turns import CaseState, take_turns
 from inferdyno.spec.events import Failed, ProcessTimes, Timed, is_quiet
+from inferdyno.spec.messages import SaveTimes
 from inferdyno.spec.plan import Failure, Method
 from inferdyno.spec.workload import Feed
 from inferdyno.store.journal import Journal
@@ -112,7 +113,7 @@ def _measure_together(
         try:
             if state.failure is not None:
                 raise WorkerError(state.failure)
-            handle.ask("save", path=str(writer.arrays / array))
+            handle.ask(SaveTimes(str(writer.arrays / array)))
         except WorkerError as error:
             failures[handle.case] = error.failure
             pool.dismiss(handle)

@@ -8,14 +8,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-import msgspec
-
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.pool import WorkerHandle
 from inferdyno.runner.speed_probe import SpeedProbe
 from inferdyno.runner.warmup import is_steady
 from inferdyno.spec.events import Slice, WarmUp, is_quiet
-from inferdyno.spec.load import Served
+from inferdyno.spec.messages import ServeSlice, Turn
 from inferdyno.spec.plan import Failure, Method
 from inferdyno.spec.workload import Feed
 
@@ -39,6 +37,10 @@ class CaseState:
     @property
     def call_s(self) -> float:
         return self.warm_up.call_ns / 1e9
+
+    def record(self, number: int, turn: Turn) -> None:
+        piece = Slice(number, turn.start, turn.calls, turn.lost_share, turn.throttled, turn.served)
+        self.slices.append(piece)
 
 
 def rounds_wanted(warm_ups: Sequence[WarmUp], method: Method) -> int:
@@ -64,15 +66,10 @@ def _warm(state: CaseState, method: Method) -> None:
 
 
 def _serve_turn(state: CaseState, number: int, method: Method, seed: int) -> None:
-    start, calls, _, lost_share, throttled, served = state.handle.ask(
-        "load.take_turn",
-        load=msgspec.to_builtins(method.load),
-        rotation=msgspec.to_builtins(state.rotation),
-        rewarm_ns=int(method.rewarm_s * 1e9),
-        budget_ns=int(method.slice_s * 1e9),
-        seed=seed,
-    )
-    state.slices.append(Slice(number, start, calls, lost_share, throttled, Served(**served)))
+    assert method.load is not None
+    rewarm_ns, budget_ns = int(method.rewarm_s * 1e9), int(method.slice_s * 1e9)
+    request = ServeSlice(method.load, state.rotation, rewarm_ns, budget_ns, seed)
+    state.record(number, state.handle.ask(request))
 
 
 def _take_turn(
@@ -90,8 +87,7 @@ def _take_turn(
         calls = min(math.ceil(method.timed_calls / method.rounds), method.timed_calls - made)
         if not calls:
             return
-    turn = state.handle.turn(rewarm_s, calls, budget_s, stay_awake=alone)
-    state.slices.append(Slice(number, turn.start, turn.calls, turn.lost_share, turn.throttled))
+    state.record(number, state.handle.turn(rewarm_s, calls, budget_s, stay_awake=alone))
 
 
 def _charge(state: CaseState, number: int, lost_share: float) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Sequence
 
-from inferdyno.runner.pool import Turn
 from inferdyno.spec.events import WarmUp, is_quiet
+from inferdyno.spec.messages import Turn
 
 _BLOCKS = 30
 _FLAT = 1.05

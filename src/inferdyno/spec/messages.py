@@ -1,30 +1,302 @@
-"""What passes between the controller and a worker, beside the types that plans and events use."""
+"""What the controller asks of a worker, what it gets back, and how both cross the pipe.
+
+`worker/main.py` names the function that answers each request.
+"""
 
 from __future__ import annotations
 
+import importlib
+import json
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Mapping, NamedTuple, Sequence, TypeVar
 
-from inferdyno.spec.target import Traits
+if TYPE_CHECKING:  # A worker imports a type only when a message holds one.
+    from inferdyno.spec.accuracy import Crop, Preprocessing
+    from inferdyno.spec.layers import Burst, Profiled  # noqa: F401
+    from inferdyno.spec.load import Load, Served
+    from inferdyno.spec.target import EngineInfo, Kernel, Placement, Target, Traits  # noqa: F401
+    from inferdyno.spec.workload import Artifact, Feed, Port
 
 GREETING = b"inferdyno worker\n"
 """A worker's first line. Anything before it was printed by the environment's start-up hooks."""
 
+Reply = TypeVar("Reply")
+
+
+class Request(Generic[Reply]):
+    """It and its reply hold JSON's scalars, sequences, dicts and the records of `spec`."""
+
+
+class Fault(NamedTuple):
+    """Comes in place of a reply."""
+
+    status: Any
+    reason: str
+
 
 @dataclass(frozen=True)
 class Listing:
-    """An engine that an environment knows of."""
+    """An engine that an environment knows of. `problem` is why a plugin could not be loaded."""
 
     traits: Traits
     installed: bool
     problem: str | None = None
-    """Why a plugin could not be loaded."""
 
 
 @dataclass(frozen=True)
-class CpuLimits:
+class ListEngines(Request["Sequence[Listing]"]):
+    """Every built-in engine and plugin, without importing a vendor's package."""
+
+
+@dataclass(frozen=True)
+class Describe(Request["EngineInfo"]):
+    engine: str
+
+
+@dataclass(frozen=True)
+class Prepare(Request[None]):
+    """Import an engine now, so that its import does not count as loading a model."""
+
+    engine: str
+
+
+@dataclass(frozen=True)
+class WriteLoader(Request["Sequence[str]"]):
+    """The lines of a script that load this artifact for this target."""
+
+    artifact: Artifact
+    target: Target
+
+
+class CpuLimits(NamedTuple):
     """What a worker needs to tell being disturbed from being slow."""
 
     cpus: float
     """How many threads can run at once, within the affinity mask and the quota."""
     throttle_file: str | None = None
     """The `cpu.stat` of the control group that sets the quota."""
+
+
+@dataclass(frozen=True)
+class LoadCase(Request[int]):
+    """Replies with the nanoseconds that the engine took to load it."""
+
+    target: Target
+    artifact: Artifact
+    source_inputs: Sequence[Port]
+    input_files: Sequence[str]
+    limits: CpuLimits
+
+
+class OneCall(NamedTuple):
+    call_ns: int
+    get_ns: int
+
+
+@dataclass(frozen=True)
+class SaveOutputs(Request[OneCall]):
+    """Call once and save the outputs, unless they are those that were saved last."""
+
+    path: str
+
+
+class Turn(NamedTuple):
+    """A worker's account of one slice. `start` counts all the calls that it made before."""
+
+    start: int
+    calls: int
+    median_ns: int
+    lost_share: float | None
+    throttled: bool
+    served: Served | None = None
+
+
+@dataclass(frozen=True)
+class TimeSlice(Request[Turn]):
+    """Re-warm, then time up to `calls` calls within `budget_ns`, and at least one."""
+
+    rewarm_ns: int
+    calls: int
+    budget_ns: int
+
+
+@dataclass(frozen=True)
+class ServeSlice(Request[Turn]):
+    load: Load
+    rotation: Sequence[Feed]
+    rewarm_ns: int
+    budget_ns: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class SaveTimes(Request[None]):
+    path: str
+
+
+class Observed(NamedTuple):
+    placement: Placement
+    kernels: tuple[Kernel, ...] | None
+    put_ns: int
+    device_ns: int | None
+    idle_mib: float | None
+    loaded_mib: float | None
+    peak_mib: float | None
+
+
+@dataclass(frozen=True)
+class Inspect(Request[Observed]):
+    """What really ran. Only `Unload` may follow."""
+
+
+@dataclass(frozen=True)
+class Unload(Request[None]):
+    """Free the model, so that this process can load another."""
+
+
+@dataclass(frozen=True)
+class IdentifyCard(Request["str | None"]):
+    """A CUDA device's UUID, as NVML spells it. The two number cards in different orders."""
+
+    ordinal: int
+
+
+class Counts(NamedTuple):
+    calls: int
+    readings: dict[str, Sequence[int]]
+    """Each count, and the nanoseconds for which it was wanted and was really counted."""
+    problem: str | None
+    """Why any are missing."""
+
+
+@dataclass(frozen=True)
+class CountEvents(Request[Counts]):
+    events: Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class StartProfile(Request[None]):
+    scratch: str
+
+
+@dataclass(frozen=True)
+class ProfileBurst(Request["Burst"]):
+    """Warm up, then make the calls that count. Each ends at its number or at its budget."""
+
+    warm_calls: int
+    warm_ns: int
+    calls: int = 0
+    budget_ns: int = 0
+
+
+@dataclass(frozen=True)
+class FinishProfile(Request["Profiled"]):
+    """Save every call's times as `array`, and the engine's graph as `graph` plus a suffix."""
+
+    case: int
+    array: str
+    graph: str
+
+
+@dataclass(frozen=True)
+class CropImages(Request["Sequence[str | None]"]):
+    """Append each file's pixels to `path`. Replies with why each could not be read, or None."""
+
+    files: Sequence[str]
+    crop: Crop
+    path: str
+
+
+class Classified(NamedTuple):
+    classes: int
+    rows: Sequence[Sequence[Any]]
+    """They follow `SCORE_FIELDS`, less the sample's number."""
+
+
+@dataclass(frozen=True)
+class Classify(Request[Classified]):
+    """One timed call on each of these images of a cropped chunk."""
+
+    path: str
+    first: int
+    count: int
+    preprocessing: Preprocessing
+
+
+class Stretch(NamedTuple):
+    head: str
+    calls: int
+    began_ns: int
+    busy_ns: int
+    totals: Sequence[int]
+    """The nanoseconds of `STAGES`, and the detections. `log` has them for each call."""
+    log: Sequence[Sequence[int]]
+    collections: int
+    image_bytes: int
+    peak_mib: float | None
+
+
+@dataclass(frozen=True)
+class RunStretch(Request[Stretch]):
+    """Run a pipeline on from image `start` as an application would, with garbage collection on."""
+
+    start: int
+    calls: int
+    budget_ns: int
+    log: bool
+
+
+class Detections(NamedTuple):
+    head: str
+    classes: int | None
+    found: Sequence[Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Detect(Request[Detections]):
+    """One batch's detections at each pair of a confidence and an overlap."""
+
+    start: int
+    thresholds: Sequence[tuple[float, float]]
+
+
+_SPEC = "inferdyno.spec."
+
+
+def encode(message: object) -> str:
+    """One line of JSON, in which a record is `{"module.Class": [its fields]}`."""
+    return json.dumps(_tagged(message))
+
+
+def decode(line: str | bytes) -> Any:
+    """Undoes `encode`, except that every sequence comes back as a tuple."""
+    return _untagged(json.loads(line))
+
+
+def _field_names(record: Any) -> Sequence[str]:
+    return tuple(record._fields if issubclass(record, tuple) else record.__dataclass_fields__)
+
+
+def _tagged(value: Any) -> Any:
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    for record in type(value).__mro__:  # The controller lacks a plugin's subclasses.
+        if record.__module__.startswith(_SPEC):
+            tag = f"{record.__module__[len(_SPEC) :]}.{record.__name__}"
+            return {tag: [_tagged(getattr(value, name)) for name in _field_names(record)]}
+    if isinstance(value, dict):
+        return {"dict": _tagged(list(value.items()))}
+    return [_tagged(item) for item in value] if isinstance(value, (list, tuple)) else value
+
+
+def _untagged(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_untagged, value))
+    if not isinstance(value, dict):
+        return value
+    ((tag, fields),) = value.items()
+    if tag == "dict":
+        return dict(_untagged(fields))
+    module, name = tag.split(".")
+    record = getattr(importlib.import_module(_SPEC + module), name)
+    return record(**dict(zip(_field_names(record), _untagged(fields))))

@@ -46,6 +46,8 @@ class Traits:
     reference_for: tuple[str, ...] = ()
     """The formats that are its own: other engines' outputs are checked against its outputs."""
     only_when_named: bool = False
+    tunable: tuple[tuple[str, str], ...] = ()
+    """What `tune` tries beside the defaults: a kind of device, and an option as `key=value`."""
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,10 @@ import os
 import platform
 import struct
 import sys
-from typing import Any, Mapping, Sequence
+from typing import Sequence
 
+from inferdyno.spec.messages import CountEvents, Counts
+from inferdyno.worker.session import Session
 from inferdyno.worker.timing import time_calls
 
 _SYSCALLS = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "armv7l": 364, "ppc64le": 319}
@@ -65,26 +67,24 @@ def _why(error: OSError) -> str:
 
 
 def _read(descriptors: Sequence[int]) -> list[int]:
-    """The count, and the nanoseconds for which it was wanted and was really counted."""
     readings = [_READING.unpack(os.read(each, _READING.size)) for each in descriptors]
     return [sum(column) for column in zip(*readings)]
 
 
-def count(session: Any, events: Mapping[str, Sequence[int]]) -> dict[str, Any]:
-    """`readings` holds what `_read` gives, over `calls` calls. `problem` explains any that lack."""
+def count(session: Session, request: CountEvents) -> Counts:
     run, inputs = session.loaded.run, session.inputs
     time_calls(run, inputs, _MOST_CALLS, _WARM_UP_NS)
     opened, problem = {}, None
     with contextlib.ExitStack() as stack:
-        for name, event in events.items():
+        for name, event in request.events.items():
             try:
                 opened[name] = _open_on_every_thread(event, stack)
             except OSError as error:
                 problem = _why(error)
         before = {name: _read(descriptors) for name, descriptors in opened.items()}
         calls = len(time_calls(run, inputs, _MOST_CALLS, _COUNTING_NS))
-        readings = {
+        readings: dict[str, Sequence[int]] = {
             name: [end - start for start, end in zip(before[name], _read(descriptors))]
             for name, descriptors in opened.items()
         }
-    return {"calls": calls, "readings": readings, "problem": problem}
+    return Counts(calls, readings, problem)

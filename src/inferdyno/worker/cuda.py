@@ -1,27 +1,62 @@
-"""Which card a CUDA device is. CUDA numbers cards in another order than NVML, and hides some."""
+"""Calls to the CUDA driver: which card a device is, and which calls a GPU profiler sees."""
 
 from __future__ import annotations
 
 import ctypes
+import os
+import subprocess
 import sys
 import uuid
 from typing import Any
+
+from inferdyno.spec.messages import IdentifyCard, decode
+
+_WARM_UP_CALLS = 3
+"""The first holds a tuned library's search for its algorithm."""
 
 
 def _driver() -> Any:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
-def device_uuid(_session: object, ordinal: int) -> str | None:
-    """As NVML spells it; None if the driver does not say."""
+def device_uuid(request: IdentifyCard) -> str | None:
     device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
     try:
         driver = _driver()
         failed = (
             driver.cuInit(0)
-            or driver.cuDeviceGet(ctypes.pointer(device), ordinal)
+            or driver.cuDeviceGet(ctypes.pointer(device), request.ordinal)
             or driver.cuDeviceGetUuid(raw, device)  # The whole card's, even for a MIG slice.
         )
     except (OSError, AttributeError):
         return None
     return None if failed else f"GPU-{uuid.UUID(bytes=raw.raw)}"
+
+
+def main(arguments: list[str]) -> None:
+    """Run one case under a GPU profiler, which sees only the calls after the warm-up.
+
+    `main([LOAD_CASE, CALLS, TOOL...])` becomes the tool, which starts `main([LOAD_CASE, CALLS])`.
+    """
+    load, calls, *tool = arguments
+    if tool:
+        command = [*tool, sys.executable, "-I", "-X", "utf8", *sys.argv[:3], load, calls]
+        if sys.platform == "win32":
+            sys.exit(subprocess.call(command))
+        os.execv(command[0], command)  # Unlike a child, it still dies with the controller.
+
+    from inferdyno.worker.session import Session
+
+    session, driver = Session(decode(load)), None
+    for _ in range(_WARM_UP_CALLS):
+        session.loaded.run(session.inputs)
+    try:
+        driver = _driver()
+        driver.cuProfilerStart()
+    except OSError as error:
+        print(f"Profiling cannot be switched on: {error}", file=sys.stderr)  # noqa: T201
+    for _ in range(int(calls)):
+        session.loaded.run(session.inputs)
+    if driver:
+        driver.cuProfilerStop()
+    session.close()

@@ -1,14 +1,13 @@
-"""Which engines this environment has."""
+"""Questions about this environment's engines. No model is run."""
 
 from __future__ import annotations
 
 import importlib.util
-from dataclasses import asdict
-from typing import Any
 
-from inferdyno.engines import registry
-from inferdyno.spec.messages import Listing
-from inferdyno.spec.target import Traits
+from inferdyno.engines import registry, settings
+from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.messages import Describe, ListEngines, Listing, Prepare, WriteLoader
+from inferdyno.spec.target import EngineInfo, Traits
 
 _prepared: set[str] = set()
 
@@ -21,19 +20,31 @@ def _listing(name: str) -> Listing:
         return Listing(Traits(name, "", (), ""), installed=False, problem=str(error))
 
 
-def list_engines() -> list[dict[str, Any]]:
-    """Every built-in engine and plugin, without importing a vendor's package."""
-    return [asdict(_listing(name)) for name in registry.names()]
+def list_engines(_: ListEngines) -> list[Listing]:
+    return [_listing(name) for name in registry.names()]
 
 
-def describe(engine: str) -> dict[str, Any]:
-    """Import one engine, and ask it for its version and devices."""
-    return asdict(registry.find(engine).describe())
+def describe(request: Describe) -> EngineInfo:
+    return registry.find(request.engine).describe()
 
 
-def prepare(engine: str) -> None:
-    """Import an engine now, so that its import does not count as loading a model."""
-    if engine not in _prepared:
-        adapter = registry.find(engine)
+def prepare(request: Prepare) -> None:
+    if request.engine not in _prepared:
+        adapter = registry.find(request.engine)
         getattr(adapter, "prepare", adapter.describe)()
-        _prepared.add(engine)
+        _prepared.add(request.engine)
+
+
+def write_loader(request: WriteLoader) -> list[str]:
+    """From the engine's `script.loader`: the body of a function that loads the file `MODEL`.
+
+    It returns `run(feeds)`, from arrays in the order of the artifact's inputs to a list in the
+    order of its outputs. It may use `np` and `Path`. Names from a model go in only as literals.
+    """
+    engine = request.target.engine
+    try:
+        script = importlib.import_module(f"inferdyno.engines.{engine}.script")
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(f"There is no script for {engine}.") from error
+    artifact = settings.for_native_loaders(request.artifact)
+    return str(script.loader(artifact, settings.as_loaded(request.target))).split("\n")

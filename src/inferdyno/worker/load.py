@@ -6,15 +6,17 @@ import functools
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
+from typing import Sequence
 
 from inferdyno.engines import registry
 from inferdyno.engines.interface import Arrays
 from inferdyno.spec.errors import UnsupportedError
-from inferdyno.spec.load import Load, Served
+from inferdyno.spec.load import Served
+from inferdyno.spec.messages import ServeSlice, Turn
+from inferdyno.spec.workload import Feed
 from inferdyno.worker import arrays, memory, queueing
-from inferdyno.worker.session import Session, read_ports
+from inferdyno.worker.session import Session
 from inferdyno.worker.timing import time_calls
 
 
@@ -38,15 +40,14 @@ def _servers(session: Session) -> tuple[queueing.AllAtOnce, list[queueing.Server
     return ThreadPoolExecutor(count).map, servers
 
 
-def _other_shapes(session: Session, rotation: list[dict[str, Any]]) -> list[Arrays]:
+def _other_shapes(session: Session, rotation: Sequence[Feed]) -> list[Arrays]:
     if not getattr(session.loaded, "takes_any_shape", False):
         raise UnsupportedError(f"{session.target.engine} fixes the shapes when it loads a model.")
     feeds = []
     for feed in rotation:
-        sources = read_ports(feed["inputs"])
-        pairs = zip(session.artifact.inputs, sources)
+        pairs = zip(session.artifact.inputs, feed.inputs)
         ports = [replace(port, shape=None if port.axes else s.shape) for port, s in pairs]
-        feeds.append(arrays.read_inputs(feed["input_files"], sources, ports))
+        feeds.append(arrays.read_inputs(feed.input_files, feed.inputs, ports))
     return feeds
 
 
@@ -70,16 +71,9 @@ def _rotate(
     return cycles[1:], 1e9 / max(statistics.fmean(cycles[1:]), 1)
 
 
-def take_turn(
-    session: Session,
-    load: dict[str, Any],
-    rotation: list[dict[str, Any]],
-    rewarm_ns: int,
-    budget_ns: int,
-    seed: int,
-) -> list[Any]:
-    """Returns what `Session.record` does, and then a `Served`."""
-    plan, feeds = Load(**load), rotation and _other_shapes(session, rotation)
+def serve_slice(session: Session, request: ServeSlice) -> Turn:
+    plan, rewarm_ns, budget_ns = request.load, request.rewarm_ns, request.budget_ns
+    feeds = _other_shapes(session, request.rotation) if request.rotation else []
     all_at_once, servers = _servers(session)
     utilisation, unserved = None, 0
     if plan.rate_hz is not None:
@@ -90,15 +84,14 @@ def take_turn(
     elif plan.rate_hz is None:
         latencies, per_second = queueing.keep_busy(all_at_once, servers, rewarm_ns, budget_ns)
     else:
-        due = queueing.arrivals_ns(plan.rate_hz, plan.poisson, budget_ns, seed)
+        due = queueing.arrivals_ns(plan.rate_hz, plan.poisson, budget_ns, request.seed)
         latencies, services = queueing.keep_pace(all_at_once, servers, due, plan.rate_hz)
         capacity = len(servers) * 1e9 / max(statistics.fmean(services), 1)
         per_second, utilisation = min(plan.rate_hz, capacity), plan.rate_hz / capacity
         unserved = len(due) - len(latencies)
-    start, calls, median_ns, lost, throttled = session.record(
-        latencies, before, session.noise.read()
-    )
-    if lost and len(servers) > 1:
-        lost = 0  # Requests that outnumber the CPUs wait on one another, however briefly.
-    served = Served(per_second, memory.resident_and_peak()[1], utilisation, unserved)
-    return [start, calls, median_ns, lost, throttled, asdict(served)]
+    turn = session.record(latencies, before, session.noise.read())
+    if turn.lost_share and len(servers) > 1:
+        # Requests that outnumber the CPUs wait on one another, however briefly.
+        turn = turn._replace(lost_share=0)
+    peak_mib = memory.resident_and_peak()[1]
+    return turn._replace(served=Served(per_second, peak_mib, utilisation, unserved))

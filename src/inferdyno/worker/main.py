@@ -3,17 +3,48 @@
 from __future__ import annotations
 
 import faulthandler
+import functools
 import importlib
-import json
 import os
 import traceback
 from typing import IO, Any
 
+from inferdyno.spec import messages
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.messages import GREETING
-from inferdyno.worker import discovery
 
 _REASON_LENGTH = 400
+
+# Handlers are named, not imported, so that a worker loads only the modules that it is asked for.
+HANDLERS: dict[type, str] = {
+    messages.ListEngines: "discovery.list_engines",
+    messages.Describe: "discovery.describe",
+    messages.Prepare: "discovery.prepare",
+    messages.WriteLoader: "discovery.write_loader",
+    messages.IdentifyCard: "cuda.device_uuid",
+    messages.CropImages: "samples.crop",
+}
+CASE_HANDLERS: dict[type, str] = {
+    messages.SaveOutputs: "session.Session.save_outputs",
+    messages.TimeSlice: "session.Session.time_slice",
+    messages.SaveTimes: "session.Session.save_times",
+    messages.Inspect: "session.Session.inspect",
+    messages.ServeSlice: "load.serve_slice",
+    messages.CountEvents: "counters.count",
+    messages.StartProfile: "profiling.start",
+    messages.ProfileBurst: "profiling.burst",
+    messages.FinishProfile: "profiling.finish",
+    messages.Classify: "samples.classify",
+    messages.RunStretch: "stream.stretch",
+    messages.Detect: "stream.detect",
+}
+"""These take the loaded case's `Session`, and then the request."""
+
+
+@functools.lru_cache(maxsize=None)
+def resolve(path: str) -> Any:
+    """What a table names, in this package."""
+    module, *names = path.split(".")
+    return functools.reduce(getattr, names, importlib.import_module(f"inferdyno.worker.{module}"))
 
 
 def _take_private_pipes() -> tuple[IO[bytes], IO[bytes]]:
@@ -25,56 +56,44 @@ def _take_private_pipes() -> tuple[IO[bytes], IO[bytes]]:
     return requests, replies
 
 
-def _failure(error: Exception) -> dict[str, str]:
+def _fault(error: Exception) -> messages.Fault:
     text = " ".join(str(error).split())[:_REASON_LENGTH]
     if isinstance(error, UnsupportedError):
-        return {"status": "unsupported", "reason": text}
+        return messages.Fault("unsupported", text)
     if isinstance(error, UnavailableError):
-        return {"status": "unavailable", "reason": text}
-    return {"status": "failed", "reason": f"{type(error).__name__}: {text}"}
+        return messages.Fault("unavailable", text)
+    return messages.Fault("failed", f"{type(error).__name__}: {text}")
 
 
-class _Requests:
-    """Routes a request. NumPy is imported at the first load, so that listing engines is quick."""
-
+class _Router:
     def __init__(self) -> None:
         self._session: Any = None
 
-    def answer(self, op: str, **arguments: Any) -> Any:
-        if op == "engines":
-            return discovery.list_engines()
-        if op == "describe":
-            return discovery.describe(**arguments)
-        if op == "prepare":
-            return discovery.prepare(**arguments)
-        if op == "load":
-            from inferdyno.worker.session import Session
-
-            self._session = Session(**arguments)
+    def answer(self, request: object) -> object:
+        if isinstance(request, messages.LoadCase):
+            self._session = resolve("session.Session")(request)
             return self._session.load_ns
-        if "." in op:  # A pass with a module of its own, whose function is handed the session.
-            module, _, function = op.partition(".")
-            handle = getattr(importlib.import_module(f"inferdyno.worker.{module}"), function)
-            return handle(self._session, **arguments)
-        reply = getattr(self._session, op)(**arguments)
-        if op == "close":
-            self._session = None
-        return reply
+        if isinstance(request, messages.Unload):
+            session, self._session = self._session, None
+            return session.close()
+        if handler := CASE_HANDLERS.get(type(request)):
+            return resolve(handler)(self._session, request)
+        return resolve(HANDLERS[type(request)])(request)
 
 
 def main(_arguments: list[str]) -> None:
     """Serve the controller."""
     faulthandler.enable()
     requests, replies = _take_private_pipes()
-    replies.write(b"\n" + GREETING)
+    replies.write(b"\n" + messages.GREETING)
     replies.flush()
-    handler = _Requests()
+    router = _Router()
     for line in requests:
         try:
-            reply = json.dumps({"value": handler.answer(**json.loads(line))})
+            reply = messages.encode(router.answer(messages.decode(line)))
         except Exception as error:  # The process boundary: the cause goes to the log and the row.
             traceback.print_exc()
-            reply = json.dumps({"failure": _failure(error)})
+            reply = messages.encode(_fault(error))
         replies.write(reply.encode() + b"\n")
         replies.flush()
     # An engine's threads or exit handlers may never return.

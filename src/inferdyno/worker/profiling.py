@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import gc
 import itertools
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Sequence
 
 import numpy as np
 
 from inferdyno.engines.profiling import Profiler
 from inferdyno.spec.errors import UnsupportedError
-from inferdyno.spec.layers import Step
+from inferdyno.spec.layers import Burst, Profiled, Step
+from inferdyno.spec.messages import FinishProfile, ProfileBurst, StartProfile
 from inferdyno.worker.session import Session
 from inferdyno.worker.timing import time_calls
 
@@ -34,34 +35,28 @@ class _Pass:
 _passes: dict[Session, _Pass] = {}
 
 
-def start(session: Session, scratch: str) -> None:
-    """Put the case under its engine's profiler, which may keep files in `scratch`."""
+def start(session: Session, request: StartProfile) -> None:
     make = getattr(session.loaded, "profiler", None)
     if make is None:
         target = session.target
         raise UnsupportedError(
             f"The {target.engine} adapter has no profiler for the {target.device} device."
         )
-    _passes[session] = _Pass(make(session.arrays, scratch))
+    _passes[session] = _Pass(make(session.arrays, request.scratch))
 
 
-def burst(session: Session, warm: list[int], timed: list[int]) -> list[Any]:
-    """Warm up, then make the calls that count. Each is a most calls, and a budget in nanoseconds.
-
-    Returns the first counted call's index, their number, and the share of time lost to others.
-    """
+def burst(session: Session, request: ProfileBurst) -> Burst:
     current = _passes[session]
     if refresh := getattr(current.profiler, "refresh", None):
         refresh()
-    current.call(*warm)
+    current.call(request.warm_calls, request.warm_ns)
     first, before = len(current.durations), session.noise.read()
-    calls = current.call(*timed)
+    calls = current.call(request.calls, request.budget_ns)
     lost = session.noise.lost_share(before, session.noise.read())
-    return [first, calls, lost and round(lost, 4)]
+    return Burst(first, calls, lost and round(lost, 4))
 
 
-def finish(session: Session, array: str, graph: str) -> dict[str, Any]:
-    """Save every call's times as `array`, and the engine's graph as `graph` plus a suffix."""
+def finish(session: Session, request: FinishProfile) -> Profiled:
     gc.enable()
     current = _passes.pop(session)
     recording = current.profiler.finish()
@@ -70,14 +65,11 @@ def finish(session: Session, array: str, graph: str) -> dict[str, Any]:
             f"The profiler recorded {len(recording.ns)} calls of {len(current.durations)}."
         )
     rows = [[whole, *row] for whole, row in zip(current.durations, recording.ns)]
-    np.save(array, np.asarray(rows, np.float32))
+    np.save(request.array, np.asarray(rows, np.float32))
     suffix, content = recording.graph or (".txt", _listing(recording.steps).encode())
-    Path(graph + suffix).write_bytes(content)
-    return {
-        "steps": [asdict(step) for step in recording.steps],
-        "estimated": recording.estimated,
-        "notices": [asdict(notice) for notice in recording.notices],
-    }
+    Path(request.graph + suffix).write_bytes(content)
+    steps, notices = tuple(recording.steps), recording.notices
+    return Profiled(request.case, steps=steps, estimated=recording.estimated, notices=notices)
 
 
 def _listing(steps: Sequence[Step]) -> str:

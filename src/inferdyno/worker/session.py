@@ -1,23 +1,29 @@
-"""One loaded case. Its public methods, but `record`, are requests that the controller sends."""
+"""One loaded case, and the requests that every case gets."""
 
 from __future__ import annotations
 
 import gc
-import os
 import statistics
 from array import array
-from dataclasses import asdict, replace
+from dataclasses import replace
 from time import perf_counter_ns
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from inferdyno.engines import registry
-from inferdyno.spec.messages import CpuLimits
+from inferdyno.engines import registry, settings
+from inferdyno.spec.messages import (
+    Inspect,
+    LoadCase,
+    Observed,
+    OneCall,
+    SaveOutputs,
+    SaveTimes,
+    TimeSlice,
+    Turn,
+)
 from inferdyno.spec.pipeline import STAGES, stages_file
-from inferdyno.spec.target import Target
-from inferdyno.spec.workload import Artifact, Port
-from inferdyno.worker import arrays, memory, threads
+from inferdyno.worker import arrays, memory
 from inferdyno.worker.disturbance import NoiseMonitor, Reading
 from inferdyno.worker.timing import time_calls
 
@@ -27,28 +33,6 @@ if TYPE_CHECKING:
 _MAX_REWARM_CALLS = 1000
 
 
-def _path(text: str) -> str:
-    """Undo the escapes of a controller in an ASCII locale, which native loaders would refuse."""
-    return os.fsdecode(os.fsencode(text))
-
-
-def _port(fields: dict[str, Any]) -> Port:
-    for key in ("shape", "axes"):
-        fields[key] = None if fields[key] is None else tuple(fields[key])
-    return Port(**fields)
-
-
-def read_ports(fields: list[dict[str, Any]]) -> tuple[Port, ...]:
-    """From their plain form in a request."""
-    return tuple(map(_port, fields))
-
-
-def read_artifact(fields: dict[str, Any]) -> Artifact:
-    """From its plain form in a request, less what only reports need."""
-    inputs, outputs = read_ports(fields["inputs"]), read_ports(fields["outputs"])
-    return Artifact(_path(fields["path"]), fields["format"], fields["precision"], inputs, outputs)
-
-
 class Session:
     """Loads on construction, and keeps the duration of every call made since.
 
@@ -56,23 +40,16 @@ class Session:
     through its stages.
     """
 
-    def __init__(
-        self,
-        target: dict[str, Any],
-        artifact: dict[str, Any],
-        source_inputs: list[dict[str, Any]],
-        input_files: list[str],
-        limits: dict[str, Any],
-    ) -> None:
+    def __init__(self, request: LoadCase) -> None:
         gc.enable()
-        self.noise = NoiseMonitor(CpuLimits(**limits))
-        self.artifact = read_artifact(artifact)
-        engine = registry.find(target["engine"])
-        self.target = threads.as_loaded(Target(**target))
-        self.source_inputs = read_ports(source_inputs)
+        self.noise = NoiseMonitor(request.limits)
+        self.artifact = settings.for_native_loaders(request.artifact)
+        engine = registry.find(request.target.engine)
+        self.target = settings.as_loaded(request.target)
+        self.source_inputs, input_files = request.source_inputs, request.input_files
         if prepare_for := getattr(engine, "prepare_for", None):
             prepare_for(self.artifact)
-        feeds = input_files[len(source_inputs) :]
+        feeds = input_files[len(self.source_inputs) :]
         if feeds:  # Before the first reading, so that OpenCV's memory is not charged to the model.
             from inferdyno.worker.stream import PipelineScenario
         self._idle_mib, _ = memory.resident_and_peak()
@@ -93,8 +70,7 @@ class Session:
         # A collection in a timed call would be charged to the engine.
         gc.disable()
 
-    def outputs(self, path: str) -> dict[str, Any]:
-        """Call once and save the outputs, unless they are those that were saved last."""
+    def save_outputs(self, request: SaveOutputs) -> OneCall:
         stream = self.stream
         start = perf_counter_ns()
         outputs = self.loaded.run(self.inputs) if stream is None else stream.first_batch()
@@ -108,67 +84,47 @@ class Session:
         comparable = arrays.comparable_outputs(fetched, self.artifact.outputs)
         previous, self._checksum = self._checksum, arrays.checksum(comparable)
         if previous != self._checksum:
-            np.savez(path, **comparable)  # type: ignore[arg-type]
+            np.savez(request.path, **comparable)  # type: ignore[arg-type]
         del outputs, fetched, comparable
         memory.forget_peak()
-        return {"call_ns": ran - start, "get_ns": get_ns}
+        return OneCall(ran - start, get_ns)
 
-    def slice(self, rewarm_ns: int, calls: int, budget_ns: int) -> list[Any]:
-        """Take one turn: re-warm for `rewarm_ns`, then time calls. Returns as `record` does."""
+    def time_slice(self, request: TimeSlice) -> Turn:
+        rewarm_ns = request.rewarm_ns
         stream = self.stream
         run, inputs = (self.loaded.run, self.inputs) if stream is None else (stream.call, None)
         rewarming = time_calls(run, inputs, _MAX_REWARM_CALLS if rewarm_ns else 0, rewarm_ns)
         before = self.noise.read()
-        timed = time_calls(run, inputs, calls, budget_ns)
+        timed = time_calls(run, inputs, request.calls, request.budget_ns)
         after = self.noise.read()
         self.durations.extend(rewarming)
         return self.record(timed, before, after)
 
-    def record(self, timed: list[int], before: Reading, after: Reading) -> list[Any]:
-        """Keep a turn's timed calls, which were made between these readings.
-
-        Returns the first one's index, their number, their median, the share of their time that
-        was lost to others, and whether the control group was throttled.
-        """
+    def record(self, timed: list[int], before: Reading, after: Reading) -> Turn:
+        """Keep a turn's timed calls, which were made between these readings."""
+        start, lost = len(self.durations), self.noise.lost_share(before, after)
         self.durations.extend(timed)
-        lost = self.noise.lost_share(before, after)
-        return [
-            len(self.durations) - len(timed),
-            len(timed),
-            statistics.median_low(timed),
-            lost and round(lost, 4),
-            after.throttled > before.throttled,
-        ]
+        median_ns, throttled = statistics.median_low(timed), after.throttled > before.throttled
+        return Turn(start, len(timed), median_ns, lost and round(lost, 4), throttled)
 
-    def save(self, path: str) -> None:
-        """Write every call's duration so far."""
-        np.save(path, np.asarray(self.durations))
+    def save_times(self, request: SaveTimes) -> None:
+        np.save(request.path, np.asarray(self.durations))
         if self.stream is not None:
-            np.save(stages_file(path), self.stream.rows()[:, : len(STAGES)])
+            np.save(stages_file(request.path), self.stream.rows()[:, : len(STAGES)])
 
-    def inspect(self) -> dict[str, Any]:
-        """What really ran. Only `close` may follow."""
+    def inspect(self, _: Inspect) -> Observed:
         self._note_peak()
-        device_ns = getattr(self.loaded, "device_ns", None)
-        actual = self.loaded.actual
-        in_all = actual.threads and threads.threads_in_all(self.target, actual.threads)
-        report = {
-            "put_ns": self._put_ns,
-            "placement": asdict(replace(actual, threads=in_all)),
-            "memory_mib": {
-                "idle": self._idle_mib,
-                "loaded": self._loaded_mib,
-                "peak": self._peak_mib,
-            },
-            "device_ns": device_ns
-            and statistics.median_low(device_ns(self.inputs) for _ in range(9)),
-        }
+        actual, device_ns = self.loaded.actual, None
+        threads = actual.threads and settings.threads_in_all(self.target, actual.threads)
+        if timer := getattr(self.loaded, "device_ns", None):
+            device_ns = statistics.median_low(timer(self.inputs) for _ in range(9))
         gc.enable()
-        kernels = self.loaded.kernels(self.inputs)
-        return {**report, "kernels": kernels and [asdict(kernel) for kernel in kernels]}
+        steps = self.loaded.kernels(self.inputs)
+        placement, kernels = replace(actual, threads=threads), None if steps is None else (*steps,)
+        memory_mib = (self._idle_mib, self._loaded_mib, self._peak_mib)
+        return Observed(placement, kernels, self._put_ns, device_ns, *memory_mib)
 
     def close(self) -> None:
-        """Free the model, so that this process can load another."""
         self.inputs = self.stream = None
         self.loaded.close()
 

@@ -10,11 +10,12 @@ import random
 import sys
 from array import array
 from time import monotonic_ns, perf_counter_ns
-from typing import TYPE_CHECKING, Any, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Iterator
 
 import numpy as np
 
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
+from inferdyno.spec.messages import Detect, Detections, RunStretch, Stretch
 from inferdyno.spec.pipeline import STAGES, ImageFeed
 from inferdyno.stages.recipes import recognise, width_and_height
 from inferdyno.worker import arrays, memory
@@ -158,34 +159,32 @@ def _collections() -> int:
     return sum(generation["collections"] for generation in gc.get_stats())
 
 
-def stretch(session: Session, start: int, calls: int, budget_ns: int, log: bool) -> dict[str, Any]:
-    """Run on from image `start` as an application would, with garbage collection on."""
+def stretch(session: Session, request: RunStretch) -> Stretch:
     stream = session.stream
     assert stream is not None
     gc.enable()
     stream.forget()
     collections = _collections()
-    began_ns = monotonic_ns()
-    durations = time_calls(stream.call, stream.in_order(start), calls, budget_ns)
+    order, began_ns = stream.in_order(request.start), monotonic_ns()
+    durations = time_calls(stream.call, order, request.calls, request.budget_ns)
     rows = stream.rows()
-    return {
-        "head": stream.head.name,
-        "calls": len(durations),
-        "began_ns": began_ns,
-        "busy_ns": sum(durations),
-        "totals": rows.sum(axis=0).tolist(),
-        "log": rows.tolist() if log else [],
-        "collections": _collections() - collections,
-        "image_bytes": stream.image_bytes,
-        "peak_mib": memory.resident_and_peak()[1],
-    }
+    return Stretch(
+        head=stream.head.name,
+        calls=len(durations),
+        began_ns=began_ns,
+        busy_ns=sum(durations),
+        totals=rows.sum(axis=0).tolist(),
+        log=rows.tolist() if request.log else [],
+        collections=_collections() - collections,
+        image_bytes=stream.image_bytes,
+        peak_mib=memory.resident_and_peak()[1],
+    )
 
 
-def detect(session: Session, start: int, thresholds: Sequence[Sequence[float]]) -> dict[str, Any]:
-    """One batch's detections at each pair of a confidence and an overlap."""
+def detect(session: Session, request: Detect) -> Detections:
     stream = session.stream
     assert stream is not None
     stream.forget()
-    stream.call(stream.in_order(start))
-    found = [[rows.tolist() for rows in stream.detections(*pair)] for pair in thresholds]
-    return {"head": stream.head.name, "classes": stream.head.classes, "found": found}
+    stream.call(stream.in_order(request.start))
+    found = [[rows.tolist() for rows in stream.detections(*pair)] for pair in request.thresholds]
+    return Detections(stream.head.name, stream.head.classes, found)

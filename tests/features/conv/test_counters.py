@@ -16,6 +16,7 @@ import inferdyno
 from inferdyno.features.conv.analysis.contests import for_one_call, in_our_names
 from inferdyno.spec.counters import NCU_FORMULAS, PERF, PERF_EVENTS
 from inferdyno.spec.libraries import LIBRARIES, Library
+from inferdyno.spec.messages import CountEvents
 from inferdyno.spec.profiles import KernelTime
 from inferdyno.worker import counters
 
@@ -130,10 +131,12 @@ def test_a_thread_that_already_exists_is_counted():
 
     threading.Thread(target=serve, daemon=True).start()
     open_before = len(os.listdir("/proc/self/fd"))
-    reply = counters.count(session_of(lambda _: (asked.release(), done.acquire())), {"ns": (1, 1)})
-    if reply["problem"]:
-        pytest.skip(reply["problem"])
-    assert reply["readings"]["ns"][0] / reply["calls"] > 1e6
+    reply = counters.count(
+        session_of(lambda _: (asked.release(), done.acquire())), CountEvents({"ns": (1, 1)})
+    )
+    if reply.problem:
+        pytest.skip(reply.problem)
+    assert reply.readings["ns"][0] / reply.calls > 1e6
     assert len(os.listdir("/proc/self/fd")) <= open_before
 
 
@@ -146,8 +149,8 @@ def test_a_cpu_counter_that_cannot_be_opened_is_no_reading(monkeypatch, number, 
         raise OSError(number, os.strerror(number))
 
     monkeypatch.setattr(counters, "_open", refuse)
-    reply = counters.count(session_of(id), PERF_EVENTS)
-    assert (reply["readings"], words in reply["problem"]) == ({}, True)
+    reply = counters.count(session_of(id), CountEvents(PERF_EVENTS))
+    assert (reply.readings, words in reply.problem) == ({}, True)
 
 
 def test_ratios_come_from_their_parts_and_lack_when_a_part_does():

@@ -191,7 +191,7 @@ def test_a_cuda_device_is_matched_by_uuid_and_never_by_its_number(install, monke
     driver = SimpleNamespace(cuInit=int, cuDeviceGet=give_device, cuDeviceGetUuid=give_uuid)
     monkeypatch.setattr(cuda, "_driver", lambda: driver)
     handle = SimpleNamespace(
-        ask=lambda op, stay_awake, ordinal: cuda.device_uuid(None, ordinal),
+        ask=lambda request, stay_awake: cuda.device_uuid(request),
         worker=SimpleNamespace(pid=1),
     )
     cards = Card("GPU-02020202-0202-0202-0202-020202020202"), Card("GPU-other")

@@ -13,12 +13,12 @@ from support.model_files import noise, save_onnx
 
 import inferdyno
 from inferdyno.analysis.evidence import Evidence, latencies, ratios
+from inferdyno.engines.settings import as_loaded, threads_in_all
 from inferdyno.spec.events import ProcessTimes, Slice, Timed
 from inferdyno.spec.load import Served
 from inferdyno.spec.target import Target
 from inferdyno.worker import load
 from inferdyno.worker.queueing import arrivals_ns, keep_busy, keep_pace
-from inferdyno.worker.threads import as_loaded, threads_in_all
 
 MS = 10**6
 

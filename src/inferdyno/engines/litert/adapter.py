@@ -32,6 +32,7 @@ class LiteRt:
         formats=("tflite",),
         install="inferdyno env add litert",
         reference_for=("tflite",),
+        tunable=(("cpu", "xnnpack_latest=true"),),
     )
 
     def prepare(self) -> None:

@@ -27,6 +27,11 @@ class OnnxRuntime:
         formats=("onnx",),
         install="inferdyno env add onnxruntime",
         reference_for=("onnx",),
+        tunable=(
+            ("cpu", "optimization=extended"),
+            ("cpu", "memory_arena=false"),
+            ("cuda", "provider.prefer_nhwc=1"),
+        ),
     )
     shares_pool = True
 

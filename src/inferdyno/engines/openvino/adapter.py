@@ -33,6 +33,7 @@ class OpenVino:
         formats=("ir", "onnx", "tflite"),
         install="inferdyno env add openvino",
         reference_for=("ir",),
+        tunable=(("cpu", "ENABLE_CPU_PINNING=NO"),),
     )
     shares_threads = True
 

@@ -36,7 +36,11 @@ _CACHED = Notice(
 
 class TensorRt:
     traits = Traits(
-        name="tensorrt", module="tensorrt", formats=("onnx",), install="inferdyno env add tensorrt"
+        name="tensorrt",
+        module="tensorrt",
+        formats=("onnx",),
+        install="inferdyno env add tensorrt",
+        tunable=(("cuda", "cuda_graph=true"),),
     )
 
     def describe(self) -> EngineInfo:

@@ -30,6 +30,11 @@ class Torch:
         formats=("pt2", "torchscript"),
         install="inferdyno env add torch",
         reference_for=("pt2", "torchscript"),
+        tunable=(
+            ("cpu", "channels_last=true"),
+            ("cuda", "channels_last=true"),
+            ("cuda", "cudnn_benchmark=true"),
+        ),
     )
 
     def prepare_for(self, artifact: Artifact) -> None:

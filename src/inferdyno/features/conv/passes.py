@@ -22,6 +22,7 @@ from inferdyno.spec.counters import (
     counters_on,
     tool_names,
 )
+from inferdyno.spec.messages import CountEvents, encode
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.profiles import KernelTime
 
@@ -56,26 +57,26 @@ def _inside(work: PassContext, log: Path) -> str:
 def _count_on_cpu(work: PassContext, index: int, counters: list[str]) -> Counted:
     events = {name: PERF_EVENTS[name] for name in tool_names(PERF, counters)}
     with work.alone(index) as handle:
-        reply = handle.ask("counters.count", events=events)
-    (log := _log(work, index, PERF)).write_text(json.dumps(reply))
+        reply = handle.ask(CountEvents(events))
+    (log := _log(work, index, PERF)).write_text(json.dumps(reply._asdict()))
     # An event that shares a counter with others is counted for only part of the time.
     values: dict[str, float | str] = {
-        name: value * wanted_ns / counted_ns / reply["calls"]
-        for name, (value, wanted_ns, counted_ns) in reply["readings"].items()
+        name: value * wanted_ns / counted_ns / reply.calls
+        for name, (value, wanted_ns, counted_ns) in reply.readings.items()
         if counted_ns
     }
     kernels = (KernelTime("call", counters=values, count=1),) if values else ()
-    return Counted(index, PERF, _inside(work, log), 1, kernels, reply["problem"])
+    return Counted(index, PERF, _inside(work, log), 1, kernels, reply.problem)
 
 
 def _launch(work: PassContext, index: int, command: list[str], printed: Path) -> str | None:
     """Returns what went wrong, if anything."""
     plan = work.writer.journal.plan
-    arguments = [json.dumps(work.pool.session_arguments(index)), str(_GPU_CALLS), *command]
+    arguments = [encode(work.pool.load_request(index)), str(_GPU_CALLS), *command]
     python, timeout_s = plan.cases[index].environment.python, plan.method.case_timeout_s
     with (
         printed.open("wb") as stream,
-        Child(python, "inferdyno.worker.under_profiler", arguments, log=stream) as child,
+        Child(python, "inferdyno.worker.cuda", arguments, log=stream) as child,
     ):
         try:
             status = child.process.wait(timeout_s)

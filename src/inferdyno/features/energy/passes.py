@@ -11,8 +11,9 @@ from inferdyno.host.sensors.channels import Channel
 from inferdyno.host.sensors.meter import Meter, open_meter
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.passes import PassContext
-from inferdyno.runner.pool import Turn, WorkerHandle
+from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.energy import Metered, Part, Window
+from inferdyno.spec.messages import IdentifyCard, Turn
 from inferdyno.spec.plan import Method, Plan, Progress
 
 _NO_SENSOR = (
@@ -64,7 +65,7 @@ def _cards_used(cards: Sequence[Channel], handle: WorkerHandle, device: str) -> 
     kind, _, ordinal = device.partition(":")
     if kind == "cuda" and any(card.uuid for card in cards):
         number = int(ordinal) if ordinal.isdigit() else 0
-        uuid = handle.ask("cuda.device_uuid", stay_awake=True, ordinal=number)
+        uuid = handle.ask(IdentifyCard(number), stay_awake=True)
         if matched := [card for card in cards if uuid and card.uuid == uuid]:
             return matched
     if holding := [card for card in cards if card.holds(handle.worker.pid)]:

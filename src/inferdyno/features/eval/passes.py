@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from inferdyno.host.environments import own_environment
@@ -21,6 +20,7 @@ from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.accuracy import SCORE_FIELDS, Crop, Samples, Scored
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.events import Failed
+from inferdyno.spec.messages import Classify, CropImages
 from inferdyno.spec.plan import Progress
 
 CHUNK_BYTES = 256 << 20
@@ -43,7 +43,6 @@ def _prepare(work: PassContext, samples: Samples, start: int, stop: int) -> _Chu
     if not os.path.isdir(samples.folder):
         raise UsageError(f"The images in {samples.folder} are gone. Put them back, and --resume.")
     files = work.writer.journal.array(samples.files)
-    crop = msgspec.to_builtins(samples.preprocessing.crop)
     method = work.writer.journal.plan.method
     try:
         with Worker(own_environment(), work.writer.logs / "images.log", cpus=method.pin) as worker:
@@ -51,8 +50,8 @@ def _prepare(work: PassContext, samples: Samples, start: int, stop: int) -> _Chu
                 work.report(Progress(f"Preparing image {first + 1:,} of {samples.count:,}"))
                 names = files[first : min(first + _FILES_A_REQUEST, stop)]
                 paths = [os.path.join(samples.folder, name) for name in names]
-                worker.send("samples.prepare", files=paths, crop=crop, path=str(chunk.path))
-                reasons = worker.receive(method.case_timeout_s + 60)
+                request = CropImages(paths, samples.preprocessing.crop, str(chunk.path))
+                reasons = worker.ask(request, method.case_timeout_s + 60)
                 for sample, reason in enumerate(reasons, first):
                     if reason is None:
                         chunk.readable.append(sample)
@@ -75,21 +74,15 @@ def _classify(
         left -= handle.turn(0, left, _REQUEST_S, stay_awake=True).calls
     step = max(1, min(200, int(_REQUEST_S * 1e9 / max(warm_up.call_ns, 1))))
     name = f"{journal.plan.workloads[case.workload].model} on {case.target.engine}"
-    classes, rows, started = 0, [], time.monotonic()
+    classes, rows, started = 0, list[Any](), time.monotonic()
     for first in range(0, len(chunk.readable), step):
         done = chunk.start + first
         left_s = (time.monotonic() - started) / first * (samples.count - done) if first else None
         work.report(Progress(f"Scoring {name}, image {done + 1:,} of {samples.count:,}", left_s))
-        reply = handle.ask(
-            "samples.classify",
-            stay_awake=True,
-            path=str(chunk.path),
-            first=first,
-            count=min(step, len(chunk.readable) - first),
-            preprocessing=msgspec.to_builtins(samples.preprocessing),
-        )
-        classes = reply["classes"]
-        rows += reply["rows"]
+        count = min(step, len(chunk.readable) - first)
+        request = Classify(str(chunk.path), first, count, samples.preprocessing)
+        classes, scored = handle.ask(request, stay_awake=True)
+        rows += scored
     return classes, [(sample, *row) for sample, row in zip(chunk.readable, rows, strict=True)]
 
 

@@ -17,6 +17,7 @@ from inferdyno.host.workers import WorkerError
 from inferdyno.runner.passes import PassContext
 from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.events import Failed
+from inferdyno.spec.messages import RunStretch, Stretch
 from inferdyno.spec.pipeline import (
     LOG_COLUMNS,
     SAMPLE_COLUMNS,
@@ -49,25 +50,19 @@ class _Streams:
         self._processes = [p for parent in parents for p in (parent, *parent.children())]
         self.done = [0] * len(handles)
 
-    def stretch(self, until: float, most: int, *, log: bool = False) -> list[dict[str, Any]]:
+    def stretch(self, until: float, most: int, *, log: bool = False) -> dict[int, Stretch]:
         """Up to `most` more calls in each stream that has made fewer than `until`."""
         pipeline, batch = self._pipeline, self._pipeline.scenario.batch_size or 1
         running = [number for number, done in enumerate(self.done) if done < until]
         for number in running:
-            first = number * pipeline.images // len(self._handles)
-            self._handles[number].worker.send(
-                "stream.stretch",
-                start=first + self.done[number] * batch,
-                calls=min(most, until - self.done[number]),
-                budget_ns=int(_STRETCH_S * 1e9),
-                log=log,
-            )
-            self._handles[number].worker.resume()
-        replies = []
+            done, worker = self.done[number], self._handles[number].worker
+            start = number * pipeline.images // len(self._handles) + done * batch
+            worker.send(RunStretch(start, int(min(most, until - done)), int(_STRETCH_S * 1e9), log))
+            worker.resume()
+        replies: dict[int, Stretch] = {}
         for number in running:
-            reply = self._handles[number].worker.receive(self._timeout_s + _STRETCH_S)
-            self.done[number] += reply["calls"]
-            replies.append({**reply, "stream": number})
+            replies[number] = self._handles[number].worker.receive(self._timeout_s + _STRETCH_S)
+            self.done[number] += replies[number].calls
         return replies
 
     def memory_mib(self) -> float:
@@ -92,21 +87,22 @@ class _Record:
         self.peaks_mib: dict[int, float] = {}
         self.detections = self.collections = self.image_bytes = 0
 
-    def add(self, replies: Sequence[dict[str, Any]], memory_mib: float) -> list[float]:
+    def add(self, by_stream: dict[int, Stretch], memory_mib: float) -> list[float]:
         """Returns the stretch's row of `SAMPLE_COLUMNS`."""
-        *stages, detections = np.sum([reply["totals"] for reply in replies], axis=0).tolist()
+        replies = by_stream.values()
+        *stages, detections = np.sum([reply.totals for reply in replies], axis=0).tolist()
         # Streams that outnumber the CPUs may run one after another, each at full speed.
-        ended_ns = max(reply["began_ns"] + reply["busy_ns"] for reply in replies)
-        seconds = (ended_ns - min(reply["began_ns"] for reply in replies)) / 1e9
-        row = [seconds, sum(reply["calls"] for reply in replies), memory_mib, *stages]
+        ended_ns = max(reply.began_ns + reply.busy_ns for reply in replies)
+        seconds = (ended_ns - min(reply.began_ns for reply in replies)) / 1e9
+        row = [seconds, sum(reply.calls for reply in replies), memory_mib, *stages]
         self.samples.extend(row)
         self.detections += detections
-        for reply in replies:
-            self.head = reply["head"]
-            self.peaks_mib[reply["stream"]] = reply["peak_mib"] or 0
-            self.collections += reply["collections"]
-            self.image_bytes += reply["image_bytes"]
-            self.log.extend([value for call in reply["log"] for value in (reply["stream"], *call)])
+        for stream, reply in by_stream.items():
+            self.head = reply.head
+            self.peaks_mib[stream] = reply.peak_mib or 0
+            self.collections += reply.collections
+            self.image_bytes += reply.image_bytes
+            self.log.extend([value for call in reply.log for value in (stream, *call)])
         return row
 
 
@@ -202,9 +198,8 @@ def stream_cases(work: PassContext) -> None:
             work.writer.append(Failed(case, Failure("failed", "The engine's process ended.")))
     for case, pipeline in _asked(work, Detected):
         if pipeline.annotations or pipeline.save_images:
-            from inferdyno.features.pipeline.passes_detecting import (
-                detect_all,  # It imports OpenCV.
-            )
+            # Deferred, since it imports OpenCV.
+            from inferdyno.features.pipeline.passes_detecting import detect_all
 
             try:
                 work.writer.append(detect_all(work, case, pipeline))

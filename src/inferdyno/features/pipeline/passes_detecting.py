@@ -15,6 +15,7 @@ from inferdyno.datasets import coco
 from inferdyno.datasets.drawing import draw_boxes
 from inferdyno.runner.passes import PassContext
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.messages import Detect, Detections
 from inferdyno.spec.pipeline import DETECTORS, Detected, ImageFeed, Pipeline
 from inferdyno.spec.plan import Progress
 
@@ -38,7 +39,7 @@ def _folder(work: PassContext, case: int, pipeline: Pipeline) -> Path:
 
 def _each_image(
     work: PassContext, case: int, pipeline: Pipeline, images: int
-) -> Iterator[tuple[dict[str, Any], int]]:
+) -> Iterator[tuple[Detections, int]]:
     """The reply for each image's batch, and its place in that."""
     scenario, started = pipeline.scenario, time.monotonic()
     batch = scenario.batch_size or 1
@@ -47,7 +48,7 @@ def _each_image(
         for start in range(0, images, batch):
             left_s = (time.monotonic() - started) * (images - start) / max(1, start)
             work.report(Progress(f"Detecting with {scenario.name}: {start} of {images}", left_s))
-            reply = handle.ask("stream.detect", stay_awake=True, start=start, thresholds=thresholds)
+            reply = handle.ask(Detect(start, thresholds), stay_awake=True)
             yield from ((reply, slot) for slot in range(min(batch, images - start)))
 
 
@@ -80,11 +81,11 @@ def detect_all(work: PassContext, case: int, pipeline: Pipeline) -> Detected:
     )
     folder, images, found = _folder(work, case, pipeline), len(feed.files), []
     for image, (reply, slot) in enumerate(_each_image(work, case, pipeline, images)):
-        shown, scored = (batch[slot] for batch in reply["found"])
+        shown, scored = (batch[slot] for batch in reply.found)
         found.append(np.array([(image, *row) for row in scored], np.float32).reshape(-1, 7))
         if pipeline.save_images:
-            labelled = reply["head"] in DETECTORS
-            names = coco.class_names(reply["classes"], truth.categories if truth else ())
+            labelled = reply.head in DETECTORS
+            names = coco.class_names(reply.classes, truth.categories if truth else ())
             name = feed.names[image]
             drawn = folder / (name if name.endswith(".jpg") else f"{name}.jpg")
             try:
@@ -95,9 +96,9 @@ def detect_all(work: PassContext, case: int, pipeline: Pipeline) -> Detected:
                 ) from error
     if truth is None:
         return Detected(case, images)
-    if reply["head"] not in DETECTORS:
+    if reply.head not in DETECTORS:
         why = "There is no mAP: the outputs are not a known detector's. Name one with --head."
         return Detected(case, images, caution=why)
     array, rows = f"case-{case}-detections.npy", np.concatenate(found)
     np.save(writer.arrays / array, rows)
-    return _scored(case, images, array, rows, truth, reply["classes"])
+    return _scored(case, images, array, rows, truth, reply.classes)

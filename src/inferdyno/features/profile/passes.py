@@ -6,7 +6,7 @@ import contextlib
 import math
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import psutil
@@ -15,7 +15,8 @@ from inferdyno.host.workers import WorkerError
 from inferdyno.runner.passes import PassContext
 from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.events import is_quiet
-from inferdyno.spec.layers import NODES_FILE, Burst, Profiled
+from inferdyno.spec.layers import NODES_FILE, Burst, Profiled, SourceNode
+from inferdyno.spec.messages import FinishProfile, ProfileBurst, StartProfile
 from inferdyno.spec.plan import Progress
 from inferdyno.store.journal import Journal
 
@@ -118,23 +119,21 @@ def _profile_together(work: PassContext, cases: Sequence[int], scratch: str) -> 
 
 def _start(work: PassContext, handle: WorkerHandle, scratch: str) -> None:
     handle.await_load()
-    handle.ask("profiling.start", scratch=scratch)
+    handle.ask(StartProfile(scratch))
     needed = work.writer.journal.inspected[handle.case].warm_up.calls
     calls = min(max(needed, _WARM_UP_CALLS[0]), _WARM_UP_CALLS[-1])
     # The first call may compile for longer than the whole budget.
-    for warm in ([1, 1], [calls - 1, _WARM_UP_NS]):
-        handle.ask("profiling.burst", warm=warm, timed=[0, 0])
+    handle.ask(ProfileBurst(1, 1))
+    handle.ask(ProfileBurst(calls - 1, _WARM_UP_NS))
 
 
 def _burst(work: PassContext, state: _CaseState) -> Burst:
     probe, rewarm_s = work.pool.speed_probe, work.writer.journal.plan.method.rewarm_s
     before = probe.lost_share() if probe else 0
-    warm = [_REWARM_CALLS if state.call_s < 0.1 else 0, int(rewarm_s * 1e9)]
-    start, calls, lost = state.handle.ask(
-        "profiling.burst", warm=warm, timed=[_BURST_CALLS, _BURST_NS]
-    )
+    warm_calls = _REWARM_CALLS if state.call_s < 0.1 else 0
+    burst = state.handle.ask(ProfileBurst(warm_calls, int(rewarm_s * 1e9), _BURST_CALLS, _BURST_NS))
     shared = max(before, probe.lost_share()) if probe else 0
-    return Burst(start, calls, max(lost or 0, shared) if shared else lost)
+    return replace(burst, lost_share=max(burst.lost_share or 0, shared)) if shared else burst
 
 
 def _finish(work: PassContext, state: _CaseState, together: Sequence[int]) -> Profiled:
@@ -142,14 +141,8 @@ def _finish(work: PassContext, state: _CaseState, together: Sequence[int]) -> Pr
     case, array = writer.journal.plan.cases[index], f"case-{index}-profile.npy"
     (writer.path / GRAPHS).mkdir(exist_ok=True)
     graph = writer.path / GRAPHS / f"case-{index}-{case.target.engine}"
-    seen = state.handle.ask("profiling.finish", array=str(writer.arrays / array), graph=str(graph))
+    seen = state.handle.ask(FinishProfile(index, str(writer.arrays / array), str(graph)))
     nodes = writer.scratch / NODES_FILE.format(workload=case.workload)
-    fields = {
-        **seen,
-        "case": index,
-        "array": array,
-        "together": together,
-        "bursts": msgspec.to_builtins(state.bursts),
-        "source": msgspec.json.decode(nodes.read_bytes()) if nodes.exists() else [],
-    }
-    return msgspec.convert(fields, Profiled)
+    listed = nodes.read_bytes() if nodes.exists() else b"[]"
+    source, bursts = msgspec.json.decode(listed, type=tuple[SourceNode, ...]), tuple(state.bursts)
+    return replace(seen, source=source, array=array, bursts=bursts, together=tuple(together))

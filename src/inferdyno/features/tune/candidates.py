@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from inferdyno.features.tune.export import ask_adapters
-from inferdyno.host.environments import own_environment
-from inferdyno.host.workers import WorkerError
 from inferdyno.measuring.planner import Choice, Planner
 from inferdyno.measuring.sources import ModelUnderTest
-from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import Notice
 
@@ -26,10 +22,7 @@ def _precisions(planner: Planner, choice: Choice, own: str) -> list[str | None]:
 
 
 def _variations(
-    planner: Planner,
-    tested: ModelUnderTest,
-    throughput: bool,
-    tunable: Mapping[tuple[str, str], Sequence[Mapping[str, str]]],
+    planner: Planner, tested: ModelUnderTest, throughput: bool
 ) -> Iterator[tuple[int, Choice]]:
     """Each with how far it lies from the defaults."""
     settings = planner.settings
@@ -39,7 +32,8 @@ def _variations(
         threads = [cores] if fixed else sorted({cores, max(1, cores // 2), 1}, reverse=True)
         searched = throughput and not settings.concurrency
         levels = sorted({1, max(2, cores), 2 * cores}) if searched else [choice.concurrency]
-        options = [{}, *tunable.get((choice.offer.traits.name, kind), ())]
+        pairs = (text.split("=", 1) for on, text in choice.offer.traits.tunable if on == kind)
+        options = [{}, *({key: value} for key, value in pairs)]
         precisions = _precisions(planner, choice, tested.workload.source.precision)
         for precision, count, level, option in itertools.product(
             precisions, threads, levels, options
@@ -50,22 +44,11 @@ def _variations(
             yield 2 * (count != cores) + bool(option), varied
 
 
-def _tunable() -> dict[tuple[str, str], Sequence[Mapping[str, str]]]:
-    """The options that are worth trying, by engine and kind of device."""
-    try:
-        listed = ask_adapters(own_environment(), "tunable")
-    except WorkerError as error:
-        raise UsageError(
-            f"The engines' options could not be listed. {error} Run `inferdyno doctor`."
-        ) from error
-    return {(engine, kind): options for engine, kind, options in listed}
-
-
 def add_candidates(
     planner: Planner, tested_models: Sequence[ModelUnderTest], throughput: bool
 ) -> list[int]:
     """The likeliest come first, since `--time` may leave the last ones out."""
-    settings, first, tunable = planner.settings, tested_models[0], _tunable()
+    settings, first = planner.settings, tested_models[0]
     plain = replace(
         settings,
         engine=(),
@@ -83,7 +66,7 @@ def add_candidates(
     varied = [
         (distance, workload, choice)
         for workload, tested in zip(workloads, tested_models, strict=True)
-        for distance, choice in _variations(planner, tested, throughput, tunable)
+        for distance, choice in _variations(planner, tested, throughput)
     ]
     defaults_left_out = any(
         (settings.engine, settings.device, settings.precision, settings.threads)

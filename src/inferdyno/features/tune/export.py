@@ -4,34 +4,23 @@ from __future__ import annotations
 
 import math
 import shutil
-import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from inferdyno.features.tune.render_script import script_text
-from inferdyno.host.workers import Worker, WorkerError
+from inferdyno.host.workers import ask_each
 from inferdyno.render.writing import write_whole
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.plan import Progress
+from inferdyno.spec.messages import WriteLoader
+from inferdyno.spec.plan import Failure, Progress
 from inferdyno.spec.results import Run
 from inferdyno.spec.side_files import side_files
-from inferdyno.spec.target import Environment
 from inferdyno.store.journal import read_journal
 
 FOLDER = "ship"
 SCRIPT = "run_model.py"
-_IMPORT_S = 120.0
-
-
-def ask_adapters(environment: Environment, op: str, **arguments: Any) -> Any:
-    """One of `worker/export.py`'s answers. Raises WorkerError."""
-    with tempfile.TemporaryDirectory() as logs, Worker(environment, Path(logs, "log")) as worker:
-        worker.send(f"export.{op}", **msgspec.to_builtins(arguments))
-        return worker.receive(_IMPORT_S)
 
 
 def _copy_model(path: Path, folder: Path) -> None:
@@ -65,10 +54,9 @@ def write_pick(run: Run) -> Progress | None:
         raise UsageError(
             f"Cannot write {folder}: {error.strerror}. Make room, and --resume."
         ) from error
-    try:
-        artifact = replace(case.artifact, path=str(path))
-        loader = ask_adapters(case.environment, "loader", artifact=artifact, target=case.target)
-    except WorkerError as error:
-        return Progress(f"Model: {folder / path.name}. {error}", lasting=True)
+    request = WriteLoader(replace(case.artifact, path=str(path)), case.target)
+    (loader,) = ask_each([(case.environment, request)])
+    if isinstance(loader, Failure):
+        return Progress(f"Model: {folder / path.name}. {loader.reason}", lasting=True)
     write_whole(folder / SCRIPT, script_text(path.name, workload.source, case.artifact, loader))
     return Progress(f"Model and script: {folder}", lasting=True)
