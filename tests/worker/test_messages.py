@@ -20,7 +20,7 @@ def test_a_request_arrives_as_it_was_sent():
     ports = (Port("x", (1, 3), "int8", 0.5, -1, (1, 0)), Port("scalar", ()), Port("unknown"))
     artifact = Artifact("mod\u00e8le\udcff\n.onnx", "onnx", "fp32", ports)
     target = Target("a", options={"dict": "1", "target.Target": "2"})
-    request = LoadCase(target, artifact, ports, ("x.npy",), CpuLimits(1.5))
+    request = LoadCase("model", target, artifact, ports, ("x.npy",), CpuLimits(1.5))
     line = encode(request)
     assert (decode(line), line.isascii(), "\n" in line) == (request, True, False)
     assert type(decode(line).limits) is CpuLimits

@@ -77,7 +77,8 @@ class WorkerPool:
         assert case.artifact is not None
         artifact = replace(case.artifact, path=str(self._writer.path / case.artifact.path))
         files = [str(self._writer.path / name) for name in workload.input_files]
-        return LoadCase(case.target, artifact, workload.source.inputs, files, self._limits)
+        ports = workload.source.inputs
+        return LoadCase(workload.kind, case.target, artifact, ports, files, self._limits)
 
     def load(self, index: int) -> WorkerHandle:
         """Start loading a case, and return at once so that others can load beside it."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # A worker imports a type only when a message holds one.
     from inferdyno.spec.layers import Burst, Profiled  # noqa: F401
     from inferdyno.spec.load import Load, Served
     from inferdyno.spec.target import EngineInfo, Kernel, Placement, Target, Traits  # noqa: F401
-    from inferdyno.spec.workload import Artifact, Feed, Port
+    from inferdyno.spec.workload import Artifact, Feed, Kind, Port
 
 GREETING = b"inferdyno worker\n"
 """A worker's first line. Anything before it was printed by the environment's start-up hooks."""
@@ -81,6 +81,7 @@ class CpuLimits(NamedTuple):
 class LoadCase(Request[int]):
     """Replies with the nanoseconds that the engine took to load it."""
 
+    kind: Kind
     target: Target
     artifact: Artifact
     source_inputs: Sequence[Port]

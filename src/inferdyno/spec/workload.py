@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from inferdyno.spec.accuracy import Samples
 from inferdyno.spec.pipeline import Pipeline
 from inferdyno.spec.target import Notice
+
+Kind = Literal["model", "operator", "pipeline"]
 
 
 @dataclass(frozen=True)
@@ -94,3 +96,8 @@ class Workload:
     """The free dimension that was taken for a batch of 1."""
     batch: int = 1
     """The samples in a call, where a search chose their number."""
+
+    @property
+    def kind(self) -> Kind:
+        """Which decides what one call is."""
+        return "pipeline" if self.pipeline else "operator" if self.operator else "model"

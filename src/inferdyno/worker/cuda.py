@@ -45,9 +45,9 @@ def main(arguments: list[str]) -> None:
             sys.exit(subprocess.call(command))
         os.execv(command[0], command)  # Unlike a child, it still dies with the controller.
 
-    from inferdyno.worker.session import Session
+    from inferdyno.worker.session import ModelScenario, Session
 
-    session, driver = Session(decode(load)), None
+    session, driver = Session(decode(load), ModelScenario), None
     for _ in range(_WARM_UP_CALLS):
         session.loaded.run(session.inputs)
     try:

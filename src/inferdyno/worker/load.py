@@ -9,35 +9,24 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Sequence
 
-from inferdyno.engines import registry
 from inferdyno.engines.interface import Arrays
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.load import Served
 from inferdyno.spec.messages import ServeSlice, Turn
 from inferdyno.spec.workload import Feed
-from inferdyno.worker import arrays, memory, queueing
+from inferdyno.worker import arrays, memory, timing
 from inferdyno.worker.session import Session
-from inferdyno.worker.timing import time_calls
 
 
 @functools.lru_cache(maxsize=1)
-def _servers(session: Session) -> tuple[queueing.AllAtOnce, list[queueing.Server]]:
+def _servers(session: Session) -> tuple[timing.AllAtOnce, list[timing.Call]]:
     """Each has made its first call. The pool's threads last, as an application's would."""
-    count, first = session.target.concurrency, session.loaded
-    if count == 1:  # In the thread that loaded it, which holds some engines' modes and devices.
-        return map, [(first.run, session.inputs)]
-    if sibling := getattr(first, "sibling", None):
-        handles = [sibling() for _ in range(count)]
-    else:
-        engine = registry.find(session.target.engine)
-        handles = [
-            first,
-            *(engine.load(session.artifact, session.target) for _ in range(count - 1)),
-        ]
-    servers = [(handle.run, handle.put(session.arrays)) for handle in handles]
+    servers = session.scenario.calls(session.target.concurrency)
+    if len(servers) == 1:  # In the thread that loaded it, which holds some engines' modes.
+        return map, servers
     for run, inputs in servers:
         run(inputs)
-    return ThreadPoolExecutor(count).map, servers
+    return ThreadPoolExecutor(len(servers)).map, servers
 
 
 def _other_shapes(session: Session, rotation: Sequence[Feed]) -> list[Arrays]:
@@ -64,9 +53,9 @@ def _rotate(
     cycles: list[int] = []
     deadline = time.perf_counter_ns() + budget_ns
     while len(cycles) < 2 or (
-        time.perf_counter_ns() < deadline and len(cycles) < queueing.MAX_REQUESTS
+        time.perf_counter_ns() < deadline and len(cycles) < timing.MAX_REQUESTS
     ):
-        calls = [time_calls(call, feed, 1, 0)[0] for feed in (*feeds, session.arrays)]
+        calls = [timing.time_calls(call, feed, 1, 0)[0] for feed in (*feeds, session.arrays)]
         cycles.append(sum(calls) if whole else calls[-1])
     return cycles[1:], 1e9 / max(statistics.fmean(cycles[1:]), 1)
 
@@ -77,15 +66,15 @@ def serve_slice(session: Session, request: ServeSlice) -> Turn:
     all_at_once, servers = _servers(session)
     utilisation, unserved = None, 0
     if plan.rate_hz is not None:
-        queueing.keep_busy(all_at_once, servers, 0, rewarm_ns)
+        timing.keep_busy(all_at_once, servers, 0, rewarm_ns)
     before = session.noise.read()
     if feeds:
         latencies, per_second = _rotate(session, feeds, budget_ns, plan.whole_cycle)
     elif plan.rate_hz is None:
-        latencies, per_second = queueing.keep_busy(all_at_once, servers, rewarm_ns, budget_ns)
+        latencies, per_second = timing.keep_busy(all_at_once, servers, rewarm_ns, budget_ns)
     else:
-        due = queueing.arrivals_ns(plan.rate_hz, plan.poisson, budget_ns, request.seed)
-        latencies, services = queueing.keep_pace(all_at_once, servers, due, plan.rate_hz)
+        due = timing.arrivals_ns(plan.rate_hz, plan.poisson, budget_ns, request.seed)
+        latencies, services = timing.keep_pace(all_at_once, servers, due, plan.rate_hz)
         capacity = len(servers) * 1e9 / max(statistics.fmean(services), 1)
         per_second, utilisation = min(plan.rate_hz, capacity), plan.rate_hz / capacity
         unserved = len(due) - len(latencies)

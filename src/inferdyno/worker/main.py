@@ -38,6 +38,11 @@ CASE_HANDLERS: dict[type, str] = {
     messages.Detect: "stream.detect",
 }
 """These take the loaded case's `Session`, and then the request."""
+SCENARIOS = {
+    "model": "session.ModelScenario",
+    "operator": "session.ModelScenario",
+    "pipeline": "stream.PipelineScenario",
+}
 
 
 @functools.lru_cache(maxsize=None)
@@ -71,7 +76,9 @@ class _Router:
 
     def answer(self, request: object) -> object:
         if isinstance(request, messages.LoadCase):
-            self._session = resolve("session.Session")(request)
+            # Importing it first keeps its libraries' memory from being charged to the model.
+            scenario = resolve(SCENARIOS[request.kind])
+            self._session = resolve("session.Session")(request, scenario)
             return self._session.load_ns
         if isinstance(request, messages.Unload):
             session, self._session = self._session, None

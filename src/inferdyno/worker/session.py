@@ -7,7 +7,7 @@ import statistics
 from array import array
 from dataclasses import replace
 from time import perf_counter_ns
-from typing import TYPE_CHECKING
+from typing import Any, Callable, Protocol
 
 import numpy as np
 
@@ -22,38 +22,70 @@ from inferdyno.spec.messages import (
     TimeSlice,
     Turn,
 )
-from inferdyno.spec.pipeline import STAGES, stages_file
 from inferdyno.worker import arrays, memory
 from inferdyno.worker.disturbance import NoiseMonitor, Reading
-from inferdyno.worker.timing import time_calls
-
-if TYPE_CHECKING:
-    from inferdyno.worker.stream import PipelineScenario
+from inferdyno.worker.timing import Call, time_calls
 
 _MAX_REWARM_CALLS = 1000
 
 
+class Scenario(Protocol):
+    """What one call is, for a kind of workload. It is made from a loaded `Session`."""
+
+    def calls(self, in_flight: int) -> list[Call]:
+        """What the timing loops repeat: one for each request that runs at the same time."""
+
+    def checked_call(self) -> Call:
+        """A call that gives the same outputs in every process."""
+
+    def outputs(self, returned: Any) -> list[Any]:
+        """The model's outputs on the host, from what that call returned."""
+
+    def save(self, path: str) -> None:
+        """Write whatever it recorded beside `path`, the file of the calls' durations."""
+
+
+class ModelScenario:
+    """The engine's own `run`, with nothing around it: a call may take only microseconds."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def calls(self, in_flight: int) -> list[Call]:
+        session, first = self._session, self._session.loaded
+        if in_flight == 1:
+            return [self.checked_call()]
+        if sibling := getattr(first, "sibling", None):
+            models = [sibling() for _ in range(in_flight)]
+        else:
+            load = registry.find(session.target.engine).load
+            models = [first, *(load(session.artifact, session.target) for _ in range(1, in_flight))]
+        return [(model.run, model.put(session.arrays)) for model in models]
+
+    def checked_call(self) -> Call:
+        return self._session.loaded.run, self._session.inputs
+
+    def outputs(self, returned: Any) -> list[Any]:
+        return self._session.loaded.get(returned)
+
+    def save(self, path: str) -> None:
+        """It records nothing."""
+
+
 class Session:
-    """Loads on construction, and keeps the duration of every call made since.
+    """Loads on construction, and keeps the duration of every call made since."""
 
-    A file after those of the inputs is a pipeline's feed. A call is then a whole batch of images
-    through its stages.
-    """
-
-    def __init__(self, request: LoadCase) -> None:
+    def __init__(self, request: LoadCase, scenario: Callable[[Session], Scenario]) -> None:
         gc.enable()
         self.noise = NoiseMonitor(request.limits)
         self.artifact = settings.for_native_loaders(request.artifact)
         engine = registry.find(request.target.engine)
         self.target = settings.as_loaded(request.target)
-        self.source_inputs, input_files = request.source_inputs, request.input_files
+        self.source_inputs, self.input_files = request.source_inputs, request.input_files
         if prepare_for := getattr(engine, "prepare_for", None):
             prepare_for(self.artifact)
-        feeds = input_files[len(self.source_inputs) :]
-        if feeds:  # Before the first reading, so that OpenCV's memory is not charged to the model.
-            from inferdyno.worker.stream import PipelineScenario
         self._idle_mib, _ = memory.resident_and_peak()
-        self.arrays = arrays.read_inputs(input_files, self.source_inputs, self.artifact.inputs)
+        self.arrays = arrays.read_inputs(self.input_files, self.source_inputs, self.artifact.inputs)
         memory.forget_peak()
 
         start = perf_counter_ns()
@@ -64,21 +96,21 @@ class Session:
         start = perf_counter_ns()
         self.inputs = self.loaded.put(self.arrays)
         self._put_ns = perf_counter_ns() - start
-        self.stream: PipelineScenario | None = PipelineScenario(feeds[0], self) if feeds else None
+        self.scenario = scenario(self)
         self.durations = array("q")
         self._checksum: int | None = None
         # A collection in a timed call would be charged to the engine.
         gc.disable()
 
     def save_outputs(self, request: SaveOutputs) -> OneCall:
-        stream = self.stream
+        run, inputs = self.scenario.checked_call()
         start = perf_counter_ns()
-        outputs = self.loaded.run(self.inputs) if stream is None else stream.first_batch()
+        outputs = run(inputs)
         ran = perf_counter_ns()
         self.durations.append(ran - start)
         self._note_peak()
         fetching = perf_counter_ns()
-        fetched = self.loaded.get(outputs) if stream is None else outputs
+        fetched = self.scenario.outputs(outputs)
         get_ns = perf_counter_ns() - fetching
 
         comparable = arrays.comparable_outputs(fetched, self.artifact.outputs)
@@ -90,9 +122,7 @@ class Session:
         return OneCall(ran - start, get_ns)
 
     def time_slice(self, request: TimeSlice) -> Turn:
-        rewarm_ns = request.rewarm_ns
-        stream = self.stream
-        run, inputs = (self.loaded.run, self.inputs) if stream is None else (stream.call, None)
+        ((run, inputs),), rewarm_ns = self.scenario.calls(1), request.rewarm_ns
         rewarming = time_calls(run, inputs, _MAX_REWARM_CALLS if rewarm_ns else 0, rewarm_ns)
         before = self.noise.read()
         timed = time_calls(run, inputs, request.calls, request.budget_ns)
@@ -109,8 +139,7 @@ class Session:
 
     def save_times(self, request: SaveTimes) -> None:
         np.save(request.path, np.asarray(self.durations))
-        if self.stream is not None:
-            np.save(stages_file(request.path), self.stream.rows()[:, : len(STAGES)])
+        self.scenario.save(request.path)
 
     def inspect(self, _: Inspect) -> Observed:
         self._note_peak()
@@ -125,7 +154,7 @@ class Session:
         return Observed(placement, kernels, self._put_ns, device_ns, *memory_mib)
 
     def close(self) -> None:
-        self.inputs = self.stream = None
+        del self.inputs, self.scenario  # The scenario refers back to this, and collection is off.
         self.loaded.close()
 
     def _note_peak(self) -> None:

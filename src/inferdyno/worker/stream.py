@@ -10,19 +10,17 @@ import random
 import sys
 from array import array
 from time import monotonic_ns, perf_counter_ns
-from typing import TYPE_CHECKING, Any, Iterator
+from typing import Any, Iterator
 
 import numpy as np
 
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.messages import Detect, Detections, RunStretch, Stretch
-from inferdyno.spec.pipeline import STAGES, ImageFeed
+from inferdyno.spec.pipeline import STAGES, ImageFeed, stages_file
 from inferdyno.stages.recipes import recognise, width_and_height
 from inferdyno.worker import arrays, memory
-from inferdyno.worker.timing import time_calls
-
-if TYPE_CHECKING:
-    from inferdyno.worker.session import Session
+from inferdyno.worker.session import Session
+from inferdyno.worker.timing import Call, time_calls
 
 try:
     import cv2
@@ -45,8 +43,9 @@ def _read(path: bytes) -> bytes:
 class PipelineScenario:
     """Keeps each call's stage times and detections, until they are taken."""
 
-    def __init__(self, path: str, session: Session) -> None:
+    def __init__(self, session: Session) -> None:
         cv2.setNumThreads(0)  # A second pool's threads would fight the engine's for the cores.
+        path = session.input_files[-1]
         with open(path, "rb") as file:
             self.feed = feed = ImageFeed(**json.load(file))
         self._files = [os.fsencode(os.path.join(os.path.dirname(path), f)) for f in feed.files]
@@ -115,9 +114,18 @@ class PipelineScenario:
         self._rows.extend((*before, put - filled + got - ran, ran - put, clock() - got, found))
         return fetched
 
-    def first_batch(self) -> list[Any]:
-        """A call on the same images in every process, whose outputs can be compared."""
-        return self.call(self.in_order(0))
+    def calls(self, in_flight: int) -> list[Call]:
+        assert in_flight == 1, "Each of a pipeline's streams has a process."
+        return [(self.call, None)]
+
+    def checked_call(self) -> Call:
+        return self.call, self.in_order(0)
+
+    def outputs(self, returned: list[Any]) -> list[Any]:
+        return returned
+
+    def save(self, path: str) -> None:
+        np.save(stages_file(path), self.rows()[:, : len(STAGES)])
 
     def _inputs(self) -> dict[str, Any]:
         """In the layout and the type of the artifact, which may be a conversion."""
@@ -160,8 +168,8 @@ def _collections() -> int:
 
 
 def stretch(session: Session, request: RunStretch) -> Stretch:
-    stream = session.stream
-    assert stream is not None
+    stream = session.scenario
+    assert isinstance(stream, PipelineScenario)
     gc.enable()
     stream.forget()
     collections = _collections()
@@ -182,8 +190,8 @@ def stretch(session: Session, request: RunStretch) -> Stretch:
 
 
 def detect(session: Session, request: Detect) -> Detections:
-    stream = session.stream
-    assert stream is not None
+    stream = session.scenario
+    assert isinstance(stream, PipelineScenario)
     stream.forget()
     stream.call(stream.in_order(request.start))
     found = [[rows.tolist() for rows in stream.detections(*pair)] for pair in request.thresholds]

@@ -18,7 +18,8 @@ from inferdyno.spec.events import ProcessTimes, Slice, Timed
 from inferdyno.spec.load import Served
 from inferdyno.spec.target import Target
 from inferdyno.worker import load
-from inferdyno.worker.queueing import arrivals_ns, keep_busy, keep_pace
+from inferdyno.worker.session import ModelScenario
+from inferdyno.worker.timing import arrivals_ns, keep_busy, keep_pace
 
 MS = 10**6
 
@@ -109,6 +110,7 @@ def test_a_lone_request_runs_in_the_thread_that_loaded_the_model():
     local = threading.local()
     local.mode = "set on loading"
     session = Mock(target=Target("a"), loaded=Mock(run=lambda _: local.mode))
+    session.scenario = ModelScenario(session)
     latencies, _ = keep_busy(*load._servers(session), 0, 0)
     assert len(latencies) == 1
 
