@@ -55,7 +55,10 @@ def test_every_request_has_one_handler_which_is_written_for_it():
     for table, arguments in ((HANDLERS, 1), (CASE_HANDLERS, 2)):
         for request, handler in table.items():
             taken = [p.annotation for p in inspect.signature(resolve(handler)).parameters.values()]
-            assert (len(taken), taken[-1]) == (arguments, request.__name__)
+            assert (len(taken), taken[-1].removeprefix("messages.")) == (
+                arguments,
+                request.__name__,
+            )
 
 
 def test_a_worker_starts_without_its_handlers():

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Protocol
+from typing import TYPE_CHECKING, Any, Dict, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
 from inferdyno.spec.target import EngineInfo, Kernel, Placement, Target, Traits
 from inferdyno.spec.workload import Artifact
 
+if TYPE_CHECKING:
+    from inferdyno.engines.profiling import Profiler
+
 Arrays = Dict[str, "np.ndarray[Any, Any]"]
 
 
 class Loaded(Protocol):
-    """A model that is ready to run. Each call returns when the device has finished.
-
-    It may also have `device_ns(inputs)`, which runs once and returns the device's own timing.
-
-    For `inferdyno profile` it has `profiler(arrays, scratch)`, which takes the arrays of `put` and
-    an empty folder, and returns an `engines.profiling.Profiler`. Only that is used afterwards.
-
-    It may have `sibling()`, another `Loaded` on the same weights that can run at the same time in
-    another thread; without it, concurrent requests get an instance each. `takes_any_shape` is true
-    if it honours `Target.any_shape`.
-    """
+    """A model that is ready to run. Each call returns when the device has finished."""
 
     actual: Placement
 
@@ -55,15 +48,7 @@ class Loaded(Protocol):
 
 
 class Engine(Protocol):
-    """An adapter. Its module imports the vendor's package only inside these methods.
-
-    It may also have `prepare()`, a cheaper way than `describe` to import the engine before a load.
-    `prepare_for(artifact)` imports whatever more that file needs. Neither counts as loading.
-
-    `shares_threads` is true if it divides `Target.threads` among concurrent requests itself.
-    `shares_pool` is true if each request's own thread works beside one pool of helpers, which is
-    then sized for them all. Otherwise it is given each request's share.
-    """
+    """An adapter. Its module imports the vendor's package only inside these methods."""
 
     traits: Traits
 
@@ -76,3 +61,55 @@ class Engine(Protocol):
         Raises UnavailableError for an absent device, UnsupportedError for a model, precision or
         option that the engine cannot take. Any other exception makes the case `failed`.
         """
+
+
+def declares(
+    subject: Engine | Loaded, flag: Literal["shares_threads", "shares_pool", "takes_any_shape"]
+) -> bool:
+    """An optional attribute, false if absent. docs/adding-an-engine.md says what each means."""
+    return bool(getattr(subject, flag, False))
+
+
+class _Capability(type(Protocol)):  # type: ignore[misc]
+    """From Python 3.12, `isinstance` alone misses what a wrapper's `__getattr__` passes on."""
+
+    def __instancecheck__(cls, subject: object) -> bool:
+        if Protocol not in cls.__bases__:  # An adapter that inherits from a capability.
+            return type.__instancecheck__(cls, subject)
+        return all(getattr(subject, name, None) for name in vars(cls) if not name.startswith("_"))
+
+
+@runtime_checkable
+class Prepares(Protocol, metaclass=_Capability):
+    def prepare(self) -> None:
+        """Import the engine before a load, more cheaply than `Engine.describe` does."""
+
+
+@runtime_checkable
+class PreparesFor(Protocol, metaclass=_Capability):
+    def prepare_for(self, artifact: Artifact) -> None:
+        """Import whatever more this file needs, so that it does not count as loading."""
+
+
+@runtime_checkable
+class DeviceTimed(Protocol, metaclass=_Capability):
+    def device_ns(self, inputs: Any) -> int:
+        """Run once, and return the device's own timing."""
+
+
+@runtime_checkable
+class HasSiblings(Protocol, metaclass=_Capability):
+    def sibling(self) -> Loaded:
+        """Another on the same weights, which can run at the same time in another thread."""
+
+
+@runtime_checkable
+class Profilable(Protocol, metaclass=_Capability):
+    def profiler(self, arrays: Arrays, scratch: str) -> Profiler:
+        """Takes the arrays of `put` and an empty folder. Only the profiler is used afterwards."""
+
+
+@runtime_checkable
+class Refreshes(Protocol, metaclass=_Capability):
+    def refresh(self) -> None:
+        """A profiler's step before each burst of calls, which may take its time."""

@@ -31,10 +31,7 @@ class Recording:
 
 
 class Profiler(Protocol):
-    """A model with its inputs bound, under its engine's profiler.
-
-    It may also have `refresh()`, which comes before each burst of calls and may take its time.
-    """
+    """A model with its inputs bound, under its engine's profiler."""
 
     def run(self, _: None) -> object:
         """One call, which the worker times."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Collection
 
 from inferdyno.engines import registry
+from inferdyno.engines.interface import declares
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
@@ -95,9 +96,9 @@ def for_native_loaders(artifact: Artifact) -> Artifact:
 def as_loaded(target: Target) -> Target:
     """With the threads that the engine must be told of, for all requests to use those asked for."""
     engine, requests = registry.find(target.engine), target.concurrency
-    if getattr(engine, "shares_threads", False):
+    if declares(engine, "shares_threads"):
         return target
-    if getattr(engine, "shares_pool", False):
+    if declares(engine, "shares_pool"):
         return replace(target, threads=max(1, target.threads - requests + 1))
     return replace(target, threads=max(1, target.threads // requests))
 
@@ -105,8 +106,8 @@ def as_loaded(target: Target) -> Target:
 def threads_in_all(target: Target, reported: int) -> int:
     """From the engine's own count. Unless it queues them, each request is a thread at least."""
     engine, requests = registry.find(target.engine), target.concurrency
-    if getattr(engine, "shares_threads", False):
+    if declares(engine, "shares_threads"):
         return reported
-    if getattr(engine, "shares_pool", False):
+    if declares(engine, "shares_pool"):
         return reported + requests - 1
     return reported * requests

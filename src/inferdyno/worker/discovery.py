@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 
 from inferdyno.engines import registry, settings
+from inferdyno.engines.interface import Prepares
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.messages import Describe, ListEngines, Listing, Prepare, WriteLoader
 from inferdyno.spec.target import EngineInfo, Traits
@@ -31,7 +32,7 @@ def describe(request: Describe) -> EngineInfo:
 def prepare(request: Prepare) -> None:
     if request.engine not in _prepared:
         adapter = registry.find(request.engine)
-        getattr(adapter, "prepare", adapter.describe)()
+        (adapter.prepare if isinstance(adapter, Prepares) else adapter.describe)()
         _prepared.add(request.engine)
 
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Sequence
 
-from inferdyno.engines.interface import Arrays
+from inferdyno.engines.interface import Arrays, declares
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.load import Served
 from inferdyno.spec.messages import ServeSlice, Turn
@@ -30,7 +30,7 @@ def _servers(session: Session) -> tuple[timing.AllAtOnce, list[timing.Call]]:
 
 
 def _other_shapes(session: Session, rotation: Sequence[Feed]) -> list[Arrays]:
-    if not getattr(session.loaded, "takes_any_shape", False):
+    if not declares(session.loaded, "takes_any_shape"):
         raise UnsupportedError(f"{session.target.engine} fixes the shapes when it loads a model.")
     feeds = []
     for feed in rotation:

@@ -10,6 +10,7 @@ from typing import Sequence
 
 import numpy as np
 
+from inferdyno.engines.interface import Profilable, Refreshes
 from inferdyno.engines.profiling import Profiler
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.layers import Burst, Profiled, Step
@@ -36,19 +37,18 @@ _passes: dict[Session, _Pass] = {}
 
 
 def start(session: Session, request: StartProfile) -> None:
-    make = getattr(session.loaded, "profiler", None)
-    if make is None:
+    if not isinstance(session.loaded, Profilable):
         target = session.target
         raise UnsupportedError(
             f"The {target.engine} adapter has no profiler for the {target.device} device."
         )
-    _passes[session] = _Pass(make(session.arrays, request.scratch))
+    _passes[session] = _Pass(session.loaded.profiler(session.arrays, request.scratch))
 
 
 def burst(session: Session, request: ProfileBurst) -> Burst:
     current = _passes[session]
-    if refresh := getattr(current.profiler, "refresh", None):
-        refresh()
+    if isinstance(current.profiler, Refreshes):
+        current.profiler.refresh()
     current.call(request.warm_calls, request.warm_ns)
     first, before = len(current.durations), session.noise.read()
     calls = current.call(request.calls, request.budget_ns)

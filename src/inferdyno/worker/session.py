@@ -12,16 +12,8 @@ from typing import Any, Callable, Protocol
 import numpy as np
 
 from inferdyno.engines import registry, settings
-from inferdyno.spec.messages import (
-    Inspect,
-    LoadCase,
-    Observed,
-    OneCall,
-    SaveOutputs,
-    SaveTimes,
-    TimeSlice,
-    Turn,
-)
+from inferdyno.engines.interface import DeviceTimed, HasSiblings, PreparesFor
+from inferdyno.spec import messages
 from inferdyno.worker import arrays, memory
 from inferdyno.worker.disturbance import NoiseMonitor, Reading
 from inferdyno.worker.timing import Call, time_calls
@@ -55,8 +47,8 @@ class ModelScenario:
         session, first = self._session, self._session.loaded
         if in_flight == 1:
             return [self.checked_call()]
-        if sibling := getattr(first, "sibling", None):
-            models = [sibling() for _ in range(in_flight)]
+        if isinstance(first, HasSiblings):
+            models = [first.sibling() for _ in range(in_flight)]
         else:
             load = registry.find(session.target.engine).load
             models = [first, *(load(session.artifact, session.target) for _ in range(1, in_flight))]
@@ -75,15 +67,15 @@ class ModelScenario:
 class Session:
     """Loads on construction, and keeps the duration of every call made since."""
 
-    def __init__(self, request: LoadCase, scenario: Callable[[Session], Scenario]) -> None:
+    def __init__(self, request: messages.LoadCase, scenario: Callable[[Session], Scenario]) -> None:
         gc.enable()
         self.noise = NoiseMonitor(request.limits)
         self.artifact = settings.for_native_loaders(request.artifact)
         engine = registry.find(request.target.engine)
         self.target = settings.as_loaded(request.target)
         self.source_inputs, self.input_files = request.source_inputs, request.input_files
-        if prepare_for := getattr(engine, "prepare_for", None):
-            prepare_for(self.artifact)
+        if isinstance(engine, PreparesFor):
+            engine.prepare_for(self.artifact)
         self._idle_mib, _ = memory.resident_and_peak()
         self.arrays = arrays.read_inputs(self.input_files, self.source_inputs, self.artifact.inputs)
         memory.forget_peak()
@@ -102,7 +94,7 @@ class Session:
         # A collection in a timed call would be charged to the engine.
         gc.disable()
 
-    def save_outputs(self, request: SaveOutputs) -> OneCall:
+    def save_outputs(self, request: messages.SaveOutputs) -> messages.OneCall:
         run, inputs = self.scenario.checked_call()
         start = perf_counter_ns()
         outputs = run(inputs)
@@ -119,39 +111,40 @@ class Session:
             np.savez(request.path, **comparable)  # type: ignore[arg-type]
         del outputs, fetched, comparable
         memory.forget_peak()
-        return OneCall(ran - start, get_ns)
+        return messages.OneCall(ran - start, get_ns)
 
-    def time_slice(self, request: TimeSlice) -> Turn:
-        ((run, inputs),), rewarm_ns = self.scenario.calls(1), request.rewarm_ns
-        rewarming = time_calls(run, inputs, _MAX_REWARM_CALLS if rewarm_ns else 0, rewarm_ns)
+    def time_slice(self, request: messages.TimeSlice) -> messages.Turn:
+        run, inputs = self.scenario.calls(1)[0]
+        most = _MAX_REWARM_CALLS if request.rewarm_ns else 0
+        rewarming = time_calls(run, inputs, most, request.rewarm_ns)
         before = self.noise.read()
         timed = time_calls(run, inputs, request.calls, request.budget_ns)
         after = self.noise.read()
         self.durations.extend(rewarming)
         return self.record(timed, before, after)
 
-    def record(self, timed: list[int], before: Reading, after: Reading) -> Turn:
+    def record(self, timed: list[int], before: Reading, after: Reading) -> messages.Turn:
         """Keep a turn's timed calls, which were made between these readings."""
         start, lost = len(self.durations), self.noise.lost_share(before, after)
         self.durations.extend(timed)
         median_ns, throttled = statistics.median_low(timed), after.throttled > before.throttled
-        return Turn(start, len(timed), median_ns, lost and round(lost, 4), throttled)
+        return messages.Turn(start, len(timed), median_ns, lost and round(lost, 4), throttled)
 
-    def save_times(self, request: SaveTimes) -> None:
+    def save_times(self, request: messages.SaveTimes) -> None:
         np.save(request.path, np.asarray(self.durations))
         self.scenario.save(request.path)
 
-    def inspect(self, _: Inspect) -> Observed:
+    def inspect(self, _: messages.Inspect) -> messages.Observed:
         self._note_peak()
         actual, device_ns = self.loaded.actual, None
         threads = actual.threads and settings.threads_in_all(self.target, actual.threads)
-        if timer := getattr(self.loaded, "device_ns", None):
-            device_ns = statistics.median_low(timer(self.inputs) for _ in range(9))
+        if isinstance(self.loaded, DeviceTimed):
+            device_ns = statistics.median_low(self.loaded.device_ns(self.inputs) for _ in range(9))
         gc.enable()
         steps = self.loaded.kernels(self.inputs)
         placement, kernels = replace(actual, threads=threads), None if steps is None else (*steps,)
         memory_mib = (self._idle_mib, self._loaded_mib, self._peak_mib)
-        return Observed(placement, kernels, self._put_ns, device_ns, *memory_mib)
+        return messages.Observed(placement, kernels, self._put_ns, device_ns, *memory_mib)
 
     def close(self) -> None:
         del self.inputs, self.scenario  # The scenario refers back to this, and collection is off.
