@@ -14,7 +14,7 @@ import numpy as np
 
 import inferdyno
 from inferdyno.host.provenance import describe_machine
-from inferdyno.spec.telemetry import TELEMETRY_OFF
+from inferdyno.spec.catalog import TELEMETRY_OFF
 
 HERE = Path(__file__).resolve().parent
 MACHINE = describe_machine()

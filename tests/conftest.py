@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from inferdyno.spec.telemetry import TELEMETRY_OFF
+from inferdyno.spec.catalog import TELEMETRY_OFF
 
 os.environ.update(TELEMETRY_OFF)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)

@@ -5,9 +5,11 @@ import functools
 from pathlib import Path
 
 import inferdyno
+from inferdyno.spec.catalog import NAMES
+from inferdyno.spec.libraries import DIRECT
 
 SOURCE = Path(inferdyno.__file__).parent
-ENGINES = {path.parent.name for path in SOURCE.glob("engines/*/adapter.py")}
+ENGINES = {*NAMES, DIRECT}
 MAY_KNOW_ENGINES = ("engines/", "convert/", "models/conversion/")
 NOT_ABOUT_AN_ENGINE = {
     ("models/sources.py", "openvino"),  # A model hub's repositories have folders of that name.
@@ -35,6 +37,10 @@ def engines_named_in_code(tree):
         if isinstance(node, ast.Assign) and getattr(node.targets[0], "id", None) in compared
     ]
     return {node.value for node in nodes if isinstance(node, ast.Constant)} & ENGINES
+
+
+def test_the_catalog_has_every_adapter():
+    assert {path.parent.name for path in SOURCE.glob("engines/*/adapter.py")} == ENGINES
 
 
 def test_nothing_outside_the_adapters_and_routes_branches_on_an_engines_name():

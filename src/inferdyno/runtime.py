@@ -22,11 +22,11 @@ from inferdyno.features.conv.readers.selector_file import read_selector
 from inferdyno.host.cpus import allowed_cpus, usable_cores
 from inferdyno.host.provenance import describe_machine
 from inferdyno.models.convolutions.files import Layer, artifact_of, write_layer
+from inferdyno.spec.catalog import TELEMETRY_OFF
 from inferdyno.spec.convolutions import ConvShape
 from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
 from inferdyno.spec.libraries import LIBRARIES
 from inferdyno.spec.target import Notice, Target
-from inferdyno.spec.telemetry import TELEMETRY_OFF
 from inferdyno.spec.workload import Artifact
 
 __all__ = ["Convolution", "Selector", "SelectorWarning"]

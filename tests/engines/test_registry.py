@@ -6,9 +6,9 @@ import pytest
 from support.engine_models import run_in
 
 from inferdyno.engines import registry
+from inferdyno.host.environments_build import recipe_for
+from inferdyno.spec.catalog import NAMES
 from inferdyno.spec.errors import UnavailableError
-
-BUILT_IN = ["onnxruntime", "openvino", "litert", "torch", "coreml", "tensorrt", "tvm"]
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def plugins(tmp_path, monkeypatch):
 def test_finding_an_adapter_imports_no_vendor_and_scans_nothing():
     script = (
         "import sys\nfrom inferdyno.engines import registry\n"
-        f"wanted = [registry.find(name).traits.module for name in {BUILT_IN}]\n"
+        f"wanted = [registry.find(name).traits.module for name in {NAMES}]\n"
         "print(*[name for name in [*wanted, 'onnx', 'importlib.metadata'] if name in sys.modules])"
     )
     assert run_in(sys.executable, "-c", script).split() == []
@@ -54,8 +54,10 @@ def test_preparing_imports_only_what_a_cpu_run_needs(engine, imported, spared):
 
 
 def test_each_built_in_says_how_to_install_it():
-    for name in BUILT_IN:
-        assert registry.find(name).traits.install == f"inferdyno env add {name}"
+    for name in NAMES:
+        traits = registry.find(name).traits
+        assert (traits.name, traits.install) == (name, f"inferdyno env add {name}")
+        assert recipe_for(name).module.partition(".")[0] == traits.module
 
 
 def test_an_unknown_name_lists_the_known_ones():
@@ -65,7 +67,7 @@ def test_an_unknown_name_lists_the_known_ones():
 
 @pytest.mark.usefixtures("plugins")
 def test_plugins_follow_the_built_ins_and_fail_alone():
-    assert registry.names() == [*BUILT_IN, "alias", "broken", "good"]
+    assert registry.names() == [*NAMES, "alias", "broken", "good"]
     with pytest.raises(UnavailableError, match=r"broken.*no licence"):
         registry.find("broken")
     with pytest.raises(UnavailableError, match="calls itself 'good'"):

@@ -15,7 +15,7 @@ from support.profiling import record
 from support.scripts import assert_script_keeps_the_contract, load_script
 
 from inferdyno.engines import cache, registry
-from inferdyno.engines.tensorrt import build as tensorrt_build
+from inferdyno.engines.tensorrt import build
 from inferdyno.engines.tensorrt import cuda as tensorrt_cuda
 from inferdyno.engines.tensorrt.inspector import read_kernels
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
@@ -31,7 +31,7 @@ def trt(request, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "tensorrt", module)
     monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", None if module.major == 8 else cuda)
     monkeypatch.setitem(sys.modules, "cuda.cudart", cuda if module.major == 8 else None)
-    memos = tensorrt_build.logger, tensorrt_cuda.runtime
+    memos = build.logger, tensorrt_cuda.runtime
     for memo in memos:
         memo.cache_clear()
     yield module

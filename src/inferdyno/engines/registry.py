@@ -6,6 +6,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any, cast
 
+from inferdyno.spec import catalog
 from inferdyno.spec.errors import UnavailableError
 
 if TYPE_CHECKING:
@@ -13,16 +14,7 @@ if TYPE_CHECKING:
 
 PLUGIN_GROUP = "inferdyno.engines"
 
-# Each is the class of that name in the module named after the engine.
-_BUILT_IN = {
-    "onnxruntime": "OnnxRuntime",
-    "openvino": "OpenVino",
-    "litert": "LiteRt",
-    "torch": "Torch",
-    "coreml": "CoreMl",
-    "tensorrt": "TensorRt",
-    "tvm": "Tvm",
-}
+_BUILT_IN = {name: engine.adapter for name, engine in catalog.ENGINES.items()}
 # These run one operator rather than a model, so `--engine` and `doctor` do not list them.
 _UNLISTED = {"torchconv": "TorchConv"}
 

@@ -14,18 +14,43 @@ from typing import Any
 
 from filelock import FileLock
 
-from inferdyno.host.environments import OWN_NAME, RECORD_FILE, installed_versions, python_of
-from inferdyno.host.environments_recipes import IMAGE_PACKAGES, Recipe
+from inferdyno.host.environments import (
+    OWN_NAME,
+    RECORD_FILE,
+    canonical,
+    installed_versions,
+    python_of,
+)
 from inferdyno.host.environments_uv import installed_pythons, run_uv
 from inferdyno.host.folders import environments_folder
 from inferdyno.host.processes import describe_exit
+from inferdyno.spec.catalog import RECIPES, TELEMETRY_OFF, Recipe
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Environment
-from inferdyno.spec.telemetry import TELEMETRY_OFF
 
+_REQUEST = re.compile(r"([\w.-]+)(?:==(\d[\w.+!]*))?", re.ASCII)
 _RECORD_FORMAT = 1
 _NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,79}", re.ASCII)
 _NUMPY_MISMATCH = re.compile(r"compiled using NumPy 1|_ARRAY_API|numpy\.core\.multiarray failed")
+
+
+def recipe_for(request: str) -> Recipe:
+    """The recipe for `NAME` or `NAME==VERSION`. The latter is named `NAME-VERSION`."""
+    match = _REQUEST.fullmatch(request.strip())
+    wanted = canonical(match[1]) if match else None
+    recipe = next((r for r in RECIPES if wanted in (r.name, r.package)), None)
+    if match is None or recipe is None:
+        raise UsageError(
+            f"There is no environment called '{request}'. Give NAME or NAME==VERSION, where NAME "
+            f"is one of: {', '.join(r.name for r in RECIPES)}."
+        )
+    version = match[2]
+    if version is None:
+        return recipe
+    beside = recipe.beside
+    if version != recipe.version:
+        beside = tuple(requirement.partition("==")[0] for requirement in beside)
+    return recipe._replace(name=f"{recipe.name}-{version}", version=version, beside=beside)
 
 
 def build(recipe: Recipe, name: str, python: str | None) -> None:
@@ -136,7 +161,7 @@ def _add_image_packages(folder: Path) -> None:
     python = python_of(folder)
     numpy = installed_versions(Environment(folder.name, str(python)))["numpy"]
     flags = (f"--python={python}", "--only-binary=:all:")
-    run_uv("pip", "install", *flags, f"numpy=={numpy}", *IMAGE_PACKAGES)
+    run_uv("pip", "install", *flags, f"numpy=={numpy}", "opencv-python-headless", "pillow")
 
 
 def _binary_flags(recipe: Recipe) -> tuple[str, ...]:

@@ -13,8 +13,8 @@ from pathlib import Path
 import platformdirs
 from uv import find_uv_bin
 
+from inferdyno.spec.catalog import TELEMETRY_OFF
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.telemetry import TELEMETRY_OFF
 
 # For each pip option: the variable that carries it to uv, and what separates its values there.
 # Variables, unlike arguments, keep an index's password out of the process list.

@@ -15,7 +15,7 @@ import psutil
 
 from inferdyno.host.cpus import held_to
 from inferdyno.host.folders import cache_folder
-from inferdyno.spec.telemetry import TELEMETRY_OFF
+from inferdyno.spec.catalog import TELEMETRY_OFF
 
 _BOOT = Path(__file__).resolve().parent.parent / "boot.py"
 

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from inferdyno.host import environments
 from inferdyno.host.workers import ask_each
+from inferdyno.spec.catalog import ENGINES
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.messages import Describe, ListEngines, Listing
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import EngineInfo, Environment, Traits
 
 ALL = "all"
-_NICKNAMES = {"ort": "onnxruntime", "ov": "openvino", "trt": "tensorrt"}
+_NICKNAMES = {nickname: name for name, engine in ENGINES.items() for nickname in engine.nicknames}
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 from inferdyno.host.extras import require
 from inferdyno.host.folders import cache_folder
+from inferdyno.spec.catalog import TELEMETRY_OFF
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.telemetry import TELEMETRY_OFF
 
 
 @dataclass(frozen=True)

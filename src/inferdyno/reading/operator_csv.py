@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 from inferdyno.reading.table import BadRowError, NoHeaderError, Row, Table, is_blank, read_table
+from inferdyno.spec.catalog import ENGINE_SPELLINGS
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.operator_csv import CSV_FORMAT, ENGINE_SPELLINGS, unguard_text
+from inferdyno.spec.operator_csv import CSV_FORMAT, unguard_text
 from inferdyno.spec.results import Actual, Ceiling, Latency, Requested, Result, Run, Status
 from inferdyno.spec.target import Notice
 

@@ -8,9 +8,6 @@ from typing import Any
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 TOP_K = 5
 
-WORKBOOK_SPELLINGS = {"onnxruntime": "onnx", "litert": "tflite"}
-"""Each engine's name in its workbook's. Any other engine is written as it is."""
-
 
 @dataclass(frozen=True)
 class Crop:

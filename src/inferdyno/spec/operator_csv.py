@@ -18,17 +18,6 @@ ADDED_COLUMNS = (
 
 CSV_FORMAT = 1
 
-ENGINE_SPELLINGS = {
-    "onnxruntime": "ONNX",
-    "openvino": "OpenVINO",
-    "coreml": "CoreML",
-    "torch": "PyTorch",
-    "litert": "LiteRT",
-    "tensorrt": "TensorRT",
-    "tvm": "TVM",
-}
-"""Each engine's name in the file. Any other engine is written as it is."""
-
 # https://owasp.org/www-community/attacks/CSV_Injection. Text that already starts with apostrophes
 # gains one more, so that guarding can always be undone.
 _FORMULA = r"'*\s*[=+\-@]"

@@ -10,7 +10,7 @@ import pytest
 
 from inferdyno.features.admin.api import env_add, env_list, env_remove
 from inferdyno.host import environments, environments_build
-from inferdyno.host.environments_recipes import recipe_for
+from inferdyno.host.environments_build import recipe_for
 from inferdyno.host.environments_uv import installed_pythons, pip_settings
 from inferdyno.spec.errors import UsageError
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from inferdyno.engines.coreml import adapter as coreml
+from inferdyno.engines.coreml.adapter import UNITS, hints_for, port_features
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 
@@ -35,14 +35,14 @@ return run"""
 def loader(artifact: Artifact, target: Target) -> str:
     import coremltools as ct
 
-    inputs, outputs = coreml.port_features(ct.utils.load_spec(artifact.path), artifact)
+    inputs, outputs = port_features(ct.utils.load_spec(artifact.path), artifact)
     hints = ", ".join(
         f"{key!r}: {value if isinstance(value, bool) else f'ct.{value}'}"
-        for key, value in coreml.hints_for(target).items()
+        for key, value in hints_for(target).items()
     )
     return _BODY.format(
         hints=f"{{{hints}}}" if hints else None,
-        units=coreml.UNITS[target.device],
+        units=UNITS[target.device],
         inputs=[(name, np.dtype(dtype).name) for name, dtype in inputs],
         outputs=outputs,
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays, Loaded
-from inferdyno.engines.litert import gpu as litert_gpu
+from inferdyno.engines.litert import gpu
 from inferdyno.engines.profiling import shapes_text
 from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import filter_macs, match_ports, matrix_macs
@@ -42,15 +42,15 @@ class LiteRt:
     def describe(self) -> EngineInfo:
         import ai_edge_litert.interpreter
 
-        gpu = () if litert_gpu.why_absent() else (Device("gpu", casts=("fp16",)),)
-        return EngineInfo(ai_edge_litert.__version__, (Device("cpu", "XNNPACK"), *gpu))
+        gpus = () if gpu.why_absent() else (Device("gpu", casts=("fp16",)),)
+        return EngineInfo(ai_edge_litert.__version__, (Device("cpu", "XNNPACK"), *gpus))
 
     def load(self, artifact: Artifact, target: Target) -> Loaded:
         kind, index = settings.split_device(target, ("cpu", "gpu"))
         if index:
             raise UnavailableError("LiteRT cannot choose among GPUs. Its only one is 'gpu'.")
         if kind == "gpu":
-            return litert_gpu.load(artifact, target)
+            return gpu.load(artifact, target)
         settings.check_options(target, ("xnnpack", "xnnpack_latest"))
         # The CPU widens fp16 weights on loading, so such a file runs in true fp32.
         if (artifact.precision, target.precision) != ("fp16", "fp32"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from inferdyno.engines import settings
-from inferdyno.engines.litert import adapter as litert
+from inferdyno.engines.litert.adapter import port_tensors
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
@@ -42,7 +42,7 @@ def loader(artifact: Artifact, target: Target) -> str:
     if target.device != "cpu":
         raise UnsupportedError("There is no script for LiteRT on a GPU.")
     reader = Interpreter(model_path=artifact.path)  # It allocates nothing until asked.
-    inputs, outputs = litert.port_tensors(reader, artifact)
+    inputs, outputs = port_tensors(reader, artifact)
     delegated = settings.flag(target, "xnnpack", True)
     return _BODY.format(
         threads=target.threads,

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from inferdyno.engines.openvino import adapter as openvino
+from inferdyno.engines.openvino.adapter import find_device, properties_for, read_model
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 
 
 def loader(artifact: Artifact, target: Target) -> str:
-    device = openvino.find_device(target)
-    properties = openvino.properties_for(artifact, target, device)
-    _, inputs, outputs = openvino.read_model(artifact)
+    device = find_device(target)
+    properties = properties_for(artifact, target, device)
+    _, inputs, outputs = read_model(artifact)
     shapes = {index: list(port.shape or ()) for index, port in zip(inputs, artifact.inputs)}
     lines = [
         "import os\n",

@@ -9,8 +9,7 @@ import numpy as np
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.tensorrt import build as tensorrt_build
-from inferdyno.engines.tensorrt import cuda
+from inferdyno.engines.tensorrt import build, cuda
 from inferdyno.engines.tensorrt.inspector import read_kernels
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
@@ -60,8 +59,8 @@ class TensorRt:
             raise UnavailableError(f"CUDA finds {len(gpus)} GPUs here, so no '{target.device}'.")
         settings.check_precision(artifact, target, _casts(gpus[index][1]))
         cuda.call("cudaSetDevice", index)
-        runtime = trt.Runtime(tensorrt_build.logger())
-        engine, cached = tensorrt_build.obtain(runtime, artifact, target, gpus[index])
+        runtime = trt.Runtime(build.logger())
+        engine, cached = build.obtain(runtime, artifact, target, gpus[index])
         actual = Placement(target.device, target.precision, None, (_CACHED,) if cached else ())
         return _Context(runtime, engine, artifact, actual, graphed)
 
@@ -76,7 +75,7 @@ class _Context:
         self._outputs = _tensors(engine, "OUTPUT", artifact.outputs)
         self._context = engine.create_execution_context()
         if self._context is None:
-            raise RuntimeError(f"TensorRT made no context: {tensorrt_build.logged_cause()}")
+            raise RuntimeError(f"TensorRT made no context: {build.logged_cause()}")
         for name, port in zip(self._inputs, artifact.inputs):
             if not self._context.set_input_shape(name, port.shape):
                 raise UnsupportedError(f"TensorRT refused the shape of input '{port.name}'.")
@@ -171,7 +170,7 @@ class _Context:
         if self._graph is not None:
             cuda.call("cudaGraphLaunch", self._graph, self._stream)
         elif not self._context.execute_async_v3(int(self._stream)):
-            raise RuntimeError(f"TensorRT did not run: {tensorrt_build.logged_cause()}")
+            raise RuntimeError(f"TensorRT did not run: {build.logged_cause()}")
 
     def _capture(self) -> Any:
         self.run(None)  # The first call sets things up in ways that cannot be captured.

@@ -8,7 +8,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from inferdyno.engines import settings
-from inferdyno.engines.tensorrt import adapter as tensorrt
+from inferdyno.engines.tensorrt.adapter import DTYPES
 from inferdyno.engines.tensorrt.build import Recipe
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.side_files import side_files
@@ -157,7 +157,7 @@ def loader(artifact: Artifact, target: Target) -> str:
         configuration="\n".join(f"    {line}" for line in _configuration(recipe)),
         recipe=repr(recipe),
         files=[file.relative_to(model.parent).as_posix() for file in (model, *side_files(model))],
-        dtypes={kind: dtype for kind, dtype in tensorrt.DTYPES.items() if kind != "BF16"},
+        dtypes={kind: dtype for kind, dtype in DTYPES.items() if kind != "BF16"},
         capture=_CAPTURE if graphed else "",
         launch='cuda("cudaGraphLaunch", graph, stream)' if graphed else "enqueue()",
     )

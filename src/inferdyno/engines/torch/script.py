@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 
 from inferdyno.engines import settings
-from inferdyno.engines.torch import program as torch_program
+from inferdyno.engines.torch.program import moved, retarget
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 
@@ -67,7 +67,7 @@ def _exported(cast: str | None) -> list[str]:
     ]
     if cast:
         lines += ["import math", "from typing import Any\n"]
-        lines += [inspect.getsource(torch_program.moved), inspect.getsource(torch_program.retarget)]
+        lines += [inspect.getsource(moved), inspect.getsource(retarget)]
         lines.append(_CAST_EXPORTED.format(dtype=cast))
     return lines
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inferdyno.engines.tvm import adapter as tvm
+from inferdyno.engines.tvm.adapter import port_places
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 
@@ -42,7 +42,7 @@ def loader(artifact: Artifact, target: Target) -> str:
     import onnx
 
     graph = onnx.load(artifact.path, load_external_data=False).graph
-    shapes, inputs, outputs = tvm.port_places(graph, artifact)
+    shapes, inputs, outputs = port_places(graph, artifact)
     several = f"[copied(outputs[index]) for index in {outputs!r}]"
     return _BODY.format(
         threads=target.threads,

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from inferdyno.host import environments, environments_build
 from inferdyno.host.conditions import busy_cores, find_sensors, noise_sources
-from inferdyno.host.environments_recipes import recipe_for
 from inferdyno.host.folders import cache_folder, environments_folder
 from inferdyno.host.machine_settings import changes
 from inferdyno.host.machine_settings.saved import state_file
@@ -46,7 +45,7 @@ def env_add(
     wheels. Asking again for what is already there installs nothing. A failure raises UsageError
     and leaves nothing behind.
     """
-    recipe = recipe_for(package)
+    recipe = environments_build.recipe_for(package)
     name = recipe.name if name is None else name
     environments_build.build(recipe, name, python)
     return _describe(environments.resolve(name))

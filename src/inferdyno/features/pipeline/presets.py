@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from inferdyno.features.pipeline.scenario_files import nearest
 from inferdyno.measuring.options import require_whole
+from inferdyno.spec.catalog import ENGINES
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.pipeline import HEADS, IMAGE_FORMATS, ScenarioSpec
 
@@ -18,7 +19,9 @@ _LARGEST_SIDE = 8192
 _LARGEST_BATCH = 1024
 _MOST_ITERATIONS = 10**9
 _ALL_SIDES = (224, 416, 512, 640, 1024)
-_ENGINE_SPELLINGS = {"onnx": "onnxruntime", "tflite": "litert", "pytorch": "torch"}
+_ENGINE_SPELLINGS = {
+    text.lower(): name for name, e in ENGINES.items() for text in (e.in_csv, e.in_workbook or name)
+}
 _HEAD_SPELLINGS = {
     "yolo11": "yolov8", "yolov11": "yolov8", "yolov10": "yolo-end2end", "d-fine": "dfine",
     "rt-detr": "dfine", "rtdetr": "dfine", "d-fine-raw": "dfine-raw", "rt-detr-raw": "dfine-raw",

@@ -8,23 +8,13 @@ from itertools import cycle
 from typing import Any, Literal
 
 from inferdyno.render.cases import grouped
+from inferdyno.spec.catalog import ENGINES
 
 Spec = dict[str, Any]
 
 VEGA_LITE = "6.1"
 """The version that the definitions are written for."""
 
-# From Okabe and Ito's palette and Paul Tol's muted one, without the colours that vanish on a white
-# or a near-black page.
-_ENGINE_COLOURS = {
-    "onnxruntime": "#0072b2",
-    "openvino": "#e69f00",
-    "litert": "#009e73",
-    "torch": "#d55e00",
-    "coreml": "#56b4e9",
-    "tensorrt": "#cc79a7",
-    "tvm": "#999933",
-}
 _PLUGIN_COLOURS = ("#aa4499", "#44aa99", "#888888", "#cc6677", "#117733")
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-left")
 _DASHES = ((1, 0), (6, 3), (2, 2), (8, 3, 2, 3))
@@ -55,7 +45,7 @@ class Chart:
 def engine_colour(engine: str) -> str:
     """Depends on the name alone, so it is the same in every chart of every report."""
     spare = _PLUGIN_COLOURS[zlib.crc32(engine.encode(errors="replace")) % len(_PLUGIN_COLOURS)]
-    return _ENGINE_COLOURS.get(engine, spare)
+    return ENGINES[engine].colour if engine in ENGINES else spare
 
 
 def row_colour() -> Spec:

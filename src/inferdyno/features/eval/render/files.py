@@ -8,7 +8,7 @@ from inferdyno.features.eval.render.sheets import SAMPLE_COLUMNS, engine_sheets,
 from inferdyno.features.eval.render.spreadsheet import workbook
 from inferdyno.render.cases import grouped, precision_of
 from inferdyno.render.writing import write_csv, write_whole
-from inferdyno.spec.accuracy import WORKBOOK_SPELLINGS
+from inferdyno.spec.catalog import WORKBOOK_SPELLINGS
 from inferdyno.spec.results import Run
 
 _TARGET_COLUMNS = ("model", "engine", "device", "precision", "threads", "env")

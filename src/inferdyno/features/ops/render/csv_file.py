@@ -5,10 +5,10 @@ from pathlib import Path
 
 from inferdyno.render.cases import ceiling_of
 from inferdyno.render.writing import write_csv
+from inferdyno.spec.catalog import ENGINE_SPELLINGS
 from inferdyno.spec.operator_csv import (
     ADDED_COLUMNS,
     CSV_FORMAT,
-    ENGINE_SPELLINGS,
     INHERITED_COLUMNS,
 )
 from inferdyno.spec.results import Latency, Result, Run

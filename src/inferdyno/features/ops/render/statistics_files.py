@@ -10,7 +10,7 @@ from statistics import fmean
 from inferdyno.features.ops.render.points import Point
 from inferdyno.render.cases import grouped
 from inferdyno.render.writing import write_csv, write_whole
-from inferdyno.spec.operator_csv import ENGINE_SPELLINGS
+from inferdyno.spec.catalog import ENGINE_SPELLINGS
 
 _FORMAT = 1
 _BEST_ROWS = 10

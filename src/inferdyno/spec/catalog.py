@@ -1,0 +1,96 @@
+"""The built-in engines, and all that is known of them outside their own packages."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Recipe(NamedTuple):
+    """What `inferdyno env add` installs under one name."""
+
+    name: str
+    package: str
+    """The package that a named version refers to."""
+    version: str
+    module: str
+    """Imported once, to prove that the install works."""
+    beside: tuple[str, ...] = ()
+    """Their pins hold for `version` only, and are dropped when another is named."""
+    extras: str = ""
+    wheels_only: bool = True
+    is_engine: bool = True
+    """False for one that only converts or exports, and so needs no packages for images."""
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        """What uv is asked for."""
+        extras = f"[{self.extras}]" if self.extras else ""
+        return (f"{self.package}{extras}=={self.version}", "numpy", *self.beside)
+
+
+class BuiltIn(NamedTuple):
+    recipe: Recipe
+    """The engine has the name of its environment."""
+    adapter: str
+    """The class in `engines/NAME/adapter.py`."""
+    in_csv: str
+    colour: str
+    """From Okabe and Ito's or Paul Tol's muted palette; visible on white and on near-black."""
+    in_workbook: str | None = None
+    nicknames: tuple[str, ...] = ()
+    """What a user may type for it, to be told its name."""
+
+
+# One version everywhere, because a .pt2 file that one environment writes is read by another.
+_TORCH = "torch==2.13.0"
+_ONNX = "onnx==1.24.0"
+_VISION = (_TORCH, "safetensors==0.8.0")
+
+# fmt: off
+_ROWS = (
+    BuiltIn(Recipe("onnxruntime", "onnxruntime", "1.32.0", "onnxruntime", (_ONNX,)),
+            "OnnxRuntime", "ONNX", "#0072b2", in_workbook="onnx", nicknames=("ort",)),
+    BuiltIn(Recipe("openvino", "openvino", "2026.5.1", "openvino"),
+            "OpenVino", "OpenVINO", "#e69f00", nicknames=("ov",)),
+    BuiltIn(Recipe("litert", "ai-edge-litert", "2.4.1", "ai_edge_litert.interpreter"),
+            "LiteRt", "LiteRT", "#009e73", in_workbook="tflite"),
+    BuiltIn(Recipe("torch", "torch", "2.13.0", "torch", (_ONNX, "onnxscript==0.7.2")),
+            "Torch", "PyTorch", "#d55e00"),
+    BuiltIn(Recipe("coreml", "coremltools", "9.0", "coremltools", (_TORCH, _ONNX)),
+            "CoreMl", "CoreML", "#56b4e9"),
+    # TensorRT's packages are stubs that fetch NVIDIA's wheels while they are built.
+    BuiltIn(Recipe("tensorrt", "tensorrt", "11.4.0.106", "tensorrt", ("cuda-python",),
+                   wheels_only=False),
+            "TensorRt", "TensorRT", "#cc79a7", nicknames=("trt",)),
+    BuiltIn(Recipe("tvm", "apache-tvm", "0.27.0.post1", "tvm", ("apache-tvm-ffi==0.1.16", _ONNX)),
+            "Tvm", "TVM", "#999933"),
+)
+
+RECIPES = (
+    *(engine.recipe for engine in _ROWS),
+    Recipe("onnxruntime-gpu", "onnxruntime-gpu", "1.32.0", "onnxruntime", (_ONNX,), "cuda,cudnn"),
+    Recipe("onnxruntime-directml", "onnxruntime-directml", "1.24.4", "onnxruntime", (_ONNX,)),
+    Recipe("onnxruntime-migraphx", "onnxruntime-migraphx", "1.27.1", "onnxruntime", (_ONNX,)),
+    Recipe("onnxruntime-openvino", "onnxruntime-openvino", "1.24.1", "onnxruntime", (_ONNX,)),
+    Recipe("litert-torch", "litert-torch", "0.10.0", "litert_torch",
+           (_TORCH, _ONNX, "ai-edge-quantizer==0.10.0", "torchao==0.18.0"), is_engine=False),
+    Recipe("onnx2tf", "onnx2tf", "2.6.9", "onnx2tf", is_engine=False),
+    # These two are imported by the export route alone, which copes with unmatched native code.
+    Recipe("timm", "timm", "1.0.32", "torch", (*_VISION, "torchvision==0.28.0"), is_engine=False),
+    Recipe("torchvision", "torchvision", "0.28.0", "torch", _VISION, is_engine=False),
+)
+# fmt: on
+
+ENGINES = {engine.recipe.name: engine for engine in _ROWS}
+NAMES = tuple(ENGINES)
+ENGINE_SPELLINGS = {name: engine.in_csv for name, engine in ENGINES.items()}
+WORKBOOK_SPELLINGS = {name: engine.in_workbook or name for name, engine in ENGINES.items()}
+
+TELEMETRY_OFF = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "NNCF_CI": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "TOPHUB_LOCATION": "NONE",
+}
+"""The switches that stop vendors' packages from calling home. They must be set before import."""
