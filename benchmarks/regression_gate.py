@@ -17,7 +17,7 @@ from pathlib import Path
 
 import tools
 
-from inferdyno.host.neighbour import noisy_neighbour
+from inferdyno.host.processes import noisy_neighbour
 from inferdyno.models.layer_chain import write_layer_chain
 
 PEER_EVERY = 4

@@ -12,7 +12,7 @@ from pathlib import Path
 import tools
 
 import inferdyno
-from inferdyno.host.neighbour import noisy_neighbour
+from inferdyno.host.processes import noisy_neighbour
 from inferdyno.models.layer_chain import write_layer_chain
 
 

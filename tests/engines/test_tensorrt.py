@@ -17,7 +17,7 @@ from support.scripts import assert_script_keeps_the_contract, load_script
 from inferdyno.engines import cache, registry
 from inferdyno.engines.tensorrt import build
 from inferdyno.engines.tensorrt import cuda as tensorrt_cuda
-from inferdyno.engines.tensorrt.inspector import read_kernels
+from inferdyno.engines.tensorrt.layers import read_kernels
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact, Port

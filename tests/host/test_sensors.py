@@ -8,7 +8,7 @@ from support.fake_sensors import AMD, NVIDIA, AmdSmi, Card, Nvml, apple, librari
 
 from inferdyno.host.conditions import find_sensors
 from inferdyno.host.sensors import meter as meters
-from inferdyno.host.sensors.device_memory import device_memory_reader
+from inferdyno.host.sensors.memory import device_memory_reader
 from inferdyno.host.sensors.meter import Meter, open_meter
 from inferdyno.host.sensors.system import System
 

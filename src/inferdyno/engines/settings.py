@@ -1,8 +1,9 @@
-"""Reads a target's device, threads and options. Whatever is not understood is refused by name."""
+"""What adapters share about a target: reading its device, threads and options, and refusing it."""
 
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import replace
 from typing import Collection
 
@@ -14,6 +15,21 @@ from inferdyno.spec.workload import Artifact
 
 _MOST_LISTED = 8
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_REASON_LENGTH = 300
+_BOILERPLATE = re.compile(
+    "|".join(
+        (
+            r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
+            r"Load model from .*? failed:",
+            r"Exception during initialization: ",
+            r"(?:Exception from|Check '.*?' failed at) \S+:\d+:?",
+            r"While validating node '.*' with friendly_name",
+            r"FrontEnd API failed with \w+:",
+            # A source position, then the C++ signature that ONNX Runtime appends to it.
+            r"\S+\.(?:cc|cpp|h|hpp):\d+ (?:[\w:<>*& ]+\([^\n]*?\)(?: const)? |\w+::[\w:]+ )?",
+        )
+    )
+)
 
 
 def check_options(target: Target, known: Collection[str]) -> None:
@@ -111,3 +127,9 @@ def threads_in_all(target: Target, reported: int) -> int:
     if declares(engine, "shares_pool"):
         return reported + requests - 1
     return reported * requests
+
+
+def one_line(error: BaseException | str) -> str:
+    """The cause in a vendor's error, less its source paths and status codes, on one short line."""
+    text = " ".join(_BOILERPLATE.sub(" ", str(error)).split()) or type(error).__name__
+    return text if len(text) <= _REASON_LENGTH else text[: _REASON_LENGTH - 3] + "..."

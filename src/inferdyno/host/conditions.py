@@ -11,7 +11,7 @@ import psutil
 
 from inferdyno.host.cpus import ROOT, read_text
 from inferdyno.host.sensors import system as systems
-from inferdyno.host.sensors.device_memory import device_memory_reader
+from inferdyno.host.sensors.memory import device_memory_reader
 from inferdyno.host.sensors.meter import READERS, Meter
 from inferdyno.host.sensors.system import System
 from inferdyno.spec.machine import Machine

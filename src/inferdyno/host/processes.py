@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +19,30 @@ from inferdyno.host.folders import cache_folder
 from inferdyno.spec.catalog import TELEMETRY_OFF
 
 _BOOT = Path(__file__).resolve().parent.parent / "boot.py"
+
+if sys.platform == "win32":
+    import win32api
+    import win32con
+    import win32job
+
+    @functools.cache
+    def _job() -> int:
+        """Kills its members when this process ends, however it ends.
+
+        https://learn.microsoft.com/windows/win32/procthread/job-objects
+        """
+        # The cache keeps the only handle open; Windows closes it when this process ends.
+        job: int = win32job.CreateJobObject(None, "")
+        kind = win32job.JobObjectExtendedLimitInformation
+        limits = win32job.QueryInformationJobObject(job, kind)
+        limits["BasicLimitInformation"]["LimitFlags"] |= win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+        win32job.SetInformationJobObject(job, kind, limits)
+        return job
+
+    def _end_with_this_process(pid: int) -> None:
+        """Put a process, and the processes it goes on to start, in the job."""
+        access = win32con.PROCESS_SET_QUOTA | win32con.PROCESS_TERMINATE
+        win32job.AssignProcessToJobObject(_job(), win32api.OpenProcess(access, False, pid))
 
 
 class Child:
@@ -54,9 +79,7 @@ class Child:
                 process_group=None if sys.platform == "win32" else 0,
             )
         if sys.platform == "win32":
-            from inferdyno.host.windows_job import end_with_this_process
-
-            end_with_this_process(self.process.pid)
+            _end_with_this_process(self.process.pid)
 
     def __enter__(self) -> Child:
         return self
@@ -107,3 +130,15 @@ def describe_exit(status: int) -> str:
         hint = ", most often for lack of memory" if name == "SIGKILL" else ""
         return f"was ended by {name}{hint}"
     return f"was ended by signal {-status}"
+
+
+@contextlib.contextmanager
+def noisy_neighbour(kind: str, seed: int) -> Iterator[None]:
+    """Keep one core and the memory bus busy during the block: `bursty`, `constant` or `none`."""
+    with contextlib.ExitStack() as stack:
+        if kind != "none":
+            log = stack.enter_context(open(os.devnull, "wb"))
+            stack.enter_context(
+                Child(sys.executable, "inferdyno.worker.neighbour", [kind, str(seed)], log=log)
+            )
+        yield

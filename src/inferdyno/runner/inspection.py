@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from inferdyno.host.cpus import cpus_of
-from inferdyno.host.sensors.device_memory import MemoryReader, device_memory_reader
+from inferdyno.host.sensors.memory import MemoryReader, device_memory_reader
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.policy import Outputs, Policy
 from inferdyno.runner.pool import WorkerHandle, WorkerPool

@@ -138,3 +138,15 @@ class Progress:
     remaining_s: float | None = None
     lasting: bool = False
     """Worth keeping on the screen after the step has passed."""
+
+
+@dataclass(frozen=True)
+class Reading(Progress):
+    """About a second of a watched pipeline. `message` is the scenario's name."""
+
+    elapsed_s: float = 0.0
+    fps: float = 0.0
+    stages_ms: dict[str, float] = field(default_factory=dict)
+    memory_mib: float = 0.0
+    alerts: tuple[Notice, ...] = ()
+    """Those that hold now."""

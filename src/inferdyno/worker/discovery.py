@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 
 from inferdyno.engines import registry, settings
@@ -9,8 +10,6 @@ from inferdyno.engines.interface import Prepares
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.messages import Describe, ListEngines, Listing, Prepare, WriteLoader
 from inferdyno.spec.target import EngineInfo, Traits
-
-_prepared: set[str] = set()
 
 
 def _listing(name: str) -> Listing:
@@ -29,11 +28,10 @@ def describe(request: Describe) -> EngineInfo:
     return registry.find(request.engine).describe()
 
 
+@functools.lru_cache(maxsize=None)  # A sweep's worker is asked before each of its cases.
 def prepare(request: Prepare) -> None:
-    if request.engine not in _prepared:
-        adapter = registry.find(request.engine)
-        (adapter.prepare if isinstance(adapter, Prepares) else adapter.describe)()
-        _prepared.add(request.engine)
+    adapter = registry.find(request.engine)
+    (adapter.prepare if isinstance(adapter, Prepares) else adapter.describe)()
 
 
 def write_loader(request: WriteLoader) -> list[str]:

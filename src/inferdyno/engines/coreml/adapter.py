@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from inferdyno.engines import cache, settings
-from inferdyno.engines.coreml.plan import DEVICE_NAMES, planned_kernels
+from inferdyno.engines.coreml.layers import DEVICE_NAMES, PlanProfiler, planned_kernels
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import match_ports
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target, Traits
@@ -63,7 +62,9 @@ class CoreMl:
                     ct.utils.compile_model(artifact.path, str(draft))
             model = ct.models.CompiledMLModel(str(path), units, optimization_hints=hints or None)
         except (RuntimeError, ValueError) as error:
-            raise UnsupportedError(f"Core ML refused the model: {one_line(error)}") from error
+            raise UnsupportedError(
+                f"Core ML refused the model: {settings.one_line(error)}"
+            ) from error
         return _Model(model, str(path), ct.utils.load_spec(artifact.path), artifact, target)
 
 
@@ -105,8 +106,6 @@ class _Model:
         return self._plan
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.coreml.layers import PlanProfiler
-
         if self._plan is None:
             raise UnsupportedError(
                 "Core ML estimates operations' costs only for an ML program on macOS 14.4 or newer."

@@ -13,7 +13,6 @@ from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays, Loaded
 from inferdyno.engines.litert import gpu
 from inferdyno.engines.profiling import shapes_text
-from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import filter_macs, match_ports, matrix_macs
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.layers import Step
@@ -58,7 +57,7 @@ class LiteRt:
         try:
             return _Interpreter(artifact, target)
         except (RuntimeError, ValueError) as error:
-            cause = one_line(re.sub(r"See instructions: \S+", "", str(error)))
+            cause = settings.one_line(re.sub(r"See instructions: \S+", "", str(error)))
             raise UnsupportedError(f"LiteRT refused the model: {cause}") from error
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import match_ports
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Kernel, Notice, Placement, Target
@@ -65,7 +64,7 @@ def load(artifact: Artifact, target: Target) -> _Compiled:
     except RuntimeError as error:
         advice = "" if fallback else " Option litert:cpu_fallback=true lets the CPU run a part."
         raise UnsupportedError(
-            f"LiteRT's GPU refused the model; the log says why.{advice} {one_line(error)}"
+            f"LiteRT's GPU refused the model; the log says why.{advice} {settings.one_line(error)}"
         ) from error
     return _Compiled(model, artifact, target, fallback)
 

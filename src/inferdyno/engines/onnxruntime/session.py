@@ -8,7 +8,6 @@ import re
 from typing import Any, Callable, NamedTuple
 
 from inferdyno.engines import settings
-from inferdyno.engines.reasons import one_line
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, Notice, Placement, Target
 from inferdyno.spec.workload import Artifact
@@ -265,7 +264,7 @@ def _why_absent(device: str) -> str | None:
     try:
         _create(_PROBE_MODEL, session_options(target, ROUTES[kind].provider), target)
     except Exception as error:
-        return f"{ROUTES[kind].provider} did not start on '{device}': {one_line(error)}"
+        return f"{ROUTES[kind].provider} did not start on '{device}': {settings.one_line(error)}"
     return None
 
 
@@ -281,4 +280,4 @@ def _refusal(error: Exception, target: Target) -> str:
         return f"The model uses opset {too_new[1]}, and this ONNX Runtime stops at {too_new[2]}."
     given = [key for key in target.options if key.startswith(_PROVIDER_PREFIX)]
     with_options = f" with {', '.join(given)}" if given else ""
-    return f"ONNX Runtime refused the model{with_options}: {one_line(error)}"
+    return f"ONNX Runtime refused the model{with_options}: {settings.one_line(error)}"

@@ -14,7 +14,6 @@ import numpy as np
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.openvino.graph import PRECISIONS, read_kernels
-from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
@@ -304,6 +303,6 @@ def _refusal(error: RuntimeError, target: Target) -> str:
         r"No (?:conversion rule|translator) found for (?:operations: )?(.+)", str(error)
     )
     if missing:
-        return f"OpenVINO has no operator {one_line(missing[-1])}."
+        return f"OpenVINO has no operator {settings.one_line(missing[-1])}."
     with_options = f" with {', '.join(target.options)}" if target.options else ""
-    return f"OpenVINO refused the model{with_options}: {one_line(error)}"
+    return f"OpenVINO refused the model{with_options}: {settings.one_line(error)}"

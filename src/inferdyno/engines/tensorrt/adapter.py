@@ -10,7 +10,7 @@ import numpy as np
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.tensorrt import build, cuda
-from inferdyno.engines.tensorrt.inspector import read_kernels
+from inferdyno.engines.tensorrt.layers import LayerProfiler, listener, read_kernels
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target, Traits
@@ -108,7 +108,6 @@ class _Context:
         cuda.call("cudaStreamSynchronize", self._stream)
 
     def device_ns(self, inputs: Any) -> int:
-        """Runs once, and returns the time on the GPU between an event before and one after."""
         start, end = self._events
         cuda.call("cudaEventRecord", start, self._stream)
         self._enqueue()
@@ -125,22 +124,13 @@ class _Context:
         return arrays
 
     def kernels(self, inputs: Any) -> list[Kernel] | None:
-        import tensorrt as trt
-
         layer_ms: dict[str, float] = {}
-
-        class Profiler(trt.IProfiler):  # type: ignore[misc]
-            def report_layer_time(self, layer_name: str, ms: float) -> None:
-                layer_ms[layer_name] = ms
-
         self._drop_graph()  # A graph's launch bypasses the profiler.
-        self._context.profiler = self._profiler = Profiler()
+        self._context.profiler = self._profiler = listener(layer_ms.__setitem__)
         self.run(inputs)
         return read_kernels(self._inspect(), layer_ms, self.actual.device)
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.tensorrt.layers import LayerProfiler
-
         inputs = self.put(arrays)
         self._drop_graph()
         return LayerProfiler(

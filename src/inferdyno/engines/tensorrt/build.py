@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from inferdyno.engines import cache, settings
-from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import match_ports
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.target import Target
@@ -53,7 +52,7 @@ def logger() -> Any:
 
 def logged_cause() -> str:
     """The first error since the last time this was asked; later ones follow from it."""
-    cause = one_line(logger().errors[0]) if logger().errors else "it gave no reason."
+    cause = settings.one_line(logger().errors[0]) if logger().errors else "it gave no reason."
     logger().errors.clear()
     return cause
 
@@ -89,7 +88,7 @@ def _build(artifact: Artifact, recipe: Recipe, gpu: object, cached: bool) -> byt
     network = builder.create_network(0 if explicit_batch is None else 1 << int(explicit_batch))
     parser = trt.OnnxParser(network, logger())  # It owns the weights until the build has ended.
     if not parser.parse_from_file(artifact.path):
-        cause = one_line(str(parser.get_error(0))) if parser.num_errors else logged_cause()
+        cause = settings.one_line(str(parser.get_error(0))) if parser.num_errors else logged_cause()
         raise UnsupportedError(f"TensorRT refused the model: {cause}")
     config = _configure(builder.create_builder_config(), recipe)
     _fix_shapes(builder, network, config, artifact)

@@ -11,7 +11,6 @@ from typing import Any, Callable
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.reasons import one_line
 from inferdyno.engines.torch.program import Program, load_exported, load_script
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
@@ -72,7 +71,9 @@ class Torch:
         try:
             program = (load_exported if exported else load_script)(artifact, target, device, dtype)
         except (RuntimeError, ValueError, KeyError, AssertionError) as error:
-            raise UnsupportedError(f"PyTorch refused the model: {one_line(error)}") from error
+            raise UnsupportedError(
+                f"PyTorch refused the model: {settings.one_line(error)}"
+            ) from error
         return _Module(program, target, device)
 
 

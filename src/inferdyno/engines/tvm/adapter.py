@@ -10,7 +10,6 @@ import numpy as np
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.profiling import shapes_text
-from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import attention_macs, filter_macs, match_ports, product_macs
 from inferdyno.engines.tvm.layers import HookProfiler, fused_operators
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
@@ -69,7 +68,7 @@ class Tvm:
         except (MemoryError, UnsupportedError):
             raise
         except Exception as error:  # The importer reports what it lacks by any kind of error.
-            cause = one_line(f"{type(error).__name__}: {error}")
+            cause = settings.one_line(f"{type(error).__name__}: {error}")
             raise UnsupportedError(f"TVM refused the model: {cause}") from error
 
 

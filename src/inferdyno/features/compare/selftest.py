@@ -11,7 +11,7 @@ from typing import get_args
 
 from inferdyno.analysis.merging import merge
 from inferdyno.features.compare.api import comparison_goal, planning
-from inferdyno.host.neighbour import noisy_neighbour
+from inferdyno.host.processes import noisy_neighbour
 from inferdyno.measuring.engines import ALL
 from inferdyno.measuring.measure import Request, measure, write_run_page
 from inferdyno.measuring.options import (

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from inferdyno.host.environments import own_environment
-from inferdyno.host.memory_trace import memory_trace
+from inferdyno.host.sensors.memory import memory_trace
 from inferdyno.host.workers import Worker, WorkerError
 from inferdyno.runner.passes import PassContext
 from inferdyno.runner.pool import WorkerHandle

@@ -32,9 +32,8 @@ from inferdyno.measuring.planner import Planner
 from inferdyno.render.writing import check_writable
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.pipeline import Pipeline, ScenarioSpec, Watch
-from inferdyno.spec.plan import Plan, Progress
+from inferdyno.spec.plan import Plan, Progress, Reading
 from inferdyno.spec.results import Interrupted, Run
-from inferdyno.spec.watching import Reading
 from inferdyno.store.journal import read_journal
 
 _MOST_STREAMS = 64

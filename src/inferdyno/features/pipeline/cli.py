@@ -16,9 +16,8 @@ from inferdyno.cli.output import say
 from inferdyno.features.pipeline.render.terminal import reading_line, reading_view, show_pipelines
 from inferdyno.render.terminal import plain
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.plan import Progress
+from inferdyno.spec.plan import Progress, Reading
 from inferdyno.spec.results import Run
-from inferdyno.spec.watching import Reading
 
 _SOURCES = Group("Sources", sort_key=-4)
 _PRESETS = Group("Presets", sort_key=-3)

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from inferdyno.features.pipeline.analysis import alerts
 from inferdyno.spec.pipeline import Detected, Streamed
-from inferdyno.spec.plan import Progress
+from inferdyno.spec.plan import Progress, Reading
 from inferdyno.spec.results import ExitStatus, Run
-from inferdyno.spec.watching import Reading
 from inferdyno.store.journal import read_journal
 
 _MOST_READINGS = 4096

@@ -27,8 +27,7 @@ from inferdyno.spec.pipeline import (
     Streamed,
     Usage,
 )
-from inferdyno.spec.plan import Failure, Progress
-from inferdyno.spec.watching import Reading
+from inferdyno.spec.plan import Failure, Progress, Reading
 
 _STRETCH_S = 1.0
 _STRETCHES = 12

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from inferdyno.host.sensors.channels import Channel, guarded, problem_with, unreadable
-from inferdyno.host.sensors.device_memory import amd_bytes, nvidia_bytes
+from inferdyno.host.sensors.memory import amd_bytes, nvidia_bytes
 from inferdyno.host.sensors.system import SensorError, System, amd_gpus, amd_smi, nvidia_gpus, nvml
 
 _WINDOW_S = 2.0

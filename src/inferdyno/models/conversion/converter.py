@@ -17,8 +17,7 @@ import inferdyno
 from inferdyno.host.folders import cache_folder
 from inferdyno.models.conversion import cache
 from inferdyno.models.conversion.calibration import Stack, calibration_samples, own_samples
-from inferdyno.models.conversion.places import Places
-from inferdyno.models.conversion.route_process import RouteProcess
+from inferdyno.models.conversion.route_process import Places, RouteProcess
 from inferdyno.models.conversion.routes import Chain, Route, chains
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Environment, Notice

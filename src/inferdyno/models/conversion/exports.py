@@ -18,8 +18,7 @@ from inferdyno.host.environments import own_environment
 from inferdyno.host.folders import cache_folder
 from inferdyno.models.conversion import cache
 from inferdyno.models.conversion.converter import ROUTES_REVISION
-from inferdyno.models.conversion.places import Places
-from inferdyno.models.conversion.route_process import RouteProcess
+from inferdyno.models.conversion.route_process import Places, RouteProcess
 from inferdyno.spec.errors import UnavailableError, UsageError
 
 _INPUT = "input"

@@ -1,4 +1,4 @@
-"""A route's process, which stays up between requests so that its imports are paid for once."""
+"""Where a route runs: its environment, and a process that stays up to pay for its imports once."""
 
 from __future__ import annotations
 
@@ -6,12 +6,65 @@ import contextlib
 import json
 import subprocess
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from inferdyno.host.environments import installed_versions, managed, own_environment
 from inferdyno.host.processes import Child, describe_exit
+from inferdyno.spec.errors import UnavailableError
+from inferdyno.spec.target import Environment
 
 _EXIT_GRACE_S = 5
+
+
+class Places:
+    """Remembers each environment's packages, so that a sweep asks once."""
+
+    def __init__(self) -> None:
+        self._versions: dict[str, dict[str, str]] = {}
+
+    def versions(self, environment: Environment) -> dict[str, str]:
+        """Package versions; none for an environment that is broken."""
+        if environment.python not in self._versions:
+            try:
+                found = installed_versions(environment)
+            except UnavailableError:
+                found = {}
+            # ONNX Runtime's builds have names of their own, and all import as `onnxruntime`.
+            for build in ("gpu", "directml", "migraphx", "openvino"):
+                if f"onnxruntime-{build}" in found:
+                    found.setdefault("onnxruntime", found[f"onnxruntime-{build}"])
+            self._versions[environment.python] = found
+        return self._versions[environment.python]
+
+    def torch_release(self, environment: Environment) -> str | None:
+        """PyTorch's major and minor version, within which its files are sure to load."""
+        version = self.versions(environment).get("torch")
+        return version and ".".join(version.split(".")[:2])
+
+    def choose(
+        self, needs: Sequence[str], recipe: str, case: Environment, reader: Environment | None
+    ) -> Environment:
+        """The first environment with the packages: ours, the case's, then the managed ones.
+
+        `reader` will load the PyTorch file that is written, so its release is preferred.
+        """
+        others = sorted(managed(), key=lambda environment: environment.name != recipe)
+        release = reader and self.torch_release(reader)
+        able = []
+        for environment in (own_environment(), case, *others):
+            if all(package in self.versions(environment) for package in needs):
+                if release in (None, self.torch_release(environment)):
+                    return environment
+                able.append(environment)
+        if not able:
+            first, *rest = needs
+            packages = f"{first} with {' and '.join(rest)}" if rest else first
+            raise UnavailableError(
+                f"No environment has {packages}. Run `inferdyno env add {recipe}`."
+            )
+        return able[0]
 
 
 class RouteProcess:

@@ -19,8 +19,8 @@ from inferdyno.features.pipeline.render.wording import (
 )
 from inferdyno.render.terminal import notes_on, plain, table, warning_lines
 from inferdyno.render.wording import figure, target_label
+from inferdyno.spec.plan import Reading
 from inferdyno.spec.results import Result, Run
-from inferdyno.spec.watching import Reading
 
 _Named = Sequence[tuple[str, Result]]
 _BAR = 40

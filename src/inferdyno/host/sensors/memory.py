@@ -1,17 +1,24 @@
-"""The GPU memory that one process holds, as the driver counts it: its context included."""
+"""The memory that another process holds. On a GPU the driver counts it, with its context."""
 
 from __future__ import annotations
 
 import contextlib
+import math
+import threading
+import time
+from array import array
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+
+import psutil
 
 from inferdyno.host.sensors import system as systems
 from inferdyno.host.sensors.system import SensorError, System
 
 MemoryReader = Callable[[int], float | None]
 _MIB = 1 << 20
+_PERIOD_S = 0.01
 
 
 def nvidia_bytes(library: Any, handle: Any, pid: int) -> Any:
@@ -65,3 +72,27 @@ def device_memory_reader(system: System | None = None) -> Iterator[MemoryReader 
                 if library is not None:
                     gpus += [partial(held_bytes, library, h) for h in handles(library).values()]
         yield read if gpus else None
+
+
+@contextlib.contextmanager
+def memory_trace(pid: int, *, on_device: bool) -> Iterator[array[float]]:
+    """Grows by three values a sample: `time.monotonic_ns`, host MiB, and device MiB or NaN."""
+    samples, ended = array("d"), threading.Event()
+    with device_memory_reader() if on_device else contextlib.nullcontext() as read_device:
+
+        def sample() -> None:
+            with contextlib.suppress(psutil.Error):  # Whoever waits on the process reports its end.
+                process, due = psutil.Process(pid), time.monotonic()
+                while not ended.wait(max(0, due - time.monotonic())):
+                    due = max(due + _PERIOD_S, time.monotonic())
+                    device_mib = read_device(pid) if read_device else None
+                    host_mib = process.memory_info().rss / _MIB
+                    samples.extend((time.monotonic_ns(), host_mib, device_mib or math.nan))
+
+        thread = threading.Thread(target=sample, daemon=True)
+        thread.start()
+        try:
+            yield samples
+        finally:
+            ended.set()
+            thread.join()
