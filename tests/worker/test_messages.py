@@ -4,7 +4,7 @@ import enum
 import inspect
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError, dataclass, replace
 
 import pytest
 from support.engine_models import run_in
@@ -26,6 +26,13 @@ def test_a_request_arrives_as_it_was_sent():
     assert type(decode(line).limits) is CpuLimits
 
 
+def test_a_request_is_a_frozen_dataclass():
+    request = messages.TimeSlice(1, 2, budget_ns=3)
+    assert replace(request, calls=5) == messages.TimeSlice(1, 5, 3) != request
+    with pytest.raises(FrozenInstanceError):
+        request.calls = 5
+
+
 def test_lists_come_back_as_tuples_and_named_replies_keep_their_names():
     turn, (nested,) = decode(encode([Turn(1, 2, 3, math.inf, False), [[{"a": [None]}]]]))
     assert (turn.median_ns, turn.lost_share, nested) == (3, math.inf, ({"a": (None,)},))
@@ -45,8 +52,9 @@ def test_a_plugins_own_types_arrive_as_ours():
 def test_only_records_cross_the_pipe():
     with pytest.raises(TypeError):
         encode({1, 2})
-    with pytest.raises(TypeError):
-        decode('{"messages.encode": [1]}')
+    for name in ("encode", "TypeVar"):
+        with pytest.raises(TypeError, match="is no record"):
+            decode(f'{{"messages.{name}": ["x"]}}')
 
 
 def test_every_request_has_one_handler_which_is_written_for_it():

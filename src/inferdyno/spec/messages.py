@@ -7,24 +7,41 @@ from __future__ import annotations
 
 import importlib
 import json
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, is_dataclass
 from typing import TYPE_CHECKING, Any, Generic, Mapping, NamedTuple, Sequence, TypeVar
 
 if TYPE_CHECKING:  # A worker imports a type only when a message holds one.
+    from typing import dataclass_transform
+
     from inferdyno.spec.accuracy import Crop, Preprocessing
     from inferdyno.spec.layers import Burst, Profiled  # noqa: F401
     from inferdyno.spec.load import Load, Served
     from inferdyno.spec.target import EngineInfo, Kernel, Placement, Target, Traits  # noqa: F401
     from inferdyno.spec.workload import Artifact, Feed, Kind, Port
+else:
+
+    def dataclass_transform(**_):  # It is only for type checkers, and Python 3.8 lacks it.
+        return lambda cls: cls
+
 
 GREETING = b"inferdyno worker\n"
 """A worker's first line. Anything before it was printed by the environment's start-up hooks."""
 
 Reply = TypeVar("Reply")
+_FIRST_USE = threading.Lock()
 
 
+@dataclass_transform(frozen_default=True)
 class Request(Generic[Reply]):
-    """It and its reply hold JSON's scalars, sequences, dicts and the records of `spec`."""
+    """Subclasses are frozen dataclasses of JSON's scalars, sequences, dicts and `spec`'s records.
+
+    Each becomes one when first used: making them all would add 10 ms to every worker's start.
+    """
+
+    def __new__(cls, *_: Any, **__: Any) -> Any:
+        with _FIRST_USE:
+            return object.__new__(cls if is_dataclass(cls) else dataclass(frozen=True)(cls))
 
 
 class Fault(NamedTuple):
@@ -43,24 +60,20 @@ class Listing:
     problem: str | None = None
 
 
-@dataclass(frozen=True)
 class ListEngines(Request["Sequence[Listing]"]):
     """Every built-in engine and plugin, without importing a vendor's package."""
 
 
-@dataclass(frozen=True)
 class Describe(Request["EngineInfo"]):
     engine: str
 
 
-@dataclass(frozen=True)
 class Prepare(Request[None]):
     """Import an engine now, so that its import does not count as loading a model."""
 
     engine: str
 
 
-@dataclass(frozen=True)
 class WriteLoader(Request["Sequence[str]"]):
     """The lines of a script that load this artifact for this target."""
 
@@ -77,7 +90,6 @@ class CpuLimits(NamedTuple):
     """The `cpu.stat` of the control group that sets the quota."""
 
 
-@dataclass(frozen=True)
 class LoadCase(Request[int]):
     """Replies with the nanoseconds that the engine took to load it."""
 
@@ -94,7 +106,6 @@ class OneCall(NamedTuple):
     get_ns: int
 
 
-@dataclass(frozen=True)
 class SaveOutputs(Request[OneCall]):
     """Call once and save the outputs, unless they are those that were saved last."""
 
@@ -112,7 +123,6 @@ class Turn(NamedTuple):
     served: Served | None = None
 
 
-@dataclass(frozen=True)
 class TimeSlice(Request[Turn]):
     """Re-warm, then time up to `calls` calls within `budget_ns`, and at least one."""
 
@@ -121,7 +131,6 @@ class TimeSlice(Request[Turn]):
     budget_ns: int
 
 
-@dataclass(frozen=True)
 class ServeSlice(Request[Turn]):
     load: Load
     rotation: Sequence[Feed]
@@ -130,7 +139,6 @@ class ServeSlice(Request[Turn]):
     seed: int
 
 
-@dataclass(frozen=True)
 class SaveTimes(Request[None]):
     path: str
 
@@ -145,17 +153,14 @@ class Observed(NamedTuple):
     peak_mib: float | None
 
 
-@dataclass(frozen=True)
 class Inspect(Request[Observed]):
     """What really ran. Only `Unload` may follow."""
 
 
-@dataclass(frozen=True)
 class Unload(Request[None]):
     """Free the model, so that this process can load another."""
 
 
-@dataclass(frozen=True)
 class IdentifyCard(Request["str | None"]):
     """A CUDA device's UUID, as NVML spells it. The two number cards in different orders."""
 
@@ -170,17 +175,14 @@ class Counts(NamedTuple):
     """Why any are missing."""
 
 
-@dataclass(frozen=True)
 class CountEvents(Request[Counts]):
     events: Mapping[str, Sequence[int]]
 
 
-@dataclass(frozen=True)
 class StartProfile(Request[None]):
     scratch: str
 
 
-@dataclass(frozen=True)
 class ProfileBurst(Request["Burst"]):
     """Warm up, then make the calls that count. Each ends at its number or at its budget."""
 
@@ -190,7 +192,6 @@ class ProfileBurst(Request["Burst"]):
     budget_ns: int = 0
 
 
-@dataclass(frozen=True)
 class FinishProfile(Request["Profiled"]):
     """Save every call's times as `array`, and the engine's graph as `graph` plus a suffix."""
 
@@ -199,7 +200,6 @@ class FinishProfile(Request["Profiled"]):
     graph: str
 
 
-@dataclass(frozen=True)
 class CropImages(Request["Sequence[str | None]"]):
     """Append each file's pixels to `path`. Replies with why each could not be read, or None."""
 
@@ -214,7 +214,6 @@ class Classified(NamedTuple):
     """They follow `SCORE_FIELDS`, less the sample's number."""
 
 
-@dataclass(frozen=True)
 class Classify(Request[Classified]):
     """One timed call on each of these images of a cropped chunk."""
 
@@ -237,7 +236,6 @@ class Stretch(NamedTuple):
     peak_mib: float | None
 
 
-@dataclass(frozen=True)
 class RunStretch(Request[Stretch]):
     """Run a pipeline on from image `start` as an application would, with garbage collection on."""
 
@@ -253,7 +251,6 @@ class Detections(NamedTuple):
     found: Sequence[Sequence[Any]]
 
 
-@dataclass(frozen=True)
 class Detect(Request[Detections]):
     """One batch's detections at each pair of a confidence and an overlap."""
 
@@ -274,17 +271,14 @@ def decode(line: str | bytes) -> Any:
     return _untagged(json.loads(line))
 
 
-def _field_names(record: Any) -> Sequence[str]:
-    return tuple(record._fields if issubclass(record, tuple) else record.__dataclass_fields__)
-
-
 def _tagged(value: Any) -> Any:
     if value is None or isinstance(value, (str, int, float)):
         return value
     for record in type(value).__mro__:  # The controller lacks a plugin's subclasses.
         if record.__module__.startswith(_SPEC):
+            names = vars(record).get("_fields") or vars(record)["__dataclass_fields__"]
             tag = f"{record.__module__[len(_SPEC) :]}.{record.__name__}"
-            return {tag: [_tagged(getattr(value, name)) for name in _field_names(record)]}
+            return {tag: [_tagged(getattr(value, name)) for name in names]}
     if isinstance(value, dict):
         return {"dict": _tagged(list(value.items()))}
     return [_tagged(item) for item in value] if isinstance(value, (list, tuple)) else value
@@ -300,4 +294,6 @@ def _untagged(value: Any) -> Any:
         return dict(_untagged(fields))
     module, name = tag.split(".")
     record = getattr(importlib.import_module(_SPEC + module), name)
-    return record(**dict(zip(_field_names(record), _untagged(fields))))
+    if not isinstance(record, type) or record.__module__ != _SPEC + module:
+        raise TypeError(f"{tag} is no record.")
+    return record(*_untagged(fields))

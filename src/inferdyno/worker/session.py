@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import statistics
 from array import array
 from dataclasses import replace
 from time import perf_counter_ns
@@ -19,6 +18,11 @@ from inferdyno.worker.disturbance import NoiseMonitor, Reading
 from inferdyno.worker.timing import Call, time_calls
 
 _MAX_REWARM_CALLS = 1000
+
+
+def _median(values: list[int]) -> int:
+    """The lower one. Importing `statistics` would slow every worker's start."""
+    return sorted(values)[(len(values) - 1) // 2]
 
 
 class Scenario(Protocol):
@@ -127,7 +131,7 @@ class Session:
         """Keep a turn's timed calls, which were made between these readings."""
         start, lost = len(self.durations), self.noise.lost_share(before, after)
         self.durations.extend(timed)
-        median_ns, throttled = statistics.median_low(timed), after.throttled > before.throttled
+        median_ns, throttled = _median(timed), after.throttled > before.throttled
         return messages.Turn(start, len(timed), median_ns, lost and round(lost, 4), throttled)
 
     def save_times(self, request: messages.SaveTimes) -> None:
@@ -139,7 +143,7 @@ class Session:
         actual, device_ns = self.loaded.actual, None
         threads = actual.threads and settings.threads_in_all(self.target, actual.threads)
         if isinstance(self.loaded, DeviceTimed):
-            device_ns = statistics.median_low(self.loaded.device_ns(self.inputs) for _ in range(9))
+            device_ns = _median([self.loaded.device_ns(self.inputs) for _ in range(9)])
         gc.enable()
         steps = self.loaded.kernels(self.inputs)
         placement, kernels = replace(actual, threads=threads), None if steps is None else (*steps,)
