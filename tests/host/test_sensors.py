@@ -97,7 +97,7 @@ def polled(tmp_path, monkeypatch, counts):
         return 1
 
     monkeypatch.setattr(
-        "inferdyno.host.sensors.rapl.read_number",
+        "inferdyno.host.sensors.sysfs.read_number",
         lambda _: 1e6 * (left.pop(0) if left else counts[-1]),
     )
     return meter.measure(meter.channels, work).readings[0]

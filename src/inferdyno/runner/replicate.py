@@ -83,11 +83,7 @@ def _measure_together(
         except WorkerError as error:
             failures[case] = error.failure
     for state in states:
-        try:
-            state.handle.await_load()
-        except WorkerError as error:
-            state.failure = error.failure
-            state.handle.worker.suspend()
+        state.attempt(lambda state: state.handle.await_load())
     if loaded := [state for state in states if state.failure is None]:
         method, patience_s = _method(journal, group), _patience_s(journal, group)
         # However small the cap, a slow start is not paid for the sake of a single call.

@@ -38,6 +38,14 @@ class CaseState:
     def call_s(self) -> float:
         return self.warm_up.call_ns / 1e9
 
+    def attempt(self, step: Callable[..., None], *arguments: object) -> None:
+        """`step(self, *arguments)`. If that fails, the case drops out."""
+        try:
+            step(self, *arguments)
+        except WorkerError as error:
+            self.failure = error.failure
+            self.handle.worker.suspend()
+
     def record(self, number: int, turn: Turn) -> None:
         piece = Slice(number, turn.start, turn.calls, turn.lost_share, turn.throttled, turn.served)
         self.slices.append(piece)
@@ -115,15 +123,8 @@ def take_turns(
     `meanwhile` is other work, to do when several rounds in a row were disturbed.
     """
 
-    def attempt(state: CaseState, step: Callable[..., None], *arguments: object) -> None:
-        try:
-            step(state, *arguments)
-        except WorkerError as error:
-            state.failure = error.failure
-            state.handle.worker.suspend()
-
     for state in states:
-        attempt(state, _warm, method)
+        state.attempt(_warm, method)
     wanted = rounds_wanted([state.warm_up for state in states], method)
     number = quiet_rounds = disturbed_in_a_row = 0
     alone = len(states) == 1 and speed_probe is None
@@ -133,9 +134,9 @@ def take_turns(
         arrivals = rng.getrandbits(32) if method.load else 0  # The same for every case.
         for state in rng.sample(running, len(running)):
             if method.load:
-                attempt(state, _serve_turn, number, method, arrivals)
+                state.attempt(_serve_turn, number, method, arrivals)
             else:
-                attempt(state, _take_turn, number, method, rng, alone)
+                state.attempt(_take_turn, number, method, rng, alone)
             if speed_probe:
                 after = speed_probe.lost_share()
                 _charge(state, number, max(before, after))

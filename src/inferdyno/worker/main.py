@@ -70,22 +70,18 @@ def _fault(error: Exception) -> messages.Fault:
     return messages.Fault("failed", f"{type(error).__name__}: {text}")
 
 
-class _Router:
-    def __init__(self) -> None:
-        self._session: Any = None
-
-    def answer(self, request: object) -> object:
-        if isinstance(request, messages.LoadCase):
-            # Importing it first keeps its libraries' memory from being charged to the model.
-            scenario = resolve(SCENARIOS[request.kind])
-            self._session = resolve("session.Session")(request, scenario)
-            return self._session.load_ns
-        if isinstance(request, messages.Unload):
-            session, self._session = self._session, None
-            return session.close()
-        if handler := CASE_HANDLERS.get(type(request)):
-            return resolve(handler)(self._session, request)
-        return resolve(HANDLERS[type(request)])(request)
+def _answer(request: object, session: Any) -> tuple[object, Any]:
+    """The reply, and the session from now on."""
+    if isinstance(request, messages.LoadCase):
+        # Importing it first keeps its libraries' memory from being charged to the model.
+        scenario = resolve(SCENARIOS[request.kind])
+        session = resolve("session.Session")(request, scenario)
+        return session.load_ns, session
+    if isinstance(request, messages.Unload):
+        return session.close(), None
+    if handler := CASE_HANDLERS.get(type(request)):
+        return resolve(handler)(session, request), session
+    return resolve(HANDLERS[type(request)])(request), session
 
 
 def main(_arguments: list[str]) -> None:
@@ -94,10 +90,11 @@ def main(_arguments: list[str]) -> None:
     requests, replies = _take_private_pipes()
     replies.write(b"\n" + messages.GREETING)
     replies.flush()
-    router = _Router()
+    session = None
     for line in requests:
         try:
-            reply = messages.encode(router.answer(messages.decode(line)))
+            answer, session = _answer(messages.decode(line), session)
+            reply = messages.encode(answer)
         except Exception as error:  # The process boundary: the cause goes to the log and the row.
             traceback.print_exc()
             reply = messages.encode(_fault(error))

@@ -61,7 +61,7 @@ def test_each_library_computes_every_kind_of_shape(library, write_selector):
     [("im2col", "im2col"), ("onednn", "mkldnn_convolution"), ("nnpack", "nnpack")],
 )
 def test_a_direct_route_is_the_one_that_pytorch_runs(library, operator, write_selector):
-    from inferdyno.engines.torch.trace import trace_kernels
+    from inferdyno.engines.torch.layers import trace_kernels
 
     if library == "nnpack" and not torch.backends.nnpack.is_available():
         pytest.skip("NNPACK does not run here")

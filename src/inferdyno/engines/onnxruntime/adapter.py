@@ -90,7 +90,7 @@ class _Plain:
     def kernels(self, inputs: Any) -> list[Kernel] | None:
         import tempfile
 
-        from inferdyno.engines.onnxruntime.profile import read_kernels
+        from inferdyno.engines.onnxruntime.layers import read_kernels
 
         arrays = self._arrays
         self.close()

@@ -1,9 +1,10 @@
-"""ONNX Runtime under its profiler, with each kernel's place in the optimised graph."""
+"""ONNX Runtime's kernels, read from its profiles, and their places in the optimised graph."""
 
 from __future__ import annotations
 
 import bisect
 import json
+import math
 import os
 import re
 from collections import Counter, defaultdict
@@ -11,19 +12,116 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple
 
+from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.onnxruntime import session as sessions
-from inferdyno.engines.onnxruntime.profile import SUFFIX, is_subgraph, kernel_of
 from inferdyno.engines.profiling import HOST_TIMES, Recording, shapes_text
+from inferdyno.engines.tensors import attention_macs, filter_macs, matrix_macs, product_macs
 from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Kernel, Target
 from inferdyno.spec.workload import Artifact
 
+_SUFFIX = "_kernel_time"
+_PRECISIONS = {
+    "float": "fp32",
+    "double": "fp64",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "int8": "int8",
+    "uint8": "int8",
+}
+_NO_ARITHMETIC = frozenset((
+    "Cast", "DequantizeLinear", "DynamicQuantizeLinear", "Flatten", "Identity", "If", "Loop",
+    "MemcpyFromHost", "MemcpyToHost", "QuantizeLinear", "ReorderInput", "ReorderOutput", "Reshape",
+    "Scan", "Shape", "Squeeze", "Unsqueeze",
+))  # fmt: skip
+# These take floats, and quantize them inside.
+_DYNAMIC_INT8 = ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
+_CONVOLUTIONS = ("Conv", "FusedConv", "NhwcConv", "NhwcFusedConv", "ConvInteger", "QLinearConv")
+_PRODUCTS = (
+    "MatMul", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QLinearMatMul",
+    "MatMulNBits",
+)  # fmt: skip
+_TRANSPOSING_PRODUCTS = ("Gemm", "FusedGemm", "QGemm", "FusedMatMul")
 _ADDED = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
 _CONTROL = ("If", "Loop", "Scan")
 _DTYPES = {"float": "float32", "double": "float64"}
 _LARGEST_GRAPH = 16 << 20
 """Versions before 1.16 cannot leave the weights out."""
+
+
+def read_kernels(path: str, target: Target) -> list[Kernel]:
+    """The kernels in a profile of one call, in the order in which they started."""
+    with open(path, encoding="utf-8", errors="replace") as file:
+        events = json.load(file, strict=False)
+    nodes = [e for e in events if e.get("cat") == "Node" and e["name"].endswith(_SUFFIX)]
+    kernels = [_kernel_of(event, target) for event in sorted(nodes, key=lambda event: event["ts"])]
+    if any(_is_subgraph(event["args"]) for event in nodes):
+        # A subgraph hides its precision and its work, and the remainder would pass for the whole.
+        return [replace(kernel, precision=None, macs=0) for kernel in kernels]
+    return kernels
+
+
+def _is_subgraph(details: dict[str, Any]) -> bool:
+    """Whether an event with these arguments is of many nodes that a provider compiled."""
+    if details["provider"] == sessions.ROUTES["dml"].provider:
+        return bool(details["op_name"].startswith("DmlFusedNode"))
+    return details["provider"] not in (sessions.CPU, sessions.CUDA)
+
+
+def _kernel_of(event: dict[str, Any], target: Target) -> Kernel:
+    """From one of the profile's events."""
+    details = event["args"]
+    op = details["op_name"]
+    # Each tensor is one {type: shape} pair.
+    inputs = [pair for tensor in details.get("input_type_shape", ()) for pair in tensor.items()]
+    outputs = [pair for tensor in details.get("output_type_shape", ()) for pair in tensor.items()]
+    kind, index = settings.split_device(target, sessions.ROUTES)
+    provider = details["provider"]
+    device = {sessions.CPU: "cpu", sessions.CUDA: settings.device_name("cuda", index)}.get(
+        provider, target.device
+    )
+    if provider == sessions.ROUTES[kind].provider:
+        device = target.device
+    return Kernel(
+        name=event["name"][: -len(_SUFFIX)],
+        op=op,
+        device=device,
+        precision=_precision(op, [dtype for dtype, _ in inputs]),
+        macs=_macs(op, [shape for _, shape in inputs], outputs[0][1]) if outputs else 0,
+        duration_ns=int(event["dur"]) * 1000,
+    )
+
+
+def _precision(op: str, dtypes: list[str]) -> str | None:
+    if op in _NO_ARITHMETIC:
+        return None
+    if op in _DYNAMIC_INT8:
+        return "int8"
+    return next((_PRECISIONS[dtype] for dtype in dtypes if dtype in _PRECISIONS), None)
+
+
+def _macs(op: str, inputs: list[list[int]], output: list[int]) -> int:
+    if not inputs or not inputs[0]:
+        return 0
+    first = inputs[0]
+    if op in _PRODUCTS:
+        return product_macs(output, first[-1])
+    if op in _TRANSPOSING_PRODUCTS:
+        return matrix_macs(first, output)
+    # Scales, zero points and biases lie between the operands, and have lower ranks.
+    weights = next((shape for shape in inputs[1:] if len(shape) == len(first)), None)
+    if op in _CONVOLUTIONS and weights:
+        return filter_macs(output, weights, weights[0])
+    if op == "ConvTranspose" and weights:
+        return filter_macs(first, weights, weights[0])
+    if op in ("Attention", "QAttention", "MultiHeadAttention") and len(inputs) > 2:
+        if len(inputs[1]) == 2:
+            projections = filter_macs(first, inputs[1], first[-1])
+            return projections + 2 * math.prod(output) * first[-2]
+        if len(inputs[1]) == len(inputs[2]) == len(first):
+            return attention_macs(first, inputs[1], inputs[2])
+    return 0
 
 
 class _Node(NamedTuple):
@@ -74,7 +172,7 @@ class SessionProfiler:
         events = {event["name"]: event for call in reversed(calls) for event in call}
         counts = Counter(event["name"] for event in calls[-1])
         content = self._graph_path.read_bytes() if self._graph_path.exists() else b""
-        kernels = [kernel_of(event, self._target) for event in events.values()]
+        kernels = [_kernel_of(event, self._target) for event in events.values()]
         nodes, members = _nodes_for(kernels, content), self._members(list(events.values()))
         steps = [
             _step(kernel, event, node, members.get(name, ()), counts[name] or 1)
@@ -98,7 +196,7 @@ class SessionProfiler:
         """The nodes in each subgraph that a provider compiled. Both are in the order made."""
         assignments = getattr(self._session, "get_provider_graph_assignment_info", list)
         members: dict[str, tuple[str, ...]] = {}
-        fused = sorted((e for e in events if is_subgraph(e["args"])), key=_node_index)
+        fused = sorted((e for e in events if _is_subgraph(e["args"])), key=_node_index)
         for provider in {event["args"]["provider"] for event in fused}:
             own = [event["name"] for event in fused if event["args"]["provider"] == provider]
             parts = [part for part in assignments() if part.ep_name == provider]
@@ -116,7 +214,7 @@ def _calls(events: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
     """Each call's kernels, without those in a branch or a loop, timed with their parent."""
     starts = sorted(event["ts"] for event in events if event["name"] == "model_run")
     calls: list[list[dict[str, Any]]] = [[] for _ in starts]
-    kernels = (e for e in events if e.get("cat") == "Node" and e["name"].endswith(SUFFIX))
+    kernels = (e for e in events if e.get("cat") == "Node" and e["name"].endswith(_SUFFIX))
     inside_until: defaultdict[int, int] = defaultdict(int)
     for event in sorted(kernels, key=lambda event: (event["ts"], -event["dur"])):
         if event["ts"] < inside_until[event["tid"]]:
@@ -131,7 +229,7 @@ def _step(
     kernel: Kernel, event: dict[str, Any], node: _Node | None, members: tuple[str, ...], count: int
 ) -> Step:
     details = event["args"]
-    if is_subgraph(details):  # The type of its inputs says nothing of its arithmetic.
+    if _is_subgraph(details):  # The type of its inputs says nothing of its arithmetic.
         kernel = replace(kernel, precision=None)
     tensors = (*details.get("input_type_shape", ()), *details.get("output_type_shape", ()))
     shapes = shapes_text(

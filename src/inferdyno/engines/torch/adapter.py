@@ -130,7 +130,7 @@ class _Module:
         return _flatten(outputs)
 
     def kernels(self, inputs: Any) -> list[Kernel] | None:
-        from inferdyno.engines.torch.trace import trace_kernels
+        from inferdyno.engines.torch.layers import trace_kernels
 
         return trace_kernels(self._program.forward, inputs, self.actual.device)
 

@@ -12,8 +12,7 @@ from inferdyno.host.sensors import system as systems
 from inferdyno.host.sensors.apple import apple_channels
 from inferdyno.host.sensors.channels import Channel, problem_with
 from inferdyno.host.sensors.gpus import amd_channels, nvidia_channels
-from inferdyno.host.sensors.jetson import jetson_channels
-from inferdyno.host.sensors.rapl import rapl_channels
+from inferdyno.host.sensors.sysfs import jetson_channels, rapl_channels
 from inferdyno.host.sensors.system import SensorError, System
 from inferdyno.spec.energy import Reading, Window
 

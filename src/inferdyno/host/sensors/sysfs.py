@@ -1,4 +1,4 @@
-"""The power rails of a Jetson board, from either of its two INA3221 drivers."""
+"""Sensors in Linux's sysfs: Intel's and AMD's RAPL counters, and a Jetson's INA3221 rails."""
 
 from __future__ import annotations
 
@@ -9,12 +9,41 @@ from pathlib import Path
 
 from inferdyno.host.cpus import read_text
 from inferdyno.host.sensors.channels import Channel, Read, read_number, unreadable
-from inferdyno.host.sensors.system import System
+from inferdyno.host.sensors.system import SensorError, System
+from inferdyno.spec.energy import Part
 
+_RAPL_WINDOW_S = 0.25
+"""The counters move every millisecond."""
 _DRIVERS = "sys/bus/i2c/drivers"
 _TOTALS = ("VDD_IN", "POM_5V_IN")
-_LAG_S = 0.3
+_RAIL_LAG_S = 0.3
 _NO_TOTAL = "This board has no readable rail for its total power, and rails may not be summed."
+
+
+def _zone(zone: Path, name: str, part: Part) -> Channel:
+    wraps_at_j = None
+    with contextlib.suppress(SensorError):
+        wraps_at_j = read_number(zone / "max_energy_range_uj") / 1e6
+    return Channel(
+        f"RAPL {name}",
+        part,
+        lambda: read_number(zone / "energy_uj") / 1e6,
+        window_s=_RAPL_WINDOW_S,
+        wraps_at_j=wraps_at_j,
+    )
+
+
+@contextlib.contextmanager
+def rapl_channels(system: System) -> Iterator[list[Channel]]:
+    """Packages and their memory. `core`, `uncore`, `psys` and the MMIO copies overlap these."""
+    channels = []
+    for zone in sorted(system.root.glob("sys/class/powercap/intel-rapl:*")):
+        name = read_text(zone / "name") or ""
+        if name.startswith("package"):
+            channels.append(_zone(zone, name, "host"))
+        elif name == "dram":
+            channels.append(_zone(zone, f"dram-{zone.name.split(':')[1]}", "dram"))
+    yield channels
 
 
 def _hwmon_watts(folder: Path, number: str) -> float:
@@ -46,7 +75,7 @@ def jetson_channels(system: System) -> Iterator[list[Channel]]:
         elif name != "NC":  # Not connected.
             total = name in _TOTALS
             rails.setdefault(
-                name, Channel(name, "board" if total else "rail", watts=watts, lag_s=_LAG_S)
+                name, Channel(name, "board" if total else "rail", watts=watts, lag_s=_RAIL_LAG_S)
             )
     channels = list(rails.values())
     if channels and not any(channel.part == "board" for channel in channels):
