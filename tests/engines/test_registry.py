@@ -57,7 +57,7 @@ def test_each_built_in_says_how_to_install_it():
     for name in NAMES:
         traits = registry.find(name).traits
         assert (traits.name, traits.install) == (name, f"inferdyno env add {name}")
-        assert recipe_for(name).module.partition(".")[0] == traits.module
+        assert recipe_for(name).name == name
 
 
 def test_an_unknown_name_lists_the_known_ones():

@@ -1,16 +1,17 @@
-"""What adapters share about a target: reading its device, threads and options, and refusing it."""
+"""What adapters share: their traits, reading a target's settings, and wording a refusal."""
 
 from __future__ import annotations
 
 import os
 import re
 from dataclasses import replace
-from typing import Collection
+from typing import Any, Collection
 
 from inferdyno.engines import registry
 from inferdyno.engines.interface import declares
+from inferdyno.spec.catalog import ENGINES
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.target import Target
+from inferdyno.spec.target import Target, Traits
 from inferdyno.spec.workload import Artifact
 
 _MOST_LISTED = 8
@@ -30,6 +31,12 @@ _BOILERPLATE = re.compile(
         )
     )
 )
+
+
+def built_in(name: str, **traits: Any) -> Traits:
+    """An engine's traits, with its module and its install command taken from the catalog."""
+    module = ENGINES[name].recipe.module.partition(".")[0]
+    return Traits(name, module, install=f"inferdyno env add {name}", **traits)
 
 
 def check_options(target: Target, known: Collection[str]) -> None:

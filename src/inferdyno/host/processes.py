@@ -45,7 +45,7 @@ if sys.platform == "win32":
         win32job.AssignProcessToJobObject(_job(), win32api.OpenProcess(access, False, pid))
 
 
-class Child:
+class Child(contextlib.AbstractContextManager["Child"]):
     """`module.main(arguments)` in a process group of its own. Use it as a context manager.
 
     Start it from a thread that outlives it: Linux ties the parent-death signal to that thread.
@@ -80,9 +80,6 @@ class Child:
             )
         if sys.platform == "win32":
             _end_with_this_process(self.process.pid)
-
-    def __enter__(self) -> Child:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

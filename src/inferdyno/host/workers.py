@@ -51,7 +51,7 @@ class WorkerError(Exception):
         self.failure = failure
 
 
-class Worker:
+class Worker(contextlib.AbstractContextManager["Worker"]):
     """A fresh process in an engine's environment. Whatever it prints is appended to `log`."""
 
     def __init__(
@@ -83,9 +83,6 @@ class Worker:
         self._deadline = math.inf
         self._closed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
-
-    def __enter__(self) -> Worker:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -46,7 +46,7 @@ class WorkerHandle:
         return self.ask(request, stay_awake=stay_awake)
 
 
-class WorkerPool:
+class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
     """Owns the workers. Use it as a context manager."""
 
     def __init__(self, writer: RunWriter) -> None:
@@ -63,9 +63,6 @@ class WorkerPool:
         self._workers: list[Worker] = []
         self._idle: dict[str, Worker] = {}
         self._spares: defaultdict[int, list[Worker]] = defaultdict(list)
-
-    def __enter__(self) -> WorkerPool:
-        return self
 
     def __exit__(self, *_: object) -> None:
         for worker in self._workers:

@@ -38,10 +38,8 @@ _passes: dict[Session, _Pass] = {}
 
 def start(session: Session, request: StartProfile) -> None:
     if not isinstance(session.loaded, Profilable):
-        target = session.target
-        raise UnsupportedError(
-            f"The {target.engine} adapter has no profiler for the {target.device} device."
-        )
+        engine, device = session.target.engine, session.target.device
+        raise UnsupportedError(f"The {engine} adapter has no profiler for the {device} device.")
     _passes[session] = _Pass(session.loaded.profiler(session.arrays, request.scratch))
 
 

@@ -14,7 +14,7 @@ from inferdyno.engines.coreml.layers import DEVICE_NAMES, PlanProfiler, planned_
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.tensors import match_ports
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target, Traits
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target
 from inferdyno.spec.workload import Artifact
 
 # Core ML cannot be denied the CPU.
@@ -30,13 +30,7 @@ _UNVERIFIED = Notice(
 
 
 class CoreMl:
-    traits = Traits(
-        name="coreml",
-        module="coremltools",
-        formats=("mlpackage",),
-        install="inferdyno env add coreml",
-        reference_for=("mlpackage",),
-    )
+    traits = settings.built_in("coreml", formats=("mlpackage",), reference_for=("mlpackage",))
 
     def describe(self) -> EngineInfo:
         version = _import().__version__

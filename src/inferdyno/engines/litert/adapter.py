@@ -16,7 +16,7 @@ from inferdyno.engines.profiling import shapes_text
 from inferdyno.engines.tensors import filter_macs, match_ports, matrix_macs
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.layers import Step
-from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target
 from inferdyno.spec.workload import Artifact
 
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "int8": "int8", "uint8": "int8"}
@@ -25,11 +25,9 @@ _WEIGHTED = ("CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATC
 
 
 class LiteRt:
-    traits = Traits(
-        name="litert",
-        module="ai_edge_litert",
+    traits = settings.built_in(
+        "litert",
         formats=("tflite",),
-        install="inferdyno env add litert",
         reference_for=("tflite",),
         tunable=(("cpu", "xnnpack_latest=true"),),
     )

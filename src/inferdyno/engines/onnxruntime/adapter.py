@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.onnxruntime import session as sessions
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnsupportedError
-from inferdyno.spec.target import EngineInfo, Kernel, Target, Traits
+from inferdyno.spec.target import EngineInfo, Kernel, Target
 from inferdyno.spec.workload import Artifact
 
 _BFLOAT16 = "tensor(bfloat16)"
@@ -21,11 +22,9 @@ _BFLOAT16_CODE = 16
 
 
 class OnnxRuntime:
-    traits = Traits(
-        name="onnxruntime",
-        module="onnxruntime",
+    traits = settings.built_in(
+        "onnxruntime",
         formats=("onnx",),
-        install="inferdyno env add onnxruntime",
         reference_for=("onnx",),
         tunable=(
             ("cpu", "optimization=extended"),

@@ -23,13 +23,9 @@ from inferdyno.spec.workload import Artifact
 
 _SUFFIX = "_kernel_time"
 _PRECISIONS = {
-    "float": "fp32",
-    "double": "fp64",
-    "float16": "fp16",
-    "bfloat16": "bf16",
-    "int8": "int8",
+    "float": "fp32", "double": "fp64", "float16": "fp16", "bfloat16": "bf16", "int8": "int8",
     "uint8": "int8",
-}
+}  # fmt: skip
 _NO_ARITHMETIC = frozenset((
     "Cast", "DequantizeLinear", "DynamicQuantizeLinear", "Flatten", "Identity", "If", "Loop",
     "MemcpyFromHost", "MemcpyToHost", "QuantizeLinear", "ReorderInput", "ReorderOutput", "Reshape",
@@ -78,9 +74,8 @@ def _kernel_of(event: dict[str, Any], target: Target) -> Kernel:
     outputs = [pair for tensor in details.get("output_type_shape", ()) for pair in tensor.items()]
     kind, index = settings.split_device(target, sessions.ROUTES)
     provider = details["provider"]
-    device = {sessions.CPU: "cpu", sessions.CUDA: settings.device_name("cuda", index)}.get(
-        provider, target.device
-    )
+    devices = {sessions.CPU: "cpu", sessions.CUDA: settings.device_name("cuda", index)}
+    device = devices.get(provider, target.device)
     if provider == sessions.ROUTES[kind].provider:
         device = target.device
     return Kernel(

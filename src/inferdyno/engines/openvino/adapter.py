@@ -16,7 +16,7 @@ from inferdyno.engines.interface import Arrays
 from inferdyno.engines.openvino.graph import PRECISIONS, read_kernels
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target
 from inferdyno.spec.workload import Artifact
 
 _KINDS = ("cpu", "gpu", "npu")
@@ -26,11 +26,9 @@ _SET_BY_FLAGS = {_HINT: "--precision", _THREADS: "--threads", "DEVICE_ID": "--de
 
 
 class OpenVino:
-    traits = Traits(
-        name="openvino",
-        module="openvino",
+    traits = settings.built_in(
+        "openvino",
         formats=("ir", "onnx", "tflite"),
-        install="inferdyno env add openvino",
         reference_for=("ir",),
         tunable=(("cpu", "ENABLE_CPU_PINNING=NO"),),
     )

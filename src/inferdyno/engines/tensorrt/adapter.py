@@ -13,7 +13,7 @@ from inferdyno.engines.tensorrt import build, cuda
 from inferdyno.engines.tensorrt.layers import LayerProfiler, listener, read_kernels
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target, Traits
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target
 from inferdyno.spec.workload import Artifact, Port
 
 _OPTIONS = ("tf32", "workspace_mib", "optimization_level", "cuda_graph", "cache")
@@ -34,12 +34,8 @@ _CACHED = Notice(
 
 
 class TensorRt:
-    traits = Traits(
-        name="tensorrt",
-        module="tensorrt",
-        formats=("onnx",),
-        install="inferdyno env add tensorrt",
-        tunable=(("cuda", "cuda_graph=true"),),
+    traits = settings.built_in(
+        "tensorrt", formats=("onnx",), tunable=(("cuda", "cuda_graph=true"),)
     )
 
     def describe(self) -> EngineInfo:

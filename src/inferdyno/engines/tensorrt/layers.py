@@ -15,14 +15,9 @@ from inferdyno.spec.target import Kernel
 _MARK = "[ONNX Layer: "
 # A type is named alone ("Half") or within a format ("Channel major FP16 format where ...").
 _PRECISIONS = {
-    "fp32": "fp32",
-    "float": "fp32",
-    "fp16": "fp16",
-    "half": "fp16",
-    "bf16": "bf16",
-    "bfloat16": "bf16",
-    "int8": "int8",
-}
+    "fp32": "fp32", "float": "fp32", "fp16": "fp16", "half": "fp16", "bf16": "bf16",
+    "bfloat16": "bf16", "int8": "int8",
+}  # fmt: skip
 _NO_ARITHMETIC = ("reformat", "noop", "shuffle", "shape_call", "signal", "wait")
 
 

@@ -13,7 +13,7 @@ from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.torch.program import Program, load_exported, load_script
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target
 from inferdyno.spec.workload import Artifact
 
 _CASTS = {"bf16": "bfloat16", "fp16": "float16"}
@@ -23,11 +23,9 @@ _COMPILE = (
 
 
 class Torch:
-    traits = Traits(
-        name="torch",
-        module="torch",
+    traits = settings.built_in(
+        "torch",
         formats=("pt2", "torchscript"),
-        install="inferdyno env add torch",
         reference_for=("pt2", "torchscript"),
         tunable=(
             ("cpu", "channels_last=true"),

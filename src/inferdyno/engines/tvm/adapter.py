@@ -14,25 +14,15 @@ from inferdyno.engines.tensors import attention_macs, filter_macs, match_ports, 
 from inferdyno.engines.tvm.layers import HookProfiler, fused_operators
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.layers import Step
-from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target, Traits
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target
 from inferdyno.spec.workload import Artifact
 
 _PRECISIONS = {
-    "float32": "fp32",
-    "float16": "fp16",
-    "bfloat16": "bf16",
-    "int8": "int8",
-    "uint8": "int8",
-}
+    "float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8": "int8", "uint8": "int8",
+}  # fmt: skip
 _NO_ARITHMETIC = (
-    "astype",
-    "dequantize",
-    "expand_dims",
-    "flatten",
-    "quantize",
-    "reshape",
-    "squeeze",
-)
+    "astype", "dequantize", "expand_dims", "flatten", "quantize", "reshape", "squeeze",
+)  # fmt: skip
 _UNTUNED = Notice(
     "untuned",
     "TVM compiled this without tuning, into loops that are mostly serial. A tuned build can be "
@@ -41,13 +31,7 @@ _UNTUNED = Notice(
 
 
 class Tvm:
-    traits = Traits(
-        name="tvm",
-        module="tvm",
-        formats=("onnx",),
-        install="inferdyno env add tvm",
-        only_when_named=True,
-    )
+    traits = settings.built_in("tvm", formats=("onnx",), only_when_named=True)
 
     def describe(self) -> EngineInfo:
         tvm = _import()
