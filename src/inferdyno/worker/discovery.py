@@ -1,14 +1,12 @@
-"""Questions about this environment's engines. No model is run."""
+"""Questions about this environment's engines. It is imported even where NumPy is missing."""
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 
-from inferdyno.engines import registry, settings
-from inferdyno.engines.interface import Prepares
+from inferdyno.engines import registry
 from inferdyno.spec.errors import UnsupportedError
-from inferdyno.spec.messages import Describe, ListEngines, Listing, Prepare, WriteLoader
+from inferdyno.spec.messages import Describe, ListEngines, Listing, WriteLoader
 from inferdyno.spec.target import EngineInfo, Traits
 
 
@@ -28,18 +26,14 @@ def describe(request: Describe) -> EngineInfo:
     return registry.find(request.engine).describe()
 
 
-@functools.lru_cache(maxsize=None)  # A sweep's worker is asked before each of its cases.
-def prepare(request: Prepare) -> None:
-    adapter = registry.find(request.engine)
-    (adapter.prepare if isinstance(adapter, Prepares) else adapter.describe)()
-
-
 def write_loader(request: WriteLoader) -> list[str]:
     """From the engine's `script.loader`: the body of a function that loads the file `MODEL`.
 
     It returns `run(feeds)`, from arrays in the order of the artifact's inputs to a list in the
     order of its outputs. It may use `np` and `Path`. Names from a model go in only as literals.
     """
+    from inferdyno.engines import settings
+
     engine = request.target.engine
     try:
         script = importlib.import_module(f"inferdyno.engines.{engine}.script")

@@ -18,7 +18,7 @@ _REASON_LENGTH = 400
 HANDLERS: dict[type, str] = {
     messages.ListEngines: "discovery.list_engines",
     messages.Describe: "discovery.describe",
-    messages.Prepare: "discovery.prepare",
+    messages.Prepare: "session.prepare",
     messages.WriteLoader: "discovery.write_loader",
     messages.IdentifyCard: "cuda.device_uuid",
     messages.CropImages: "samples.crop",

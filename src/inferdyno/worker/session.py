@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 from array import array
 from dataclasses import replace
@@ -11,13 +12,19 @@ from typing import Any, Callable, Protocol
 import numpy as np
 
 from inferdyno.engines import registry, settings
-from inferdyno.engines.interface import DeviceTimed, HasSiblings, PreparesFor
+from inferdyno.engines.interface import DeviceTimed, HasSiblings, Prepares, PreparesFor
 from inferdyno.spec import messages
 from inferdyno.worker import arrays, memory
 from inferdyno.worker.disturbance import NoiseMonitor, Reading
 from inferdyno.worker.timing import Call, time_calls
 
 _MAX_REWARM_CALLS = 1000
+
+
+@functools.lru_cache(maxsize=None)  # A sweep's worker is asked before each of its cases.
+def prepare(request: messages.Prepare) -> None:
+    adapter = registry.find(request.engine)
+    (adapter.prepare if isinstance(adapter, Prepares) else adapter.describe)()
 
 
 def _median(values: list[int]) -> int:
