@@ -8,7 +8,7 @@ from support.fake_sensors import AMD, NVIDIA, AmdSmi, Card, Nvml, apple, librari
 
 from inferdyno.host.conditions import find_sensors
 from inferdyno.host.sensors import meter as meters
-from inferdyno.host.sensors.device_memory import device_memory_reader
+from inferdyno.host.sensors.memory import device_memory_reader
 from inferdyno.host.sensors.meter import Meter, open_meter
 from inferdyno.host.sensors.system import System
 
@@ -97,7 +97,7 @@ def polled(tmp_path, monkeypatch, counts):
         return 1
 
     monkeypatch.setattr(
-        "inferdyno.host.sensors.rapl.read_number",
+        "inferdyno.host.sensors.sysfs.read_number",
         lambda _: 1e6 * (left.pop(0) if left else counts[-1]),
     )
     return meter.measure(meter.channels, work).readings[0]

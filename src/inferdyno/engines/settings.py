@@ -1,15 +1,42 @@
-"""Reads a target's device and options. Whatever is not understood is refused by name."""
+"""What adapters share: their traits, reading a target's settings, and wording a refusal."""
 
 from __future__ import annotations
 
-from typing import Collection
+import os
+import re
+from dataclasses import replace
+from typing import Any, Collection
 
+from inferdyno.engines import registry
+from inferdyno.engines.interface import declares
+from inferdyno.spec.catalog import ENGINES
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.target import Target
+from inferdyno.spec.target import Target, Traits
 from inferdyno.spec.workload import Artifact
 
 _MOST_LISTED = 8
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_REASON_LENGTH = 300
+_BOILERPLATE = re.compile(
+    "|".join(
+        (
+            r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
+            r"Load model from .*? failed:",
+            r"Exception during initialization: ",
+            r"(?:Exception from|Check '.*?' failed at) \S+:\d+:?",
+            r"While validating node '.*' with friendly_name",
+            r"FrontEnd API failed with \w+:",
+            # A source position, then the C++ signature that ONNX Runtime appends to it.
+            r"\S+\.(?:cc|cpp|h|hpp):\d+ (?:[\w:<>*& ]+\([^\n]*?\)(?: const)? |\w+::[\w:]+ )?",
+        )
+    )
+)
+
+
+def built_in(name: str, **traits: Any) -> Traits:
+    """An engine's traits, with its module and its install command taken from the catalog."""
+    module = ENGINES[name].recipe.module.partition(".")[0]
+    return Traits(name, module, install=f"inferdyno env add {name}", **traits)
 
 
 def check_options(target: Target, known: Collection[str]) -> None:
@@ -82,3 +109,34 @@ def check_precision(artifact: Artifact, target: Target, casts: Collection[str] =
             f"{target.engine} cannot run a file stored in {artifact.precision} "
             f"at {target.precision} on this {target.device}."
         )
+
+
+def for_native_loaders(artifact: Artifact) -> Artifact:
+    """Undo the escapes that a controller in an ASCII locale leaves in the path."""
+    return replace(artifact, path=os.fsdecode(os.fsencode(artifact.path)))
+
+
+def as_loaded(target: Target) -> Target:
+    """With the threads that the engine must be told of, for all requests to use those asked for."""
+    engine, requests = registry.find(target.engine), target.concurrency
+    if declares(engine, "shares_threads"):
+        return target
+    if declares(engine, "shares_pool"):
+        return replace(target, threads=max(1, target.threads - requests + 1))
+    return replace(target, threads=max(1, target.threads // requests))
+
+
+def threads_in_all(target: Target, reported: int) -> int:
+    """From the engine's own count. Unless it queues them, each request is a thread at least."""
+    engine, requests = registry.find(target.engine), target.concurrency
+    if declares(engine, "shares_threads"):
+        return reported
+    if declares(engine, "shares_pool"):
+        return reported + requests - 1
+    return reported * requests
+
+
+def one_line(error: BaseException | str) -> str:
+    """The cause in a vendor's error, less its source paths and status codes, on one short line."""
+    text = " ".join(_BOILERPLATE.sub(" ", str(error)).split()) or type(error).__name__
+    return text if len(text) <= _REASON_LENGTH else text[: _REASON_LENGTH - 3] + "..."

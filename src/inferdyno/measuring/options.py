@@ -25,6 +25,7 @@ from inferdyno.measuring.flags import (
     require_whole,
     spelled,
 )
+from inferdyno.spec.catalog import NAMES
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.load import Load
 from inferdyno.spec.plan import Method, Progress
@@ -38,7 +39,6 @@ Sizes = tuple[dict[str, tuple[int, ...]], dict[str, int]]
 AnyPath: TypeAlias = str | os.PathLike[str]
 Arrivals = Literal["fixed", "poisson"]
 TARGET = "Target (one or more values each; every combination is measured)"
-NAMES = ("onnxruntime", "openvino", "torch", "litert", "coreml", "tensorrt", "tvm")
 LOAD, INPUT, RUN = "Load", "Input", "Run"
 
 

@@ -14,6 +14,7 @@ from inferdyno.host.workers import WorkerError
 from inferdyno.runner.pool import WorkerPool
 from inferdyno.runner.turns import CaseState, take_turns
 from inferdyno.spec.events import Failed, ProcessTimes, Timed, is_quiet
+from inferdyno.spec.messages import SaveTimes
 from inferdyno.spec.plan import Failure, Method
 from inferdyno.spec.workload import Feed
 from inferdyno.store.journal import Journal
@@ -82,11 +83,7 @@ def _measure_together(
         except WorkerError as error:
             failures[case] = error.failure
     for state in states:
-        try:
-            state.handle.await_load()
-        except WorkerError as error:
-            state.failure = error.failure
-            state.handle.worker.suspend()
+        state.attempt(lambda state: state.handle.await_load())
     if loaded := [state for state in states if state.failure is None]:
         method, patience_s = _method(journal, group), _patience_s(journal, group)
         # However small the cap, a slow start is not paid for the sake of a single call.
@@ -112,7 +109,7 @@ def _measure_together(
         try:
             if state.failure is not None:
                 raise WorkerError(state.failure)
-            handle.ask("save", path=str(writer.arrays / array))
+            handle.ask(SaveTimes(str(writer.arrays / array)))
         except WorkerError as error:
             failures[handle.case] = error.failure
             pool.dismiss(handle)

@@ -1,82 +1,94 @@
-"""One loaded case. Its public methods, but `record`, are requests that the controller sends."""
+"""One loaded case, and the requests that every case gets."""
 
 from __future__ import annotations
 
+import functools
 import gc
-import os
-import statistics
 from array import array
-from dataclasses import asdict, replace
+from dataclasses import replace
 from time import perf_counter_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any, Callable, Protocol
 
 import numpy as np
 
-from inferdyno.engines import registry
-from inferdyno.spec.messages import CpuLimits
-from inferdyno.spec.pipeline import STAGES, stages_file
-from inferdyno.spec.target import Target
-from inferdyno.spec.workload import Artifact, Port
-from inferdyno.worker import arrays, memory, threads
+from inferdyno.engines import registry, settings
+from inferdyno.engines.interface import DeviceTimed, HasSiblings, Prepares, PreparesFor
+from inferdyno.spec import messages
+from inferdyno.worker import arrays, memory
 from inferdyno.worker.disturbance import NoiseMonitor, Reading
-from inferdyno.worker.timing import time_calls
-
-if TYPE_CHECKING:
-    from inferdyno.worker.stream import PipelineScenario
+from inferdyno.worker.timing import Call, time_calls
 
 _MAX_REWARM_CALLS = 1000
 
 
-def _path(text: str) -> str:
-    """Undo the escapes of a controller in an ASCII locale, which native loaders would refuse."""
-    return os.fsdecode(os.fsencode(text))
+@functools.lru_cache(maxsize=None)  # A sweep's worker is asked before each of its cases.
+def prepare(request: messages.Prepare) -> None:
+    adapter = registry.find(request.engine)
+    (adapter.prepare if isinstance(adapter, Prepares) else adapter.describe)()
 
 
-def _port(fields: dict[str, Any]) -> Port:
-    for key in ("shape", "axes"):
-        fields[key] = None if fields[key] is None else tuple(fields[key])
-    return Port(**fields)
+def _median(values: list[int]) -> int:
+    """The lower one. Importing `statistics` would slow every worker's start."""
+    return sorted(values)[(len(values) - 1) // 2]
 
 
-def read_ports(fields: list[dict[str, Any]]) -> tuple[Port, ...]:
-    """From their plain form in a request."""
-    return tuple(map(_port, fields))
+class Scenario(Protocol):
+    """What one call is, for a kind of workload. It is made from a loaded `Session`."""
+
+    def calls(self, in_flight: int) -> list[Call]:
+        """What the timing loops repeat: one for each request that runs at the same time."""
+
+    def checked_call(self) -> Call:
+        """A call that gives the same outputs in every process."""
+
+    def outputs(self, returned: Any) -> list[Any]:
+        """The model's outputs on the host, from what that call returned."""
+
+    def save(self, path: str) -> None:
+        """Write whatever it recorded beside `path`, the file of the calls' durations."""
 
 
-def read_artifact(fields: dict[str, Any]) -> Artifact:
-    """From its plain form in a request, less what only reports need."""
-    inputs, outputs = read_ports(fields["inputs"]), read_ports(fields["outputs"])
-    return Artifact(_path(fields["path"]), fields["format"], fields["precision"], inputs, outputs)
+class ModelScenario:
+    """The engine's own `run`, with nothing around it: a call may take only microseconds."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def calls(self, in_flight: int) -> list[Call]:
+        session, first = self._session, self._session.loaded
+        if in_flight == 1:
+            return [self.checked_call()]
+        if isinstance(first, HasSiblings):
+            models = [first.sibling() for _ in range(in_flight)]
+        else:
+            load = registry.find(session.target.engine).load
+            models = [first, *(load(session.artifact, session.target) for _ in range(1, in_flight))]
+        return [(model.run, model.put(session.arrays)) for model in models]
+
+    def checked_call(self) -> Call:
+        return self._session.loaded.run, self._session.inputs
+
+    def outputs(self, returned: Any) -> list[Any]:
+        return self._session.loaded.get(returned)
+
+    def save(self, path: str) -> None:
+        """It records nothing."""
 
 
 class Session:
-    """Loads on construction, and keeps the duration of every call made since.
+    """Loads on construction, and keeps the duration of every call made since."""
 
-    A file after those of the inputs is a pipeline's feed. A call is then a whole batch of images
-    through its stages.
-    """
-
-    def __init__(
-        self,
-        target: dict[str, Any],
-        artifact: dict[str, Any],
-        source_inputs: list[dict[str, Any]],
-        input_files: list[str],
-        limits: dict[str, Any],
-    ) -> None:
+    def __init__(self, request: messages.LoadCase, scenario: Callable[[Session], Scenario]) -> None:
         gc.enable()
-        self.noise = NoiseMonitor(CpuLimits(**limits))
-        self.artifact = read_artifact(artifact)
-        engine = registry.find(target["engine"])
-        self.target = threads.as_loaded(Target(**target))
-        self.source_inputs = read_ports(source_inputs)
-        if prepare_for := getattr(engine, "prepare_for", None):
-            prepare_for(self.artifact)
-        feeds = input_files[len(source_inputs) :]
-        if feeds:  # Before the first reading, so that OpenCV's memory is not charged to the model.
-            from inferdyno.worker.stream import PipelineScenario
+        self.noise = NoiseMonitor(request.limits)
+        self.artifact = settings.for_native_loaders(request.artifact)
+        engine = registry.find(request.target.engine)
+        self.target = settings.as_loaded(request.target)
+        self.source_inputs, self.input_files = request.source_inputs, request.input_files
+        if isinstance(engine, PreparesFor):
+            engine.prepare_for(self.artifact)
         self._idle_mib, _ = memory.resident_and_peak()
-        self.arrays = arrays.read_inputs(input_files, self.source_inputs, self.artifact.inputs)
+        self.arrays = arrays.read_inputs(self.input_files, self.source_inputs, self.artifact.inputs)
         memory.forget_peak()
 
         start = perf_counter_ns()
@@ -87,89 +99,66 @@ class Session:
         start = perf_counter_ns()
         self.inputs = self.loaded.put(self.arrays)
         self._put_ns = perf_counter_ns() - start
-        self.stream: PipelineScenario | None = PipelineScenario(feeds[0], self) if feeds else None
+        self.scenario = scenario(self)
         self.durations = array("q")
         self._checksum: int | None = None
         # A collection in a timed call would be charged to the engine.
         gc.disable()
 
-    def outputs(self, path: str) -> dict[str, Any]:
-        """Call once and save the outputs, unless they are those that were saved last."""
-        stream = self.stream
+    def save_outputs(self, request: messages.SaveOutputs) -> messages.OneCall:
+        run, inputs = self.scenario.checked_call()
         start = perf_counter_ns()
-        outputs = self.loaded.run(self.inputs) if stream is None else stream.first_batch()
+        outputs = run(inputs)
         ran = perf_counter_ns()
         self.durations.append(ran - start)
         self._note_peak()
         fetching = perf_counter_ns()
-        fetched = self.loaded.get(outputs) if stream is None else outputs
+        fetched = self.scenario.outputs(outputs)
         get_ns = perf_counter_ns() - fetching
 
         comparable = arrays.comparable_outputs(fetched, self.artifact.outputs)
         previous, self._checksum = self._checksum, arrays.checksum(comparable)
         if previous != self._checksum:
-            np.savez(path, **comparable)  # type: ignore[arg-type]
+            np.savez(request.path, **comparable)  # type: ignore[arg-type]
         del outputs, fetched, comparable
         memory.forget_peak()
-        return {"call_ns": ran - start, "get_ns": get_ns}
+        return messages.OneCall(ran - start, get_ns)
 
-    def slice(self, rewarm_ns: int, calls: int, budget_ns: int) -> list[Any]:
-        """Take one turn: re-warm for `rewarm_ns`, then time calls. Returns as `record` does."""
-        stream = self.stream
-        run, inputs = (self.loaded.run, self.inputs) if stream is None else (stream.call, None)
-        rewarming = time_calls(run, inputs, _MAX_REWARM_CALLS if rewarm_ns else 0, rewarm_ns)
+    def time_slice(self, request: messages.TimeSlice) -> messages.Turn:
+        run, inputs = self.scenario.calls(1)[0]
+        most = _MAX_REWARM_CALLS if request.rewarm_ns else 0
+        rewarming = time_calls(run, inputs, most, request.rewarm_ns)
         before = self.noise.read()
-        timed = time_calls(run, inputs, calls, budget_ns)
+        timed = time_calls(run, inputs, request.calls, request.budget_ns)
         after = self.noise.read()
         self.durations.extend(rewarming)
         return self.record(timed, before, after)
 
-    def record(self, timed: list[int], before: Reading, after: Reading) -> list[Any]:
-        """Keep a turn's timed calls, which were made between these readings.
-
-        Returns the first one's index, their number, their median, the share of their time that
-        was lost to others, and whether the control group was throttled.
-        """
+    def record(self, timed: list[int], before: Reading, after: Reading) -> messages.Turn:
+        """Keep a turn's timed calls, which were made between these readings."""
+        start, lost = len(self.durations), self.noise.lost_share(before, after)
         self.durations.extend(timed)
-        lost = self.noise.lost_share(before, after)
-        return [
-            len(self.durations) - len(timed),
-            len(timed),
-            statistics.median_low(timed),
-            lost and round(lost, 4),
-            after.throttled > before.throttled,
-        ]
+        median_ns, throttled = _median(timed), after.throttled > before.throttled
+        return messages.Turn(start, len(timed), median_ns, lost and round(lost, 4), throttled)
 
-    def save(self, path: str) -> None:
-        """Write every call's duration so far."""
-        np.save(path, np.asarray(self.durations))
-        if self.stream is not None:
-            np.save(stages_file(path), self.stream.rows()[:, : len(STAGES)])
+    def save_times(self, request: messages.SaveTimes) -> None:
+        np.save(request.path, np.asarray(self.durations))
+        self.scenario.save(request.path)
 
-    def inspect(self) -> dict[str, Any]:
-        """What really ran. Only `close` may follow."""
+    def inspect(self, _: messages.Inspect) -> messages.Observed:
         self._note_peak()
-        device_ns = getattr(self.loaded, "device_ns", None)
-        actual = self.loaded.actual
-        in_all = actual.threads and threads.threads_in_all(self.target, actual.threads)
-        report = {
-            "put_ns": self._put_ns,
-            "placement": asdict(replace(actual, threads=in_all)),
-            "memory_mib": {
-                "idle": self._idle_mib,
-                "loaded": self._loaded_mib,
-                "peak": self._peak_mib,
-            },
-            "device_ns": device_ns
-            and statistics.median_low(device_ns(self.inputs) for _ in range(9)),
-        }
+        actual, device_ns = self.loaded.actual, None
+        threads = actual.threads and settings.threads_in_all(self.target, actual.threads)
+        if isinstance(self.loaded, DeviceTimed):
+            device_ns = _median([self.loaded.device_ns(self.inputs) for _ in range(9)])
         gc.enable()
-        kernels = self.loaded.kernels(self.inputs)
-        return {**report, "kernels": kernels and [asdict(kernel) for kernel in kernels]}
+        steps = self.loaded.kernels(self.inputs)
+        placement, kernels = replace(actual, threads=threads), None if steps is None else (*steps,)
+        memory_mib = (self._idle_mib, self._loaded_mib, self._peak_mib)
+        return messages.Observed(placement, kernels, self._put_ns, device_ns, *memory_mib)
 
     def close(self) -> None:
-        """Free the model, so that this process can load another."""
-        self.inputs = self.stream = None
+        del self.inputs, self.scenario  # The scenario refers back to this, and collection is off.
         self.loaded.close()
 
     def _note_peak(self) -> None:

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from inferdyno.engines import cache, settings
-from inferdyno.engines.coreml.plan import DEVICE_NAMES, planned_kernels
+from inferdyno.engines.coreml.layers import DEVICE_NAMES, PlanProfiler, planned_kernels
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import match_ports
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target, Traits
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target
 from inferdyno.spec.workload import Artifact
 
 # Core ML cannot be denied the CPU.
@@ -31,13 +30,7 @@ _UNVERIFIED = Notice(
 
 
 class CoreMl:
-    traits = Traits(
-        name="coreml",
-        module="coremltools",
-        formats=("mlpackage",),
-        install="inferdyno env add coreml",
-        reference_for=("mlpackage",),
-    )
+    traits = settings.built_in("coreml", formats=("mlpackage",), reference_for=("mlpackage",))
 
     def describe(self) -> EngineInfo:
         version = _import().__version__
@@ -63,7 +56,9 @@ class CoreMl:
                     ct.utils.compile_model(artifact.path, str(draft))
             model = ct.models.CompiledMLModel(str(path), units, optimization_hints=hints or None)
         except (RuntimeError, ValueError) as error:
-            raise UnsupportedError(f"Core ML refused the model: {one_line(error)}") from error
+            raise UnsupportedError(
+                f"Core ML refused the model: {settings.one_line(error)}"
+            ) from error
         return _Model(model, str(path), ct.utils.load_spec(artifact.path), artifact, target)
 
 
@@ -105,8 +100,6 @@ class _Model:
         return self._plan
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.coreml.layers import PlanProfiler
-
         if self._plan is None:
             raise UnsupportedError(
                 "Core ML estimates operations' costs only for an ML program on macOS 14.4 or newer."

@@ -11,13 +11,12 @@ import numpy as np
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays, Loaded
-from inferdyno.engines.litert import gpu as litert_gpu
+from inferdyno.engines.litert import gpu
 from inferdyno.engines.profiling import shapes_text
-from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import filter_macs, match_ports, matrix_macs
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.layers import Step
-from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target
 from inferdyno.spec.workload import Artifact
 
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "int8": "int8", "uint8": "int8"}
@@ -26,12 +25,11 @@ _WEIGHTED = ("CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATC
 
 
 class LiteRt:
-    traits = Traits(
-        name="litert",
-        module="ai_edge_litert",
+    traits = settings.built_in(
+        "litert",
         formats=("tflite",),
-        install="inferdyno env add litert",
         reference_for=("tflite",),
+        tunable=(("cpu", "xnnpack_latest=true"),),
     )
 
     def prepare(self) -> None:
@@ -41,15 +39,15 @@ class LiteRt:
     def describe(self) -> EngineInfo:
         import ai_edge_litert.interpreter
 
-        gpu = () if litert_gpu.why_absent() else (Device("gpu", casts=("fp16",)),)
-        return EngineInfo(ai_edge_litert.__version__, (Device("cpu", "XNNPACK"), *gpu))
+        gpus = () if gpu.why_absent() else (Device("gpu", casts=("fp16",)),)
+        return EngineInfo(ai_edge_litert.__version__, (Device("cpu", "XNNPACK"), *gpus))
 
     def load(self, artifact: Artifact, target: Target) -> Loaded:
         kind, index = settings.split_device(target, ("cpu", "gpu"))
         if index:
             raise UnavailableError("LiteRT cannot choose among GPUs. Its only one is 'gpu'.")
         if kind == "gpu":
-            return litert_gpu.load(artifact, target)
+            return gpu.load(artifact, target)
         settings.check_options(target, ("xnnpack", "xnnpack_latest"))
         # The CPU widens fp16 weights on loading, so such a file runs in true fp32.
         if (artifact.precision, target.precision) != ("fp16", "fp32"):
@@ -57,7 +55,7 @@ class LiteRt:
         try:
             return _Interpreter(artifact, target)
         except (RuntimeError, ValueError) as error:
-            cause = one_line(re.sub(r"See instructions: \S+", "", str(error)))
+            cause = settings.one_line(re.sub(r"See instructions: \S+", "", str(error)))
             raise UnsupportedError(f"LiteRT refused the model: {cause}") from error
 
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.onnxruntime import session as sessions
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnsupportedError
-from inferdyno.spec.target import EngineInfo, Kernel, Target, Traits
+from inferdyno.spec.target import EngineInfo, Kernel, Target
 from inferdyno.spec.workload import Artifact
 
 _BFLOAT16 = "tensor(bfloat16)"
@@ -21,12 +22,15 @@ _BFLOAT16_CODE = 16
 
 
 class OnnxRuntime:
-    traits = Traits(
-        name="onnxruntime",
-        module="onnxruntime",
+    traits = settings.built_in(
+        "onnxruntime",
         formats=("onnx",),
-        install="inferdyno env add onnxruntime",
         reference_for=("onnx",),
+        tunable=(
+            ("cpu", "optimization=extended"),
+            ("cpu", "memory_arena=false"),
+            ("cuda", "provider.prefer_nhwc=1"),
+        ),
     )
     shares_pool = True
 
@@ -85,7 +89,7 @@ class _Plain:
     def kernels(self, inputs: Any) -> list[Kernel] | None:
         import tempfile
 
-        from inferdyno.engines.onnxruntime.profile import read_kernels
+        from inferdyno.engines.onnxruntime.layers import read_kernels
 
         arrays = self._arrays
         self.close()

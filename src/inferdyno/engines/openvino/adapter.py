@@ -14,10 +14,9 @@ import numpy as np
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.openvino.graph import PRECISIONS, read_kernels
-from inferdyno.engines.reasons import one_line
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target
 from inferdyno.spec.workload import Artifact
 
 _KINDS = ("cpu", "gpu", "npu")
@@ -27,12 +26,11 @@ _SET_BY_FLAGS = {_HINT: "--precision", _THREADS: "--threads", "DEVICE_ID": "--de
 
 
 class OpenVino:
-    traits = Traits(
-        name="openvino",
-        module="openvino",
+    traits = settings.built_in(
+        "openvino",
         formats=("ir", "onnx", "tflite"),
-        install="inferdyno env add openvino",
         reference_for=("ir",),
+        tunable=(("cpu", "ENABLE_CPU_PINNING=NO"),),
     )
     shares_threads = True
 
@@ -303,6 +301,6 @@ def _refusal(error: RuntimeError, target: Target) -> str:
         r"No (?:conversion rule|translator) found for (?:operations: )?(.+)", str(error)
     )
     if missing:
-        return f"OpenVINO has no operator {one_line(missing[-1])}."
+        return f"OpenVINO has no operator {settings.one_line(missing[-1])}."
     with_options = f" with {', '.join(target.options)}" if target.options else ""
-    return f"OpenVINO refused the model{with_options}: {one_line(error)}"
+    return f"OpenVINO refused the model{with_options}: {settings.one_line(error)}"

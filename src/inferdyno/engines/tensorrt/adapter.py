@@ -9,12 +9,11 @@ import numpy as np
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.tensorrt import build as tensorrt_build
-from inferdyno.engines.tensorrt import cuda
-from inferdyno.engines.tensorrt.inspector import read_kernels
+from inferdyno.engines.tensorrt import build, cuda
+from inferdyno.engines.tensorrt.layers import LayerProfiler, listener, read_kernels
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target, Traits
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target
 from inferdyno.spec.workload import Artifact, Port
 
 _OPTIONS = ("tf32", "workspace_mib", "optimization_level", "cuda_graph", "cache")
@@ -35,8 +34,8 @@ _CACHED = Notice(
 
 
 class TensorRt:
-    traits = Traits(
-        name="tensorrt", module="tensorrt", formats=("onnx",), install="inferdyno env add tensorrt"
+    traits = settings.built_in(
+        "tensorrt", formats=("onnx",), tunable=(("cuda", "cuda_graph=true"),)
     )
 
     def describe(self) -> EngineInfo:
@@ -56,8 +55,8 @@ class TensorRt:
             raise UnavailableError(f"CUDA finds {len(gpus)} GPUs here, so no '{target.device}'.")
         settings.check_precision(artifact, target, _casts(gpus[index][1]))
         cuda.call("cudaSetDevice", index)
-        runtime = trt.Runtime(tensorrt_build.logger())
-        engine, cached = tensorrt_build.obtain(runtime, artifact, target, gpus[index])
+        runtime = trt.Runtime(build.logger())
+        engine, cached = build.obtain(runtime, artifact, target, gpus[index])
         actual = Placement(target.device, target.precision, None, (_CACHED,) if cached else ())
         return _Context(runtime, engine, artifact, actual, graphed)
 
@@ -72,7 +71,7 @@ class _Context:
         self._outputs = _tensors(engine, "OUTPUT", artifact.outputs)
         self._context = engine.create_execution_context()
         if self._context is None:
-            raise RuntimeError(f"TensorRT made no context: {tensorrt_build.logged_cause()}")
+            raise RuntimeError(f"TensorRT made no context: {build.logged_cause()}")
         for name, port in zip(self._inputs, artifact.inputs):
             if not self._context.set_input_shape(name, port.shape):
                 raise UnsupportedError(f"TensorRT refused the shape of input '{port.name}'.")
@@ -105,7 +104,6 @@ class _Context:
         cuda.call("cudaStreamSynchronize", self._stream)
 
     def device_ns(self, inputs: Any) -> int:
-        """Runs once, and returns the time on the GPU between an event before and one after."""
         start, end = self._events
         cuda.call("cudaEventRecord", start, self._stream)
         self._enqueue()
@@ -122,22 +120,13 @@ class _Context:
         return arrays
 
     def kernels(self, inputs: Any) -> list[Kernel] | None:
-        import tensorrt as trt
-
         layer_ms: dict[str, float] = {}
-
-        class Profiler(trt.IProfiler):  # type: ignore[misc]
-            def report_layer_time(self, layer_name: str, ms: float) -> None:
-                layer_ms[layer_name] = ms
-
         self._drop_graph()  # A graph's launch bypasses the profiler.
-        self._context.profiler = self._profiler = Profiler()
+        self._context.profiler = self._profiler = listener(layer_ms.__setitem__)
         self.run(inputs)
         return read_kernels(self._inspect(), layer_ms, self.actual.device)
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.tensorrt.layers import LayerProfiler
-
         inputs = self.put(arrays)
         self._drop_graph()
         return LayerProfiler(
@@ -167,7 +156,7 @@ class _Context:
         if self._graph is not None:
             cuda.call("cudaGraphLaunch", self._graph, self._stream)
         elif not self._context.execute_async_v3(int(self._stream)):
-            raise RuntimeError(f"TensorRT did not run: {tensorrt_build.logged_cause()}")
+            raise RuntimeError(f"TensorRT did not run: {build.logged_cause()}")
 
     def _capture(self) -> Any:
         self.run(None)  # The first call sets things up in ways that cannot be captured.

@@ -11,10 +11,9 @@ from typing import Any, Callable
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.reasons import one_line
 from inferdyno.engines.torch.program import Program, load_exported, load_script
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target, Traits
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target
 from inferdyno.spec.workload import Artifact
 
 _CASTS = {"bf16": "bfloat16", "fp16": "float16"}
@@ -24,12 +23,15 @@ _COMPILE = (
 
 
 class Torch:
-    traits = Traits(
-        name="torch",
-        module="torch",
+    traits = settings.built_in(
+        "torch",
         formats=("pt2", "torchscript"),
-        install="inferdyno env add torch",
         reference_for=("pt2", "torchscript"),
+        tunable=(
+            ("cpu", "channels_last=true"),
+            ("cuda", "channels_last=true"),
+            ("cuda", "cudnn_benchmark=true"),
+        ),
     )
 
     def prepare_for(self, artifact: Artifact) -> None:
@@ -67,7 +69,9 @@ class Torch:
         try:
             program = (load_exported if exported else load_script)(artifact, target, device, dtype)
         except (RuntimeError, ValueError, KeyError, AssertionError) as error:
-            raise UnsupportedError(f"PyTorch refused the model: {one_line(error)}") from error
+            raise UnsupportedError(
+                f"PyTorch refused the model: {settings.one_line(error)}"
+            ) from error
         return _Module(program, target, device)
 
 
@@ -124,7 +128,7 @@ class _Module:
         return _flatten(outputs)
 
     def kernels(self, inputs: Any) -> list[Kernel] | None:
-        from inferdyno.engines.torch.trace import trace_kernels
+        from inferdyno.engines.torch.layers import trace_kernels
 
         return trace_kernels(self._program.forward, inputs, self.actual.device)
 

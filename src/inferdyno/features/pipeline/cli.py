@@ -16,9 +16,8 @@ from inferdyno.measuring.flags import Flag, grouped_flags
 from inferdyno.measuring.options import Options
 from inferdyno.render.terminal import plain
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.plan import Progress
+from inferdyno.spec.plan import Progress, Reading
 from inferdyno.spec.results import Run
-from inferdyno.spec.watching import Reading
 
 _UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _SPAN = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
