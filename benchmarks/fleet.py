@@ -25,7 +25,7 @@ from scipy import stats
 import inferdyno
 from inferdyno.features.fleet.cluster import addresses, agent, chunks, transport
 from inferdyno.features.fleet.cluster.job_folder import JobFolder
-from inferdyno.models.layer_chain import write_layer_chain
+from inferdyno.models.builtin import write_layer_chain
 from inferdyno.spec.fleet import Survey
 
 LATENCY_LIMIT = 0.03

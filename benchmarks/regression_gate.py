@@ -18,7 +18,7 @@ from pathlib import Path
 import tools
 
 from inferdyno.host.processes import noisy_neighbour
-from inferdyno.models.layer_chain import write_layer_chain
+from inferdyno.models.builtin import write_layer_chain
 
 PEER_EVERY = 4
 """The slow peers get one trial in this many."""

@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.browser import chromium, find_chromium, visit
 from support.reports import model_run, sweep
 
-from inferdyno.features.ops.render.csv_file import write_operator_csv
+from inferdyno.features.ops.render.files import write_operator_csv
 from inferdyno.measuring.summary import write_page
 
 MACHINES = 20

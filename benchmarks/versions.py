@@ -13,7 +13,7 @@ import tools
 
 import inferdyno
 from inferdyno.host.processes import noisy_neighbour
-from inferdyno.models.layer_chain import write_layer_chain
+from inferdyno.models.builtin import write_layer_chain
 
 
 def main():

@@ -16,6 +16,7 @@ from support.places import ROOT
 
 from inferdyno.cli.main import parse
 from inferdyno.spec.codes import Code
+from inferdyno.spec.target import Notice
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("benchmarks/*.md")]
 
@@ -50,16 +51,15 @@ def test_the_source_gives_every_listed_code_and_no_other():
         match node:
             case ast.Call(func=ast.Name("Notice"), args=[ast.Constant(code), *_]):
                 given.add(code)
-            case ast.Constant(str(text)):
-                mentioned.add(text)
             case ast.Attribute(ast.Name("Code"), name):
                 mentioned.add(Code[name])
-    assert given - set(Code) == set()
+    assert given == set()
     assert set(Code) - mentioned == set()
 
 
 def test_a_code_stands_in_for_its_text():
     code = Code("no-interval")
+    assert type(Notice(code, "").code) is str
     assert [str(code), f"{code}", json.dumps(code)] == [code, "no-interval", '"no-interval"']
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.reports import HEADER, operator_result, sweep, sweep_of
 
-from inferdyno.features.ops.render.csv_file import write_operator_csv
+from inferdyno.features.ops.render.files import write_operator_csv
 from inferdyno.reading.operator_csv import NotResultsError, read_operator_csv
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.operator_csv import guard_text, unguard_text

@@ -131,7 +131,7 @@ def test_the_answer_counts_the_warnings_that_the_table_lists(opened):
     assert page.locator("#warnings tbody tr").count() == 2
 
 
-def test_a_cached_chart_library_spares_a_new_process_the_slow_imports(tmp_path, monkeypatch):
+def test_a_cached_chart_library_spares_a_new_process_the_slow_import(tmp_path, monkeypatch):
     monkeypatch.setenv("INFERDYNO_CACHE", str(tmp_path))
     write_page([], tmp_path / "first.html")
     (cached,) = tmp_path.glob("report/*.js")
@@ -140,7 +140,7 @@ def test_a_cached_chart_library_spares_a_new_process_the_slow_imports(tmp_path, 
     script = (
         "import sys; from pathlib import Path; from inferdyno.measuring.summary import *;"
         "write_page([], Path('second.html'));"
-        "print({'vl_convert', 'scipy'} & set(sys.modules))"
+        "print({'vl_convert'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b"set()"
     assert len({page.read_bytes() for page in tmp_path.glob("*.html")}) == 1

@@ -10,9 +10,8 @@ from python_calamine import CalamineWorkbook
 
 import inferdyno
 from inferdyno.features.eval.render.files import write_evaluation
-from inferdyno.features.ops.render.csv_file import write_operator_csv
+from inferdyno.features.ops.render.files import write_operator_csv, write_statistics
 from inferdyno.features.ops.render.points import operator_results, sweep_points
-from inferdyno.features.ops.render.statistics_files import write_statistics
 from inferdyno.features.pipeline.render.exports import write_exports
 from inferdyno.reading.operator_csv import read_operator_csv
 from inferdyno.store.journal import read_journal

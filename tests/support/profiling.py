@@ -6,7 +6,7 @@ import numpy as np
 from support.engine_models import load
 
 from inferdyno.features.profile.analysis.mapping import tie
-from inferdyno.models.nodes import source_nodes
+from inferdyno.features.profile.api import source_nodes
 from inferdyno.models.onnx_builder import Builder
 from inferdyno.models.sources import open_model
 

@@ -12,6 +12,7 @@ import typing
 import inferdyno
 from inferdyno import runtime
 from inferdyno.cli.main import make_app
+from inferdyno.spec.codes import Code
 from inferdyno.store.journal import EVENT_TYPES
 
 PLUGIN_MODULES = (
@@ -120,8 +121,9 @@ def flag_lines(app, defaults, command="inferdyno"):
 
 def surface():
     events = (f"event {name}" for name in EVENT_TYPES)
+    codes = (f"warning {code}" for code in Code)
     app = make_app()
-    return sorted({*python_lines(), *flag_lines(app, app.default_parameter), *events})
+    return sorted({*python_lines(), *flag_lines(app, app.default_parameter), *events, *codes})
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from inferdyno.analysis.evidence import Evidence, drifts, latencies, ratios
 from inferdyno.analysis.intervals import MIN_PROCESSES, Estimate, estimate
 from inferdyno.analysis.verdicts import RANKING_ALPHA
+from inferdyno.spec.codes import Code
 from inferdyno.spec.results import Histogram, Latency
 from inferdyno.spec.target import Notice
 
@@ -66,32 +67,32 @@ def timing_notices(evidence: Evidence, group: int, case: int) -> list[Notice]:
     cpus = evidence.journal.manifest.machine.logical_cpus
     slices = [piece for times in evidence.processes(group, case) for piece in times.slices]
     conditions = {
-        "no-interval": (
+        Code.NO_INTERVAL: (
             len(sample.logs) < MIN_PROCESSES,
             f"Fewer than {MIN_PROCESSES} processes were measured, so there is no interval. "
             "Allow more --time.",
         ),
-        "disturbed": (
+        Code.DISTURBED: (
             sample.disturbed or any(pair.disturbed for pair in pairs),
             "The machine was seldom quiet, so the figures include others' interference.",
         ),
-        "oversubscribed": (
+        Code.OVERSUBSCRIBED: (
             threads > cpus,
             f"{threads} threads on {cpus} CPU(s) wait on one another. Use fewer --threads.",
         ),
-        "no-noise-evidence": (
+        Code.NO_NOISE_EVIDENCE: (
             all(piece.lost_share is None for piece in slices),
             "This system does not report scheduling delays, so disturbed slices were kept.",
         ),
-        "throttled": (
+        Code.THROTTLED: (
             any(piece.throttled for piece in slices),
             "The CPU quota throttled this case. Use fewer --threads, or raise the quota.",
         ),
-        "not-settled": (
+        Code.NOT_SETTLED: (
             _unsettled(evidence, group, case),
             "The speed did not settle: it was still changing as calls went on.",
         ),
-        "not-interleaved": (
+        Code.NOT_INTERLEAVED: (
             not all(timed.interleaved for timed in evidence.journal.timed[group]),
             "The cases did not fit in memory together, so whole processes took turns.",
         ),

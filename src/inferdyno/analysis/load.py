@@ -13,6 +13,7 @@ from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.intervals import estimate
 from inferdyno.analysis.latency import percentile
 from inferdyno.analysis.verdicts import RANKING_ALPHA
+from inferdyno.spec.codes import Code
 from inferdyno.spec.events import ProcessTimes
 from inferdyno.spec.load import Load, Pacing, Served
 from inferdyno.spec.results import Latency, Result
@@ -74,5 +75,5 @@ def with_load(row: Result, evidence: Evidence, group: int, case: int) -> Result:
         f"It serves {rate.value:.3g} of the {paced.rate_hz:g} requests a second, so the queue "
         "grows without end. Lower --rate, or raise --concurrency."
     )
-    warnings = (*row.warnings, Notice("overload", message))
+    warnings = (*row.warnings, Notice(Code.OVERLOAD, message))
     return replace(row, latency_ms=Latency(), histogram=None, warnings=warnings)

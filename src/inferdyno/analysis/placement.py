@@ -6,6 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
+from inferdyno.spec.codes import Code
 from inferdyno.spec.events import Inspected
 from inferdyno.spec.plan import Case, Failure
 from inferdyno.spec.results import Actual
@@ -67,7 +68,7 @@ def _split(kernels: Sequence[Kernel], device: str) -> Notice | None:
         parts.append(f"{name} has {count(len(own), 'node')} in {count(its_pieces, 'piece')}{time}")
     operators = sorted({kernel.op for kernel in kernels if _kind(kernel.device) != _kind(device)})
     message = f"The graph is split: {'; '.join(parts)}. Not on {device}: {', '.join(operators)}."
-    return Notice("split-graph", message)
+    return Notice(Code.SPLIT_GRAPH, message)
 
 
 def _thread_notice(asked: Target, used: int | None, cpus: int) -> Notice | None:
@@ -75,10 +76,10 @@ def _thread_notice(asked: Target, used: int | None, cpus: int) -> Notice | None:
         return None
     message = f"The engine used {count(used, 'thread')}, not {asked.threads}"
     if asked.concurrency == 1:
-        return Notice("threads-changed", f"{message}.")
+        return Notice(Code.THREADS_CHANGED, f"{message}.")
     if min(used, asked.threads) >= cpus:  # More requests than CPUs gain no more of the machine.
         return None
-    return Notice("threads-changed", f"{message}, for {asked.concurrency} requests in flight.")
+    return Notice(Code.THREADS_CHANGED, f"{message}, for {asked.concurrency} requests in flight.")
 
 
 def placement_notices(case: Case, inspected: Inspected, cpus: int) -> list[Notice]:
@@ -89,10 +90,10 @@ def placement_notices(case: Case, inspected: Inspected, cpus: int) -> list[Notic
         notices.append(changed)
     if ran.precision not in (asked.precision, None):
         message = f"The model is {asked.precision}, but most of it ran in {ran.precision}."
-        notices.append(Notice("precision-changed", message))
+        notices.append(Notice(Code.PRECISION_CHANGED, message))
     elif ran.precision_share is not None and ran.precision_share < _NEARLY_ALL:
         message = f"Only {ran.precision_share:.0%} of the work ran in {ran.precision}."
-        notices.append(Notice("mixed-precision", message))
+        notices.append(Notice(Code.MIXED_PRECISION, message))
     if split := _split(inspected.kernels or (), asked.device):
         notices.append(split)
     return notices

@@ -25,6 +25,7 @@ from inferdyno.analysis.outputs import (
 from inferdyno.analysis.placement import substitution
 from inferdyno.analysis.ranking import fastest, rank, valid_cases
 from inferdyno.analysis.rows import result_row
+from inferdyno.spec.codes import Code
 from inferdyno.spec.events import Inspected, OutputCheck
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.results import Result
@@ -39,7 +40,7 @@ def _load(path: Path) -> dict[str, NDArray[Any]]:
 
 
 class Policy:
-    """Implements `runner.policy.Policy` for a ranking. A feature with another goal extends it."""
+    """Implements `runner.hooks.Policy` for a ranking. A feature with another goal extends it."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self._journal, self._plan = evidence, evidence.journal, evidence.journal.plan
@@ -194,4 +195,4 @@ class Policy:
         found = f"Of the {kind}, {some} fell short of {goal}, at worst {worst}"
         if len(widths) == 1:
             found = f"The interval is {worst}, short of {goal}"
-        return [Notice("imprecise", f"{found}. A longer --time or a quieter machine helps.")]
+        return [Notice(Code.IMPRECISE, f"{found}. A longer --time or a quieter machine helps.")]

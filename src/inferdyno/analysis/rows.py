@@ -11,6 +11,7 @@ from inferdyno.analysis.intervals import estimate
 from inferdyno.analysis.latency import histogram, latency_figures, timing_notices
 from inferdyno.analysis.load import with_load
 from inferdyno.analysis.placement import actual, placement_notices
+from inferdyno.spec.codes import Code
 from inferdyno.spec.results import Copies, Requested, Result, Tensor
 from inferdyno.spec.target import Notice
 from inferdyno.store.journal import Journal
@@ -54,7 +55,7 @@ def _with_inspection(row: Result, journal: Journal, index: int) -> Result:
     cpus = len(journal.plan.method.pin) or journal.manifest.machine.logical_cpus
     notices = placement_notices(journal.plan.cases[index], inspected, cpus)
     if inspected.check.passed is None:
-        notices.append(Notice("outputs-unchecked", inspected.check.reason or ""))
+        notices.append(Notice(Code.OUTPUTS_UNCHECKED, inspected.check.reason or ""))
     return replace(
         row,
         actual=actual(inspected),

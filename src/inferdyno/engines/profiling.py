@@ -6,11 +6,12 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Iterable, Protocol, Sequence
 
+from inferdyno.spec.codes import Code
 from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Notice
 
 HOST_TIMES = Notice(
-    "host-times",
+    Code.HOST_TIMES,
     "The engine times kernels on the host. On this device that may cover only their launch.",
 )
 

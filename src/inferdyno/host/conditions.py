@@ -14,6 +14,7 @@ from inferdyno.host.sensors import system as systems
 from inferdyno.host.sensors.memory import device_memory_reader
 from inferdyno.host.sensors.meter import READERS, Meter
 from inferdyno.host.sensors.system import System
+from inferdyno.spec.codes import Code
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.target import Notice
 from inferdyno.spec.words import count
@@ -78,34 +79,34 @@ def noise_sources(machine: Machine, busy: float, root: Path = ROOT) -> list[Noti
     )
     battery = psutil.sensors_battery() if hasattr(psutil, "sensors_battery") else None
     conditions = {
-        "busy": (
+        Code.BUSY: (
             busy > _BUSY_CORES,
             f"Other processes are using {busy:.1f} cores. Runs wait for quiet, and take longer.",
         ),
-        "virtual-machine": (
+        Code.VIRTUAL_MACHINE: (
             is_virtual(root),
             "This is a virtual machine. Other guests can shift times; ratios hold up better.",
         ),
-        "governor": (
+        Code.GOVERNOR: (
             machine.governor not in (None, "performance"),
             f"The CPU governor is '{machine.governor}', so the clock follows the load. "
             "'performance' holds it.",
         ),
-        "turbo": (turbo, "Turbo is on, so the clock falls as the chip warms up."),
-        "smt": (
+        Code.TURBO: (turbo, "Turbo is on, so the clock falls as the chip warms up."),
+        Code.SMT: (
             read_text(cpu / "smt/active") == "1",
             "Each core runs several threads, so another process can slow ours without delaying it.",
         ),
-        "quota": (
+        Code.QUOTA: (
             machine.cpu_quota is not None,
             f"A quota allows {machine.cpu_quota} CPUs. "
             f"More than {count(machine.usable_cores, 'thread')} will be throttled.",
         ),
-        "battery": (
+        Code.BATTERY: (
             battery is not None and battery.power_plugged is False,
             "The machine is on battery, which lowers its clocks. Plug it in.",
         ),
-        "no-noise-evidence": (
+        Code.NO_NOISE_EVIDENCE: (
             not (root / _SENSORS["scheduling delays"]).exists(),
             "The system does not report scheduling delays, so disturbed slices are kept.",
         ),

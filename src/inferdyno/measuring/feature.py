@@ -8,7 +8,7 @@ from inferdyno.analysis.policy import Policy
 from inferdyno.render.blocks import Section
 from inferdyno.render.charts.style import Chart
 from inferdyno.render.terminal import View
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.hooks import Pass
 from inferdyno.spec.results import Outcome, Run
 
 

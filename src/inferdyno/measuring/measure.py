@@ -26,7 +26,7 @@ from inferdyno.measuring.summary import policy_for, summarise, write_page
 from inferdyno.render.wording import rough_time
 from inferdyno.runner.estimate import plan_s
 from inferdyno.runner.execute import execute
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.hooks import Pass
 from inferdyno.spec.events import Event, Finished
 from inferdyno.spec.plan import Manifest, Plan, Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run

@@ -13,6 +13,7 @@ from inferdyno.measuring.engines import ALL, Engines, Offer
 from inferdyno.measuring.options import Settings
 from inferdyno.measuring.sources import ModelUnderTest
 from inferdyno.models.conversion import Converter, plan_route
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.plan import Case, Failure, Goal, Method, Plan, Progress
@@ -250,7 +251,7 @@ class Planner:
                 f"Shard {part}/{parts} has nothing to measure: cases that are compared stay "
                 f"together, so the work divides into at most {len(dealt)}."
             )
-            self.notices.append(Notice("empty-shard", message))
+            self.notices.append(Notice(Code.EMPTY_SHARD, message))
         others = set(dealt) - set(dealt[part - 1 :: parts])
         return tuple(group for group in self._groups if group not in others)
 

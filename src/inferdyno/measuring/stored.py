@@ -14,6 +14,7 @@ from inferdyno.analysis.merging import merge
 from inferdyno.measuring.archives import is_archive, read_archive
 from inferdyno.measuring.options import AnyPath
 from inferdyno.measuring.summary import summarise
+from inferdyno.spec.codes import Code
 from inferdyno.spec.fleet import FleetRecord, Job
 from inferdyno.spec.results import ExitStatus, Run
 from inferdyno.spec.target import Notice
@@ -60,7 +61,7 @@ def runs_of(folder: Path, record: FleetRecord, jobs: Sequence[Returned]) -> list
     # A short sweep leaves some shards with nothing to measure, which is no failure.
     runs = [one.run for one in jobs if one.run and (one.run.results or not one.job.shard)]
     lost = [
-        Notice("machine-unfinished", f"{one.job.machine} did not finish. {one.problem}")
+        Notice(Code.MACHINE_UNFINISHED, f"{one.job.machine} did not finish. {one.problem}")
         for one in jobs
         if one.problem
     ]

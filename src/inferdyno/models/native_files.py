@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from inferdyno.models.graph import Dim, Input, format_shape
 from inferdyno.models.sources import Model
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Notice
 from inferdyno.spec.words import count
@@ -67,7 +68,7 @@ def native_artifact(model: Model, workload: Workload) -> Artifact:
             ports.sort(key=lambda port: names.index(port.name))
     if len(outputs) == len(source.outputs):
         outputs = list(map(_output, outputs, source.outputs))
-    notice = Notice("native-file", f"Ran {model.path.name} (SHA-256 {model.sha256}).")
+    notice = Notice(Code.NATIVE_FILE, f"Ran {model.path.name} (SHA-256 {model.sha256}).")
     return Artifact(
         str(model.path),
         model.format,

@@ -18,6 +18,7 @@ from inferdyno.models.shapes import DEFAULT_LENGTH, Sizing, choose_shapes, name_
 from inferdyno.models.sources import Model
 from inferdyno.models.user_data import StoredArray, list_arrays
 from inferdyno.models.values import Recipe
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Artifact, Port, Workload
@@ -333,11 +334,11 @@ def _notices(draft: _Draft) -> Iterable[Notice]:
     graph = draft.model.graph
     if draft.sizing.assumed:
         sizes = ", ".join(f"{name}={size}" for name, size in draft.sizing.assumed.items())
-        yield Notice("assumed-shape", f"Assumed {sizes}. Set others with --dim or --shape.")
+        yield Notice(Code.ASSUMED_SHAPE, f"Assumed {sizes}. Set others with --dim or --shape.")
     users = {feed.port.name for feed in draft.feeds if feed.stored}
     if ops := sorted(op for op, inputs in graph.flow.data_dependent.items() if inputs - users):
         yield Notice(
-            "data-dependent",
+            Code.DATA_DEPENDENT,
             f"The time of {', '.join(ops)} depends on the data, and the inputs are made up. "
             "Give real ones with --input-data.",
         )
@@ -345,7 +346,7 @@ def _notices(draft: _Draft) -> Iterable[Notice]:
         first, *others = graph.denormal_weights
         more = f" and {len(others)} more" if others else ""
         yield Notice(
-            "denormals",
+            Code.DENORMALS,
             f"The weights {first!r}{more} hold denormal numbers (below 1.2e-38), which can slow a "
             "CPU many times over, and some engines more than others. Round them to zero.",
         )

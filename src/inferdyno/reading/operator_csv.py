@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 from inferdyno.reading.table import BadRowError, NoHeaderError, Row, Table, is_blank, read_table
 from inferdyno.spec.catalog import ENGINE_SPELLINGS
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.operator_csv import CSV_FORMAT, unguard_text
 from inferdyno.spec.results import Actual, Ceiling, Latency, Requested, Result, Run, Status
@@ -87,16 +88,16 @@ def _refuse_newer_format(path: Path, table: Table) -> None:
 
 
 def _notices(path: Path, bad: list[str], undated: list[Row]) -> list[Notice]:
-    notices = [Notice("bad-row", f"{text} It was left out.") for text in bad[:_NAMED_BAD_ROWS]]
+    notices = [Notice(Code.BAD_ROW, f"{text} It was left out.") for text in bad[:_NAMED_BAD_ROWS]]
     if len(bad) > _NAMED_BAD_ROWS:
         more = len(bad) - _NAMED_BAD_ROWS
-        notices.append(Notice("bad-row", f"{path}: {more} more bad rows were left out."))
+        notices.append(Notice(Code.BAD_ROW, f"{path}: {more} more bad rows were left out."))
     if undated:
         message = (
             f"{path}, {undated[0].where}: timestamp {undated[0].cells['timestamp'][:40]!r} is not "
             f"like 2025-01-31T14:00:00. Rows like it ({len(undated)}) are kept with no date."
         )
-        notices.append(Notice("bad-timestamp", message))
+        notices.append(Notice(Code.BAD_TIMESTAMP, message))
     return notices
 
 

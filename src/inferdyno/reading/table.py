@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from inferdyno.reading.text import TOP_BYTES, WINDOWS, decode, decode_top, read_rest
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Notice
 
@@ -164,7 +165,7 @@ def read_table(
         f"{path} is not valid Unicode and was read as windows-1252. "
         "If a name looks wrong, save the file as UTF-8."
     )
-    notices = (Notice("guessed-encoding", message),) if encoding == WINDOWS else ()
+    notices = (Notice(Code.GUESSED_ENCODING, message),) if encoding == WINDOWS else ()
     delimiter = rows[0].header.delimiter if rows else ","
     return Table(tuple(rows), decimal_mark_of(numbers, delimiter), notices)
 

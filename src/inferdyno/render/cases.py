@@ -20,11 +20,6 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
     return groups
 
 
-def is_bare_model(result: Result) -> bool:
-    """Neither an operator nor a pipeline, each of which has tables and charts of its own."""
-    return result.operator is None and result.scenario is None
-
-
 def valid_time_ms(result: Result) -> float | None:
     """The latency that may be ranked: typical, or an imported summary's mean. None unless `ok`."""
     return (result.latency_ms.typical or result.latency_ms.mean) if result.status == "ok" else None

@@ -8,7 +8,7 @@ from dataclasses import replace
 from rich.console import RenderableType
 
 from inferdyno.render.terminal import plain, table
-from inferdyno.spec.machine_settings import MachineSettings, Setting
+from inferdyno.spec.checkup import MachineSettings, Setting
 
 _STYLES = {"tuned": "green", "restored": "green", "skipped": "yellow", "failed": "red"}
 _DEVICE_LENGTH = 12

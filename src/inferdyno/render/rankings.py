@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from inferdyno.render.cases import date_text, grouped, is_bare_model, target_labels, valid_time_ms
+from inferdyno.render.cases import date_text, grouped, target_labels, valid_time_ms
 from inferdyno.render.wording import listed
 from inferdyno.spec.results import Result, Run
 
@@ -30,7 +30,9 @@ def rankings(runs: Sequence[Run]) -> list[Ranking]:
     """Every group of model results that holds a valid one, in the order of `runs`."""
     titles, entries = [], []
     for run in runs:
-        timed = [(i, r) for i, r in enumerate(run.results) if is_bare_model(r) and valid_time_ms(r)]
+        timed = [
+            (i, r) for i, r in enumerate(run.results) if r.kind == "model" and valid_time_ms(r)
+        ]
         groups = grouped(
             timed, lambda pair: pair[1].model if pair[1].group is None else pair[1].group
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.hooks import Pass
 from inferdyno.store.journal import Journal
 
 _START_S = 0.4

@@ -8,9 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from inferdyno.runner.estimate import inspection_s, replicate_s
+from inferdyno.runner.hooks import Pass, PassContext, Policy
 from inferdyno.runner.inspection import discard_outputs, inspect_case
-from inferdyno.runner.passes import Pass, PassContext
-from inferdyno.runner.policy import Policy
 from inferdyno.runner.pool import WorkerPool
 from inferdyno.runner.replicate import measure_replicate
 from inferdyno.spec.events import Failed, Finished

@@ -9,9 +9,10 @@ from typing import Any
 from inferdyno.host.cpus import cpus_of
 from inferdyno.host.sensors.memory import MemoryReader, device_memory_reader
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.policy import Outputs, Policy
+from inferdyno.runner.hooks import Outputs, Policy
 from inferdyno.runner.pool import WorkerHandle, WorkerPool
 from inferdyno.runner.warmup import watch_warm_up
+from inferdyno.spec.codes import Code
 from inferdyno.spec.events import Failed, Inspected, WarmUp
 from inferdyno.spec.messages import Inspect, OneCall, SaveOutputs, SaveTimes, Turn
 from inferdyno.spec.results import Memory
@@ -46,7 +47,7 @@ def _pin_notices(handle: WorkerHandle, pin: tuple[int, ...]) -> list[Notice]:
     message = (
         f"The engine moved threads outside --pin, to CPU {', '.join(map(str, sorted(others)))}."
     )
-    return [Notice("pin-ignored", message)]
+    return [Notice(Code.PIN_IGNORED, message)]
 
 
 def _observe(

@@ -17,6 +17,7 @@ from inferdyno.spec.pipeline import PipelineFigures
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.search import Tuning
 from inferdyno.spec.target import Notice
+from inferdyno.spec.workload import Kind
 
 JSON_FORMAT = 1
 PAGE = "report.html"
@@ -200,6 +201,11 @@ class Result:
     warnings: tuple[Notice, ...] = ()
     histogram: Histogram | None = field(default=None, repr=False)
     samples: SampleTable | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def kind(self) -> Kind:
+        """Each has tables and charts of its own."""
+        return "pipeline" if self.scenario else "model" if self.operator is None else "operator"
 
 
 @dataclass(frozen=True)

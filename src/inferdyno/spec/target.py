@@ -74,7 +74,11 @@ class Notice:
     """A warning on a result. Programs may rely on `code`; `message` is for people."""
 
     code: str
+    """A `Code`, or any text from a plugin or a stored run."""
     message: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "code", str(self.code))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from support.engine_models import write_onnx
 from support.mocks import codes, doubling_model, mock_flags
 
 import inferdyno
-from inferdyno.models.layer_chain import write_layer_chain
+from inferdyno.models.builtin import write_layer_chain
 
 
 @pytest.fixture

@@ -32,7 +32,6 @@ def no_network(monkeypatch):
 
 @pytest.mark.parametrize("host", ["192.0.2.1", "0.0.0.0", "lab.invalid", "[2001:db8::1]"])
 def test_any_address_but_loopback_needs_tls(host, cli, no_network):
-    pytest.importorskip("distributed")
     for command in (
         ("serve", "--host", host),
         ("join", host),
@@ -74,7 +73,6 @@ def test_any_address_but_loopback_needs_tls(host, cli, no_network):
     ],
 )
 def test_bad_input_is_one_message(command, message, cli, model, no_network):
-    pytest.importorskip("distributed")
     status, _, err = cli("fleet", *command.split())
     assert (status, err.count("Error:")) == (2, 1)
     assert message in err
@@ -105,7 +103,6 @@ def test_an_export_in_a_folder_that_is_sent_is_no_changed_input(model, monkeypat
 
 
 def test_keys_are_private_and_never_overwritten(tmp_path):
-    pytest.importorskip("cryptography")
     assert len(inferdyno.fleet_init(tmp_path)) == 7
     keys = {path: path.read_bytes() for path in tmp_path.glob("*.key")}
     assert sorted(path.stem for path in keys) == ["client", "scheduler", "worker"]

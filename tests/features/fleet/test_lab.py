@@ -23,7 +23,6 @@ from inferdyno.host.folders import cache_folder
 from inferdyno.host.lock import host_lock
 from inferdyno.render.vega_script import vega_script
 
-pytest.importorskip("distributed")
 pytestmark = pytest.mark.xdist_group("fleet")
 NAMES = ["one", "three", "two"]
 

@@ -54,4 +54,4 @@ def test_an_option_is_not_tried_on_threads_that_are_far_behind(
         if (target.threads, target.precision) == (1, "fp32") and target.options
     )
     race = Race(Evidence(journal), replace(journal.plan.goal.search, exhaustive=exhaustive))
-    assert (race.reason_to_skip(case) is not None) == skipped
+    assert (race.skip(case) is not None) == skipped

@@ -13,6 +13,7 @@ from inferdyno.engines import cache, settings
 from inferdyno.engines.coreml.layers import DEVICE_NAMES, PlanProfiler, planned_kernels
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.tensors import match_ports
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target
 from inferdyno.spec.workload import Artifact
@@ -23,7 +24,7 @@ _OPTIONS = ("fast_prediction", "low_precision_accumulation")
 # Codes of ArrayFeatureType.ArrayDataType. Every other type is handed over as float32.
 _DTYPES = {0x20020: np.int32, 0x10040: np.float64, 0x20008: np.int8}
 _UNVERIFIED = Notice(
-    "placement-unverified",
+    Code.PLACEMENT_UNVERIFIED,
     "Core ML may have used the CPU. Its plan can be read only for an ML program on macOS 14.4 or "
     "newer.",
 )

@@ -11,6 +11,7 @@ import numpy as np
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.tensors import match_ports
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Kernel, Notice, Placement, Target
 from inferdyno.spec.workload import Artifact
@@ -25,7 +26,7 @@ _PROBE_MODEL = (
 )
 # `is_fully_accelerated` cannot settle it: XNNPACK counts as an accelerator.
 _UNVERIFIED = Notice(
-    "placement-unverified", "Some operators may have run on the CPU; LiteRT's log names them."
+    Code.PLACEMENT_UNVERIFIED, "Some operators may have run on the CPU; LiteRT's log names them."
 )
 
 

@@ -8,6 +8,7 @@ import re
 from typing import Any, Callable, NamedTuple
 
 from inferdyno.engines import settings
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, Notice, Placement, Target
 from inferdyno.spec.workload import Artifact
@@ -151,13 +152,13 @@ def placement(session: Any, target: Target) -> Placement:
             f"Core ML was allowed the {target.device} and the CPU, and ONNX Runtime does not say "
             "which it chose. The coreml engine does."
         )
-        notices = (Notice("placement-unverified", message),)
+        notices = (Notice(Code.PLACEMENT_UNVERIFIED, message),)
     precision = target.precision
     if target.device == "openvino-cpu" and precision in ("fp16", "bf16"):
         precision = "fp32"  # The provider has no other float type on the CPU.
     elif precision == "int8" and provider not in (CPU, CUDA):
         message = f"{provider} does not say whether it computes in int8 or dequantizes."
-        notices += (Notice("precision-unverified", message),)
+        notices += (Notice(Code.PRECISION_UNVERIFIED, message),)
     on_host = target.device in ("cpu", "openvino-cpu")
     return Placement(target.device, precision, threads if on_host else None, notices)
 

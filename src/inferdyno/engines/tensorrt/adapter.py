@@ -12,6 +12,7 @@ from inferdyno.engines.interface import Arrays
 from inferdyno.engines.tensorrt import build, cuda
 from inferdyno.engines.tensorrt.layers import LayerProfiler, listener, read_kernels
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target
 from inferdyno.spec.workload import Artifact, Port
@@ -28,7 +29,7 @@ DTYPES = {
     "BOOL": "bool",
 }
 _CACHED = Notice(
-    "engine-cached",
+    Code.ENGINE_CACHED,
     "The load time is for an engine built earlier. Option tensorrt:cache=false times the build.",
 )
 

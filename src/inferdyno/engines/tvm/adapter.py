@@ -12,6 +12,7 @@ from inferdyno.engines.interface import Arrays
 from inferdyno.engines.profiling import shapes_text
 from inferdyno.engines.tensors import attention_macs, filter_macs, match_ports, product_macs
 from inferdyno.engines.tvm.layers import HookProfiler, fused_operators
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target
@@ -24,7 +25,7 @@ _NO_ARITHMETIC = (
     "astype", "dequantize", "expand_dims", "flatten", "quantize", "reshape", "squeeze",
 )  # fmt: skip
 _UNTUNED = Notice(
-    "untuned",
+    Code.UNTUNED,
     "TVM compiled this without tuning, into loops that are mostly serial. A tuned build can be "
     "many times faster.",
 )

@@ -17,9 +17,8 @@ from inferdyno.measuring.engines import Engines, Offer
 from inferdyno.measuring.machine_settings import ENDINGS, handling
 from inferdyno.measuring.options import AnyPath, Options, check_options
 from inferdyno.models.conversion import cache
-from inferdyno.spec.checkup import Checkup, EngineStatus
+from inferdyno.spec.checkup import Checkup, EngineStatus, MachineSettings, Setting
 from inferdyno.spec.errors import UnavailableError, UsageError
-from inferdyno.spec.machine_settings import MachineSettings, Setting
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import Environment
 

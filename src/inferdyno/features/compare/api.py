@@ -18,6 +18,7 @@ from inferdyno.measuring.planner import Choice, Planner
 from inferdyno.measuring.sources import ModelUnderTest, is_module, prepare_models, source_text
 from inferdyno.models.sources import MODEL_SUFFIXES
 from inferdyno.render.writing import check_writable, write_whole
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Goal, Plan
 from inferdyno.spec.results import Run
@@ -72,7 +73,7 @@ def _pair_folders(base: Path, candidate: Path, notices: list[Notice]) -> list[An
     ):
         if alone:
             message = f"Not compared, being only in {folder}: {', '.join(sorted(alone))}."
-            notices.append(Notice("unpaired-models", message))
+            notices.append(Notice(Code.UNPAIRED_MODELS, message))
     return [side[name] for name in shared for side in (bases, candidates)]
 
 
@@ -127,7 +128,7 @@ def _unlike_inputs(base: ModelUnderTest, candidate: ModelUnderTest) -> list[Noti
         f"The sides do different work: {base.workload.model} takes {shapes[0]}, "
         f"and {candidate.workload.model} takes {shapes[1]}."
     )
-    return [Notice("unlike-inputs", message)] if shapes[0] != shapes[1] else []
+    return [Notice(Code.UNLIKE_INPUTS, message)] if shapes[0] != shapes[1] else []
 
 
 def planning(

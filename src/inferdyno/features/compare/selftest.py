@@ -16,7 +16,7 @@ from inferdyno.measuring.engines import ALL
 from inferdyno.measuring.flags import require_positive, require_whole
 from inferdyno.measuring.measure import Request, measure, write_run_page
 from inferdyno.measuring.options import AnyPath, Options, check_options
-from inferdyno.models.layer_chain import write_layer_chain
+from inferdyno.models.builtin import write_layer_chain
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import Comparison, ExitStatus, Run

@@ -7,7 +7,7 @@ from inferdyno.features.conv.passes import count_cases
 from inferdyno.measuring.feature import Feature
 from inferdyno.render.blocks import Section
 from inferdyno.render.charts.style import Chart
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.hooks import Pass
 from inferdyno.spec.results import Run
 
 

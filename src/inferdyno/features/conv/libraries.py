@@ -13,6 +13,7 @@ from inferdyno.measuring.options import Settings
 from inferdyno.measuring.planner import Choice, Planner
 from inferdyno.measuring.sources import ModelUnderTest
 from inferdyno.models.convolutions.workloads import convolution_workloads
+from inferdyno.spec.codes import Code
 from inferdyno.spec.convolutions import ConvShape, Selector
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.libraries import LIBRARIES, SELECTOR, Library, library_name
@@ -141,7 +142,7 @@ def _worth_rows(
             kept.append(entry)
         elif runs:
             notice = Notice(
-                "engine-unavailable", f"Left out {library.name}: {entry.refusal.reason}"
+                Code.ENGINE_UNAVAILABLE, f"Left out {library.name}: {entry.refusal.reason}"
             )
             planner.notices += [] if notice in planner.notices else [notice]
     return kept

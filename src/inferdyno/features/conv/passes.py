@@ -11,7 +11,7 @@ from pathlib import Path
 
 from inferdyno.host.processes import Child, describe_exit
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.passes import PassContext
+from inferdyno.runner.hooks import PassContext
 from inferdyno.spec.convolutions import Counted
 from inferdyno.spec.counters import (
     NCU,

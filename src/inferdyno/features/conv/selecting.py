@@ -29,6 +29,7 @@ from inferdyno.measuring.measure import Request, record
 from inferdyno.measuring.options import AnyPath, ModelOptions, Options, check_options
 from inferdyno.measuring.stored import read_fleet, read_run
 from inferdyno.render.writing import check_writable, write_whole
+from inferdyno.spec.codes import Code
 from inferdyno.spec.convolutions import Origin, Pick, Picks, Timings
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.libraries import SELECTOR
@@ -96,7 +97,7 @@ def _of_run(run: Run, contest: Contest) -> Timings:
             if row.library and row.library != SELECTOR and row.engine_version
         },
     )
-    unfinished = Notice("unfinished", "The sweep had not finished. `--resume` finishes it.")
+    unfinished = Notice(Code.UNFINISHED, "The sweep had not finished. `--resume` finishes it.")
     notices = contest.notices if run.finished else (*contest.notices, unfinished)
     return Timings(contest.costs, True, origin, notices)
 

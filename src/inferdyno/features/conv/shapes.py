@@ -20,6 +20,7 @@ from inferdyno.models.conversion.exports import is_architecture
 from inferdyno.models.convolutions.networks import NETWORKS, network_layers
 from inferdyno.models.convolutions.of_model import model_convolutions
 from inferdyno.models.sources import MODEL_SUFFIXES, open_model
+from inferdyno.spec.codes import Code
 from inferdyno.spec.convolutions import SIZES, ConvShape
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Notice
@@ -95,7 +96,7 @@ def _of_lists(lists: Mapping[str, Sequence[int]], side_by_side: bool) -> _Found:
     if not misfits:
         return shapes, []
     message = f"{len(misfits)} of the {number} combinations are left out: in one, {misfits[0]}."
-    return shapes, [Notice("shapes-left-out", message)]
+    return shapes, [Notice(Code.SHAPES_LEFT_OUT, message)]
 
 
 def _of_model(source: Any, settings: Settings) -> _Found:
@@ -108,7 +109,7 @@ def _of_model(source: Any, settings: Settings) -> _Found:
     artifact = tested.workload.source
     model = replace(open_model(artifact.path), name=tested.workload.model)
     shapes, notices = model_convolutions(model, {p.name: p.shape or () for p in artifact.inputs})
-    return shapes, notices + [n for n in tested.workload.notices if n.code == "assumed-shape"]
+    return shapes, notices + [n for n in tested.workload.notices if n.code == Code.ASSUMED_SHAPE]
 
 
 def _of_source(source: Any, settings: Settings) -> _Found:

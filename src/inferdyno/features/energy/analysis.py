@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from inferdyno.analysis.evidence import Evidence
+from inferdyno.spec.codes import Code
 from inferdyno.spec.energy import Energy, Metered, Part, Reading, Window
 from inferdyno.spec.events import is_quiet
 from inferdyno.spec.results import Result, Run
@@ -15,17 +16,17 @@ _ADDENDS: tuple[Part, ...] = ("host", "dram", "gpu", "npu")
 _NOT_YET = "The run stopped before this case was reached. --resume finishes it."
 _NO_HOST = "This machine has no sensor for its CPU."
 _DISTURBED = Notice(
-    "energy-disturbed",
+    Code.ENERGY_DISTURBED,
     "Other processes ran while energy was measured, and the sensors counted their work too.",
 )
 _WITHOUT_LOAD = Notice(
-    "energy-without-load",
+    Code.ENERGY_WITHOUT_LOAD,
     "Energy is for one request at a time, back to back, and not under this run's load.",
 )
 
 
 def _not_measured(reason: str | None) -> Notice:
-    return Notice("energy-not-measured", f"Energy was not measured. {reason}")
+    return Notice(Code.ENERGY_NOT_MEASURED, f"Energy was not measured. {reason}")
 
 
 def _joules(windows: Sequence[Window], sensors: Collection[str]) -> float:
@@ -75,7 +76,7 @@ def _omissions(readings: Sequence[Reading]) -> list[Notice]:
     if not missing:
         return []
     message = f"Energy leaves out {', '.join(missing)}. {next(iter(reasons.values()))}"
-    return [Notice("energy-partial", message)]
+    return [Notice(Code.ENERGY_PARTIAL, message)]
 
 
 def _measured(row: Result, metered: Metered) -> Result:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from inferdyno.host.sensors.channels import Channel
 from inferdyno.host.sensors.meter import Meter, open_meter
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.passes import PassContext
+from inferdyno.runner.hooks import PassContext
 from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.energy import Metered, Part, Window
 from inferdyno.spec.messages import IdentifyCard, Turn

@@ -14,6 +14,7 @@ from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.intervals import Estimate
 from inferdyno.analysis.latency import histogram, latency_figures
 from inferdyno.spec.accuracy import Accuracy, Samples, SampleTable, Scored
+from inferdyno.spec.codes import Code
 from inferdyno.spec.results import ExitStatus, Outcome, Result, Run
 from inferdyno.spec.target import Notice
 from inferdyno.spec.words import count
@@ -133,10 +134,10 @@ def _notices(
     if names := [f"{name} ({why})" for name, why in accuracy.unreadable.items()]:
         more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
         listing = "; ".join(names[:_NAMED]) + more
-        yield Notice("unreadable-images", f"Left out {count(len(names), 'image')}: {listing}.")
+        yield Notice(Code.UNREADABLE_IMAGES, f"Left out {count(len(names), 'image')}: {listing}.")
     if _is_near_chance(table, classes):
         cause = _likely_cause(table, reference, classes)
-        yield Notice("near-chance", f"Top-1 is {accuracy.top1:.1%}, near chance. {cause}")
+        yield Notice(Code.NEAR_CHANCE, f"Top-1 is {accuracy.top1:.1%}, near chance. {cause}")
 
 
 def _with_samples(row: Result, table: SampleTable) -> Result:
@@ -161,14 +162,14 @@ def _with_samples(row: Result, table: SampleTable) -> Result:
 
 def _with_agreement(row: Result, table: SampleTable, reference: SampleTable) -> Result:
     """Where one image could not decide whether the outputs are right, all of them can."""
-    others = tuple(notice for notice in row.warnings if notice.code != "outputs-unchecked")
+    others = tuple(notice for notice in row.warnings if notice.code != Code.OUTPUTS_UNCHECKED)
     if len(others) == len(row.warnings):
         return row
     agreement = float((table.top[:, 0] == reference.top[:, 0]).mean())
     if agreement >= _AGREEMENT:
         return replace(row, warnings=others)
     message = f"Only {agreement:.0%} of its predictions are the reference's."
-    return replace(row, warnings=(*others, Notice("outputs-unchecked", message)))
+    return replace(row, warnings=(*others, Notice(Code.OUTPUTS_UNCHECKED, message)))
 
 
 def _chunks(journal: Journal, case: int | None, samples: Samples) -> list[Scored]:

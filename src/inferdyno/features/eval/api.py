@@ -26,14 +26,35 @@ from inferdyno.measuring.options import AnyPath, ModelOptions, check_options
 from inferdyno.measuring.planner import Planner
 from inferdyno.measuring.sources import Opened, open_models, source_text
 from inferdyno.models.sources import open_model
-from inferdyno.models.suite import SUITE, SUITE_DATA, SUITE_DOWNLOADS, SUITE_ENGINES
 from inferdyno.models.weights import weight_bytes
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Case, Goal, Plan, Progress
 from inferdyno.spec.results import Run
 from inferdyno.spec.target import Notice
 
 BLAZE_SAMPLES = 10
+SUITE = (
+    "torchvision:convnext_tiny",
+    "timm:deit_tiny_distilled_patch16_224",
+    "torchvision:densenet121",
+    "torchvision:efficientnet_b0",
+    "torchvision:inception_v3",
+    "timm:levit_128s",
+    "torchvision:mnasnet1_0",
+    "torchvision:mobilenet_v2",
+    "torchvision:mobilenet_v3_small",
+    "timm:mobilevit_xxs",
+    "torchvision:resnet18",
+    "torchvision:resnet50",
+    "torchvision:squeezenet1_1",
+)
+SUITE_ENGINES = ("torch", "onnxruntime", "litert")
+SUITE_DATA = "imagenetv2"
+SUITE_DOWNLOADS = (
+    "the weights of 13 classifiers (about 0.5 GB) from torchvision and Hugging Face, unless they "
+    "are here already"
+)
 _GOAL = Goal(half_width=0.05, min_processes=3, give_up_s=4.0)
 
 
@@ -46,7 +67,7 @@ def _open_suite(planner: Planner) -> list[Opened]:
             opened += open_models([source], settings)
         except UsageError as error:
             errors.append(error)
-            planner.notices.append(Notice("model-unavailable", str(error)))
+            planner.notices.append(Notice(Code.MODEL_UNAVAILABLE, str(error)))
     if not opened:
         raise errors[0]
     return opened

@@ -48,7 +48,8 @@ PREPROCESSING = grouped_flags(
 
 
 def _view(run: Run) -> Iterable[RenderableType]:
-    return show_pipelines(run) if any(row.scenario for row in run.results) else show_accuracy(run)
+    detectors = any(row.kind == "pipeline" for row in run.results)
+    return show_pipelines(run) if detectors else show_accuracy(run)
 
 
 @takes(_DATA, PREPROCESSING, shared(ModelOptions, without=("shape", "dim", "input_data")))

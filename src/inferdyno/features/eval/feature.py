@@ -5,7 +5,7 @@ from inferdyno.features.eval.passes import score_cases
 from inferdyno.features.eval.render.section import figures, section
 from inferdyno.measuring.feature import Feature
 from inferdyno.runner.estimate import call_and_load_s
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.hooks import Pass
 from inferdyno.store.journal import Journal
 
 _SAMPLE_S = 0.005

@@ -32,6 +32,7 @@ from inferdyno.models.workloads import make_workloads
 from inferdyno.reading.folders import find_child
 from inferdyno.reading.manifest import read_manifest
 from inferdyno.spec.accuracy import Preprocessing, Samples
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.target import Notice
@@ -44,7 +45,7 @@ DEFAULT_SAMPLES = 1000
 CALIBRATION_IMAGES = 32
 _FILES = "sample-files.npy"
 _SAME_IMAGES = Notice(
-    "calibrated-on-samples",
+    Code.CALIBRATED_ON_SAMPLES,
     "No images were left over, so int8 was calibrated on some of those that it is scored on. "
     "Lower --samples, or give --calibration.",
 )

@@ -15,7 +15,7 @@ import numpy as np
 from inferdyno.host.environments import own_environment
 from inferdyno.host.sensors.memory import memory_trace
 from inferdyno.host.workers import Worker, WorkerError
-from inferdyno.runner.passes import PassContext
+from inferdyno.runner.hooks import PassContext
 from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.accuracy import SCORE_FIELDS, Crop, Samples, Scored
 from inferdyno.spec.errors import UsageError

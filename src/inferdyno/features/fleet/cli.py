@@ -1,16 +1,24 @@
 """The `fleet` commands."""
 
+from __future__ import annotations
+
+import contextlib
 import shlex
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
+from rich.console import Console, Group
+from rich.live import Live
 
 import inferdyno
 from inferdyno.cli.flags import Json
 from inferdyno.cli.main import make_app
 from inferdyno.cli.output import near, say, show, show_json
+from inferdyno.render.terminal import plain
+from inferdyno.render.wording import rough_time
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import DEFAULT_PORT, DEFAULT_TIMEOUT_S
 from inferdyno.spec.plan import Progress
@@ -109,7 +117,6 @@ def status(
     env
         Look in these environments of the machines.
     """
-    from inferdyno.features.fleet.cli_progress import machines_display
     from inferdyno.features.fleet.render_terminal import show_status
 
     with machines_display() as progress:
@@ -192,7 +199,6 @@ def run(
     resume
         Finish the run in --run-dir, or the latest unfinished one.
     """
-    from inferdyno.features.fleet.cli_progress import machines_display
 
     address, command = _split(words, local is not None)
     if (about := [word for word in command if word not in ("--help", "-h")]) != command:
@@ -215,3 +221,31 @@ COMMANDS = {
     "fleet": "Run a measuring command on many machines.",
     **{f"fleet {command.__name__}": command for command in (init, serve, join, status, run)},
 }
+
+
+_PLAIN_INTERVAL_S = 30.0
+
+
+@contextlib.contextmanager
+def machines_display() -> Iterator[Callable[[Progress], None]]:
+    """Redrawn on a terminal. A log gets a line from each machine now and then."""
+    console, started = Console(stderr=True), time.monotonic()
+    lines: dict[str, str] = {}
+    shown_at: dict[str, float] = {}
+    live = Live(console=console, auto_refresh=False, transient=True)
+
+    def update(progress: Progress) -> None:
+        machine, now = getattr(progress, "machine", ""), time.monotonic()
+        text = f"{machine}: {progress.message}" if machine else progress.message
+        if progress.remaining_s is not None:
+            text += f"; about {rough_time(progress.remaining_s)} left"
+        due = not console.is_terminal and now - shown_at.get(machine, started) > _PLAIN_INTERVAL_S
+        if progress.lasting or due:
+            console.print(plain(text), soft_wrap=True)
+            shown_at[machine] = now
+        lines[machine] = "" if progress.lasting else text
+        if console.is_terminal:
+            live.update(Group(*map(plain, filter(None, lines.values()))), refresh=True)
+
+    with live if console.is_terminal else contextlib.nullcontext():
+        yield update

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -89,10 +91,11 @@ def _gather_outputs(place: JobFolder, order: Order) -> None:
             shutil.move(path, destination)
 
 
-def _measure(place: JobFolder, order: Order, call: Callable[[Sequence[str]], int]) -> int:
+def _measure(place: JobFolder, order: Order) -> int:
     relay = _relay_to(place)
     with host_lock(relay):
         relay(Progress("Starting"))
+        from inferdyno.cli.main import call
         from inferdyno.measuring.measure import fleet_progress
         from inferdyno.store.journal import is_run_folder
 
@@ -112,14 +115,29 @@ def _measure(place: JobFolder, order: Order, call: Callable[[Sequence[str]], int
     return status
 
 
-def carry_out(job: str, call: Callable[[Sequence[str]], int]) -> int:
-    """Returns the exit status. `call` runs a command line."""
+def _carry_out(job: str) -> int:
     place = JobFolder(job)
     threading.Thread(target=_beat, args=(place,), daemon=True).start()
     order = msgspec.json.decode(place.order.read_bytes(), type=Order)
     os.environ["INFERDYNO_SYSTEM"] = order.system
     if order.words:
-        return _measure(place, order, call)
+        return _measure(place, order)
     place.output.write_bytes(msgspec.json.encode(_survey(place, order)))
     place.finished.touch()
     return ExitStatus.FINE
+
+
+def main(arguments: Sequence[str]) -> None:
+    """The job's name, then the environment variables that it must not pass on."""
+    job, *unwanted = arguments
+    for name in (*unwanted, "FORCE_COLOR"):
+        os.environ.pop(name, None)
+    os.environ["COLUMNS"] = "80"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(_carry_out(job))
+    except UsageError as error:
+        sys.stderr.write(f"Error: {error}\n")
+        sys.exit(ExitStatus.BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(ExitStatus.INTERRUPTED)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from inferdyno.features.fleet.cluster.roster import differences, has_device, likeness, unmatched
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import FleetRecord, Job, Member
 from inferdyno.spec.target import Notice
@@ -40,7 +41,7 @@ def first_jobs(
             f"No machine can take the work. {lacking}{problems}".rstrip()
             + " `inferdyno fleet status` shows what each has."
         )
-    skipped = [Notice("machine-skipped", f"{m.name} was left out. {m.problem}") for m in silent]
+    skipped = [Notice(Code.MACHINE_SKIPPED, f"{m.name} was left out. {m.problem}") for m in silent]
     if not shard:
         # One that cannot say what it has is owed a run only if every machine is.
         owed = ready if having else members

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from inferdyno.render.blocks import Charts, Choice, Section
-from inferdyno.render.cases import grouped, is_bare_model, valid_time_ms
+from inferdyno.render.cases import grouped, valid_time_ms
 from inferdyno.render.charts.bars import latency_chart
 from inferdyno.render.charts.style import Chart
 from inferdyno.render.rankings import Entry, Ranking, numbered
@@ -43,7 +43,7 @@ def _charts(runs: Sequence[Run]) -> list[tuple[str, Chart]]:
     """For each model that several machines timed, by each one's newest run of it."""
     newest: dict[tuple[str, int | None], dict[str, list[Result]]] = {}
     for run in runs:
-        timed = filter(is_bare_model, entrants(run))
+        timed = (row for row in entrants(run) if row.kind == "model")
         # The same name with other work is another model, or another input size.
         for rows in grouped(timed, lambda row: (row.model, row.flops, row.system)).values():
             newest.setdefault((rows[0].model, rows[0].flops), {}).setdefault(rows[0].system, rows)

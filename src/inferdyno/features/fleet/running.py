@@ -19,10 +19,11 @@ from inferdyno.features.fleet.cluster.jobs import Remote
 from inferdyno.features.fleet.cluster.threads import Threads
 from inferdyno.features.fleet.cluster.transport import Link, MachineError
 from inferdyno.features.fleet.render_exports import fleet_junit, fleet_markdown
-from inferdyno.features.ops.render.csv_file import write_sweeps_csv
+from inferdyno.features.ops.render.files import write_sweeps_csv
 from inferdyno.measuring.stored import Returned, is_dry, merged, read_jobs, runs_of
 from inferdyno.measuring.summary import write_page
 from inferdyno.render.writing import check_writable, write_whole
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import FleetCommand, FleetRecord, Job, Member, Order
 from inferdyno.spec.operator_csv import DEFAULT_FILE
@@ -183,7 +184,7 @@ class FleetRun:
         chosen = {job.machine for job in jobs}
         notices += roster.version_notices([m for m in members if m.name in chosen], link.dask)
         notices += [
-            Notice("machine-busy", f"{m.name} was measuring, so its engines were not compared.")
+            Notice(Code.MACHINE_BUSY, f"{m.name} was measuring, so its engines were not compared.")
             for m in members
             if m.busy and len(chosen) > 1
         ]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from inferdyno.features.ops.render.csv_file import write_operator_csv
+from inferdyno.features.ops.render.files import write_operator_csv
 from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.engines import ALL
 from inferdyno.measuring.flags import as_tuple, require_positive
@@ -23,6 +23,7 @@ from inferdyno.models.operators import (
     too_large,
 )
 from inferdyno.render.writing import check_writable
+from inferdyno.spec.codes import Code
 from inferdyno.spec.machine import ASSUMED_CACHE_MIB
 from inferdyno.spec.operator_csv import DEFAULT_FILE
 from inferdyno.spec.plan import Failure, Goal, Plan, Progress
@@ -40,7 +41,7 @@ def _usable(planner: Planner) -> list[Choice]:
         info = planner.engines.describe(choice.offer)
         engines = planner.settings.engine
         if isinstance(info, Failure) and ALL in engines and choice.offer.traits.name not in engines:
-            notice = Notice("engine-unavailable", info.reason)
+            notice = Notice(Code.ENGINE_UNAVAILABLE, info.reason)
             planner.notices += [] if notice in planner.notices else [notice]
         else:
             usable.append(choice)
@@ -59,7 +60,7 @@ def _unbuilt(case: OperatorCase) -> Workload:
         bytes_moved=case.bytes_moved,
         operator=case.operator,
         config=dict(case.config),
-        notices=(Notice("too-large", reason),) if reason else (),
+        notices=(Notice(Code.TOO_LARGE, reason),) if reason else (),
     )
 
 
@@ -76,7 +77,7 @@ def _plan_shapes(
     )
     for number, built in enumerate(workloads):
         workload = planner.add_model(ModelUnderTest(built))
-        reasons = (notice.message for notice in built.notices if notice.code == "too-large")
+        reasons = (notice.message for notice in built.notices if notice.code == Code.TOO_LARGE)
         refusal = next((Failure("skipped", reason) for reason in reasons), None)
         role = "result" if number < len(cases) else "ceiling"
         planner.add_group(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from inferdyno.analysis.intervals import estimate
 from inferdyno.analysis.ranking import rank, valid_cases
 from inferdyno.analysis.verdicts import RANKING_ALPHA
 from inferdyno.spec.accuracy import Accuracy
+from inferdyno.spec.codes import Code
 from inferdyno.spec.events import is_quiet
 from inferdyno.spec.pipeline import (
     STAGES,
@@ -25,10 +27,11 @@ from inferdyno.spec.pipeline import (
     Sustained,
     stages_file,
 )
+from inferdyno.spec.plan import Progress, Reading
 from inferdyno.spec.results import ExitStatus, Outcome, Relative, Result, Run
 from inferdyno.spec.target import Notice
 from inferdyno.spec.words import count
-from inferdyno.store.journal import Journal
+from inferdyno.store.journal import Journal, read_journal
 
 _PARTS = 4
 _STEP_MIB = 1.0
@@ -47,10 +50,10 @@ def alerts(fps: float, min_fps: float | None, memory_mib: Sequence[float]) -> tu
     """`memory_mib` holds the readings so far, in order."""
     raised = []
     if min_fps is not None and fps < min_fps:
-        raised.append(Notice("low-fps", f"{fps:.1f} FPS is below --min-fps {min_fps:g}."))
+        raised.append(Notice(Code.LOW_FPS, f"{fps:.1f} FPS is below --min-fps {min_fps:g}."))
     if keeps_growing(memory_mib):
         span = f"from {memory_mib[0]:,.0f} to {memory_mib[-1]:,.0f} MiB"
-        raised.append(Notice("memory-growing", f"Memory keeps growing: {span}."))
+        raised.append(Notice(Code.MEMORY_GROWING, f"Memory keeps growing: {span}."))
     return tuple(raised)
 
 
@@ -106,21 +109,23 @@ def _with_stream(row: Result, journal: Journal, event: Streamed, asked: Pipeline
     notices, streams = list(row.warnings), asked.concurrency
     if asked.watch:  # It has one process, and the watch is the better evidence.
         row = _with_speed(row, [samples[:, 3:].sum(axis=0) / samples[:, 1].sum() / 1e6])
-        notices = [notice for notice in notices if notice.code not in ("no-interval", "disturbed")]
+        notices = [
+            notice for notice in notices if notice.code not in (Code.NO_INTERVAL, Code.DISTURBED)
+        ]
         judged = float((samples[:, 1] * batch / samples[:, 0]).min())
     else:
         judged = sustained.fps if streams > 1 or row.fps is None else row.fps
     notices += alerts(judged, asked.min_fps, samples[:, 2].tolist())
     if event.head == "none" and not asked.scenario.head:
         message = "The outputs are not those of a known head, so there are no detections."
-        notices.append(Notice("unknown-head", f"{message} Name one with --head."))
+        notices.append(Notice(Code.UNKNOWN_HEAD, f"{message} Name one with --head."))
     threads, cpus = row.requested.threads or 1, journal.manifest.machine.logical_cpus
     if streams > 1 and streams * threads > cpus:
         message = (
             f"{streams} streams of {count(threads, 'thread')} wait on one another "
             f"on {count(cpus, 'CPU')}."
         )
-        notices.append(Notice("oversubscribed", f"{message} Use fewer --threads or streams."))
+        notices.append(Notice(Code.OVERSUBSCRIBED, f"{message} Use fewer --threads or streams."))
     assert row.pipeline is not None
     return replace(
         row,
@@ -132,7 +137,7 @@ def _with_stream(row: Result, journal: Journal, event: Streamed, asked: Pipeline
 
 
 def _with_scores(row: Result, event: Detected) -> Result:
-    cautions = (Notice("map-doubtful", event.caution),) if event.caution else ()
+    cautions = (Notice(Code.MAP_DOUBTFUL, event.caution),) if event.caution else ()
     scored = Accuracy(samples=event.images, map=event.map, map50=event.map50)
     accuracy = None if event.map is None else scored
     return replace(row, accuracy=accuracy, warnings=(*row.warnings, *cautions))
@@ -185,7 +190,7 @@ def _row(row: Result, evidence: Evidence, case: int, relative: Relative | None) 
 
 def with_pipelines(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     """Each scenario's figures, ranked by frame."""
-    if not cases or evidence.journal.plan.workload_of(cases[0]).pipeline is None:
+    if not cases or evidence.journal.plan.workload_of(cases[0]).kind != "pipeline":
         return run
     ranking: dict[int, Relative] = {}
     for group in range(len(evidence.journal.plan.groups)):
@@ -199,5 +204,50 @@ def with_pipelines(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
 
 def pipeline_outcome(run: Run, _: Evidence) -> Outcome:
     """For `--min-fps`."""
-    too_slow = any(notice.code == "low-fps" for row in run.results for notice in row.warnings)
+    too_slow = any(notice.code == Code.LOW_FPS for row in run.results for notice in row.warnings)
     return Outcome(ExitStatus.SLOWER if too_slow else ExitStatus.FINE)
+
+
+_MOST_READINGS = 4096
+
+
+class AlertMonitor:
+    """A progress callback that hands each reading to `watch`, with its alerts."""
+
+    def __init__(
+        self,
+        progress: Callable[[Progress], None],
+        watch: Callable[[Reading], None] | None,
+        min_fps: float | None,
+    ) -> None:
+        self._progress, self._watch, self._min_fps = progress, watch, min_fps
+        self._memory_mib: list[float] = []
+
+    def __call__(self, progress: Progress) -> None:
+        if isinstance(progress, Reading) and self._watch:
+            self._memory_mib.append(progress.memory_mib)
+            if len(self._memory_mib) > _MOST_READINGS:
+                del self._memory_mib[1::2]
+            raised = alerts(progress.fps, self._min_fps, self._memory_mib)
+            self._watch(replace(progress, alerts=raised))
+        else:
+            self._progress(progress)
+
+
+def timed_out(run: Run, timeout_s: float | None) -> Run:
+    """A run that its timeout ended, with each scenario that it cut short marked as such."""
+    journal = read_journal(Path(str(run.run_dir)))
+    plan = journal.plan
+    streamed = {event.case for event in journal.events(Streamed)}
+    detected = {event.case for event in journal.events(Detected)}
+    reason = f"The timeout of {timeout_s:g} s passed before it finished. Raise it, or add --resume."
+    rows = []
+    for case, row in zip((c for group in plan.groups for c in group), run.results, strict=True):
+        asked = plan.workload_of(case).pipeline
+        assert asked is not None
+        scored = case in detected or not (asked.annotations or asked.save_images)
+        ended = (
+            case in journal.failures or row.status == "mismatch" or (case in streamed and scored)
+        )
+        rows.append(row if ended else replace(row, status="timeout", reason=reason, relative=None))
+    return replace(run, results=tuple(rows), exit_status=ExitStatus.NO_RESULT)

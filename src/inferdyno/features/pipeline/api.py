@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from inferdyno.features.pipeline.limits import AlertMonitor, timed_out
+from inferdyno.features.pipeline.analysis import AlertMonitor, timed_out
 from inferdyno.features.pipeline.presets import checked, engine_name, from_presets, parse_size
 from inferdyno.features.pipeline.render.exports import write_exports
 from inferdyno.features.pipeline.scenario_files import (

@@ -4,7 +4,7 @@ from inferdyno.features.pipeline.analysis import pipeline_outcome, with_pipeline
 from inferdyno.features.pipeline.passes import stream_cases
 from inferdyno.features.pipeline.render.section import figures, section
 from inferdyno.measuring.feature import Feature
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.hooks import Pass
 
 FEATURE = Feature(
     after_timing=(Pass(stream_cases),),

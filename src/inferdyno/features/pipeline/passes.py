@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.passes import PassContext
+from inferdyno.runner.hooks import PassContext
 from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.events import Failed
 from inferdyno.spec.messages import RunStretch, Stretch

@@ -13,7 +13,7 @@ import numpy as np
 
 from inferdyno.datasets import coco
 from inferdyno.datasets.drawing import draw_boxes
-from inferdyno.runner.passes import PassContext
+from inferdyno.runner.hooks import PassContext
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.messages import Detect, Detections
 from inferdyno.spec.pipeline import DETECTORS, Detected, ImageFeed, Pipeline

@@ -14,6 +14,7 @@ from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.planner import Planner
 from inferdyno.measuring.sources import ModelUnderTest
 from inferdyno.models.sources import Model, open_model
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnsupportedError, UsageError
 from inferdyno.spec.pipeline import DETECTORS, ImageFeed, Pipeline, ScenarioSpec
 from inferdyno.spec.plan import Failure, Goal, Plan, Progress
@@ -66,7 +67,7 @@ def _annotated(
         )
     if absent := len(truth.images) - len(matched):
         message = f"{absent:,} of the {len(truth.images):,} annotated images are not in the folder."
-        planner.notices.append(Notice("images-missing", f"{message} mAP leaves them out."))
+        planner.notices.append(Notice(Code.IMAGES_MISSING, f"{message} mAP leaves them out."))
     if job.samples is not None and job.samples < len(matched):
         drawn = random.Random(planner.settings.seed).sample(list(matched), job.samples)
         return {name: matched[name] for name in sorted(drawn)}
@@ -94,7 +95,7 @@ def _prepare_images(planner: Planner, job: Job) -> Mapping[str | None, _Images]:
     names = list(matched) or frames.spread(list(listed), frames.MOST_IMAGES)
     if not truth and len(names) < len(listed):
         message = f"Of the {len(listed):,} images, {len(names)} at even steps are used."
-        planner.notices.append(Notice("images-sampled", message))
+        planner.notices.append(Notice(Code.IMAGES_SAMPLED, message))
     chosen = {name: listed[name] for name in (names[:10] if settings.dry_run else names)}
     prepared = {}
     for kind, found in frames.from_images(chosen, formats, scratch / "images", announce).items():
@@ -117,7 +118,7 @@ def _broken_notices(found: frames.Frames) -> tuple[Notice, ...]:
     more = len(named) - _NAMED_IN_A_NOTICE
     listed = "; ".join([*named[:_NAMED_IN_A_NOTICE], *([f"{more} more"] if more > 0 else [])])
     message = f"{count(len(named), 'image')} could not be decoded, and went into no FPS or mAP"
-    return (Notice("broken-images", f"{message}: {listed}."),) if named else ()
+    return (Notice(Code.BROKEN_IMAGES, f"{message}: {listed}."),) if named else ()
 
 
 def _named(scenario: ScenarioSpec, model: Model, taken: set[str]) -> ScenarioSpec:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 import msgspec
@@ -13,10 +15,10 @@ from inferdyno.measuring.measure import Request, measure
 from inferdyno.measuring.options import AnyPath, ModelOptions, check_options
 from inferdyno.measuring.planner import Planner
 from inferdyno.measuring.sources import is_module, prepare_models, source_text
-from inferdyno.models.nodes import source_nodes
+from inferdyno.models.graph import Graph, Shape
 from inferdyno.models.sources import open_model
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.layers import NODES_FILE
+from inferdyno.spec.layers import NODES_FILE, SourceNode
 from inferdyno.spec.plan import Goal, Plan
 from inferdyno.spec.results import Run
 from inferdyno.store.writer import RunWriter
@@ -63,3 +65,27 @@ def profile(*sources: AnyPath | Any, **options: Unpack[ModelOptions]) -> Run:
         return with_source_nodes(planner.finish(method, _MODEST_GOAL), planner.writer)
 
     return measure(Request("profile", settings, texts), make_plan, export=write_profile_files)
+
+
+_STORED = ("Constant", "Const", "Parameter", "Result", "const")
+
+
+def source_nodes(graph: Graph, shapes: Mapping[str, Shape]) -> list[SourceNode]:
+    """At these input shapes. Empty for a format whose graph is not read, such as TorchScript."""
+    macs = graph.trace(shapes, {}).macs_by_output if graph.trace else {}
+    nodes: list[SourceNode] = []
+    makers: dict[str, int] = {}
+    uses: Counter[str] = Counter()
+    for step in graph.flow.operators:
+        if step.op in _STORED or not step.outputs:
+            continue
+        uses[step.name] += 1
+        name = step.name if uses[step.name] == 1 else f"{step.name}#{uses[step.name]}"
+        reads = tuple(dict.fromkeys(makers[each] for each in step.inputs if each in makers))
+        tensors = tuple(filter(None, step.tensor_names or step.outputs))
+        varies = not graph.flow.varying.isdisjoint(step.outputs)
+        makers.update(dict.fromkeys(filter(None, step.outputs), len(nodes)))
+        nodes.append(
+            SourceNode(name, step.op, reads, tensors, varies, macs.get(step.outputs[0]) or 0)
+        )
+    return nodes

@@ -5,7 +5,7 @@ from inferdyno.features.profile.passes import profile_cases
 from inferdyno.features.profile.render.section import figures, section
 from inferdyno.features.profile.render.terminal import show_profiles
 from inferdyno.measuring.feature import Feature
-from inferdyno.runner.passes import Pass
+from inferdyno.runner.hooks import Pass
 
 FEATURE = Feature(
     after_timing=(Pass(profile_cases),),

@@ -16,10 +16,11 @@ from inferdyno.measuring.measure import Request, record
 from inferdyno.measuring.options import Settings
 from inferdyno.models.sources import MODEL_SUFFIXES
 from inferdyno.reading.folders import children, is_clutter
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.profiles import TVM_REPORT, Profile, ProfileRead
-from inferdyno.spec.results import ExitStatus, Run
+from inferdyno.spec.results import Run
 from inferdyno.spec.target import Notice
 
 # Not models that we run, but opening them as models says what to do with them.
@@ -53,8 +54,7 @@ def read_profiles(sources: Sequence[str], settings: Settings) -> Run:
     settings.progress(Progress("Writing the report"))
     run = record(Request("profile", settings, tuple(sources)), map(ProfileRead, profiles))
     write_profile_files(run)
-    sound = all(profile.status == "ok" for profile in profiles)
-    return replace(run, exit_status=ExitStatus.FINE if sound else ExitStatus.NO_RESULT)
+    return run
 
 
 def _with_relay_logs(read: dict[Path, Profile]) -> dict[Path, Profile]:
@@ -70,7 +70,7 @@ def _with_relay_logs(read: dict[Path, Profile]) -> dict[Path, Profile]:
                 break
     for path in logs.keys() - used if reports else ():
         message = "Its functions are not those of any report given, so it is shown alone."
-        warnings = (*logs[path].warnings, Notice("unmatched-relay-log", message))
+        warnings = (*logs[path].warnings, Notice(Code.UNMATCHED_RELAY_LOG, message))
         profiles[path] = replace(logs[path], warnings=warnings)
     return {path: profile for path, profile in profiles.items() if path not in used}
 

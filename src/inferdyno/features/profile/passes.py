@@ -12,7 +12,7 @@ import msgspec
 import psutil
 
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.passes import PassContext
+from inferdyno.runner.hooks import PassContext
 from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.events import is_quiet
 from inferdyno.spec.layers import NODES_FILE, Burst, Profiled, SourceNode

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from inferdyno.features.ops.render.files import write_statistics
 from inferdyno.features.ops.render.points import operator_results, sweep_points
-from inferdyno.features.ops.render.statistics_files import write_statistics
 from inferdyno.features.report.render import ImageFormat, write_images
 from inferdyno.measuring.archives import is_archive
 from inferdyno.measuring.options import AnyPath
@@ -21,6 +21,7 @@ from inferdyno.measuring.summary import write_page
 from inferdyno.reading.folders import children
 from inferdyno.reading.operator_csv import NotResultsError, read_operator_csv
 from inferdyno.render.page import newest_first
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import PAGE, Run
 from inferdyno.spec.target import Notice
@@ -84,7 +85,9 @@ def _without_copies(read: Sequence[tuple[Path, Run]], notes: list[Notice]) -> li
     runs, seen = [], set()
     for path, run in read:
         if not path.is_dir() and {(row.system, row.timestamp) for row in run.results} <= folders:
-            notes.append(Notice("skipped-file", f"Skipped {path}: its run folder is also given."))
+            notes.append(
+                Notice(Code.SKIPPED_FILE, f"Skipped {path}: its run folder is also given.")
+            )
         elif (place := Path(run.run_dir or path).resolve()) not in seen:
             seen.add(place)  # A machine's folder may be given beside its fleet's.
             runs.append(run)
@@ -116,7 +119,7 @@ def report(
         try:
             read += [(path, run) for run in _read(path)]
         except NotResultsError as error:
-            notes.append(Notice("skipped-file", f"Skipped: {error}"))
+            notes.append(Notice(Code.SKIPPED_FILE, f"Skipped: {error}"))
     runs = _without_copies(read, notes)
     if not runs:
         raise UsageError(f"There are no results to report. {notes[0].message}")

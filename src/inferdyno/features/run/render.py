@@ -25,6 +25,7 @@ from inferdyno.render.wording import (
     figure,
     target_label,
 )
+from inferdyno.spec.codes import Code
 from inferdyno.spec.results import Result, Run
 
 _LOSSY = ("bf16", "fp16", "int8")
@@ -54,7 +55,7 @@ def _what_to_ship(rows: Sequence[Result]) -> str:
         return f"Nothing to ship for {rows[0].model}: no engine gave a valid result."
     best, *others = ranked
     caveat = ""
-    if any(warning.code == "outputs-unchecked" for warning in best.warnings):
+    if any(warning.code == Code.OUTPUTS_UNCHECKED for warning in best.warnings):
         caveat = ", once you have checked its outputs"
     elif best.actual.precision in _LOSSY and any(r.actual.precision == "fp32" for r in others):
         caveat = ", if its accuracy holds on your data"

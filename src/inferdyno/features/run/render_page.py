@@ -21,13 +21,13 @@ from inferdyno.render.blocks import (
 from inferdyno.render.cases import (
     grouped,
     interval_ms,
-    is_bare_model,
     moment,
     shape_text,
     target_labels,
     valid_time_ms,
 )
 from inferdyno.render.charts.bars import latency_chart
+from inferdyno.render.charts.lines import CAUTION, trend_charts, trend_row
 from inferdyno.render.charts.style import (
     TOOLTIP,
     Chart,
@@ -39,7 +39,6 @@ from inferdyno.render.charts.style import (
     row_colour,
     rows_height,
 )
-from inferdyno.render.charts.trends import CAUTION, trend_charts, trend_row
 from inferdyno.render.metrics import (
     COSTS,
     EVIDENCE,
@@ -165,12 +164,16 @@ def _model_answers(run: Run) -> list[str]:
     """Nothing for a run that another section answers."""
     scored = any(row.accuracy and row.accuracy.top1 is not None for row in run.results)
     elsewhere = run.comparisons or run.tuning or scored or under_load(run.results)
-    return ship_answers(run) if any(map(is_bare_model, run.results)) and not elsewhere else []
+    return (
+        ship_answers(run)
+        if any(row.kind == "model" for row in run.results) and not elsewhere
+        else []
+    )
 
 
 def section(runs: Sequence[Run]) -> Section:
     """Every result of a model, whichever command measured it."""
-    results = [result for run in runs for result in run.results if is_bare_model(result)]
+    results = [result for run in runs for result in run.results if result.kind == "model"]
     charts = [
         (ranking.title, Charts([latency_chart(ranking), *distribution_charts(ranking)]))
         for ranking in rankings(runs)

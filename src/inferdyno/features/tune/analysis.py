@@ -11,6 +11,7 @@ from inferdyno.analysis.intervals import Estimate
 from inferdyno.analysis.verdicts import RANKING_ALPHA, ranking_verdict
 from inferdyno.features.tune.analysis_limits import doubts
 from inferdyno.features.tune.analysis_race import Race, group_of
+from inferdyno.spec.codes import Code
 from inferdyno.spec.results import ExitStatus, Outcome, Relative, Result, Run
 from inferdyno.spec.search import FINALS, SCREENING, Rejection, Tuning
 from inferdyno.spec.target import Notice
@@ -92,7 +93,7 @@ def with_tuning(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     if best is None:
         message = "No energy was measured here. Choose another --objective."
         blind = (
-            (Notice("energy-not-measured", message),)
+            (Notice(Code.ENERGY_NOT_MEASURED, message),)
             if search.objective == "energy" and not costs
             else ()
         )

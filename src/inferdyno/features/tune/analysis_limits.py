@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from inferdyno.analysis.latency import P99_CALLS
+from inferdyno.spec.codes import Code
 from inferdyno.spec.results import Result
 from inferdyno.spec.search import Search
 from inferdyno.spec.target import Notice
@@ -67,11 +68,11 @@ def doubts(row: Result, search: Search) -> list[Notice]:
             f"{accuracy.samples:,} images cannot rule out a drop of "
             f"{-100 * accuracy.change_low:.1f} points, and {limit:g} are allowed. Score more."
         )
-        found.append(Notice("accuracy-unresolved", message))
+        found.append(Notice(Code.ACCURACY_UNRESOLVED, message))
     if search.max_p99_ms is not None and row.latency_ms.p99 is None:
         message = (
             f"{row.calls} calls are too few for p99, which needs {P99_CALLS}. "
             "Check the pick with `run`."
         )
-        found.append(Notice("p99-unresolved", message))
+        found.append(Notice(Code.P99_UNRESOLVED, message))
     return found

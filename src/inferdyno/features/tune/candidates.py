@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from inferdyno.measuring.planner import Choice, Planner
 from inferdyno.measuring.sources import ModelUnderTest
+from inferdyno.spec.codes import Code
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import Notice
 
@@ -82,5 +83,5 @@ def add_candidates(
             defaults_left_out &= new != earlier[0]
     if defaults_left_out:
         message = "The engine's defaults are a candidate too, although the flags leave them out."
-        planner.notices.append(Notice("defaults-included", message))
+        planner.notices.append(Notice(Code.DEFAULTS_INCLUDED, message))
     return cases

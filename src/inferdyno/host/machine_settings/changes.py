@@ -8,7 +8,7 @@ from dataclasses import replace
 from inferdyno.host.machine_settings.knobs import UNLOCKED, Knob, SettingError, find_knobs
 from inferdyno.host.machine_settings.saved import Change, Key, locked, read_changes, write_changes
 from inferdyno.host.sensors.system import System
-from inferdyno.spec.machine_settings import Setting
+from inferdyno.spec.checkup import Setting
 
 _UNREADABLE = "Its value cannot be read, so it could not be put back."
 

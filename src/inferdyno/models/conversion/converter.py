@@ -19,6 +19,7 @@ from inferdyno.models.conversion import cache
 from inferdyno.models.conversion.calibration import Stack, calibration_samples, own_samples
 from inferdyno.models.conversion.route_process import Places, RouteProcess
 from inferdyno.models.conversion.routes import Chain, Route, chains
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Environment, Notice
 from inferdyno.spec.workload import Artifact, Port, Workload
@@ -28,7 +29,7 @@ ROUTES_REVISION = 1
 
 _TORCH_FORMATS = ("pt2", "torchscript")
 _UNCALIBRATED = Notice(
-    "uncalibrated",
+    Code.UNCALIBRATED,
     "Quantized on the very inputs that it is checked on, so only the timing means anything. "
     "Give real samples with --calibration FILE.npz.",
 )
@@ -204,7 +205,7 @@ class Converter:
                     f"PyTorch {wrote} wrote this file and {reads} runs it, which may not work. "
                     f"Install onnx in environment '{request.environment.name}' to convert there."
                 )
-                notices.append(Notice("torch-version", message))
+                notices.append(Notice(Code.TORCH_VERSION, message))
         return tuple(notices)
 
 

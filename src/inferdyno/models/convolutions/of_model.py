@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from inferdyno.models.graph import Convolution, Shape
 from inferdyno.models.sources import Model
+from inferdyno.spec.codes import Code
 from inferdyno.spec.convolutions import ConvShape
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Notice
@@ -51,11 +52,11 @@ def model_convolutions(
             f"{left_out} of the {len(layers)} convolutions of {model.name} are left out: they are "
             "transposed, dilated, not 2-D, uneven in filter or stride, or of an unknown size."
         )
-        notices.append(Notice("layers-left-out", message))
+        notices.append(Notice(Code.LAYERS_LEFT_OUT, message))
     if oblong := sum(layer.input[2] != layer.input[3] for layer, _ in found):
         message = (
             f"{oblong} of the convolutions of {model.name} have an oblong input. "
             "Each is taken as the square of the same area."
         )
-        notices.append(Notice("layers-squared", message))
+        notices.append(Notice(Code.LAYERS_SQUARED, message))
     return [shape for _, shape in found], notices

@@ -15,6 +15,7 @@ from inferdyno.models.convolutions.files import Layer, artifact_of, write_layer
 from inferdyno.models.onnx_builder import unit_noise
 from inferdyno.models.operators.cases import OperatorCase, make_case
 from inferdyno.models.operators.workloads import too_large
+from inferdyno.spec.codes import Code
 from inferdyno.spec.convolutions import OPERATOR, ConvShape
 from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Artifact, Workload
@@ -61,6 +62,6 @@ def convolution_workloads(
             bytes_moved=4 * sum(map(math.prod, (shape.input, shape.weight, shape.output))),
             operator=case.operator,
             config=shape.config,
-            notices=(Notice("too-large", reason),) if reason else (),
+            notices=(Notice(Code.TOO_LARGE, reason),) if reason else (),
         )
         yield workload, others

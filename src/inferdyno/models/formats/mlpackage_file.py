@@ -27,10 +27,11 @@ from inferdyno.models.graph import (
     MalformedError,
     Shape,
     Trace,
+    attention_macs,
     commonest_precision,
     fixed_shape,
+    total_macs,
 )
-from inferdyno.models.products import attention_macs, total_macs
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.workload import Port
 

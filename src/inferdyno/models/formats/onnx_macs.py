@@ -8,8 +8,13 @@ from collections.abc import Callable, Mapping
 import onnx
 
 from inferdyno.models.formats.onnx_nodes import attribute
-from inferdyno.models.graph import OTHER_CONVOLUTION, Convolution, Shape
-from inferdyno.models.products import attention_macs, einsum_macs
+from inferdyno.models.graph import (
+    OTHER_CONVOLUTION,
+    Convolution,
+    Shape,
+    attention_macs,
+    einsum_macs,
+)
 
 _PLAIN_CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv", "FusedConv")
 # Each rule raises KeyError for a shape that is not known.

@@ -23,8 +23,7 @@ from inferdyno.models.formats.onnx_nodes import (
     declared_shape,
     subgraphs,
 )
-from inferdyno.models.graph import SMALL, Array, Convolution, Shape, Trace
-from inferdyno.models.products import total_macs
+from inferdyno.models.graph import SMALL, Array, Convolution, Shape, Trace, total_macs
 
 _NEVER_EVALUATED = ("Random", "Bernoulli", "Multinomial", "Dropout", "Quantize", "Dequantize")
 _SIZED_BY_VALUES = ("NonZero", "Compress", "Unique", "Range")

@@ -25,11 +25,13 @@ from inferdyno.models.graph import (
     MalformedError,
     Shape,
     Trace,
+    attention_macs,
     commonest_precision,
     dtype_precision,
+    einsum_macs,
     fixed_shape,
+    total_macs,
 )
-from inferdyno.models.products import attention_macs, einsum_macs, total_macs
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.workload import Port
 

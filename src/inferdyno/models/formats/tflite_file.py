@@ -31,8 +31,8 @@ from inferdyno.models.graph import (
     commonest_precision,
     dtype_precision,
     fixed_shape,
+    total_macs,
 )
-from inferdyno.models.products import total_macs
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.workload import Port
 

@@ -15,6 +15,7 @@ from inferdyno.models.graph import Array
 from inferdyno.models.onnx_builder import unit_noise
 from inferdyno.models.operators import graphs
 from inferdyno.models.operators.cases import OperatorCase, size_bytes
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Artifact, Port, Workload
@@ -90,5 +91,5 @@ def _workload(
         bytes_moved=case.bytes_moved,
         operator=case.operator,
         config=dict(case.config),
-        notices=(Notice("too-large", reason),) if reason else (),
+        notices=(Notice(Code.TOO_LARGE, reason),) if reason else (),
     )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from inferdyno.analysis.evidence import Evidence
+from inferdyno.spec.codes import Code
 from inferdyno.spec.convolutions import OPERATOR, ConvShape, Counted, ImportedTimes, Score, Trained
 from inferdyno.spec.counters import TOTALS, Formula, counters_on, formula
 from inferdyno.spec.libraries import SELECTOR
@@ -79,7 +80,7 @@ class Contest:
             f"The machine was seldom quiet for {self.disturbed} of the {len(self.costs)} shapes, "
             "so there the libraries are compared by their fastest calls."
         )
-        return (Notice("fastest-calls", message),) if self.disturbed else ()
+        return (Notice(Code.FASTEST_CALLS, message),) if self.disturbed else ()
 
     def fastest(self, shape: ConvShape) -> str | None:
         """A selector borrows a library's kernel, so it counts only in that library's absence."""
@@ -122,7 +123,7 @@ def _twins(timed: Sequence[Result]) -> dict[ConvShape, str | None]:
 
 def _contest(device: str, threads: int | None, rows: Sequence[Result]) -> Contest:
     valid = [row for row in rows if row.status == "ok"]
-    noisy = {row.model for row in valid if any(w.code == "disturbed" for w in row.warnings)}
+    noisy = {row.model for row in valid if any(w.code == Code.DISTURBED for w in row.warnings)}
     costs: dict[ConvShape, dict[str, float]] = {}
     timed = []
     for row in rows:
@@ -173,7 +174,7 @@ def _with_counters(
     for name in (name for name, value in values.items() if value is None and row.status == "ok"):
         missing.setdefault(_why_missing(name, row.requested.device, counted), []).append(name)
     notices = (
-        Notice("counter-missing", f"Not measured: {', '.join(names)}. {why}")
+        Notice(Code.COUNTER_MISSING, f"Not measured: {', '.join(names)}. {why}")
         for why, names in missing.items()
     )
     return replace(row, counters=values, warnings=(*row.warnings, *notices))

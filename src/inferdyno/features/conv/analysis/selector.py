@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from inferdyno.spec.codes import Code
 from inferdyno.spec.convolutions import FEATURES, ConvShape, Origin, Selector, Split, features_of
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.target import Notice
@@ -69,7 +70,7 @@ def range_notices(selector: Selector, shapes: Sequence[ConvShape]) -> list[Notic
     """One warning for all the shapes, if any deserves it."""
     if not selector.ranges:
         message = f"{selector.name} does not record which shapes it was trained on."
-        return [Notice("range-unknown", message)]
+        return [Notice(Code.RANGE_UNKNOWN, message)]
     beyond = [names for shape in shapes if (names := outside(selector, shape))]
     if not beyond:
         return []
@@ -81,7 +82,7 @@ def range_notices(selector: Selector, shapes: Sequence[ConvShape]) -> list[Notic
         f"For {who}, the pick is a guess: the selector was trained only on {spans}. "
         "Add such shapes to the sweep, and train again."
     )
-    return [Notice("outside-range", message)]
+    return [Notice(Code.OUTSIDE_RANGE, message)]
 
 
 def machine_notices(origin: Origin, here: Machine) -> list[Notice]:
@@ -97,4 +98,4 @@ def machine_notices(origin: Origin, here: Machine) -> list[Notice]:
     message = (
         f"The selector was trained on {theirs}, and this is {ours}. Its picks may not hold here."
     )
-    return [Notice("other-machine", message)]
+    return [Notice(Code.OTHER_MACHINE, message)]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from inferdyno.features.conv.analysis import trees
 from inferdyno.features.conv.analysis.selector import Picker
+from inferdyno.spec.codes import Code
 from inferdyno.spec.convolutions import (
     FEATURES,
     ConvShape,
@@ -85,13 +86,13 @@ def make_grid(timings: Timings) -> tuple[Grid, list[Notice]]:
     notices = []
     if rare := sorted(set(runs) - set(libraries)):
         message = f"Left out, with times for under half of the shapes: {', '.join(rare)}."
-        notices.append(Notice("library-left-out", message))
+        notices.append(Notice(Code.LIBRARY_LEFT_OUT, message))
     if partial := len(timings.costs) - len(grid.scored):
         message = (
             f"{partial} of the {len(timings.costs)} shapes lack a valid result for some library, "
             "and are not in the totals."
         )
-        notices.append(Notice("shapes-left-out", message))
+        notices.append(Notice(Code.SHAPES_LEFT_OUT, message))
     return grid, notices
 
 
@@ -151,8 +152,8 @@ def train(timings: Timings, rivals: Sequence[Selector], seed: int) -> Trained:
             "Labels do not say what a wrong pick costs, so this selector only misses as few as it "
             "can, and may lose time to a single library. Train on timings to know."
         )
-        notices.append(Notice("labels-only", message))
+        notices.append(Notice(Code.LABELS_ONLY, message))
     if beats and (failing := (~grid.known[np.arange(len(grid.shapes)), picks]).mean()):
         message = f"{failing:.1%} of the held-out picks were of a library with no valid result."
-        notices.append(Notice("picks-failed", message))
+        notices.append(Notice(Code.PICKS_FAILED, message))
     return Trained(figures, (*timings.notices, *notices))

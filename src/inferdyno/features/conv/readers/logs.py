@@ -9,6 +9,7 @@ from pathlib import Path
 
 from inferdyno.features.profile.readers import read_profile
 from inferdyno.reading.folders import files_below
+from inferdyno.spec.codes import Code
 from inferdyno.spec.convolutions import ConvShape, ImportedTimes
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.libraries import library_name
@@ -66,13 +67,13 @@ def _doubts(kernels: Sequence[KernelTime], iterations: int) -> Iterator[Notice]:
     rare = [kernel for kernel in own if (kernel.count or 0) < iterations]
     if own and rare == own:
         message = f"No kernel ran {iterations:,} times. If the logs had fewer, give --iterations."
-        yield Notice("iterations-doubtful", message)
+        yield Notice(Code.ITERATIONS_DOUBTFUL, message)
     elif sum(k.ms or 0 for k in rare) > _SET_UP_SHARE * sum(k.ms or 0 for k in own):
         message = (
             f"Over {_SET_UP_SHARE:.0%} of the time is in kernels that did not run in every "
             "iteration, such as the trials of TensorRT's builder. It is counted."
         )
-        yield Notice("includes-set-up", message)
+        yield Notice(Code.INCLUDES_SET_UP, message)
 
 
 def _with_timing(event: ImportedTimes, profile: Profile) -> ImportedTimes:
@@ -91,7 +92,7 @@ def _with_timing(event: ImportedTimes, profile: Profile) -> ImportedTimes:
 def _with_counters(event: ImportedTimes, metric: str, profile: Profile) -> ImportedTimes:
     """Each kernel takes its time from the timing log, which weighs it in a ratio."""
     if profile.status != "ok":
-        notice = Notice("counter-missing", f"Not measured: {metric}. {profile.reason}")
+        notice = Notice(Code.COUNTER_MISSING, f"Not measured: {metric}. {profile.reason}")
         return replace(event, notices=(*event.notices, notice))
     times = {kernel.name: kernel.ms for kernel in event.kernels}
     kernels = (

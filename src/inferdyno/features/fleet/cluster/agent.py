@@ -25,7 +25,7 @@ from inferdyno.features.fleet.cluster.job_folder import JobFolder
 from inferdyno.host.processes import Child, describe_exit
 from inferdyno.store.fleet import MESSAGES, OUTPUT
 
-JOB_MODULE = "inferdyno.features.fleet.cli_job"
+JOB_MODULE = "inferdyno.features.fleet.job"
 _GRACE_S = 5.0
 """For a stopped job to undo what it changed, such as `--tune-machine`."""
 _TAIL_BYTES = 4000

@@ -16,6 +16,7 @@ from inferdyno import __version__
 from inferdyno.features.fleet.cluster.jobs import Remote, checked
 from inferdyno.features.fleet.cluster.threads import Threads
 from inferdyno.features.fleet.cluster.transport import Contact, Link, MachineError
+from inferdyno.spec.codes import Code
 from inferdyno.spec.fleet import Member, Order, Survey
 from inferdyno.spec.target import Notice
 from inferdyno.store.fleet import OUTPUT
@@ -179,6 +180,6 @@ def version_notices(members: Sequence[Member], dask: str) -> list[Notice]:
     """Engines, and Dask itself, that are not at one version everywhere."""
     facts = {m.name: {"Dask": m.dask, **_engine_versions(m)} for m in members if m.dask}
     return [
-        Notice("version-mismatch", f"Versions differ: {sentence}")
+        Notice(Code.VERSION_MISMATCH, f"Versions differ: {sentence}")
         for sentence in differences({"this client": {"Dask": dask}, **facts}, absence=False)
     ]

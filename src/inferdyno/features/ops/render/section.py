@@ -13,8 +13,7 @@ from inferdyno.features.ops.render.points import (
     sweep_points,
     whole_sweeps,
 )
-from inferdyno.features.ops.render.roofline import roofline_charts
-from inferdyno.features.ops.render.scaling import scaling_charts
+from inferdyno.features.ops.render.scaling import roofline_charts, scaling_charts
 from inferdyno.render.blocks import (
     Block,
     Charts,
@@ -27,8 +26,8 @@ from inferdyno.render.blocks import (
     text_column,
 )
 from inferdyno.render.cases import grouped, moment, shape_text
+from inferdyno.render.charts.lines import CAUTION, trend_charts, trend_row
 from inferdyno.render.charts.style import Chart, Key, Spec
-from inferdyno.render.charts.trends import CAUTION, trend_charts, trend_row
 from inferdyno.render.metrics import GFLOPS, INTERVAL, ROOFLINE, TYPICAL, metric_columns
 from inferdyno.render.tables import date_columns, detail_columns, target_columns
 from inferdyno.render.wording import (

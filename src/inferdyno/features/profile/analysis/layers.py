@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferdyno.features.profile.analysis.mapping import Ties, tie
+from inferdyno.spec.codes import Code
 from inferdyno.spec.events import is_quiet
 from inferdyno.spec.families import PRODUCT, family
 from inferdyno.spec.layers import Profiled
@@ -24,17 +25,17 @@ _FEWEST_QUIET = 3
 _HEAVY_OVERHEAD = 1.25
 _WELL_MAPPED = 0.9
 _DISTURBED = Notice(
-    "disturbed",
+    Code.DISTURBED,
     "The machine was seldom quiet under the profiler, so lower quartiles are shown. "
     "The time that no kernel accounts for includes the interference.",
 )
 _BY_ORDER = Notice(
-    "mapped-by-order",
+    Code.MAPPED_BY_ORDER,
     "This engine's kernels do not carry the model's names, so they were tied to its nodes by "
     "order, kind and size. Parallel layers of equal size may be swapped.",
 )
 _ESTIMATED = Notice(
-    "estimated",
+    Code.ESTIMATED,
     "These are estimates, not measurements: the engine's own forecast of each operation's share, "
     "applied to the time of a whole call.",
 )
@@ -178,10 +179,10 @@ def _doubts(profile: Profile, typical_ms: float | None) -> list[Notice]:
             f"A call took {ratio:.1f} times as long under the profiler. Small kernels look larger "
             "than they are; only the unprofiled latency is the model's speed."
         )
-        notices.append(Notice("profiler-overhead", message))
+        notices.append(Notice(Code.PROFILER_OVERHEAD, message))
     if profile.mapped_share is not None and profile.mapped_share < _WELL_MAPPED:
         message = (
             f"Only {profile.mapped_share:.0%} of the kernel time is tied to the model's nodes."
         )
-        notices.append(Notice("poorly-mapped", message))
+        notices.append(Notice(Code.POORLY_MAPPED, message))
     return notices

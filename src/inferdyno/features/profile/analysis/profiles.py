@@ -6,6 +6,7 @@ from dataclasses import replace
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.features.profile.analysis.differences import Side, difference
 from inferdyno.features.profile.analysis.layers import live_profile
+from inferdyno.spec.codes import Code
 from inferdyno.spec.layers import Profiled
 from inferdyno.spec.plan import Plan
 from inferdyno.spec.profiles import ProfileRead
@@ -82,4 +83,4 @@ def _with_difference(run: Run, base: Side, candidate: Side) -> Run:
         f"There is no layer-by-layer difference of {base.profile.name} and "
         f"{candidate.profile.name}: the models have too few layers in common."
     )
-    return replace(run, warnings=(*run.warnings, Notice("unlike-models", message)))
+    return replace(run, warnings=(*run.warnings, Notice(Code.UNLIKE_MODELS, message)))

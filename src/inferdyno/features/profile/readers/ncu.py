@@ -17,6 +17,7 @@ from inferdyno.features.profile.readers.text import (
     unit_ms,
 )
 from inferdyno.reading.table import rows_in
+from inferdyno.spec.codes import Code
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.target import Notice
 
@@ -40,7 +41,7 @@ _ABOUT_THE_MACHINE = ("device__", "nvlink__", "numa__", "c2clink__", "profiler__
 _SCALED = re.compile(r"([KMGTP]?)(byte|hz|Hz|cycle|inst)|([num]?)(?:second|s)")
 _TIME_UNIT = re.compile(r"[num]?(?:second|s)")
 _REPLAYED = Notice(
-    "replayed-kernels",
+    Code.REPLAYED_KERNELS,
     "Nsight Compute runs kernels one at a time, by default with locked clocks and flushed caches. "
     "Its times compare kernels, and are not a latency.",
 )
@@ -89,7 +90,7 @@ def read(name: str, text: str) -> Profile:
     timed = any(kernel.ms is not None for kernel in tally.kernels.values())
     if not timed and not failure:
         _require_no_times(launches, header.names if header else [])
-    missing = [Notice("missing-counter", line) for line in errors if not failure]
+    missing = [Notice(Code.MISSING_COUNTER, line) for line in errors if not failure]
     warnings = (*([_REPLAYED] if timed else []), *dict.fromkeys(missing))
     return tally.profile(name, "ncu", failure, warnings=warnings)
 

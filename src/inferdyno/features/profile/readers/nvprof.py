@@ -21,6 +21,7 @@ from inferdyno.features.profile.readers.text import (
     unit_ms,
 )
 from inferdyno.reading.table import Row, rows_in
+from inferdyno.spec.codes import Code
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.target import Notice
 
@@ -129,9 +130,9 @@ def read(name: str, text: str) -> Profile:
         if "Profiling result:" in said and re.search(r"API calls|Duration", text):
             raise DamagedError("it lists no GPU activities: profile without --print-api-trace")
         raise CutOffError("it ends before any kernel is listed, as when nvprof is killed")
-    warnings = [Notice("lost-events", line) for line in said if _LOST.search(line)]
+    warnings = [Notice(Code.LOST_EVENTS, line) for line in said if _LOST.search(line)]
     if (processes := said.count("Profiling result:")) > 1:
-        warnings.append(Notice("several-runs", f"The log's {processes} processes are added up."))
+        warnings.append(Notice(Code.SEVERAL_RUNS, f"The log's {processes} processes are added up."))
     return tally.profile(name, "nvprof", failure, warnings=tuple(dict.fromkeys(warnings)))
 
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from inferdyno.features.profile.readers.text import CutOffError
+from inferdyno.spec.codes import Code
 from inferdyno.spec.profiles import Profile, Subgraph
 from inferdyno.spec.target import Notice
 
@@ -63,7 +64,7 @@ def read(name: str, text: str) -> Profile:
         Subgraph(f.name, f.compiler, f.signature, tuple(f.operators)) for f in functions.values()
     ]
     left = (op for subgraph in subgraphs if not subgraph.compiler for op in subgraph.operators)
-    cut = Notice("cut-off", f"A function in {name} is cut off, so operators may be missing.")
+    cut = Notice(Code.CUT_OFF, f"A function in {name} is cut off, so operators may be missing.")
     return Profile(
         name,
         SOURCE,

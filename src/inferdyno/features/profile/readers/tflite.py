@@ -16,6 +16,7 @@ from inferdyno.features.profile.readers.text import (
     title_of,
 )
 from inferdyno.reading.table import cells_of, rows_in
+from inferdyno.spec.codes import Code
 from inferdyno.spec.profiles import HOST, KernelTime, Profile, assemble
 from inferdyno.spec.target import Notice
 
@@ -57,9 +58,9 @@ def read(name: str, text: str) -> Profile:
         reason = re.search(r"ERROR: (.+)", text)
         return Profile(name, SOURCE, "failed", (reason[1] if reason else failure[0]).strip())
     inferences, latency = _latency(text[: timings.end()] if timings else "")
-    several = Notice("several-runs", f"The last of the log's {runs} benchmarks is shown.")
+    several = Notice(Code.SEVERAL_RUNS, f"The last of the log's {runs} benchmarks is shown.")
     warnings = [several] if runs > 1 else []
-    warnings += [Notice("delegate-failed", failure[0].strip())] if failure else []
+    warnings += [Notice(Code.DELEGATE_FAILED, failure[0].strip())] if failure else []
     profile = Profile(name, SOURCE)
     if _OWN_SECTION in text or ("Run Order" in text and "Initialization:" not in text):
         profile = assemble(name, SOURCE, _kernels(text[max(text.find(_OWN_SECTION), 0) :]))

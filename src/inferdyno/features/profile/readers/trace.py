@@ -28,6 +28,7 @@ from inferdyno.features.profile.readers.text import (
 from inferdyno.features.profile.readers.trtexec import statistics_of
 from inferdyno.features.profile.readers.tvm import device_of, exported_fields, exported_kernel
 from inferdyno.reading.documents import MOST_BYTES, MOST_LEVELS
+from inferdyno.spec.codes import Code
 from inferdyno.spec.profiles import KernelTime, Profile, assemble
 from inferdyno.spec.target import Notice
 
@@ -235,7 +236,7 @@ def _without_warm_up(runs: list[tuple[float, float]]) -> tuple[int, list[Notice]
         f"The first of {len(runs)} inferences took {first_us / 1e3:g} ms, against "
         f"{usual_us / 1e3:g} ms for the others, and is left out as a warm-up."
     )
-    return 1, [Notice("warm-up-dropped", message)]
+    return 1, [Notice(Code.WARM_UP_DROPPED, message)]
 
 
 def _profile(name: str, spans: _Spans, runs: list[tuple[float, float]], gpu_us: float) -> Profile:
@@ -259,18 +260,18 @@ def _profile(name: str, spans: _Spans, runs: list[tuple[float, float]], gpu_us: 
         raise DamagedError("none of its nodes ran within an inference")
     if any(node.shapes_vary for node in nodes):
         message = "Shapes differ between calls. Times are their mean, and shapes the last call's."
-        warnings.append(Notice("shapes-vary", message))
+        warnings.append(Notice(Code.SHAPES_VARY, message))
     if any(kernel.device in _ASYNCHRONOUS for kernel in kernels):
         message = "A GPU node's time is the host's, which often only queues the work."
         message += f" The GPU's own kernels take {gpu_ms:.4g} ms." if gpu_us else ""
-        warnings.append(Notice("host-side-times", message))
+        warnings.append(Notice(Code.HOST_SIDE_TIMES, message))
     if not runs:
         message = "No inference finished, so times are for the whole trace."
-        warnings.append(Notice("no-inference", message))
+        warnings.append(Notice(Code.NO_INFERENCE, message))
         return assemble(name, SOURCE, kernels, per="log", warnings=tuple(warnings))
     if len(runs) + skipped == 1:
         message = "The trace holds one inference, so its times include warming up."
-        warnings.append(Notice("one-inference", message))
+        warnings.append(Notice(Code.ONE_INFERENCE, message))
     latency = statistics_of([length / 1e3 for _, length in runs])
     left_ms = latency["mean"] - math.fsum(kernel.ms or 0 for kernel in kernels)
     return assemble(

@@ -17,6 +17,7 @@ from inferdyno.features.profile.readers.text import (
     lines_of,
     spans_of,
 )
+from inferdyno.spec.codes import Code
 from inferdyno.spec.profiles import KernelTime, Profile, assemble
 from inferdyno.spec.target import Notice
 
@@ -32,7 +33,7 @@ _ADDED = re.compile(
 _PLACEHOLDER = re.compile(r"\(Unnamed Layer\* \d+\)|^ONNXTRT_|^__my[el]|_myl\d")
 _PARTS = {"computeMs": "compute", "h2dMs": "h2d", "inMs": "h2d", "d2hMs": "d2h", "outMs": "d2h"}
 _DLA_WAIT = Notice(
-    "host-side-times",
+    Code.HOST_SIDE_TIMES,
     "The DLA runs on its own, so its time shows in the copy that waits for it (`from nvm`).",
 )
 
@@ -82,7 +83,7 @@ def read(name: str, text: str) -> Profile:
         error = re.search(r"\[E\] (.+)", text)
         return Profile(name, _PROFILE, "failed", error[1].strip() if error else "trtexec failed.")
     gpu = re.search(r"Selected Device: (.+)", text)
-    several = Notice("several-runs", f"The last of the log's {runs} runs is shown.")
+    several = Notice(Code.SEVERAL_RUNS, f"The last of the log's {runs} runs is shown.")
     fields: dict[str, Any] = {
         "latency_ms": _printed_latency(text),
         "hardware": gpu[1].strip() if gpu else None,

@@ -28,6 +28,7 @@ from inferdyno.features.profile.readers.text import (
     unit_ms,
 )
 from inferdyno.reading.table import TOTALS, rows_in
+from inferdyno.spec.codes import Code
 from inferdyno.spec.operator_csv import unguard_text
 from inferdyno.spec.profiles import (
     DRP_AI,
@@ -93,7 +94,7 @@ def read(name: str, text: str) -> Profile:
     profile = _profile(name, rows, printed, settings, " ")
     if len(headers) == 1:
         return profile
-    notice = Notice("several-runs", f"The last of the file's {len(headers)} tables is shown.")
+    notice = Notice(Code.SEVERAL_RUNS, f"The last of the file's {len(headers)} tables is shown.")
     return replace(profile, warnings=(*profile.warnings, notice))
 
 
@@ -250,7 +251,7 @@ def _profile(
         printed_sum * scale, profile.total_ms or 0, rel_tol=1e-3, abs_tol=slack_ms
     ):
         message = f"The rows do not add up to the table's Sum of {printed_sum * scale:g} ms."
-        profile = replace(profile, warnings=(Notice("rows-missing", message),))
+        profile = replace(profile, warnings=(Notice(Code.ROWS_MISSING, message),))
     return replace(profile, counters=counters(total))
 
 

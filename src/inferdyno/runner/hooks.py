@@ -1,15 +1,46 @@
-"""What the runner is handed, since it draws no conclusions of its own."""
+"""What the runner is handed: a policy, since it draws no conclusions, and the features' passes."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from inferdyno.runner.pool import WorkerHandle, WorkerPool
 from inferdyno.spec.events import Inspected, OutputCheck
-from inferdyno.spec.plan import Failure
+from inferdyno.spec.plan import Failure, Progress
+from inferdyno.store.journal import Journal
+from inferdyno.store.writer import RunWriter
+
+
+@dataclass(frozen=True)
+class PassContext:
+    """A pass records an event for each piece of work, and skips those that it finds recorded."""
+
+    writer: RunWriter
+    pool: WorkerPool
+    policy: Policy
+    report: Callable[[Progress], None]
+
+    @contextlib.contextmanager
+    def alone(self, case: int) -> Iterator[WorkerHandle]:
+        """The case, loaded: in a fresh process, or a sweep's shared one. Raises WorkerError."""
+        with self.pool.loading(case) as handle:
+            handle.await_load()
+            yield handle
+
+
+class Pass(NamedTuple):
+    """Work on the cases beside their timing. It is outside the time cap."""
+
+    run: Callable[[PassContext], None]
+    estimate_s: Callable[[Journal], float] = lambda _: 0.0
+    """For a plan of which nothing has run."""
+
 
 Outputs = tuple[Path, Path]
-"""The files of a case's first and last outputs; the same file twice if they are equal."""
 
 
 class Policy(Protocol):
