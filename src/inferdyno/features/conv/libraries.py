@@ -67,13 +67,12 @@ def _offer(planner: Planner, library: Library) -> Offer:
 def _entry(planner: Planner, library: Library, device: str, threads: int, tf32: bool) -> _Entry:
     offer = _offer(planner, library)
     info, env = planner.engines.describe(offer), next(iter(planner.settings.env), None)
-    refusal = info if isinstance(info, Failure) else None
-    if not isinstance(info, Failure) and device.removesuffix(":0") not in (
-        found.name for found in info.devices
-    ):
-        refusal = Failure(
-            "unavailable", f"{library.package} {info.version} finds no {device} here."
-        )
+    refusal = None
+    if isinstance(info, Failure):
+        refusal = info
+    elif device.removesuffix(":0") not in (found.name for found in info.devices):
+        reason = f"{library.package} {info.version} finds no {device} here."
+        refusal = Failure("unavailable", reason)
     demand = (device if planner.settings.device else None, threads)
     choice = Choice(offer, env, device, None, threads, demand, library.settings(tf32))
     return _Entry(library, choice, refusal)

@@ -22,9 +22,7 @@ def _sum(kernel: KernelTime, names: Sequence[str]) -> float | None:
     return sum(numbers) if len(numbers) == len(values) else None
 
 
-def _of_kernel(kernel: KernelTime, recipe: Formula | None) -> float | None:
-    if recipe is None:
-        return None
+def _of_kernel(kernel: KernelTime, recipe: Formula) -> float | None:
     above, below = _sum(kernel, recipe.above), _sum(kernel, recipe.below) if recipe.below else 1
     return recipe.scale * above / below if above is not None and below else None
 
@@ -33,9 +31,10 @@ def in_our_names(
     kernels: Sequence[KernelTime], tool: str, counters: Sequence[str]
 ) -> list[KernelTime]:
     """Each kernel with those of `counters` that its readings give, for one launch."""
+    recipes = {name: recipe for name in counters if (recipe := formula(tool, name))}
     renamed = []
     for kernel in kernels:
-        values = {name: _of_kernel(kernel, formula(tool, name)) for name in counters}
+        values = {name: _of_kernel(kernel, recipe) for name, recipe in recipes.items()}
         renamed.append(replace(kernel, counters={k: v for k, v in values.items() if v is not None}))
     return renamed
 
@@ -139,10 +138,8 @@ def contests(run: Run) -> list[Contest]:
     """Empty for a run with no convolution libraries."""
     rows: dict[tuple[str, int | None], list[Result]] = {}
     for row in (row for row in run.results if row.library):
-        device = row.requested.device
-        rows.setdefault((device, row.requested.threads if device == "cpu" else None), []).append(
-            row
-        )
+        device, threads = row.requested.device, row.requested.threads
+        rows.setdefault((device, threads if device == "cpu" else None), []).append(row)
     return [_contest(device, threads, results) for (device, threads), results in rows.items()]
 
 

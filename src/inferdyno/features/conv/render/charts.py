@@ -75,28 +75,24 @@ def totals_chart(title: str, ways: Sequence[tuple[str, Score]], libraries: Itera
 def shape_charts(title: str, contest: Contest) -> list[Chart]:
     """Each library's time over the fastest's, by the size of the shape."""
     step = 1 + len(contest.results) // _MOST_POINTS
-    points = [
-        (shape, library, ms, ms / times[fastest])
+    rows: list[Spec] = [
+        {
+            "flops": shape.flops,
+            "ratio": ms / times[fastest],
+            "series": library,
+            "tip": f"{shape.name}\n{library}\n{duration(ms)}",
+        }
         for shape, times in list(contest.costs.items())[::step]
         if (fastest := contest.fastest(shape))
         for library, ms in times.items()
     ]
-    if not points:
+    if not rows:
         return []
-    rows = [
-        {
-            "flops": s.flops,
-            "ratio": ratio,
-            "series": name,
-            "tip": f"{s.name}\n{name}\n{duration(ms)}",
-        }
-        for s, name, ms, ratio in points
-    ]
-    names = sorted({name for _, name, _, _ in points})
+    names = sorted({row["series"] for row in rows})
     series = {"field": "series", "type": "nominal", "legend": {"title": None, "symbolOpacity": 1}}
     encoding = {
-        "x": log_axis("flops", "FLOPs", (point[0].flops for point in points), "count"),
-        "y": log_axis("ratio", "Time over the fastest's", (point[3] for point in points), "plain"),
+        "x": log_axis("flops", "FLOPs", (row["flops"] for row in rows), "count"),
+        "y": log_axis("ratio", "Time over the fastest's", (row["ratio"] for row in rows), "plain"),
         "color": {**series, "scale": {"domain": names, "range": list(map(_colour, names))}},
         "shape": {**series, "scale": {"domain": names}},
         "tooltip": TOOLTIP,
@@ -127,18 +123,10 @@ def tree_charts(title: str, tree: Split | str) -> list[Chart]:
 
     draw(tree, 0)
     levels, count_y = max(row["x"] for row in rows) + 0.8, len(leaves(tree))
-    encoding = {
-        field: {
-            "field": field,
-            "type": "quantitative",
-            "axis": None,
-            "scale": {**scale, "nice": False},
-        }
-        for field, scale in (
-            ("x", {"domain": [0, levels]}),
-            ("y", {"domain": [count_y - 0.5, -0.5]}),
-        )
-    }
+
+    def position(field: str, *domain: float) -> Spec:
+        scale = {"domain": domain, "nice": False}
+        return {"field": field, "type": "quantitative", "axis": None, "scale": scale}
 
     def layer(having: str, mark: Spec, **channels: Spec) -> Spec:
         only = [{"filter": f"isValid(datum.{having})"}]
@@ -148,7 +136,7 @@ def tree_charts(title: str, tree: Split | str) -> list[Chart]:
     spec = layered(
         rows,
         30 * count_y + 10,
-        encoding,
+        {"x": position("x", 0, levels), "y": position("y", count_y - 0.5, -0.5)},
         layer("x2", {"type": "rule", "opacity": 0.5}, x2={"field": "x2"}, y2={"field": "y2"}),
         layer("question", {**words, "dx": 5, "dy": -9}, text={"field": "question"}),
         layer("leaf", {"type": "circle", "size": 110, "opacity": 1}, color=row_colour()),

@@ -17,6 +17,7 @@ from inferdyno.spec.results import Result, Run
 FOLDER = "csv"
 _COPY = re.compile(r"\[CUDA (?:memcpy )?(\w+)\]")
 _ON_DEVICE = "DtoD"
+_TOTALS = ("Total_time", "Kernel_time", "Iterations", "Call_ms", "Status", "Reason")
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Kernels:
     counted: Sequence[KernelTime] = ()
 
 
-_Rows = Sequence[tuple[Result, Kernels]]
+_Line = tuple[Result, Mapping[str, object], Sequence[object]]
+"""A result, its figure for each kernel, and the cells that follow those."""
 
 
 def _column(kernel: KernelTime) -> str:
@@ -43,18 +45,10 @@ def _column(kernel: KernelTime) -> str:
     return name
 
 
-def _write(
-    path: Path,
-    rows: _Rows,
-    kernels: Sequence[Mapping[str, object]],
-    last: Mapping[str, list[object]],
-) -> None:
-    names = list(dict.fromkeys(name for cells in kernels for name in cells))
-    lines = (
-        (f"({row.model})", *map(cells.get, names), *rest)
-        for (row, _), cells, *rest in zip(rows, kernels, *last.values(), strict=True)
-    )
-    write_csv(path, ("Configuration", *names, *last), lines)
+def _write(path: Path, last: Sequence[str], lines: Sequence[_Line]) -> None:
+    names = list(dict.fromkeys(name for _, cells, _ in lines for name in cells))
+    rows = ((f"({row.model})", *map(cells.get, names), *rest) for row, cells, rest in lines)
+    write_csv(path, ("Configuration", *names, *last), rows)
 
 
 def _totals(row: Result, kernels: Sequence[KernelTime]) -> tuple[object, ...]:
@@ -68,27 +62,16 @@ def _totals(row: Result, kernels: Sequence[KernelTime]) -> tuple[object, ...]:
     return sum(k.ms or 0 for k in kernels), sum(k.ms or 0 for k in on_device), row.calls
 
 
-def _write_times(path: Path, rows: _Rows) -> None:
-    cells = []
-    for _, kernels in rows:
-        times: Counter[str] = Counter()
-        for kernel in kernels.timed:
-            times[_column(kernel)] += kernel.ms or 0  # type: ignore[assignment]
-        cells.append(times)
-    titles = ("Total_time", "Kernel_time", "Iterations", "Call_ms", "Status", "Reason")
-    values = [
-        (*_totals(row, kernels.timed), valid_time_ms(row), row.status, row.reason)
-        for row, kernels in rows
-    ]
-    _write(path, rows, cells, dict(zip(titles, map(list, zip(*values, strict=True)), strict=True)))
+def _times_line(row: Result, kernels: Kernels) -> _Line:
+    times: Counter[str] = Counter()
+    for kernel in kernels.timed:
+        times[_column(kernel)] += kernel.ms or 0  # type: ignore[assignment]
+    return row, times, (*_totals(row, kernels.timed), valid_time_ms(row), row.status, row.reason)
 
 
-def _write_counter(path: Path, rows: _Rows, counter: str) -> None:
-    cells = [
-        {_column(k): k.counters[counter] for k in kernels.counted if counter in k.counters}
-        for _, kernels in rows
-    ]
-    _write(path, rows, cells, {"All_kernels": [row.counters.get(counter) for row, _ in rows]})
+def _counter_line(row: Result, kernels: Kernels, counter: str) -> _Line:
+    cells = {_column(k): k.counters[counter] for k in kernels.counted if counter in k.counters}
+    return row, cells, [row.counters.get(counter)]
 
 
 def _write_tables(folder: Path, contest: Contest) -> None:
@@ -110,9 +93,9 @@ def write_csv_files(run: Run, kernels: Mapping[int, Kernels], run_folder: Path) 
         folder = run_folder / FOLDER / (target if len(found) > 1 else "")
         _write_tables(folder, contest)
         for library, results in grouped(contest.results, lambda row: row.library or "").items():
-            rows = [(row, by_row[id(row)]) for row in results]
             name = f"{INHERITED_NAMES.get(library, library)}_sum.csv"
-            _write_times(folder / name, rows)
+            _write(folder / name, _TOTALS, [_times_line(row, by_row[id(row)]) for row in results])
             for counter in dict.fromkeys(counter for row in results for counter in row.counters):
                 safe = re.sub(r"\W", "_", counter)[:100]
-                _write_counter(folder / "metrics" / safe / name, rows, counter)
+                lines = [_counter_line(row, by_row[id(row)], counter) for row in results]
+                _write(folder / "metrics" / safe / name, ["All_kernels"], lines)

@@ -124,6 +124,8 @@ def _selector_blocks(figures: SelectorFigures) -> list[Block]:
 
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
+    if not any(run.selector or any(row.library for row in run.results) for run in runs):
+        return Section("Convolutions", ())
     sweeps = join_shards(runs)
     blocks = [block for run in runs if run.selector for block in _selector_blocks(run.selector)]
     if named := list(_named(sweeps)):

@@ -49,20 +49,16 @@ def _worth(score: Score) -> str:
 
 def _selector_answers(figures: SelectorFigures) -> list[str]:
     """Its worth, and what was saved."""
-    single = figures.libraries[0]
-    sentences = [
+    single, picks = figures.libraries[0], leaves(figures.selector.tree)
+    made = f"{count(len(picks) - 1, 'question')}, and picks among {listed(sorted(set(picks)))}"
+    return [
         f"On {count(figures.shapes, 'held-out shape')}, a tree "
         f"{_worth(figures.trees)}. Always using {single.name} {_worth(single)}.",
         *(f"{rival.name} {_worth(rival)}." for rival in figures.rivals),
+        f"The selector has {made}."
+        if figures.beats_best_single
+        else f"No tree clearly beats {single.name}, so the selector always picks it.",
     ]
-    if not figures.beats_best_single:
-        return [
-            *sentences,
-            f"No tree clearly beats {single.name}, so the selector always picks it.",
-        ]
-    picks = leaves(figures.selector.tree)
-    made = f"{count(len(picks) - 1, 'question')}, and picks among {listed(sorted(set(picks)))}"
-    return [*sentences, f"The selector has {made}."]
 
 
 def _contest_answers(contest: Contest) -> list[str]:
