@@ -12,6 +12,7 @@ from pathlib import Path
 
 from inferdyno.features.profile.readers import read_profile, relay, tvm
 from inferdyno.features.profile.render.exports import write_profile_files
+from inferdyno.measuring.flags import spelled
 from inferdyno.measuring.measure import Request, record
 from inferdyno.measuring.options import Settings
 from inferdyno.models.sources import MODEL_SUFFIXES
@@ -41,7 +42,7 @@ def read_profiles(sources: Sequence[str], settings: Settings) -> Run:
     """Reads every file before it writes anything. Exits with 4 if any is a failed run's log."""
     if unused := [*settings.flags(), *(f for f in ("resume", "dry_run") if getattr(settings, f))]:
         raise UsageError(
-            f"--{unused[0].replace('_', '-')} is for profiling a model, and {sources[0]} is read "
+            f"{spelled(unused[0])} is for profiling a model, and {sources[0]} is read "
             "as another profiler's file. Leave it out."
         )
     read: dict[Path, Profile] = {}

@@ -32,15 +32,12 @@ class Launches:
 class Tally:
     """A whole log's kernels, in the order of their first launch."""
 
-    kernels: dict[tuple[str, str], Launches] = field(default_factory=dict)
+    kernels: defaultdict[tuple[str, str], Launches] = field(
+        default_factory=lambda: defaultdict(Launches)
+    )
+    """By name, and the index of the device."""
     units: dict[str, str] = field(default_factory=dict)
     hardware: dict[str, None] = field(default_factory=dict)
-
-    def of(self, name: str, gpu: str = "0") -> Launches:
-        """`gpu` is the device's index."""
-        if (name, gpu) not in self.kernels:
-            self.kernels[name, gpu] = Launches()
-        return self.kernels[name, gpu]
 
     def profile(self, name: str, source: str, failure: str | None, **fields: Any) -> Profile:
         """Times are for the whole log, and counters for an average launch.

@@ -1,7 +1,6 @@
 """Nsight Compute's raw, details and summary pages, as CSV or text, and its failed runs."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from inferdyno.features.profile.readers.launches import Tally
@@ -74,7 +73,7 @@ def read(name: str, text: str) -> Profile:
     failure = next((line for line in errors if not line.startswith("Failed to find metric")), None)
     header = _CSV.find(text)
     try:
-        launches = list(_csv_launches(text) if header else _text_launches(text))
+        launches = _csv_launches(text) if header else _text_launches(text)
     except DamagedError:
         if failure is None:
             raise
@@ -108,9 +107,10 @@ def _require_no_times(launches: list[_Launch], titles: list[str]) -> None:
         raise TimeColumnError(suspects, _TIMES[0])
 
 
-def _csv_launches(text: str) -> Iterator[_Launch]:
+def _csv_launches(text: str) -> list[_Launch]:
     units: dict[str, str] = {}
-    identity, launch, whole = None, None, True
+    launches: list[_Launch] = []
+    identity, whole = None, True
     for row in rows_in(text, _CSV):
         cells, (titles, delimiter) = row.cells, row.header
         if row.text.startswith("=="):
@@ -129,34 +129,33 @@ def _csv_launches(text: str) -> Iterator[_Launch]:
             continue
         own, metric = [cells.get(key) for key in _IDENTITY], cells.get("Metric Name")
         # Files joined end to end number their launches alike.
-        again = row.first and launch and launch.metrics and launch.metrics[0][0] == metric
-        if launch is None or own != identity or again or not long:
-            if launch:
-                yield launch
+        before = launches[-1].metrics if launches else []
+        again = row.first and before and before[0][0] == metric
+        if own != identity or again or not long:
             count = amount(cells.get("Invocations", "1"), "a number of invocations")
             gpu = cells.get("Device") or cells.get("device__attribute_device_index") or "0"
-            identity, launch = own, _Launch(cells["Kernel Name"], gpu, int(count))
+            identity = own
+            launches.append(_Launch(cells["Kernel Name"], gpu, int(count)))
         if not long:
             keys = (k for k in cells if "__" in k or _TIME_UNIT.fullmatch(units.get(k, "")))
-            launch.metrics += [(key, units.get(key, ""), cells[key]) for key in keys]
+            launches[-1].metrics += [(key, units.get(key, ""), cells[key]) for key in keys]
         elif metric:
-            launch.metrics.append((metric, cells.get("Metric Unit", ""), cells[column]))
+            launches[-1].metrics.append((metric, cells.get("Metric Unit", ""), cells[column]))
     if not whole:
         raise CutOffError("its last row is incomplete")
-    if launch:
-        yield launch
+    return launches
 
 
-def _text_launches(text: str) -> Iterator[_Launch]:
+def _text_launches(text: str) -> list[_Launch]:
     """A section's table lies between rules. The raw page's has one rule, under its header."""
-    launch, gpu, inside, titled, framed = None, "0", False, False, False
+    launches: list[_Launch] = []
+    gpu, inside, titled, framed = "0", False, False, False
     columns: list[tuple[int, int]] = []
     for line in lines_of(text):
         if ("Context " in line or "Invocations " in line) and (found := _LAUNCH.match(line)):
-            if launch:
-                yield launch
             count = int(amount(found[3] or "1", "a number of invocations"))
-            launch, inside = _Launch(found[1], found[2] or gpu, count), False
+            launches.append(_Launch(found[1], found[2] or gpu, count))
+            inside = False
         elif device := re.match(r" *Device (\d+), CC ", line):
             gpu = device[1]
         elif re.fullmatch(r" *-+(?: -+){2,}", line):
@@ -165,14 +164,13 @@ def _text_launches(text: str) -> Iterator[_Launch]:
             inside, titled = titled or not inside, False
         elif line.lstrip().startswith("Metric Name "):
             titled, framed = True, inside
-        elif launch and inside:
+        elif launches and inside:
             name, unit, *values = (line[start:end].strip() for start, end in columns)
             if name and values[-1] and (framed or "__" in name or " " not in name):
-                launch.metrics.append((name, unit, values[-1]))
+                launches[-1].metrics.append((name, unit, values[-1]))
     if inside and framed:
         raise CutOffError("its last table is not closed")
-    if launch:
-        yield launch
+    return launches
 
 
 def _base_unit(unit: str) -> tuple[str, float]:
@@ -217,7 +215,7 @@ def _tally(launches: list[_Launch], delimiter: str) -> Tally:
             if tally.units[clock] != "ns":
                 raise DamagedError(f"the unit of {clock} is missing")
             ms = amount(values[clock], f"the {clock} of a kernel") / 1e6 * launch.count
-        kernel = tally.of(launch.kernel, launch.gpu)
+        kernel = tally.kernels[launch.kernel, launch.gpu]
         kernel.add(launch.count, ms)
         for key, value in values.items():
             kernel.readings[key].append((value, launch.count))

@@ -84,14 +84,14 @@ class _Log:
         return named[2] if named else "0"
 
     def read_counter(self, kernel: str, gpu: str, key: str, cell: str, count: int) -> None:
-        value: float | str | None = None
+        value, launches = None, self.tally.kernels[kernel, gpu]
         if found := _VALUE.fullmatch(cell):
             value = number(found[1] or found[3], self.mark)
             unit = "of 10" if found[3] else found[2] or ""
             if value is not None and unit.endswith("B/s"):
                 value, unit = value * 1024 ** "BKMGT".index(unit[0]), "byte/second"
             self.tally.units[key] = unit
-        self.tally.of(kernel, gpu).readings[key].append((cell if value is None else value, count))
+        launches.readings[key].append((cell if value is None else value, count))
 
 
 def recognises(text: str) -> bool:
@@ -121,7 +121,7 @@ def read(name: str, text: str) -> Profile:
     tally = log.tally
     if not log.percents:
         for key, launches in log.trace.kernels.items():
-            tally.of(*key).add(launches.count, launches.ms)
+            tally.kernels[key].add(launches.count, launches.ms)
     if failure is None and all(kernel.startswith("[") for kernel, _ in tally.kernels):
         failure = next(
             (line for line in chain(said, lines_of(text)) if _NOTHING.search(line)), None
@@ -190,7 +190,7 @@ def _read_summary(log: _Log, rows: list[str], gpu: str) -> None:
         if kind == _GPU:
             mark = "," if "," in row[2] else "."
             ms = amount(row[3], f"the time of {row[6]}", mark) * unit_ms(row[4] or unit)
-            log.tally.of(row[6], gpu).add(int(amount(row[5], "a number of calls")), ms)
+            log.tally.kernels[row[6], gpu].add(int(amount(row[5], "a number of calls")), ms)
             log.percents.append(amount(row[2], "a percentage", mark))
 
 
@@ -210,7 +210,7 @@ def _read_trace(log: _Log, header: str, rows: list[str]) -> None:
 def _add_launch(log: _Log, name: str, device: str, ms: float) -> None:
     # Page faults and migrations happen during kernels, and nvprof's own summary leaves them out.
     if not name.startswith(("[Unified Memory", "[Range", "[Marker")):
-        log.trace.of(re.sub(r" \[\d+\]$", "", name), log.gpu(device)).add(1, ms)
+        log.trace.kernels[re.sub(r" \[\d+\]$", "", name), log.gpu(device)].add(1, ms)
 
 
 def _read_metrics(log: _Log, header: str, rows: list[str]) -> None:
@@ -259,7 +259,7 @@ def _read_csv(log: _Log, text: str, gpu: str) -> None:
         elif "Calls" in row:
             if row.get("Type", _GPU) == _GPU:
                 calls = int(amount(row["Calls"], "a number of calls", log.mark))
-                log.tally.of(kernel, gpu).add(calls, _csv_ms(row, "Time", units, log.mark))
+                log.tally.kernels[kernel, gpu].add(calls, _csv_ms(row, "Time", units, log.mark))
                 log.percents.append(amount(row.get("Time(%)"), "a row's Time(%)", log.mark))
         elif "Start" in row:
             if row.get("Duration") != "" and row.get("Device", "unnamed"):

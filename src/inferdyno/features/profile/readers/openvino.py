@@ -3,7 +3,7 @@
 import re
 import statistics
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
 
@@ -40,25 +40,16 @@ _PLUGINS = {
 """A report does not name its device, but each plugin has its own way of naming kernels."""
 
 
-@dataclass(frozen=True)
-class _Layer:
+class _Layer(msgspec.Struct, rename={"ms": "real_time", "op": "node_type"}):
     name: str
-    status: str
-    op: str
-    implementation: str
     ms: float
-
-
-class _Node(msgspec.Struct):
-    name: str
-    real_time: float
-    node_type: str = ""
     status: str = "EXECUTED"
+    op: str = ""
     exec_type: str = ""
 
 
 class _Request(msgspec.Struct):
-    nodes: list[_Node]
+    nodes: list[_Layer]
 
 
 class _Report(msgspec.Struct):
@@ -95,12 +86,9 @@ def read_json(name: str, text: str) -> Profile:
     """What `-json_stats` writes."""
     report: _Report = decode_json(text, _Report)
     requests = [report.avg_performance] if report.avg_performance else report.detailed_performance
-
-    def layer(node: _Node) -> _Layer:
-        ms = amount(node.real_time, f"the time of {node.name}")
-        return _Layer(node.name, node.status, node.node_type, node.exec_type, ms)
-
-    return _profile(name, [[layer(node) for node in request.nodes] for request in requests])
+    for layer in (layer for request in requests for layer in request.nodes):
+        layer.ms = amount(layer.ms, f"the time of {layer.name}")
+    return _profile(name, [request.nodes for request in requests])
 
 
 def _csv_requests(text: str) -> list[list[_Layer]]:
@@ -128,7 +116,7 @@ def _csv_requests(text: str) -> list[list[_Layer]]:
         name, unit = cells.get("layerName", ""), clock.removeprefix("realTime").strip(" ()")
         ms = amount(cells.get(clock), f"the time of {name}", mark) * unit_ms(unit or "ms")
         status = cells.get("execStatus", "EXECUTED")
-        return _Layer(name, status, cells.get("layerType", ""), cells.get("execType", ""), ms)
+        return _Layer(name, ms, status, cells.get("layerType", ""), cells.get("execType", ""))
 
     return [[layer(row) for row in block] for block in blocks]
 
@@ -149,7 +137,7 @@ def _printed_requests(text: str) -> list[list[_Layer]]:
             parts = [amount(part, f"the time of {row[1]}") for part in row[6].split(":")]
             seconds = sum(part * 60**power for power, part in enumerate(parts[:-4:-1]))
             ms = seconds * 1e3 if len(parts) > 1 else parts[0] if row[5] else parts[0] / 1e3
-            layers.append(_Layer(row[1].strip(), row[2], row[3], row[4] or row[7] or "", ms))
+            layers.append(_Layer(row[1].strip(), ms, row[2], row[3], row[4] or row[7] or ""))
         elif (label := _TIME_LABEL.search(line)) and not re.fullmatch(_REAL_TIME, label[1]):
             raise TimeColumnError([label[1]], "realTime (ms)")
         elif "Total time:" in line and layers:
@@ -195,7 +183,7 @@ def _profile(name: str, requests: list[list[_Layer]]) -> Profile:
         for row in rows:
             seen[row.name] += 1
             calls.setdefault((row.name, seen[row.name]), []).append(row)
-    plugins = Counter(filter(None, (_plugin(row.implementation) for row in ran[0])))
+    plugins = Counter(filter(None, (_plugin(row.exec_type) for row in ran[0])))
     usual = max(plugins, key=plugins.__getitem__, default="unknown")
     kernels = []
     for same in calls.values():
@@ -203,12 +191,12 @@ def _profile(name: str, requests: list[list[_Layer]]) -> Profile:
         kernel = KernelTime(
             layer.name,
             op=layer.op or None,
-            device=_plugin(layer.implementation) or usual,
+            device=_plugin(layer.exec_type) or usual,
             ms=statistics.fmean(row.ms for row in same) * len(same) / len(ran),
             nodes=() if added or layer.name.endswith("...") else (layer.name,),
-            counters={"execType": layer.implementation} if layer.implementation else {},
+            counters={"execType": layer.exec_type} if layer.exec_type else {},
             count=1,
-            precision=None if added else _precision(layer.implementation),
+            precision=None if added else _precision(layer.exec_type),
             added=added,
         )
         kernels.append(kernel)

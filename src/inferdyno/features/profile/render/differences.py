@@ -31,16 +31,11 @@ _SLOWER, _FASTER = "#d55e00", "#0072b2"
 
 
 def difference_blocks(run: Run) -> list[Block]:
-    """Empty where the run has no differences."""
+    """A menu of charts, and one of tables."""
     titled = [(_title(run, each), each) for each in run.differences]
     charts = [(title, Charts([_chart(title, each)])) for title, each in titled if each.layers]
     tables = [(title, _table(run, title, each)) for title, each in titled]
-    return [Choice("Difference", charts), Choice("Difference", tables)] if titled else []
-
-
-def difference_answers(run: Run) -> list[str]:
-    """One sentence for each difference."""
-    return [summary(run, each) for each in run.differences]
+    return [Choice("Difference", charts), Choice("Difference", tables)]
 
 
 def show_differences(run: Run) -> Iterator[RenderableType]:

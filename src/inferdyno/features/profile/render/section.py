@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from inferdyno.features.profile.render import wording
 from inferdyno.features.profile.render.charts import profile_charts
-from inferdyno.features.profile.render.differences import difference_answers, difference_blocks
+from inferdyno.features.profile.render.differences import difference_blocks
 from inferdyno.features.profile.render.wording import percent, shortened, time_text
 from inferdyno.render.blocks import (
     Block,
@@ -33,23 +33,22 @@ _CELL = 400
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
     named = _named(runs)
-    if not named:
-        return Section("Profiles", ())
     blocks: list[Block] = [
         *(block for run in runs for block in difference_blocks(run)),
         Choice("Profile", [(name, Charts(profile_charts(p, name))) for name, p in named]),
         Choice("Totals of", [(name, _totals(profile)) for name, profile in named]),
-        *_device_table(named),
-        *_kernel_table(named),
-        *_counter_table(named),
-        *_function_table(named),
+        _device_table(named),
+        _kernel_table(named),
+        _counter_table(named),
+        _function_table(named),
     ]
     return Section("Profiles", blocks, attributed(runs, _answers))
 
 
 def _answers(run: Run) -> list[str]:
     profiles = run.profiles[:_ANSWERED] if run.command in ("profile", None) else ()
-    return [*difference_answers(run), *(f"{p.name}: {wording.answer(p)}" for p in profiles)]
+    differences = (wording.summary(run, each) for each in run.differences)
+    return [*differences, *(f"{p.name}: {wording.answer(p)}" for p in profiles)]
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
@@ -82,18 +81,18 @@ def _totals(profile: Profile) -> Facts:
     return Facts([(name, value) for name, value in pairs if value])
 
 
-def _table(title: str, names: Sequence[str], *columns: Column, note: str = "") -> list[Table]:
+def _table(title: str, names: Sequence[str], *columns: Column, note: str = "") -> Table:
     """`names` has each row's profile."""
     title = f"{title}: {names[0]}" if len(set(names)) == 1 else title
     which = [text_column("Profile", names, "name", menu=True)] if len(set(names)) > 1 else []
-    return [Table(title, [*which, *if_measured(*columns)], note)] if names else []
+    return Table(title, [*which, *if_measured(*columns)], note)
 
 
 def _long(title: str, cells: Iterable[str | None]) -> Column:
     return text_column(title, (cell and shortened(cell, _CELL) for cell in cells), "prose")
 
 
-def _device_table(named: _Named) -> list[Table]:
+def _device_table(named: _Named) -> Table:
     rows = [(n, *item) for n, p in named if p.total_ms is not None for item in p.devices.items()]
     return _table(
         "Devices",
@@ -105,7 +104,7 @@ def _device_table(named: _Named) -> list[Table]:
     )
 
 
-def _kernel_table(named: _Named) -> list[Table]:
+def _kernel_table(named: _Named) -> Table:
     rows = [
         (name, order, kernel)
         for name, profile in named
@@ -137,7 +136,7 @@ def _kernel_table(named: _Named) -> list[Table]:
     )
 
 
-def _counter_table(named: _Named) -> list[Table]:
+def _counter_table(named: _Named) -> Table:
     rows = [
         (name, kernel.name, key, value, profile.counter_units.get(key))
         for name, profile in named
@@ -156,7 +155,7 @@ def _counter_table(named: _Named) -> list[Table]:
     )
 
 
-def _function_table(named: _Named) -> list[Table]:
+def _function_table(named: _Named) -> Table:
     rows = [(name, subgraph) for name, profile in named for subgraph in profile.subgraphs]
     return _table(
         "Relay functions",

@@ -26,16 +26,12 @@ def show_profiles(run: Run) -> Iterator[RenderableType]:
     """Nothing where the run has none. Other commands than `profile` show only the differences."""
     limit = _KERNELS if len(run.profiles) == 1 else _KERNELS_OF_SEVERAL
     for profile in run.profiles if run.command in ("profile", None) else ():
-        for part in _show(profile, limit, _unprofiled_ms(run, profile)):
+        for part in _show(run, profile, limit):
             yield from (part, "")
     yield from show_differences(run)
 
 
-def _unprofiled_ms(run: Run, profile: Profile) -> float | None:
-    return None if profile.result is None else run.results[profile.result].latency_ms.typical
-
-
-def _show(profile: Profile, limit: int, unprofiled_ms: float | None) -> Iterator[RenderableType]:
+def _show(run: Run, profile: Profile, limit: int) -> Iterator[RenderableType]:
     over = profile.kernels and profile.inferences and count(profile.inferences, "inference")
     source = None if profile.source in profile.name.split() else wording.source_title(profile)
     about = ", ".join(filter(None, (source, profile.hardware, over or None)))
@@ -54,8 +50,9 @@ def _show(profile: Profile, limit: int, unprofiled_ms: float | None) -> Iterator
     if len(profile.latency_ms) > 1 and not profile.kernels:
         yield _latency_table(profile)
     notes = [*_operator_shares(profile), *wording.remarks(profile)]
-    if unprofiled_ms is not None:
-        notes.append(f"An unprofiled call takes {wording.time_text(unprofiled_ms)}.")
+    row = None if profile.result is None else run.results[profile.result]
+    if row and row.latency_ms.typical is not None:
+        notes.append(f"An unprofiled call takes {wording.time_text(row.latency_ms.typical)}.")
     elif profile.kernels and "mean" in profile.latency_ms:
         notes.append(f"A profiled call takes {wording.time_text(profile.latency_ms['mean'])}.")
     verdict = plain(wording.answer(profile), "bold" if profile.status == "ok" else "red")
@@ -125,17 +122,13 @@ def _details(kernel: KernelTime, profile: Profile) -> Iterator[str]:
 
 def _counter_table(profile: Profile) -> RenderableType:
     """Each kernel's counters under its name, then the whole inference's."""
-    groups = [
-        (f"{k.name} ({count(k.count, 'call')})" if k.count else k.name, k.counters)
-        for k in profile.kernels
-    ]
     rows: list[tuple[str, str, str]] = []
     shown = 0
-    for title, counters in groups:
-        if len(rows) >= _COUNTER_ROWS:
-            break
-        shown += 1
-        rows += _counter_rows(profile, title, counters)
+    for kernel in profile.kernels:
+        if len(rows) < _COUNTER_ROWS:
+            calls = f" ({count(kernel.count, 'call')})" if kernel.count else ""
+            rows += _counter_rows(profile, kernel.name + calls, kernel.counters)
+            shown += 1
     if profile.counters:
         rows += _counter_rows(profile, "Total, between kernels too", dict(profile.counters))
     columns = ("value", "unit") if any(unit for _, _, unit in rows) else ("value",)
@@ -144,7 +137,7 @@ def _counter_table(profile: Profile) -> RenderableType:
     grid = table("kernel and counter", *columns)
     for (label, _, _), cells in zip(rows, figures, strict=True):
         grid.add_row(plain(shortened(label, width)), *map(plain, cells))
-    return _more(grid, len(groups) - shown, "kernel")
+    return _more(grid, len(profile.kernels) - shown, "kernel")
 
 
 def _counter_rows(
