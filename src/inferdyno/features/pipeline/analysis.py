@@ -36,6 +36,7 @@ from inferdyno.store.journal import Journal, read_journal
 _PARTS = 4
 _STEP_MIB = 1.0
 _TRACE_POINTS = 100
+_MOST_READINGS = 4096
 
 
 def keeps_growing(memory_mib: Sequence[float]) -> bool:
@@ -208,30 +209,22 @@ def pipeline_outcome(run: Run, _: Evidence) -> Outcome:
     return Outcome(ExitStatus.SLOWER if too_slow else ExitStatus.FINE)
 
 
-_MOST_READINGS = 4096
-
-
-class AlertMonitor:
+def alert_monitor(
+    report: Callable[[Progress], None], watch: Callable[[Reading], None], min_fps: float | None
+) -> Callable[[Progress], None]:
     """A progress callback that hands each reading to `watch`, with its alerts."""
+    memory_mib: list[float] = []
 
-    def __init__(
-        self,
-        progress: Callable[[Progress], None],
-        watch: Callable[[Reading], None] | None,
-        min_fps: float | None,
-    ) -> None:
-        self._progress, self._watch, self._min_fps = progress, watch, min_fps
-        self._memory_mib: list[float] = []
-
-    def __call__(self, progress: Progress) -> None:
-        if isinstance(progress, Reading) and self._watch:
-            self._memory_mib.append(progress.memory_mib)
-            if len(self._memory_mib) > _MOST_READINGS:
-                del self._memory_mib[1::2]
-            raised = alerts(progress.fps, self._min_fps, self._memory_mib)
-            self._watch(replace(progress, alerts=raised))
+    def monitor(progress: Progress) -> None:
+        if isinstance(progress, Reading):
+            memory_mib.append(progress.memory_mib)
+            if len(memory_mib) > _MOST_READINGS:
+                del memory_mib[1::2]
+            watch(replace(progress, alerts=alerts(progress.fps, min_fps, memory_mib)))
         else:
-            self._progress(progress)
+            report(progress)
+
+    return monitor
 
 
 def timed_out(run: Run, timeout_s: float | None) -> Run:

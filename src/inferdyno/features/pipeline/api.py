@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from inferdyno.features.pipeline.analysis import AlertMonitor, timed_out
+from inferdyno.features.pipeline.analysis import alert_monitor, timed_out
 from inferdyno.features.pipeline.presets import checked, engine_name, from_presets, parse_size
 from inferdyno.features.pipeline.render.exports import write_exports
 from inferdyno.features.pipeline.scenario_files import (
@@ -63,10 +63,6 @@ def _listed(given: AnyPath | ScenarioSpec | Sequence[ScenarioSpec] | None) -> li
     if not all(isinstance(scenario, ScenarioSpec) for scenario in scenarios):
         raise UsageError("scenarios takes a file's path, or what ScenarioBuilder.build() returns.")
     return scenarios
-
-
-def _text(path: AnyPath | None) -> str | None:
-    return None if path is None else os.fspath(path)
 
 
 def _images_folder(save_images: AnyPath | bool) -> str | None:
@@ -175,16 +171,17 @@ def pipeline(
     def export(run: Run) -> Run:
         if run.exit_status != ExitStatus.INTERRUPTED:
             run = run if run.finished else timed_out(run, timeout)
-            if write_exports(run, read_journal(Path(str(run.run_dir))), folder) and not output:
+            write_exports(run, read_journal(Path(str(run.run_dir))), folder)
+            if not output:
                 settings.progress(Progress(f"Results saved to: {folder}", lasting=True))
         return run
 
     from_file = isinstance(scenarios, str | os.PathLike)
     flags = {
-        "images": _text(images),
+        "images": images and os.fspath(images),
         "model": named,
         **dict.fromkeys(presets, True),
-        "config": _text(config),
+        "config": config and os.fspath(config),
         "scenarios": str(scenarios) if from_file else [f"<{s.name}>" for s in listed],
         "resolution": [f"{width}x{height}" for width, height in sizes],
         "image_format": formats,
@@ -192,13 +189,14 @@ def pipeline(
         **given,
         "warmup": warmup,
         "concurrency": concurrency,
-        "annotations": _text(annotations),
+        "annotations": annotations and os.fspath(annotations),
         "save_images": save_images if isinstance(save_images, bool) else saved_to,
         "detailed_log": detailed_log,
         "watch": watch and True,
         "min_fps": min_fps,
     }
-    monitored = replace(settings, progress=AlertMonitor(settings.progress, watch, min_fps))
+    progress = alert_monitor(settings.progress, watch, min_fps) if watch else settings.progress
+    monitored = replace(settings, progress=progress)
     deadline = time.monotonic() + timeout if timeout and not watch else math.inf
     return measure(Request("pipeline", monitored, (), flags, deadline), make_plan, export=export)
 

@@ -27,6 +27,8 @@ _GOAL = Goal(half_width=0.03, give_up_s=8.0)
 _NAMED_IN_A_NOTICE = 3
 _INTERLEAVED_SHARE = 0.5
 """Of a timeout. The rest is for each scenario's own iterations, and for mAP."""
+_Images = tuple[frames.Frames, str | None]
+"""The images in one format, and the file of their annotations."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,6 @@ class Job:
     time_s: float | None = None
     only_detectors: bool = False
     timeout_s: float | None = None
-
-
-@dataclass(frozen=True)
-class _Images:
-    """The images in one format."""
-
-    frames: frames.Frames
-    annotations: str | None
 
 
 def _annotated(
@@ -87,7 +81,7 @@ def _prepare_images(planner: Planner, job: Job) -> Mapping[str | None, _Images]:
             raise UsageError("--annotations name image files, and --images is a video. Drop one.")
         most = 1 if settings.dry_run else frames.MOST_VIDEO_FRAMES
         made = frames.from_video(job.images, most, formats, scratch / "images", announce)
-        return {image_format: _Images(found, None) for image_format, found in made.items()}
+        return {image_format: (found, None) for image_format, found in made.items()}
 
     truth = coco.read_annotations(job.annotations) if job.annotations else None
     listed = frames.list_images(job.images)
@@ -105,7 +99,7 @@ def _prepare_images(planner: Planner, job: Job) -> Mapping[str | None, _Images]:
         subset = scratch / f"annotations-{kind}.json"
         if truth:
             coco.write_subset(truth, [matched[name] for name in found.files], subset)
-        prepared[kind] = _Images(found, _inside(planner, subset) if truth else None)
+        prepared[kind] = found, _inside(planner, subset) if truth else None
     return prepared
 
 
@@ -195,8 +189,9 @@ class _Scenarios:
 
     def add(self, asked: ScenarioSpec) -> list[int]:
         planner, job, settings = self._planner, self._job, self._settings
-        model, images = self._models[asked.model_path], self._images[asked.image_format]
-        found, fitting = images.frames, _fit(job, model, asked)
+        model = self._models[asked.model_path]
+        found, annotations = self._images[asked.image_format]
+        fitting = _fit(job, model, asked)
         if isinstance(fitting, Failure):
             scenario, head, calibration = asked, None, None
             source = Artifact(str(model.path), model.format, model.precision, ())
@@ -211,7 +206,7 @@ class _Scenarios:
             head=head,
             images=len(found.files) + len(found.broken),
             broken=len(found.broken),
-            annotations=images.annotations,
+            annotations=annotations,
         )
         notices = (*workload.notices, *_broken_notices(found))
         index = planner.add_model(

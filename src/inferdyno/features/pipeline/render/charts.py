@@ -1,8 +1,6 @@
 """Charts of pipelines: stacked stages, mAP against FPS, and memory over time."""
 
-from collections.abc import Sequence
-
-from inferdyno.features.pipeline.render.wording import fps_range, frame_stages_ms
+from inferdyno.features.pipeline.render.wording import Named, fps_range, frame_stages_ms
 from inferdyno.render.charts.style import (
     TOOLTIP,
     Chart,
@@ -17,10 +15,7 @@ from inferdyno.render.charts.style import (
 )
 from inferdyno.render.wording import duration, figure
 from inferdyno.spec.pipeline import STAGES
-from inferdyno.spec.results import Result
 
-Named = Sequence[tuple[str, Result]]
-"""Timed results, with their labels."""
 _STAGE_COLOURS = ("#888888", "#e69f00", "#009e73", "#56b4e9", "#cc79a7", "#0072b2", "#d55e00")
 _LONG_RUN_S = 10
 

@@ -148,16 +148,14 @@ def _stamp(folder: Path) -> str:
     return next(s for s in stamps if not (folder / f"benchmark_results_{s}.json").exists())
 
 
-def write_exports(run: Run, journal: Journal, folder: Path) -> list[Path]:
-    """The results, the summary and any detailed log. Returns the files."""
+def write_exports(run: Run, journal: Journal, folder: Path) -> None:
+    """The results, the summary and any detailed log."""
     rows, stamp = pipeline_results(run), _stamp(folder)
-    files = [folder / f"benchmark_results_{stamp}.json", folder / f"benchmark_summary_{stamp}.csv"]
     cpus = run.machine.logical_cpus if run.machine else None
-    write_whole(files[0], json.dumps([_document(row, cpus) for row in rows], indent=2) + "\n")
-    write_csv(files[1], _SUMMARY, map(_summary_row, rows))
+    documents = json.dumps([_document(row, cpus) for row in rows], indent=2)
+    write_whole(folder / f"benchmark_results_{stamp}.json", documents + "\n")
+    write_csv(folder / f"benchmark_summary_{stamp}.csv", _SUMMARY, map(_summary_row, rows))
     if any(event.log for event in journal.events(Streamed)):
-        files.append(folder / f"benchmark_log_{stamp}.csv")
         times = [f"{stage}_ns" for stage in (*STAGES, "total")]
         header = ["scenario", "result", "stream", "iteration", *times, "detections"]
-        write_csv(files[2], header, _log_rows(run, journal))
-    return files
+        write_csv(folder / f"benchmark_log_{stamp}.csv", header, _log_rows(run, journal))

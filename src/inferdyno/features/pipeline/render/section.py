@@ -3,21 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from inferdyno.features.pipeline.render.charts import (
-    Named,
-    accuracy_charts,
-    memory_charts,
-    stage_chart,
-)
+from inferdyno.features.pipeline.render.charts import accuracy_charts, memory_charts, stage_chart
 from inferdyno.features.pipeline.render.wording import (
+    Named,
     answers,
     frame_stages_ms,
     is_timed,
-    labels,
+    labelled,
     pipeline_results,
 )
 from inferdyno.render.blocks import (
-    Block,
     Charts,
     Choice,
     Column,
@@ -28,9 +23,10 @@ from inferdyno.render.blocks import (
     number_column,
     text_column,
 )
-from inferdyno.render.cases import as_run, date_text, precision_of
+from inferdyno.render.cases import as_run, precision_of
 from inferdyno.render.charts.style import Chart
 from inferdyno.render.rankings import attributed, run_name
+from inferdyno.render.tables import date_columns
 from inferdyno.render.wording import duration, figure, times
 from inferdyno.spec.pipeline import STAGES
 from inferdyno.spec.results import Result, Run
@@ -48,8 +44,8 @@ def _who(rows: Sequence[Result]) -> list[Column]:
             text_column("Precision", (as_run(precision_of(r), r.actual.precision) for r in rows)),
             text_column("Threads", (as_run(r.requested.threads, r.actual.threads) for r in rows)),
             text_column("Environment", (row.env for row in rows)),
-            text_column("Measured (UTC)", (date_text(row.timestamp) for row in rows)),
         ),
+        *date_columns(rows),
     ]
 
 
@@ -114,22 +110,20 @@ def _alone_table(results: Sequence[Result]) -> Table:
 
 def _timed(runs: Sequence[Run]) -> Iterator[tuple[str, Named, str]]:
     """Each run's name, its timed results, and what its charts' titles end in."""
-    found = [(run, rows) for run in runs if any(map(is_timed, rows := pipeline_results(run)))]
-    for run, rows in found:
-        named = [pair for pair in zip(labels(rows), rows, strict=True) if is_timed(pair[1])]
+    timed = ((run, [pair for pair in labelled(run) if is_timed(pair[1])]) for run in runs)
+    found = [(run, named) for run, named in timed if named]
+    for run, named in found:
         yield run_name(run), named, f" ({run_name(run)})" if len(found) > 1 else ""
 
 
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
     rows = [row for run in runs for row in pipeline_results(run)]
-    if not rows:
-        return Section("Pipelines", ())
     charts = [
         (name, Charts([stage_chart(n, end), *accuracy_charts(n, end), *memory_charts(n, end)]))
         for name, n, end in _timed(runs)
     ]
-    blocks: list[Block] = [_speed_table(rows), Choice("Run", charts), _alone_table(rows)]
+    blocks = (_speed_table(rows), Choice("Run", charts), _alone_table(rows))
     return Section("Pipelines", blocks, attributed(runs, answers))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from rich.console import Group, RenderableType
@@ -10,19 +10,18 @@ from rich.table import Table
 from rich.text import Text
 
 from inferdyno.features.pipeline.render.wording import (
+    Named,
     answers,
     fps_range,
     frame_stages_ms,
     is_timed,
-    labels,
-    pipeline_results,
+    labelled,
 )
 from inferdyno.render.terminal import conclusion, notes_on, plain, table
 from inferdyno.render.wording import figure, target_label
 from inferdyno.spec.plan import Reading
-from inferdyno.spec.results import Result, Run
+from inferdyno.spec.results import Run
 
-_Named = Sequence[tuple[str, Result]]
 _BAR = 40
 
 
@@ -30,7 +29,7 @@ def _ms(value: float) -> str:
     return f"{value:.2f}" if value < 9.995 else figure(value)
 
 
-def _speed_table(named: _Named) -> Table:
+def _speed_table(named: Named) -> Table:
     scored = any(row.accuracy for _, row in named)
     errors = ["errors"] if any(row.error_rate for _, row in named) else []
     headers = ("FPS", "95%\ninterval", *(("mAP", "mAP50") if scored else ()), "found", *errors)
@@ -54,7 +53,7 @@ def _speed_table(named: _Named) -> Table:
     return grid
 
 
-def _stage_table(named: _Named) -> Table:
+def _stage_table(named: Named) -> Table:
     headers = ("read", "decode", "resize", "norm", "copy", "model", "post", "total")
     grid = table("ms a frame", *headers)
     for label, row in named:
@@ -63,7 +62,7 @@ def _stage_table(named: _Named) -> Table:
     return grid
 
 
-def _alone_table(named: _Named) -> Table:
+def _alone_table(named: Named) -> Table:
     headers = ("streams", "frames", "FPS", "CPU\ns", "mean\nMiB", "growth\nMiB")
     grid = table("run alone", *headers)
     for label, row in named:
@@ -84,15 +83,14 @@ def _alone_table(named: _Named) -> Table:
 
 def show_pipelines(run: Run) -> Iterator[RenderableType]:
     """Frame rates, stages and resources, then notes, then the answer."""
-    rows = pipeline_results(run)
-    named = list(zip(labels(rows), rows, strict=True))
-    timed = [pair for pair in named if is_timed(pair[1])]
+    named = labelled(run)
+    timed = [(label, row) for label, row in named if is_timed(row)]
     if targets := dict.fromkeys(target_label(row) for _, row in timed):
         yield plain(f"On {', '.join(targets)}", "bold")
     for grid in (_speed_table(named), _stage_table(timed), _alone_table(timed)):
         if grid.row_count:
             yield from (grid, "")
-    by_scenario = [replace(row, model=row.scenario or row.model) for row in rows]
+    by_scenario = [replace(row, model=row.scenario or row.model) for _, row in named]
     yield from notes_on(by_scenario)
     yield from conclusion(run, answers)
 

@@ -10,6 +10,8 @@ from inferdyno.render.rankings import numbered
 from inferdyno.render.wording import distinct_label, figure
 from inferdyno.spec.results import Result, Run
 
+Named = Sequence[tuple[str, Result]]
+"""Results, with their labels."""
 _LIMITS = {
     "read": "Reading files",
     "decode": "Decoding",
@@ -31,15 +33,15 @@ def is_timed(row: Result) -> bool:
     return row.status == "ok" and row.fps is not None
 
 
-def labels(rows: Sequence[Result]) -> list[str]:
-    """Each scenario's name, with whatever tells its targets apart."""
-    found = []
+def labelled(run: Run) -> Named:
+    """Each scenario's name, with whatever tells its targets apart, and its result."""
+    rows, found = pipeline_results(run), []
     for row in rows:
         alike = [replace(other, model="") for other in rows if other.scenario == row.scenario]
         target = distinct_label(replace(row, model=""), alike)
         options = options_text(row) if len({options_text(r) for r in alike}) > 1 else ""
         found.append(" ".join(filter(None, (row.scenario, target, options))))
-    return numbered(found)
+    return list(zip(numbered(found), rows, strict=True))
 
 
 def frame_stages_ms(row: Result) -> dict[str, float]:
@@ -55,10 +57,10 @@ def fps_range(row: Result) -> str | None:
 
 def answers(run: Run) -> list[str]:
     """The fastest scenario and what limits it, and the most accurate where that is another."""
-    rows = pipeline_results(run)
-    timed = [pair for pair in zip(labels(rows), rows, strict=True) if is_timed(pair[1])]
+    named = labelled(run)
+    timed = [(label, row) for label, row in named if is_timed(row)]
     if not timed:
-        return ["No scenario gave a valid result."] if rows else []
+        return ["No scenario gave a valid result."] if named else []
     name, best = max(timed, key=lambda pair: pair[1].fps or 0)
     others = {
         label: row.relative.verdict
