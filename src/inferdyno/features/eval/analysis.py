@@ -41,11 +41,9 @@ def _during(trace: _Array, column: int, records: _Array) -> tuple[_Array, _Array
 
 def sample_table(journal: Journal, samples: Samples, chunks: Sequence[Scored]) -> SampleTable:
     """The chunks are in order."""
-    parts = [journal.array(chunk.array) for chunk in chunks]
-    records = np.concatenate(parts)
-    trace = np.concatenate([journal.array(chunk.trace) for chunk in chunks])
     # A resumed run's clock may have started again, so each chunk is read against its own trace.
-    pairs = [(journal.array(c.trace), part) for c, part in zip(chunks, parts, strict=True)]
+    pairs = [(journal.array(chunk.trace), journal.array(chunk.array)) for chunk in chunks]
+    trace, records = map(np.concatenate, zip(*pairs, strict=True))
     host_mean, _ = np.concatenate([_during(own, 1, part) for own, part in pairs], axis=1)
     device_mean, device_peak = np.concatenate([_during(own, 2, p) for own, p in pairs], axis=1)
     first_trace, first_part = next(pair for pair in pairs if len(pair[1]))
@@ -187,14 +185,11 @@ def _stand_in(journal: Journal, case: int | None) -> int | None:
 
 def scored_row(row: Result, journal: Journal, index: int) -> Result:
     """With its accuracy, once every sample has been scored."""
-    case = journal.plan.cases[index]
-    samples = journal.plan.workloads[case.workload].samples
-    own, other = _stand_in(journal, index), _stand_in(journal, case.reference)
-    if (
-        samples is None
-        or index in journal.failures
-        or not (chunks := _chunks(journal, own, samples))
-    ):
+    samples = journal.plan.workload_of(index).samples
+    if samples is None or index in journal.failures:
+        return row
+    own, other = _stand_in(journal, index), _stand_in(journal, journal.plan.cases[index].reference)
+    if not (chunks := _chunks(journal, own, samples)):
         return row
     table, reference = sample_table(journal, samples, chunks), None
     if other != own and (theirs := _chunks(journal, other, samples)):

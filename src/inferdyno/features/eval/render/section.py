@@ -21,9 +21,10 @@ from inferdyno.render.blocks import (
     number_column,
     text_column,
 )
-from inferdyno.render.cases import date_text, grouped, target_labels, valid_time_ms
+from inferdyno.render.cases import grouped, target_labels, valid_time_ms
 from inferdyno.render.charts.style import Chart
 from inferdyno.render.rankings import attributed, numbered
+from inferdyno.render.tables import date_columns
 from inferdyno.render.wording import duration
 from inferdyno.spec.results import Run
 
@@ -55,7 +56,7 @@ def _table(pairs: Sequence[Scored]) -> Table:
         ),
         number_column("Latency", map(valid_time_ms, results), duration),
         number_column("Images", (a.samples for a in scores), "{:,}".format),
-        *if_varied(text_column("Measured (UTC)", (date_text(r.timestamp) for r in results))),
+        *date_columns(results),
         text_column(
             "Preprocessing",
             (preprocessing_text(a.preprocessing) if a.preprocessing else None for a in scores),

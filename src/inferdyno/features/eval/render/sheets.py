@@ -20,6 +20,8 @@ SAMPLE_COLUMNS = (
 )  # fmt: skip
 _PERCENTILES = (50, 90, 95, 99)
 _STATISTICS = ("mean", "median", "std", "min", "max", *(f"p{p}" for p in _PERCENTILES))
+_BOUNDS = ("top1_low", "top1_high", "top5_low", "top5_high")
+_CHANGE = ("change", "change_low", "change_high")
 _STATICS = ("model_name", "model_file_mb", "param_bytes_mb")
 _OWN_SHEETS = ("RunInfo", "PowerEnv", "ModelStatics", "Summary")
 _ENERGY_NOTE = (
@@ -71,24 +73,11 @@ def _summary(name: str, result: Result) -> dict[str, Any]:
     times = table.latency_ms if table and result.status == "ok" else None
     latency = result.latency_ms if result.status == "ok" else None
     rates = None if times is None else 1000 / times
-
-    def scores(*keys: str) -> Iterator[Any]:
-        return (getattr(accuracy, key, None) for key in keys)
-
-    added = (
-        "top1_low",
-        "top1_high",
-        "top5_low",
-        "top5_high",
-        "change",
-        "change_low",
-        "change_high",
-    )
     return {
         "model_name": name,
-        **dict(
-            zip(("top1_acc", "top5_acc", "samples"), scores("top1", "top5", "samples"), strict=True)
-        ),
+        "top1_acc": accuracy and accuracy.top1,
+        "top5_acc": accuracy and accuracy.top5,
+        "samples": accuracy and accuracy.samples,
         "model_file_mb": _megabytes(result.file_bytes),
         "param_bytes_mb": _megabytes(result.weight_bytes),
         **{f"lat_{s}_ms": v for s, v in zip(_STATISTICS, _statistics(times, result), strict=True)},
@@ -107,7 +96,7 @@ def _summary(name: str, result: Result) -> dict[str, Any]:
         "precision": result.actual.precision or precision_of(result),
         "threads": result.actual.threads,
         **{f"lat_{key}_ms": getattr(latency, key, None) for key in ("typical", "low", "high")},
-        **dict(zip(added, scores(*added), strict=True)),
+        **{key: getattr(accuracy, key, None) for key in (*_BOUNDS, *_CHANGE)},
         "unreadable": accuracy and len(accuracy.unreadable),
         "warnings": " ".join(notice.message for notice in result.warnings),
     }

@@ -57,8 +57,7 @@ def preprocessing_text(steps: Preprocessing) -> str:
 def _verdict(accuracy: Accuracy) -> str:
     if accuracy.change is None or accuracy.change_low is None or accuracy.change_high is None:
         return ""
-    flips = len(accuracy.lost) + len(accuracy.gained)
-    if not flips:
+    if not (accuracy.lost or accuracy.gained):
         return ", right on the same images as the reference"
     sure = "" if accuracy.change_low <= 0 <= accuracy.change_high else "a real change of "
     return f", {sure}{change_text(accuracy)} points from the reference"
