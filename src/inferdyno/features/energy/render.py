@@ -12,7 +12,7 @@ from inferdyno.render.wording import distinct_label, figure
 from inferdyno.spec.energy import Energy
 from inferdyno.spec.results import Result, Run
 
-_Rows = Sequence[tuple[Result, Energy]]
+Rows = Sequence[tuple[Result, Energy]]
 
 
 def joules(value: float | None) -> str:
@@ -46,7 +46,7 @@ def _median(values: Iterable[float | None]) -> float | None:
     return statistics.median(known) if known else None
 
 
-def _cases(rows: _Rows) -> Table:
+def _cases(rows: Rows) -> Table:
     grid = table("energy of", "a call", "above\nidle", "a GFLOP", "power", "idle\npower")
     results = [row for row, _ in rows]
     for row, energy in rows:
@@ -59,7 +59,7 @@ def _cases(rows: _Rows) -> Table:
     return grid
 
 
-def _sweep(rows: _Rows) -> Table:
+def _sweep(rows: Rows) -> Table:
     headers = ("energy of", "target", "least\na GFLOP", "median\npower", "idle\npower")
     grid = table(*headers, text_columns=2)
     series = grouped(

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from inferdyno.features.energy.render import joules, metered, sensors_text, watts
+from inferdyno.features.energy.render import Rows, joules, metered, sensors_text, watts
 from inferdyno.render.blocks import (
-    Block,
-    Charts,
-    Choice,
     Section,
     Table,
+    chart_menu,
     if_measured,
     if_varied,
     number_column,
@@ -30,14 +28,13 @@ from inferdyno.render.rankings import run_name
 from inferdyno.spec.energy import Energy
 from inferdyno.spec.results import Result, Run
 
-_Rows = Sequence[tuple[Result, Energy]]
 _NOTE = (
     "Each case ran alone, with its calls back to back. A call's energy includes the idle power, "
     "and whatever else the sensors cover. Compare only rows with the same sensors."
 )
 
 
-def _table(rows: _Rows) -> Table:
+def _table(rows: Rows) -> Table:
     results, energies = [row for row, _ in rows], [energy for _, energy in rows]
     columns = (
         *if_varied(
@@ -74,7 +71,7 @@ def _bar(row: Result, energy: Energy, label: str) -> Spec:
     }
 
 
-def _chart(title: str, rows: _Rows) -> Chart:
+def _chart(title: str, rows: Rows) -> Chart:
     ordered = sorted(rows, key=lambda pair: pair[0].energy_j or 0)
     labels = target_labels([row for row, _ in ordered])
     labels = [
@@ -113,14 +110,9 @@ def _charts(runs: Sequence[Run]) -> list[Chart]:
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
     rows = metered(row for run in runs for row in run.results)
-    if not rows:
-        return Section("Energy", ())
-    options = [(chart.title.removeprefix("Energy: "), Charts([chart])) for chart in _charts(runs)]
-    blocks: list[Block] = [_table(rows), Choice("Energy", options)]
-    return Section("Energy", blocks)
+    return Section("Energy", (_table(rows), chart_menu("Energy", _charts(runs))))
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
     """The charts that `report` also writes as files, by name."""
-    if charts := _charts(runs):
-        yield "energy", charts
+    yield "energy", _charts(runs)
