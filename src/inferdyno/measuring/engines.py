@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from inferdyno.host import environments
 from inferdyno.host.workers import ask_each
 from inferdyno.spec.catalog import ENGINES
+from inferdyno.spec.checkup import EngineStatus
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.messages import Describe, ListEngines, Listing
 from inferdyno.spec.plan import Failure
@@ -71,9 +72,13 @@ class Engines:
                 found[managed.name] = Offer(managed, listing)
         return found
 
+    def every_offer(self) -> list[Offer]:
+        """Of each environment in turn."""
+        return [offer for env in self.environments for offer in self.offers(env).values()]
+
     def check_names(self, names: Iterable[str], flag: str) -> None:
         """Raise UsageError for an engine that no environment knows of."""
-        known = list(dict.fromkeys(name for env in self.environments for name in self.offers(env)))
+        known = list(dict.fromkeys(offer.traits.name for offer in self.every_offer()))
         for name in names:
             if name not in known:
                 meant = _NICKNAMES.get(name, name)
@@ -136,3 +141,16 @@ class Engines:
             )
         self.describe_all([offer])
         return self._described[offer.environment, name]
+
+    def statuses(self, offers: Sequence[Offer]) -> tuple[EngineStatus, ...]:
+        """As `doctor` and a fleet list them."""
+        self.describe_all(offers)
+        return tuple(map(self._status, offers))
+
+    def _status(self, offer: Offer) -> EngineStatus:
+        info, traits = self.describe(offer), offer.traits
+        name, env = traits.name, offer.environment.name
+        if isinstance(info, Failure):
+            install = None if offer.listing.installed else traits.install or None
+            return EngineStatus(name, env, None, traits.formats, (), info.reason, install)
+        return EngineStatus(name, env, info.version, traits.formats, info.devices, None, None)

@@ -13,13 +13,12 @@ from inferdyno.host.machine_settings import changes
 from inferdyno.host.machine_settings.saved import state_file
 from inferdyno.host.provenance import describe_machine
 from inferdyno.host.sensors import system as systems
-from inferdyno.measuring.engines import Engines, Offer
+from inferdyno.measuring.engines import Engines
 from inferdyno.measuring.machine_settings import ENDINGS, handling
 from inferdyno.measuring.options import AnyPath, Options, check_options
 from inferdyno.models.conversion import cache
-from inferdyno.spec.checkup import Checkup, EngineStatus, MachineSettings, Setting
+from inferdyno.spec.checkup import Checkup, MachineSettings, Setting
 from inferdyno.spec.errors import UnavailableError, UsageError
-from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import Environment
 
 _MOST_MHZ = 100_000
@@ -117,25 +116,12 @@ def _summary(items: list[cache.Item]) -> CacheUse:
     return CacheUse(str(cache_folder()), cache.limit_bytes(), len(items), total, tuple(sections))
 
 
-def _status(engines: Engines, offer: Offer) -> EngineStatus:
-    info, traits = engines.describe(offer), offer.traits
-    name, env = traits.name, offer.environment.name
-    if isinstance(info, Failure):
-        install = None if offer.listing.installed else traits.install or None
-        return EngineStatus(name, env, None, traits.formats, (), info.reason, install)
-    return EngineStatus(name, env, info.version, traits.formats, info.devices, None, None)
-
-
 def doctor(*, env: AnyPath | Sequence[AnyPath] = ()) -> Checkup:
     """Look at this machine, and at the engines that a run with the same `env` would find."""
     machine = describe_machine()
     noise = noise_sources(machine, busy_cores())  # Before our own workers add to the load.
     engines = Engines(check_options({"env": env}, Options).env)
-    offers = [offer for name in engines.environments for offer in engines.offers(name).values()]
-    engines.describe_all(offers)
-    return Checkup(
-        machine, tuple(_status(engines, o) for o in offers), find_sensors(), tuple(noise)
-    )
+    return Checkup(machine, engines.statuses(engines.every_offer()), find_sensors(), tuple(noise))
 
 
 def _result(settings: Sequence[Setting]) -> MachineSettings:

@@ -16,10 +16,9 @@ import msgspec
 from inferdyno.features.fleet.cluster.chunks import assemble, inside
 from inferdyno.features.fleet.cluster.job_folder import JobFolder, discard_old
 from inferdyno.host.lock import host_lock, is_locked
-from inferdyno.spec.checkup import EngineStatus
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import Order, Survey
-from inferdyno.spec.plan import Failure, Progress
+from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import ExitStatus
 
 _PULSE_S = 1.0
@@ -52,21 +51,10 @@ def _survey(place: JobFolder, order: Order) -> Survey:
     from inferdyno.measuring.engines import ALL, Engines
 
     engines = Engines(order.env)
-    offers = [
-        offer
-        for env in engines.environments
-        for name, offer in engines.offers(env).items()
-        if offer.listing.installed and (name in order.engine or ALL in (order.engine or [ALL]))
-    ]
-    engines.describe_all(offers)
-    found = []
-    for offer in offers:
-        info, traits = engines.describe(offer), offer.traits
-        version, devices = (None, ()) if isinstance(info, Failure) else (info.version, info.devices)
-        reason = info.reason if isinstance(info, Failure) else None
-        env = offer.environment.name
-        found.append(EngineStatus(traits.name, env, version, traits.formats, devices, reason, None))
-    return Survey(describe_machine(), tuple(found))
+    offers = [offer for offer in engines.every_offer() if offer.listing.installed]
+    if order.engine and ALL not in order.engine:
+        offers = [offer for offer in offers if offer.traits.name in order.engine]
+    return Survey(describe_machine(), engines.statuses(offers))
 
 
 def _unpack(place: JobFolder, order: Order) -> None:
