@@ -1,4 +1,4 @@
-"""Writes a report's files whole or not at all."""
+"""Writes files whole or not at all."""
 
 import csv
 import io
@@ -12,6 +12,18 @@ from inferdyno.spec.errors import UsageError
 from inferdyno.spec.operator_csv import guard_text
 
 
+def replace_file(path: Path, data: bytes | memoryview) -> None:
+    """In one step, making its folder. Raises OSError."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.urandom(6).hex()}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
 def write_whole(path: Path, content: str | bytes) -> None:
     """Replaces `path` in one step, making its folder. Text is written as UTF-8."""
     data = content.encode(errors="replace") if isinstance(content, str) else content
@@ -20,7 +32,7 @@ def write_whole(path: Path, content: str | bytes) -> None:
             # A pipe or a device, such as /dev/stdout, must be written to and not replaced.
             path.write_bytes(data)
         else:
-            _replace(path.resolve(), data)
+            replace_file(path.resolve(), data)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
@@ -49,14 +61,3 @@ def _cell(value: object) -> object:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return guard_text(value) if isinstance(value, str) else value
-
-
-def _replace(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.urandom(6).hex()}.partial")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        with suppress(OSError):
-            partial.unlink()

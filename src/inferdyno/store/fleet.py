@@ -13,7 +13,7 @@ import msgspec
 
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import FleetRecord
-from inferdyno.store.writer import new_folder, unwritable
+from inferdyno.store.writer import claiming, new_folder
 
 FORMAT = 1
 RECORD = "fleet.json"
@@ -64,7 +64,7 @@ def write_record(folder: Path, record: FleetRecord) -> None:
 @contextlib.contextmanager
 def claim_fleet(path: Path | None, *, resume: bool) -> Iterator[Path]:
     """Lock a fleet's folder, or make one. A new one that is left with no record is emptied."""
-    try:
+    with claiming(path):
         if path is not None and not resume and path.is_dir() and any(path.iterdir()):
             advice = "Add --resume to finish it, or name" if is_fleet_folder(path) else "Name"
             raise UsageError(f"{path} is not empty. {advice} another --run-dir.")
@@ -72,10 +72,6 @@ def claim_fleet(path: Path | None, *, resume: bool) -> Iterator[Path]:
         folder = (path or new_folder("fleet")).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise UsageError(f"Another inferdyno is writing to {path}. Wait for it to end.") from None
-    except OSError as error:
-        raise unwritable(path, error) from error
     try:
         with lock:
             yield folder

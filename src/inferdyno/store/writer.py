@@ -102,6 +102,20 @@ def new_folder(command: str) -> Path:
     return path
 
 
+@contextlib.contextmanager
+def claiming(path: Path | None) -> Iterator[None]:
+    """Around making and locking a folder. What goes wrong there raises UsageError."""
+    try:
+        yield
+    except filelock.Timeout:
+        raise UsageError(f"Another inferdyno is writing to {path}. Wait for it to end.") from None
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write a run folder at {path or DEFAULT_PARENT.absolute()}: {error.strerror}. "
+            "Name a writable place with --run-dir."
+        ) from error
+
+
 def _make_folders(path: Path | None, command: str, made: list[Path]) -> RunWriter:
     if path is None:
         made += [] if DEFAULT_PARENT.exists() else [DEFAULT_PARENT]
@@ -139,13 +153,9 @@ def claim(path: Path | None, command: str, *, resume: bool) -> Iterator[RunWrite
     if path is not None and not resume:
         _refuse_existing_run(path)
     made: list[Path] = []
-    try:
+    with claiming(path):
         writer = _make_folders(path, command, made)
         lock = filelock.FileLock(writer.path / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise UsageError(f"Another inferdyno is writing to {path}. Wait for it to end.") from None
-    except OSError as error:
-        raise unwritable(path, error) from error
     try:
         with lock:
             if not resume:
@@ -163,26 +173,16 @@ def claim(path: Path | None, command: str, *, resume: bool) -> Iterator[RunWrite
 @contextlib.contextmanager
 def new_parent_folder(path: Path | None, command: str) -> Iterator[Path]:
     """An empty folder to hold several runs. It is removed again if none is started in it."""
-    try:
+    with claiming(path):
         if path is not None and path.is_dir() and any(path.iterdir()):
             raise UsageError(f"{path} is not empty. Name another --run-dir.")
         folder = (path or new_folder(command)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise unwritable(path, error) from error
     try:
         yield folder
     finally:
         if not any(folder.glob(f"*/{MANIFEST}")):
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def unwritable(path: Path | None, error: OSError) -> UsageError:
-    """What to raise when a run folder cannot be made."""
-    return UsageError(
-        f"Cannot write a run folder at {path or DEFAULT_PARENT.absolute()}: {error.strerror}. "
-        "Name a writable place with --run-dir."
-    )
 
 
 def _remove(writer: RunWriter, made: list[Path]) -> None:

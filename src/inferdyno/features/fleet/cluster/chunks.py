@@ -12,6 +12,7 @@ from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
 from inferdyno.host.folders import cache_folder
+from inferdyno.render.writing import replace_file
 from inferdyno.spec.errors import UsageError
 
 CHUNK_BYTES = 1 << 20
@@ -115,12 +116,7 @@ def keep(sha256: str, chunk: bytes | memoryview) -> None:
     if hashlib.sha256(chunk).hexdigest() != sha256:
         raise ValueError("a file changed while it was being sent")
     chunks_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    partial = chunks_folder() / f"{os.urandom(8).hex()}.partial"
-    try:
-        partial.write_bytes(chunk)
-        partial.replace(_path_of(sha256))
-    finally:
-        partial.unlink(missing_ok=True)
+    replace_file(_path_of(sha256), chunk)
 
 
 def assemble(path: Path, hashes: Sequence[str]) -> None:
