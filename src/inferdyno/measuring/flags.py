@@ -102,3 +102,9 @@ def require_whole(what: str, value: Any, least: int, most: int) -> None:
     """Raise UsageError unless it is a whole number in that range."""
     if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
         raise UsageError(f"{what} is {value!r}. Give a whole number from {least} to {most:,}.")
+
+
+def require_choice(what: str, value: object, choices: Sequence[str]) -> None:
+    """Raise UsageError unless it is one of them."""
+    if value not in choices:
+        raise UsageError(f"There is no {what} '{value}'. Choose from: {', '.join(choices)}.")

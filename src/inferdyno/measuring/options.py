@@ -21,6 +21,7 @@ from inferdyno.measuring.flags import (
     read_options,
     read_shapes,
     read_shard,
+    require_choice,
     require_positive,
     require_whole,
     spelled,
@@ -120,15 +121,8 @@ class LoadOptions(ModelOptions, total=False):
     deadline: float | None
 
 
-def _ignore(_: Progress) -> None:
-    pass
-
-
-def _check_precision(_: str, precision: str) -> None:
-    if precision not in PRECISIONS:
-        raise UsageError(
-            f"There is no precision '{precision}'. Choose from: {', '.join(PRECISIONS)}."
-        )
+def ignore_progress(_: Progress) -> None:
+    """For a caller that gave no `progress`."""
 
 
 def _check_device(_: str, device: str) -> None:
@@ -175,7 +169,7 @@ class Settings:
     )
     precision: tuple[str, ...] = _flag(
         TARGET, list[str], "fp32, bf16, fp16 or int8. Default: the model's own.", role="words",
-        check=_check_precision,
+        check=lambda _, value: require_choice("precision", value, PRECISIONS),
     )
     threads: tuple[int, ...] = _flag(
         TARGET, list[int], "Default: the cores that this process may use.", role="words",
@@ -254,7 +248,7 @@ class Settings:
     # fmt: on
     turns: tuple[Sizes, ...] = ()
     """Where shapes take turns, all of them. `shape` and `dim` are then the first."""
-    progress: Callable[[Progress], None] = _ignore
+    progress: Callable[[Progress], None] = ignore_progress
     example_inputs: Any = None
 
     @property

@@ -13,9 +13,9 @@ from inferdyno.analysis.merging import merge
 from inferdyno.features.compare.api import comparison_goal, planning
 from inferdyno.host.processes import noisy_neighbour
 from inferdyno.measuring.engines import ALL
-from inferdyno.measuring.flags import require_positive, require_whole
+from inferdyno.measuring.flags import require_choice, require_positive, require_whole
 from inferdyno.measuring.measure import Request, measure, write_run_page
-from inferdyno.measuring.options import AnyPath, Options, check_options
+from inferdyno.measuring.options import AnyPath, Options, check_options, ignore_progress
 from inferdyno.models.builtin import write_layer_chain
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
@@ -83,10 +83,7 @@ def selftest(
     """
     require_positive("--trials", trials)
     require_whole("--layers", layers, 1, _MAX_LAYERS)
-    if neighbour not in get_args(Neighbour):
-        raise UsageError(
-            f"There is no neighbour '{neighbour}'. Choose from: {', '.join(get_args(Neighbour))}."
-        )
+    require_choice("neighbour", neighbour, get_args(Neighbour))
     if engine == ALL:
         raise UsageError("selftest measures one engine. Name one with --engine.")
     target = {"engine": engine, "device": device, "threads": threads, "env": env}
@@ -106,17 +103,9 @@ def selftest(
         for number, candidate in enumerate([base, longer] * trials):
             left_s = statistics.fmean(seconds) * (2 * trials - number) if seconds else None
             settings.progress(Progress(f"Comparison {number + 1} of {2 * trials}", left_s))
-            own = {
-                **target,
-                "time": time,
-                "seed": seed + number,
-                "run_dir": folder / f"trial-{number + 1}",
-            }
-            trial, sides, started = (
-                check_options(own, Options),
-                (str(base), str(candidate)),
-                monotonic(),
-            )
+            place = folder / f"trial-{number + 1}"
+            trial = replace(settings, seed=seed + number, run_dir=place, progress=ignore_progress)
+            sides, started = (str(base), str(candidate)), monotonic()
             request = Request("compare", trial, sides, {"margin": margin})
             runs.append(measure(request, planning(sides, trial, goal), page=False))
             seconds.append(monotonic() - started)

@@ -13,7 +13,7 @@ from inferdyno.features.fleet.cluster import addresses, roster, transport
 from inferdyno.features.fleet.cluster.certificates import make_certificates
 from inferdyno.features.fleet.cluster.threads import Threads
 from inferdyno.measuring.flags import as_tuple, require_positive
-from inferdyno.measuring.options import AnyPath
+from inferdyno.measuring.options import AnyPath, ignore_progress
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import DEFAULT_PORT, DEFAULT_TIMEOUT_S, FleetCommand, FleetStatus
 from inferdyno.spec.plan import Progress
@@ -25,10 +25,6 @@ _MAX_LOCAL = 32
 _MIN_TIMEOUT_S = 2.0
 _FIXED = ("words", "send", "local")
 Report = Callable[[Progress], None]
-
-
-def _ignore(_: Progress) -> None:
-    pass
 
 
 def _path(path: AnyPath | None) -> Path | None:
@@ -63,7 +59,7 @@ def fleet_serve(
     progress: Report | None = None,
 ) -> None:
     """Run the scheduler until it is interrupted. Any `host` but loopback needs `tls`."""
-    report = progress or _ignore
+    report = progress or ignore_progress
     at = addresses.listening_at(host, port, _path(tls), "scheduler")
     transport.serve(at, lambda address: report(Progress(f"Serving at {address}", lasting=True)))
 
@@ -86,7 +82,7 @@ def fleet_join(
     _check_timeout(timeout)
     if name is not None and roster.plain_name(name) != name:
         raise UsageError(f"A name is also a folder's. For '{name}', try {roster.plain_name(name)}.")
-    report, name = progress or _ignore, name or roster.plain_name(platform.node())
+    report, name = progress or ignore_progress, name or roster.plain_name(platform.node())
     scheduler = addresses.reaching(address, _path(tls), "worker")
     host = addresses.worker_host(scheduler, host, port)
     joined = Progress(f"Joined {scheduler} as {name}", lasting=True)
@@ -105,7 +101,7 @@ def fleet_status(
 ) -> FleetStatus:
     """Each machine's hardware, engines and devices. `env` and `engine` narrow the search."""
     _check_timeout(timeout)
-    threads = Threads(progress or _ignore)
+    threads = Threads(progress or ignore_progress)
     with transport.connect(addresses.reaching(address, _path(tls), "client"), timeout) as link:
         members = roster.roll_call(link, threads, _names(on))
         members = roster.survey(link, threads, members, _words(env), _names(engine))
@@ -178,7 +174,7 @@ def fleet_run(
         raise UsageError("Give the command word by word, as in ['run', 'model.onnx'].")
     certificates = None if tls is None else os.path.expanduser(tls)
     asked = FleetCommand(_words(command), os.getcwd(), _words(send), address, local, certificates)
-    choices = Choices(_names(on), _names(having), shard, timeout, progress or _ignore)
+    choices = Choices(_names(on), _names(having), shard, timeout, progress or ignore_progress)
     if "--dry-run" in asked.words and resume:
         raise UsageError("--resume measures, and --dry-run does not. Drop one of them.")
     if resume and (earlier := _folder_to_resume(_path(run_dir), asked.words)):

@@ -14,6 +14,7 @@ from inferdyno.features.ops.render.files import write_statistics
 from inferdyno.features.ops.render.points import operator_results, sweep_points
 from inferdyno.features.report.render import ImageFormat, write_images
 from inferdyno.measuring.archives import is_archive
+from inferdyno.measuring.flags import require_choice
 from inferdyno.measuring.options import AnyPath
 from inferdyno.measuring.registry import IMAGE_ORDER, features
 from inferdyno.measuring.stored import read_fleet, read_run
@@ -109,10 +110,7 @@ def report(
     *sources: AnyPath, output_dir: AnyPath = "visualizations", format: ImageFormat = "png"
 ) -> Report:
     """Merge run folders, archives and operator CSVs, by path or pattern (default: `*.csv`)."""
-    if format not in get_args(ImageFormat):
-        raise UsageError(
-            f"There is no format '{format}'. Choose from: {', '.join(get_args(ImageFormat))}."
-        )
+    require_choice("format", format, get_args(ImageFormat))
     read: list[tuple[Path, Run]] = []
     notes = []
     for path in _paths(sources or ["*.csv"]):

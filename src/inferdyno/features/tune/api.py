@@ -20,7 +20,7 @@ from inferdyno.features.eval.labelled import (
 )
 from inferdyno.features.tune.candidates import add_candidates
 from inferdyno.features.tune.export import write_pick
-from inferdyno.measuring.flags import as_tuple, require_positive
+from inferdyno.measuring.flags import as_tuple, require_choice, require_positive
 from inferdyno.measuring.measure import Request, measure
 from inferdyno.measuring.options import AnyPath, LoadOptions, Settings, check_options, load_method
 from inferdyno.measuring.planner import Planner
@@ -90,9 +90,7 @@ def _share_scores(cases: Sequence[Case]) -> tuple[Case, ...]:
 
 
 def _check(search: Search, data: object, batch: Sequence[int], rate: float | None) -> None:
-    if search.objective not in get_args(Objective):
-        choices = ", ".join(get_args(Objective))
-        raise UsageError(f"There is no objective '{search.objective}'. Choose from: {choices}.")
+    require_choice("objective", search.objective, get_args(Objective))
     require_positive("--max-accuracy-drop", search.max_accuracy_drop, or_zero=True)
     require_positive("--max-memory", search.max_memory_mib)
     require_positive("--max-p99", search.max_p99_ms)
