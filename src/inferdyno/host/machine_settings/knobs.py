@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from inferdyno.host.cpus import read_text
-from inferdyno.host.sensors.system import SensorError, System, nvidia_gpus, nvml, one_line
+from inferdyno.host.sensors.system import SensorError, System, nvidia_gpus, one_line
 
 UNLOCKED = "unlocked"
 _CPUS = "sys/devices/system/cpu"
@@ -146,12 +146,10 @@ def find_knobs(system: System, gpu_clock_mhz: int | None = None) -> Iterator[lis
     knobs = [*_governors(cpus), _turbo(cpus), _smt(cpus)]
     with contextlib.ExitStack() as stack:
         try:
-            library = stack.enter_context(nvml(system))
+            library, handles = stack.enter_context(nvidia_gpus(system))
         except SensorError as error:
             knobs.append(Knob("gpu-clock", reason=str(error)))
         else:
-            handles = {} if library is None else nvidia_gpus(library)
-            knobs += [
-                k for handle in handles.values() for k in _gpu(library, handle, gpu_clock_mhz)
-            ]
+            for handle in handles.values():
+                knobs += _gpu(library, handle, gpu_clock_mhz)
         yield knobs

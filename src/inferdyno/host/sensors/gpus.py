@@ -9,7 +9,7 @@ from typing import Any
 
 from inferdyno.host.sensors.channels import Channel, guarded, problem_with, unreadable
 from inferdyno.host.sensors.memory import amd_bytes, nvidia_bytes
-from inferdyno.host.sensors.system import SensorError, System, amd_gpus, amd_smi, nvidia_gpus, nvml
+from inferdyno.host.sensors.system import Gpus, SensorError, System, amd_gpus, nvidia_gpus
 
 _WINDOW_S = 2.0
 """A card's counter may move only ten times a second."""
@@ -78,28 +78,26 @@ def _amd(library: Any, index: int, handle: Any) -> Channel:
 
 @contextlib.contextmanager
 def _cards(
-    started: contextlib.AbstractContextManager[Any],
-    handles: Callable[[Any], dict[int, Any]],
+    gpus: contextlib.AbstractContextManager[Gpus],
     channel: Callable[[Any, int, Any], Channel],
     name: str,
     device: str,
 ) -> Iterator[list[Channel]]:
     with contextlib.ExitStack() as stack:
         try:
-            library = stack.enter_context(started)
+            library, handles = stack.enter_context(gpus)
         except SensorError as error:
             channels = [unreadable(name, "gpu", str(error), device)]
         else:
-            found = {} if library is None else handles(library)
-            channels = [channel(library, index, handle) for index, handle in found.items()]
+            channels = [channel(library, index, handle) for index, handle in handles.items()]
         yield channels
 
 
 def nvidia_channels(system: System) -> contextlib.AbstractContextManager[list[Channel]]:
     """One for each card: its counter, or else its gauge."""
-    return _cards(nvml(system), nvidia_gpus, _nvidia, "NVIDIA GPU", "cuda")
+    return _cards(nvidia_gpus(system), _nvidia, "NVIDIA GPU", "cuda")
 
 
 def amd_channels(system: System) -> contextlib.AbstractContextManager[list[Channel]]:
     """One for each card, with both counter and gauge, since some cards' counters are wrong."""
-    return _cards(amd_smi(system), amd_gpus, _amd, "AMD GPU", "rocm")
+    return _cards(amd_gpus(system), _amd, "AMD GPU", "rocm")

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from inferdyno.host.sensors import system as systems
-from inferdyno.host.sensors.system import SensorError, System
+from inferdyno.host.sensors.system import SensorError, System, amd_gpus, nvidia_gpus
 
 MemoryReader = Callable[[int], float | None]
 _MIB = 1 << 20
@@ -47,12 +47,6 @@ def amd_bytes(library: Any, handle: Any, pid: int) -> Any:
     return None
 
 
-_VENDORS = (
-    (systems.nvml, systems.nvidia_gpus, nvidia_bytes),
-    (systems.amd_smi, systems.amd_gpus, amd_bytes),
-)
-
-
 @contextlib.contextmanager
 def device_memory_reader(system: System | None = None) -> Iterator[MemoryReader | None]:
     """Gives MiB on all GPUs for a process id, or is None where there is no such sensor.
@@ -66,11 +60,10 @@ def device_memory_reader(system: System | None = None) -> Iterator[MemoryReader 
         return sum(held) / _MIB if held else None
 
     with contextlib.ExitStack() as stack:
-        for start, handles, held_bytes in _VENDORS:
+        for start, held_bytes in ((nvidia_gpus, nvidia_bytes), (amd_gpus, amd_bytes)):
             with contextlib.suppress(SensorError):
-                library = stack.enter_context(start(system or systems.this_system()))
-                if library is not None:
-                    gpus += [partial(held_bytes, library, h) for h in handles(library).values()]
+                library, handles = stack.enter_context(start(system or systems.this_system()))
+                gpus += [partial(held_bytes, library, handle) for handle in handles.values()]
         yield read if gpus else None
 
 

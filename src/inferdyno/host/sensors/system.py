@@ -16,6 +16,9 @@ from inferdyno.host.extras import install_command
 _NVIDIA_FILES = ("proc/driver/nvidia/version", "dev/nvidiactl", "dev/dxg")
 _AMD_FILES = ("sys/class/kfd/kfd", "dev/kfd")
 
+Gpus = tuple[Any, dict[int, Any]]
+"""A vendor's library, initialised, and its handles by index. With no driver there are none."""
+
 
 class SensorError(Exception):
     """The hardware is here and cannot be read. The message is a sentence or two that says why."""
@@ -40,11 +43,10 @@ def this_system() -> System:
 
 
 @contextlib.contextmanager
-def nvml(system: System) -> Iterator[Any]:
-    """The `pynvml` module, initialised; None with no NVIDIA driver. Raises SensorError."""
-    certain = system.has(*_NVIDIA_FILES[:2])
-    library = None
-    if certain or system.platform == "win32" or system.has(*_NVIDIA_FILES):
+def nvidia_gpus(system: System) -> Iterator[Gpus]:
+    """Those that this process may open, through `pynvml`. Raises SensorError."""
+    library, handles = None, {}
+    if system.platform == "win32" or system.has(*_NVIDIA_FILES):
         try:
             module = system.load("pynvml")
         except ImportError as error:
@@ -54,31 +56,28 @@ def nvml(system: System) -> Iterator[Any]:
             module.nvmlInit()
             library = module
         except module.NVMLError as error:
-            if certain:  # On Windows and WSL, only trying shows whether there is a driver.
+            # On Windows and WSL, only trying shows whether there is a driver.
+            if system.has(*_NVIDIA_FILES[:2]):
                 raise SensorError(f"NVML did not start: {error}.") from error
+    if library is None:
+        yield None, {}
+        return
     try:
-        yield library
+        with contextlib.suppress(library.NVMLError):
+            for index in range(library.nvmlDeviceGetCount()):
+                with contextlib.suppress(library.NVMLError):
+                    handles[index] = library.nvmlDeviceGetHandleByIndex(index)
+        yield library, handles
     finally:
-        if library is not None:
-            with contextlib.suppress(library.NVMLError):
-                library.nvmlShutdown()
-
-
-def nvidia_gpus(library: Any) -> dict[int, Any]:
-    """Handles by NVML's index, less those of GPUs that this process may not open."""
-    handles = {}
-    with contextlib.suppress(library.NVMLError):
-        for index in range(library.nvmlDeviceGetCount()):
-            with contextlib.suppress(library.NVMLError):
-                handles[index] = library.nvmlDeviceGetHandleByIndex(index)
-    return handles
+        with contextlib.suppress(library.NVMLError):
+            library.nvmlShutdown()
 
 
 @contextlib.contextmanager
-def amd_smi(system: System) -> Iterator[Any]:
-    """The `amdsmi` module, initialised; None with no AMD compute driver. Raises SensorError."""
+def amd_gpus(system: System) -> Iterator[Gpus]:
+    """Those of AMD's compute driver, through `amdsmi`. Raises SensorError."""
     if not system.has(*_AMD_FILES):
-        yield None
+        yield None, {}
         return
     try:
         library = system.load("amdsmi")
@@ -89,18 +88,14 @@ def amd_smi(system: System) -> Iterator[Any]:
         library.amdsmi_init()
     except library.AmdSmiException as error:
         raise SensorError(f"AMD SMI did not start: {one_line(error)}.") from error
+    handles = {}
     try:
-        yield library
+        with contextlib.suppress(library.AmdSmiException):
+            handles = dict(enumerate(library.amdsmi_get_processor_handles()))
+        yield library, handles
     finally:
         with contextlib.suppress(library.AmdSmiException):
             library.amdsmi_shut_down()
-
-
-def amd_gpus(library: Any) -> dict[int, Any]:
-    """Handles by AMD SMI's index."""
-    with contextlib.suppress(library.AmdSmiException):
-        return dict(enumerate(library.amdsmi_get_processor_handles()))
-    return {}
 
 
 def one_line(error: Exception) -> str:
