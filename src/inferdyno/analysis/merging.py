@@ -6,41 +6,39 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from inferdyno.spec.results import Run, worst_status
+from inferdyno.spec.profiles import Profile
+from inferdyno.spec.results import Result, Run, worst_status
 
 
 def _shift(index: int | None, by: int) -> int | None:
     return None if index is None else index + by
 
 
-def _joined(first: Run, second: Run) -> Run:
-    rows = len(first.results)
-    groups = 1 + max((row.group for row in first.results if row.group is not None), default=-1)
-    results = (replace(row, group=_shift(row.group, groups)) for row in second.results)
-    comparisons = (
-        replace(c, base=c.base + rows, candidate=c.candidate + rows) for c in second.comparisons
-    )
-    gates = (replace(gate, result=gate.result + rows) for gate in second.gates)
-    profiles = (replace(p, result=_shift(p.result, rows)) for p in second.profiles)
-    before = len(first.profiles)
-    differences = (
-        replace(d, base=d.base + before, candidate=d.candidate + before) for d in second.differences
-    )
+def _joined(runs: Sequence[Run]) -> Run:
+    results: list[Result] = []
+    profiles: list[Profile] = []
+    comparisons, gates, differences, groups = [], [], [], 0
+    for run in runs:
+        rows, before = len(results), len(profiles)
+        results += [replace(row, group=_shift(row.group, groups)) for row in run.results]
+        comparisons += [
+            replace(c, base=c.base + rows, candidate=c.candidate + rows) for c in run.comparisons
+        ]
+        gates += [replace(gate, result=gate.result + rows) for gate in run.gates]
+        profiles += [replace(p, result=_shift(p.result, rows)) for p in run.profiles]
+        differences += [
+            replace(d, base=d.base + before, candidate=d.candidate + before)
+            for d in run.differences
+        ]
+        groups += 1 + max((row.group for row in run.results if row.group is not None), default=-1)
     return replace(
-        first,
-        results=(*first.results, *results),
-        comparisons=(*first.comparisons, *comparisons),
-        gates=(*first.gates, *gates),
-        profiles=(*first.profiles, *profiles),
-        differences=(*first.differences, *differences),
+        runs[0],
+        results=tuple(results),
+        comparisons=tuple(comparisons),
+        gates=tuple(gates),
+        profiles=tuple(profiles),
+        differences=tuple(differences),
     )
-
-
-def _all_joined(runs: Sequence[Run]) -> Run:
-    """By halves, so that a row is copied a few times and not once for every later machine."""
-    if len(runs) == 1:
-        return runs[0]
-    return _joined(_all_joined(runs[: len(runs) // 2]), _all_joined(runs[len(runs) // 2 :]))
 
 
 def merge(runs: Sequence[Run]) -> Run:
@@ -53,7 +51,7 @@ def merge(runs: Sequence[Run]) -> Run:
         for notice in run.warnings
     ]
     merged = replace(
-        _all_joined(runs),
+        _joined(runs),
         finished=all(run.finished for run in runs),
         warnings=tuple(warnings),
         exit_status=worst_status(run.exit_status for run in runs),
