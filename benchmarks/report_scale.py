@@ -63,7 +63,7 @@ def write_files(folder, rows):
     each = rows // MACHINES
     for number in range(MACHINES):
         run = sweep(f"machine-{number:02}", TARGETS, batches=range(1, each // 220 + 2))
-        write_operator_csv(replace(run, results=run.results[:each]), folder / f"{number}.csv")
+        write_operator_csv([replace(run, results=run.results[:each])], folder / f"{number}.csv")
 
 
 def report_seconds(folder):

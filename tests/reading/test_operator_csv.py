@@ -138,7 +138,7 @@ def test_our_own_file_round_trips(tmp_path):
     run = sweep(targets=(("onnxruntime", "fp32"), ("MyPlugin", "bf16")), batches=(1,))
     first = replace(run.results[0], options={"spin": "off"}, env="old")
     run = replace(run, results=(first, *run.results[1:]))
-    write_operator_csv(run, tmp_path / "a.csv")
+    write_operator_csv([run], tmp_path / "a.csv")
     back = read_operator_csv(tmp_path / "a.csv")
     no_percentiles = dict.fromkeys(("p50", "p90", "p95"))
     assert back.results == tuple(
@@ -153,7 +153,7 @@ def test_only_valid_rows_have_times_in_the_inherited_columns(tmp_path):
         operator_result("openvino", status="mismatch", reason="Zeros."),
         operator_result("coreml", status="skipped", reason="Too\nlarge.", latency_ms=Latency()),
     )
-    write_operator_csv(run, tmp_path / "a.csv")
+    write_operator_csv([run], tmp_path / "a.csv")
     with (tmp_path / "a.csv").open(newline="") as file:
         header, *rows = csv.reader(file)
     assert header[:11] == HEADER.split(",")
@@ -167,7 +167,7 @@ def test_only_valid_rows_have_times_in_the_inherited_columns(tmp_path):
 
 @pytest.mark.parametrize("name", ["=1+1", "@SUM(A1)", "-2", "'=x", 'a,"b";c', "模型"])
 def test_a_name_stays_text_and_round_trips(tmp_path, name):
-    write_operator_csv(sweep_of(operator_result(system=name, model=name)), tmp_path / "a.csv")
+    write_operator_csv([sweep_of(operator_result(system=name, model=name))], tmp_path / "a.csv")
     with (tmp_path / "a.csv").open(newline="", encoding="utf-8") as file:
         assert not [
             cell for row in csv.reader(file) for cell in row if cell.startswith(tuple("=+-@"))
@@ -182,7 +182,7 @@ def test_guarding_is_always_undone(text):
 
 
 def test_a_cut_off_last_row_and_a_newer_format_are_refused(read, tmp_path):
-    write_operator_csv(sweep_of(operator_result(), operator_result("torch")), tmp_path / "a.csv")
+    write_operator_csv([sweep_of(operator_result(), operator_result("torch"))], tmp_path / "a.csv")
     whole = (tmp_path / "a.csv").read_text()
     assert "line 3: the file ends" in read(whole[:-30]).warnings[0].message
     with pytest.raises(UsageError, match="format 2"):

@@ -61,7 +61,7 @@ def layout(path):
 
 def export_everything(folder):
     sweep = inferdyno.read_run(RUNS / "ops")
-    write_operator_csv(sweep, folder / "operators.csv")
+    write_operator_csv([sweep], folder / "operators.csv")
     write_statistics(sweep_points(operator_results([sweep])), folder)
     write_exports(inferdyno.read_run(RUNS / "pipeline"), read_journal(RUNS / "pipeline"), folder)
     write_evaluation(replace(inferdyno.read_run(RUNS / "eval"), run_dir=str(folder)))

@@ -87,14 +87,8 @@ class Planner:
             dict.fromkeys(settings.precision or [None]),
             dict.fromkeys(settings.threads or [None]),
         ):
-            demand: tuple[object, ...] = (
-                env,
-                engine,
-                device if settings.device else None,
-                precision,
-                threads,
-            )
-            demand += (level,) if settings.concurrency else ()
+            load = (level,) if settings.concurrency else ()
+            demand = (env, engine, device if settings.device else None, precision, threads, *load)
             yield Choice(offer, env, device, precision, threads or self._cores, demand, {}, level)
 
     def add_model(self, tested: ModelUnderTest) -> int:

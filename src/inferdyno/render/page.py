@@ -26,7 +26,7 @@ _RUNS_ANSWERED = 3
 
 
 def page_html(
-    runs: Sequence[Run], makers: Sequence[Callable[[Sequence[Run]], Section]], cache: Path | None
+    runs: Sequence[Run], makers: Sequence[Callable[[Sequence[Run]], Section]], cache: Path
 ) -> str:
     """Each of `makers` gets the runs newest first. Empty blocks and sections are dropped.
 

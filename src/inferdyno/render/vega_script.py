@@ -17,10 +17,8 @@ _NOTICE = (
 )
 
 
-def vega_script(cache_folder: Path | None) -> str:
-    """Bundling takes seconds, so the script is kept under `cache_folder` where there is one."""
-    if cache_folder is None:
-        return _bundle()
+def vega_script(cache_folder: Path) -> str:
+    """Bundling takes seconds, so the script is kept under `cache_folder`."""
     path = cache_folder / "report" / f"vega-{_installation()}.js"
     with suppress(OSError, ValueError):
         digest, _, script = path.read_bytes().decode().partition("\n")

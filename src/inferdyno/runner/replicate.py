@@ -60,7 +60,7 @@ def _method(journal: Journal, group: int) -> Method:
 def _rotation(journal: Journal, case: int) -> list[Feed]:
     return [
         replace(feed, input_files=tuple(str(journal.path / name) for name in feed.input_files))
-        for feed in journal.plan.workloads[journal.plan.cases[case].workload].rotation
+        for feed in journal.plan.workload_of(case).rotation
     ]
 
 

@@ -122,7 +122,7 @@ def test_a_folder_that_cannot_be_made_is_a_usage_error(tmp_path):
 
 def test_a_sweep_given_as_folder_and_as_csv_counts_once(tmp_path):
     run = sweep()
-    write_operator_csv(run, tmp_path / "a.csv")
+    write_operator_csv([run], tmp_path / "a.csv")
     rows = operator_results([read_operator_csv(tmp_path / "a.csv"), run])
     assert rows == [(1, result) for result in run.results]
     assert len(operator_results([run, sweep(started=LATER)])) == 2 * len(run.results)
@@ -130,7 +130,7 @@ def test_a_sweep_given_as_folder_and_as_csv_counts_once(tmp_path):
 
 def test_the_command_keeps_the_chart_library_in_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("INFERDYNO_CACHE", str(tmp_path / "cache"))
-    write_operator_csv(sweep_of(operator_result()), tmp_path / "a.csv")
+    write_operator_csv([sweep_of(operator_result())], tmp_path / "a.csv")
     inferdyno.report(tmp_path / "a.csv", output_dir=tmp_path / "out", format="svg")
     assert list(tmp_path.glob("cache/report/*.js"))
 

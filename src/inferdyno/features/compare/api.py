@@ -51,13 +51,9 @@ def _refuse_stored(side: Any) -> None:
 
 
 def _models_in(folder: Path) -> dict[str, Path]:
-    files = (path for path in folder.rglob("*") if path.suffix.lower() in MODEL_SUFFIXES)
-    names = {path.relative_to(folder).as_posix(): path for path in files}
-    return {
-        name: path
-        for name, path in names.items()
-        if not any(p.startswith(".") for p in name.split("/"))
-    }
+    files = (p.relative_to(folder) for p in folder.rglob("*") if p.suffix.lower() in MODEL_SUFFIXES)
+    shown = (file for file in files if not any(part.startswith(".") for part in file.parts))
+    return {file.as_posix(): folder / file for file in shown}
 
 
 def _pair_folders(base: Path, candidate: Path, notices: list[Notice]) -> list[Any]:
@@ -67,11 +63,8 @@ def _pair_folders(base: Path, candidate: Path, notices: list[Notice]) -> list[An
         raise UsageError(
             f"{base} and {candidate} have no model of the same name. Check the folders."
         )
-    for folder, alone in (
-        (base, set(bases) - set(shared)),
-        (candidate, set(candidates) - set(shared)),
-    ):
-        if alone:
+    for folder, names in ((base, bases), (candidate, candidates)):
+        if alone := names.keys() - shared:
             message = f"Not compared, being only in {folder}: {', '.join(sorted(alone))}."
             notices.append(Notice(Code.UNPAIRED_MODELS, message))
     return [side[name] for name in shared for side in (bases, candidates)]

@@ -19,7 +19,7 @@ from inferdyno.features.fleet.cluster.jobs import Remote
 from inferdyno.features.fleet.cluster.threads import Threads
 from inferdyno.features.fleet.cluster.transport import Link, MachineError
 from inferdyno.features.fleet.render_exports import fleet_junit, fleet_markdown
-from inferdyno.features.ops.render.files import write_sweeps_csv
+from inferdyno.features.ops.render.files import write_operator_csv
 from inferdyno.measuring.stored import Returned, is_dry, merged, read_jobs, runs_of
 from inferdyno.measuring.summary import write_page
 from inferdyno.render.writing import check_writable, write_whole
@@ -73,7 +73,7 @@ def _export(exports: dict[str, Path], jobs: Sequence[Returned]) -> Iterator[Path
             write_whole(exports[kind], render(runs, problems))
             yield exports[kind]
     if "csv" in exports and any(row.status == "ok" for run in runs for row in run.results):
-        write_sweeps_csv(runs, exports["csv"])
+        write_operator_csv(runs, exports["csv"])
         yield exports["csv"]
 
 

@@ -82,10 +82,8 @@ def _answers(run: Run) -> list[str]:
 
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
-    loaded = [run for run in runs if under_load(run.results)]
-    results = [result for run in loaded for result in under_load(run.results)]
-    blocks = (_table(results), Charts(_charts(loaded))) if results else ()
-    return Section("Load", blocks, attributed(runs, _answers))
+    results = under_load(result for run in runs for result in run.results)
+    return Section("Load", [_table(results), Charts(_charts(runs))], attributed(runs, _answers))
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

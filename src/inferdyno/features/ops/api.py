@@ -136,6 +136,6 @@ def ops(
 
     def export(run: Run) -> None:
         if output is not None and run.finished and any(r.status == "ok" for r in run.results):
-            write_operator_csv(run, Path(output))
+            write_operator_csv([run], Path(output))
 
     return measure(Request("ops", settings, (), flags), make_plan, export=export)

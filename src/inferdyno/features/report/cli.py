@@ -36,16 +36,14 @@ def report(
     made = inferdyno.report(*sources, *(input or ()), output_dir=output_dir, format=format)
     for warning in made.warnings:
         say(warning.message, "yellow")
-    results = [row for run in made.runs for row in run.to_dict()["results"]] if json else None
     if json:
-        warnings = [asdict(warning) for warning in made.warnings]
         show_json(
             {
                 "format": JSON_FORMAT,
                 "run_dir": None,
-                "results": results,
+                "results": [row for run in made.runs for row in run.to_dict()["results"]],
                 "files": made.files,
-                "warnings": warnings,
+                "warnings": [asdict(warning) for warning in made.warnings],
             }
         )
     rows = count(sum(len(run.results) for run in made.runs), "result")

@@ -164,11 +164,8 @@ def _model_answers(run: Run) -> list[str]:
     """Nothing for a run that another section answers."""
     scored = any(row.accuracy and row.accuracy.top1 is not None for row in run.results)
     elsewhere = run.comparisons or run.tuning or scored or under_load(run.results)
-    return (
-        ship_answers(run)
-        if any(row.kind == "model" for row in run.results) and not elsewhere
-        else []
-    )
+    has_models = any(row.kind == "model" for row in run.results)
+    return ship_answers(run) if has_models and not elsewhere else []
 
 
 def section(runs: Sequence[Run]) -> Section:

@@ -91,19 +91,10 @@ def with_tuning(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
         search.objective, 0, tuple(map(number.__getitem__, finalists)), (), front, rejected
     )
     if best is None:
-        message = "No energy was measured here. Choose another --objective."
-        blind = (
-            (Notice(Code.ENERGY_NOT_MEASURED, message),)
-            if search.objective == "energy" and not costs
-            else ()
-        )
-        return replace(
-            run,
-            results=tuple(rows.values()),
-            tuning=tuning,
-            warnings=(*run.warnings, *blind),
-        )
-
+        if search.objective == "energy" and not costs:
+            message = "No energy was measured here. Choose another --objective."
+            run = replace(run, warnings=(*run.warnings, Notice(Code.ENERGY_NOT_MEASURED, message)))
+        return replace(run, results=tuple(rows.values()), tuning=tuning)
     verdicts = {case: ranking_verdict(gap) for case, gap in gaps.items()}
     if not race.timed:
         verdicts = {c: "tied" if gap.value < _TIED_WITHIN else "slower" for c, gap in gaps.items()}

@@ -19,13 +19,10 @@ def is_lossy(row: Result, own_precision: str) -> bool:
 def _accuracy(row: Result, search: Search, own_precision: str) -> str | None:
     change = row.accuracy.change if row.accuracy else None
     if change is None or search.max_accuracy_drop is None:
-        unproven = is_lossy(row, own_precision)
+        if not is_lossy(row, own_precision):
+            return None
         advice = "Check it with --data IMAGES --max-accuracy-drop POINTS."
-        return (
-            f"Nothing shows that {row.requested.precision} keeps its accuracy. {advice}"
-            if unproven
-            else None
-        )
+        return f"Nothing shows that {row.requested.precision} keeps its accuracy. {advice}"
     if -100 * change <= search.max_accuracy_drop + _ROUNDING:
         return None
     assert row.accuracy is not None

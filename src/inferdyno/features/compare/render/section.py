@@ -129,8 +129,7 @@ def section(runs: Sequence[Run]) -> Section:
         gate_table(compared),
         Choice("Run", charts),
     ]
-    said = attributed(runs, answers)
-    return Section("Comparisons", blocks, said)
+    return Section("Comparisons", blocks, attributed(runs, answers))
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

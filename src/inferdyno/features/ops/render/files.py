@@ -2,11 +2,11 @@
 
 import heapq
 import json
-import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from inferdyno.analysis.intervals import deviation
 from inferdyno.features.ops.render.points import Point
 from inferdyno.render.cases import ceiling_of, grouped
 from inferdyno.render.writing import write_csv, write_whole
@@ -84,9 +84,7 @@ def _describe(values: Sequence[float]) -> list[float | None]:
     """Mean, sample deviation, least and most, to six digits: times go down to microseconds."""
     if not values:
         return [None] * 4
-    mean = fmean(values)
-    squares = math.fsum((value - mean) ** 2 for value in values)
-    std = math.sqrt(squares / (len(values) - 1)) if len(values) > 1 else None
+    mean, std = fmean(values), deviation(values) if len(values) > 1 else None
     return [v if v is None else float(f"{v:.6g}") for v in (mean, std, min(values), max(values))]
 
 
@@ -117,13 +115,8 @@ def _best(point: Point, **figure: float) -> dict[str, object]:
     }
 
 
-def write_operator_csv(run: Run, path: Path) -> None:
-    """One row for each operator result, whatever its status."""
-    write_sweeps_csv([run], path)
-
-
-def write_sweeps_csv(runs: Sequence[Run], path: Path) -> None:
-    """Several machines' sweeps in one file, each row with its own machine's ceilings."""
+def write_operator_csv(runs: Sequence[Run], path: Path) -> None:
+    """One row for each operator result, whatever its status, with its own machine's ceilings."""
     header = INHERITED_COLUMNS + ADDED_COLUMNS
     rows = (_cells(run, row) for run in runs for row in run.results if row.operator is not None)
     write_csv(path, header, ([row[column] for column in header] for row in rows))

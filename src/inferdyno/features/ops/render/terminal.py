@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from rich.console import RenderableType
 
@@ -13,11 +13,6 @@ from inferdyno.render.terminal import conclusion, notes_on, plain, table
 from inferdyno.render.wording import distinct_label, figure
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.words import count
-
-
-def _geometric_mean(values: Iterable[float]) -> float | None:
-    known = list(values)
-    return statistics.geometric_mean(known) if known else None
 
 
 def _answers(run: Run) -> list[str]:
@@ -40,21 +35,20 @@ def show_sweep(run: Run) -> Iterator[RenderableType]:
     distinct = list({repr(target): target for target in targets}.values())
     series: dict[tuple[str, str], list[Result]] = {}
     for row, target in zip(run.results, targets, strict=True):
-        series.setdefault(
-            (row.operator or "", distinct_label(target, distinct) or row.engine), []
-        ).append(row)
+        name = distinct_label(target, distinct) or row.engine
+        series.setdefault((row.operator or "", name), []).append(row)
     previous = None
     for (operator, target_name), rows in series.items():
         valid = [row for row in rows if row.status == "ok"]
         shares = [row.roofline_share for row in valid if row.roofline_share]
-        ratio = _geometric_mean(row.relative.ratio for row in valid if row.relative)
+        ratios = [row.relative.ratio for row in valid if row.relative]
         cells = (
             "" if operator == previous else operator,
             target_name,
             f"{len(valid)}/{len(rows)}",
             figure(max((row.gflops for row in valid if row.gflops), default=None)),
             f"{statistics.median(shares):.0%}" if shares else "-",
-            f"{figure(ratio)}x" if ratio else "-",
+            f"{figure(statistics.geometric_mean(ratios))}x" if ratios else "-",
         )
         grid.add_row(*map(plain, cells))
         previous = operator
