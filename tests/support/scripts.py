@@ -5,7 +5,7 @@ from pathlib import Path
 
 from support.engine_contract import INPUTS, OUTPUTS, arrays
 
-from inferdyno.features.tune.render_script import script_text
+from inferdyno.features.tune.export import script_text
 from inferdyno.spec.messages import WriteLoader
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
