@@ -91,6 +91,10 @@ def number_column(title: str, values: Iterable[Any], show: Callable[[Any], str])
     return Column(title, tuple(texts), rows, "number")
 
 
+def _natural_order(text: str) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.casefold()), text
+
+
 def text_column(
     title: str, values: Iterable[str | None], kind: str = "text", *, menu: bool = False
 ) -> Column:
@@ -109,10 +113,6 @@ def if_measured(*columns: Column) -> list[Column]:
 def if_varied(*columns: Column) -> list[Column]:
     """The columns that tell rows apart."""
     return [column for column in columns if len(set(column.places)) > 1]
-
-
-def _natural_order(text: str) -> tuple[str, str]:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.casefold()), text
 
 
 def chart_menu(label: str, charts: Sequence[Chart]) -> Choice:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rich.console import RenderableType
 
+from inferdyno.render.cases import grouped
 from inferdyno.render.terminal import plain, table
 from inferdyno.spec.checkup import MachineSettings, Setting
 
@@ -16,13 +17,10 @@ _DEVICE_LENGTH = 12
 
 def _merged(settings: Sequence[Setting]) -> list[tuple[str, Setting]]:
     """One for all the CPUs or GPUs that are alike, with a name."""
-    devices: dict[Setting, list[str]] = {}
-    for setting in settings:
-        devices.setdefault(replace(setting, device=""), []).append(setting.device)
     named = []
-    for setting, (first, *rest) in devices.items():
+    for setting, (first, *rest) in grouped(settings, lambda s: replace(s, device="")).items():
         unit = "CPUs" if setting.kind == "governor" else "GPUs"
-        which = f"{len(rest) + 1} {unit}" if rest else first[:_DEVICE_LENGTH]
+        which = f"{len(rest) + 1} {unit}" if rest else first.device[:_DEVICE_LENGTH]
         named.append((f"{setting.kind} ({which})" if which else setting.kind, setting))
     return named
 

@@ -1,4 +1,4 @@
-"""Figures and labels as every report spells them."""
+"""Figures and labels as every report spells them, and text made safe for XML and Markdown."""
 
 from __future__ import annotations
 
@@ -39,11 +39,6 @@ def rough_time(seconds: float) -> str:
 def change(ratio: float) -> str:
     """A ratio as a signed percentage."""
     return f"{(ratio - 1) * 100:+.1f}%"
-
-
-def printable_in_xml(text: str) -> str:
-    """With the characters that XML cannot hold replaced."""
-    return re.sub("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
 
 
 def _parts(result: Result) -> dict[str, str]:
@@ -109,6 +104,11 @@ def share(fraction: float) -> str:
 def listed(words: Sequence[str]) -> str:
     """Such as `a, b and c`."""
     return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def printable_in_xml(text: str) -> str:
+    """With the characters that XML cannot hold replaced."""
+    return re.sub("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
 
 
 def markdown_text(words: str) -> str:

@@ -14,6 +14,8 @@ from inferdyno.spec.plan import Failure, Progress
 from inferdyno.store.journal import Journal
 from inferdyno.store.writer import RunWriter
 
+Outputs = tuple[Path, Path]
+
 
 @dataclass(frozen=True)
 class PassContext:
@@ -38,9 +40,6 @@ class Pass(NamedTuple):
     run: Callable[[PassContext], None]
     estimate_s: Callable[[Journal], float] = lambda _: 0.0
     """For a plan of which nothing has run."""
-
-
-Outputs = tuple[Path, Path]
 
 
 class Policy(Protocol):

@@ -33,8 +33,36 @@ On = Annotated[
 ]
 
 
+_PLAIN_INTERVAL_S = 30.0
+
+
 def _announce(progress: Progress) -> None:
     say(progress.message)
+
+
+@contextlib.contextmanager
+def machines_display() -> Iterator[Callable[[Progress], None]]:
+    """Redrawn on a terminal. A log gets a line from each machine now and then."""
+    console, started = Console(stderr=True), time.monotonic()
+    lines: dict[str, str] = {}
+    shown_at: dict[str, float] = {}
+    live = Live(console=console, auto_refresh=False, transient=True)
+
+    def update(progress: Progress) -> None:
+        machine, now = getattr(progress, "machine", ""), time.monotonic()
+        text = f"{machine}: {progress.message}" if machine else progress.message
+        if progress.remaining_s is not None:
+            text += f"; about {rough_time(progress.remaining_s)} left"
+        due = not console.is_terminal and now - shown_at.get(machine, started) > _PLAIN_INTERVAL_S
+        if progress.lasting or due:
+            console.print(plain(text), soft_wrap=True)
+            shown_at[machine] = now
+        lines[machine] = "" if progress.lasting else text
+        if console.is_terminal:
+            live.update(Group(*map(plain, filter(None, lines.values()))), refresh=True)
+
+    with live if console.is_terminal else contextlib.nullcontext():
+        yield update
 
 
 def init(folder: Path = Path("inferdyno-tls"), /) -> None:
@@ -221,31 +249,3 @@ COMMANDS = {
     "fleet": "Run a measuring command on many machines.",
     **{f"fleet {command.__name__}": command for command in (init, serve, join, status, run)},
 }
-
-
-_PLAIN_INTERVAL_S = 30.0
-
-
-@contextlib.contextmanager
-def machines_display() -> Iterator[Callable[[Progress], None]]:
-    """Redrawn on a terminal. A log gets a line from each machine now and then."""
-    console, started = Console(stderr=True), time.monotonic()
-    lines: dict[str, str] = {}
-    shown_at: dict[str, float] = {}
-    live = Live(console=console, auto_refresh=False, transient=True)
-
-    def update(progress: Progress) -> None:
-        machine, now = getattr(progress, "machine", ""), time.monotonic()
-        text = f"{machine}: {progress.message}" if machine else progress.message
-        if progress.remaining_s is not None:
-            text += f"; about {rough_time(progress.remaining_s)} left"
-        due = not console.is_terminal and now - shown_at.get(machine, started) > _PLAIN_INTERVAL_S
-        if progress.lasting or due:
-            console.print(plain(text), soft_wrap=True)
-            shown_at[machine] = now
-        lines[machine] = "" if progress.lasting else text
-        if console.is_terminal:
-            live.update(Group(*map(plain, filter(None, lines.values()))), refresh=True)
-
-    with live if console.is_terminal else contextlib.nullcontext():
-        yield update

@@ -55,6 +55,8 @@ from inferdyno.render.wording import (
 )
 from inferdyno.spec.results import Result, Run
 
+_SHOWN_TOGETHER = 3
+
 
 def model_table(results: Sequence[Result]) -> Table:
     """Every model result. One that is not `ok` shows no time, so that sorting cannot rank it."""
@@ -155,9 +157,6 @@ def _model_row(label: str, when: datetime, result: Result) -> Spec:
     )
     time_ms = valid_time_ms(result) or 0
     return trend_row(label, when, time_ms, interval_ms(result), ", ".join(filter(None, about)))
-
-
-_SHOWN_TOGETHER = 3
 
 
 def _model_answers(run: Run) -> list[str]:

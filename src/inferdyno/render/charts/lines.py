@@ -6,6 +6,8 @@ from datetime import datetime
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis
 from inferdyno.render.wording import timing
 
+CAUTION = "A step may be the machine's doing: only a compare run can tell."
+
 
 def heights(rows: Sequence[Spec]) -> list[float]:
     """Everything that the vertical axis must hold."""
@@ -59,9 +61,6 @@ def point_row(
     low, high = bounds or (None, None)
     text = "\n".join(filter(None, tip))
     return {"series": series, "x": x, "y": y, "low": low, "high": high, "tip": text}
-
-
-CAUTION = "A step may be the machine's doing: only a compare run can tell."
 
 
 def trend_charts(title: str, note: str, rows: Sequence[Spec], key: Key) -> list[Chart]:

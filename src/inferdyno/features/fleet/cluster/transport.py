@@ -55,8 +55,8 @@ class _Loop:
     """An event loop in a thread of its own, so that callers may block, and may have a loop."""
 
     def __init__(self) -> None:
-        self._ready, self._thread = threading.Event(), threading.Thread(target=self._run)
-        self._thread.daemon = True
+        self._ready = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
         self._ready.wait()
 

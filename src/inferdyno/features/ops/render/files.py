@@ -25,36 +25,6 @@ _COLUMNS = tuple(
 _Figures = dict[str, float | None]
 
 
-def write_statistics(points: Sequence[Point], folder: Path) -> list[Path]:
-    """Writes the summary as JSON, and the figures by engine and by operator as CSV."""
-    engines = _figures_by(points, _engine_device)
-    operators = _figures_by(points, lambda point: point.operator)
-    summary = {
-        "overall": _overall(points),
-        "per_engine": engines,
-        "per_operator": operators,
-        "best_throughput": [
-            _best(point, gflops=_gflops(point))
-            for point in heapq.nlargest(_BEST_ROWS, filter(_gflops, points), key=_gflops)
-        ],
-        "fastest_execution": [
-            _best(point, mean_time_ms=_mean_ms(point))
-            for point in heapq.nsmallest(_BEST_ROWS, points, key=_mean_ms)
-        ],
-        "format": _FORMAT,
-    }
-    written = [folder / "summary_statistics.json"]
-    write_whole(written[0], json.dumps(summary, indent=2) + "\n")
-    for name, key, table in (
-        ("engine", "engine_device", engines),
-        ("operator", "operator", operators),
-    ):
-        written.append(folder / f"{name}_statistics.csv")
-        rows = ((label, *figures.values()) for label, figures in table.items())
-        write_csv(written[-1], (key, *_COLUMNS), rows)
-    return written
-
-
 def _mean_ms(point: Point) -> float:
     return point.result.latency_ms.mean or point.time_ms
 
@@ -113,6 +83,36 @@ def _best(point: Point, **figure: float) -> dict[str, object]:
         "precision": result.requested.precision,
         "config": result.config,
     }
+
+
+def write_statistics(points: Sequence[Point], folder: Path) -> list[Path]:
+    """Writes the summary as JSON, and the figures by engine and by operator as CSV."""
+    engines = _figures_by(points, _engine_device)
+    operators = _figures_by(points, lambda point: point.operator)
+    summary = {
+        "overall": _overall(points),
+        "per_engine": engines,
+        "per_operator": operators,
+        "best_throughput": [
+            _best(point, gflops=_gflops(point))
+            for point in heapq.nlargest(_BEST_ROWS, filter(_gflops, points), key=_gflops)
+        ],
+        "fastest_execution": [
+            _best(point, mean_time_ms=_mean_ms(point))
+            for point in heapq.nsmallest(_BEST_ROWS, points, key=_mean_ms)
+        ],
+        "format": _FORMAT,
+    }
+    written = [folder / "summary_statistics.json"]
+    write_whole(written[0], json.dumps(summary, indent=2) + "\n")
+    for name, key, table in (
+        ("engine", "engine_device", engines),
+        ("operator", "operator", operators),
+    ):
+        written.append(folder / f"{name}_statistics.csv")
+        rows = ((label, *figures.values()) for label, figures in table.items())
+        write_csv(written[-1], (key, *_COLUMNS), rows)
+    return written
 
 
 def write_operator_csv(runs: Sequence[Run], path: Path) -> None:

@@ -15,6 +15,8 @@ from inferdyno.spec.words import count
 # A line through more sizes than this zigzags between unlike shapes, and hides the trend.
 _MOST_SIZES = 12
 _MOST_FAINT_POINTS = 500
+_MOST_POINTS = 500
+_CELLS_A_DECADE = 10
 
 
 def scaling_charts(name: str, points: Sequence[Point], key: Key) -> list[Chart]:
@@ -74,10 +76,6 @@ def _note(points: Sequence[Point], *, pooled: bool, faint: bool) -> str:
         across = f", across {machines} machines" if machines > 1 else ""
         note += f" Lines join the geometric means of similar sizes{across}."
     return note + (" Faint points are single results." if faint else "")
-
-
-_MOST_POINTS = 500
-_CELLS_A_DECADE = 10
 
 
 def roofline_charts(runs: Sequence[Run], points: Sequence[Point], key: Key) -> list[Chart]:
