@@ -2,17 +2,8 @@
 
 from collections.abc import Sequence
 
-from inferdyno.render.blocks import (
-    Column,
-    if_varied,
-    text_column,
-)
-from inferdyno.render.cases import (
-    as_run,
-    date_text,
-    options_text,
-    precision_of,
-)
+from inferdyno.render.blocks import Column, if_varied, text_column
+from inferdyno.render.cases import as_run, date_text, options_text, precision_of
 from inferdyno.render.metrics import OUTPUT_ERROR, metric_columns
 from inferdyno.spec.results import Result
 

@@ -19,12 +19,7 @@ from inferdyno.render.metrics import (
     metric_table,
 )
 from inferdyno.render.terminal import conclusion, notes_on, plain, target_text
-from inferdyno.render.wording import (
-    distinct_label,
-    duration,
-    figure,
-    target_label,
-)
+from inferdyno.render.wording import distinct_label, duration, figure, target_label
 from inferdyno.spec.codes import Code
 from inferdyno.spec.results import Result, Run
 

@@ -50,9 +50,7 @@ from inferdyno.render.metrics import (
 )
 from inferdyno.render.rankings import Entry, Ranking, attributed, rankings
 from inferdyno.render.tables import date_columns, detail_columns, target_columns
-from inferdyno.render.wording import (
-    duration_range,
-)
+from inferdyno.render.wording import duration_range
 from inferdyno.spec.results import Result, Run
 
 _SHOWN_TOGETHER = 3

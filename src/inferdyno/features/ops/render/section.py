@@ -30,10 +30,7 @@ from inferdyno.render.charts.lines import CAUTION, trend_charts, trend_row
 from inferdyno.render.charts.style import Chart, Key, Spec
 from inferdyno.render.metrics import GFLOPS, INTERVAL, ROOFLINE, TYPICAL, metric_columns
 from inferdyno.render.tables import date_columns, detail_columns, target_columns
-from inferdyno.render.wording import (
-    flop_count,
-    times,
-)
+from inferdyno.render.wording import flop_count, times
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.words import count
 
