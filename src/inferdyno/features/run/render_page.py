@@ -50,10 +50,10 @@ from inferdyno.render.metrics import (
 )
 from inferdyno.render.rankings import Entry, Ranking, attributed, rankings
 from inferdyno.render.tables import date_columns, detail_columns, target_columns
-from inferdyno.render.wording import (
-    duration_range,
-)
+from inferdyno.render.wording import duration_range
 from inferdyno.spec.results import Result, Run
+
+_SHOWN_TOGETHER = 3
 
 
 def model_table(results: Sequence[Result]) -> Table:
@@ -157,18 +157,12 @@ def _model_row(label: str, when: datetime, result: Result) -> Spec:
     return trend_row(label, when, time_ms, interval_ms(result), ", ".join(filter(None, about)))
 
 
-_SHOWN_TOGETHER = 3
-
-
 def _model_answers(run: Run) -> list[str]:
     """Nothing for a run that another section answers."""
     scored = any(row.accuracy and row.accuracy.top1 is not None for row in run.results)
     elsewhere = run.comparisons or run.tuning or scored or under_load(run.results)
-    return (
-        ship_answers(run)
-        if any(row.kind == "model" for row in run.results) and not elsewhere
-        else []
-    )
+    has_models = any(row.kind == "model" for row in run.results)
+    return ship_answers(run) if has_models and not elsewhere else []
 
 
 def section(runs: Sequence[Run]) -> Section:

@@ -2,11 +2,11 @@
 
 import heapq
 import json
-import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from inferdyno.analysis.intervals import deviation
 from inferdyno.features.ops.render.points import Point
 from inferdyno.render.cases import ceiling_of, grouped
 from inferdyno.render.writing import write_csv, write_whole
@@ -23,6 +23,66 @@ _COLUMNS = tuple(
 )
 
 _Figures = dict[str, float | None]
+
+
+def _mean_ms(point: Point) -> float:
+    return point.result.latency_ms.mean or point.time_ms
+
+
+def _gflops(point: Point) -> float:
+    """Zero where the operator has no FLOP count."""
+    return (point.result.flops or 0) / _mean_ms(point) / 1e6
+
+
+def _engine(point: Point) -> str:
+    return ENGINE_SPELLINGS.get(point.result.engine, point.result.engine)
+
+
+def _engine_device(point: Point) -> str:
+    return " ".join((f"{_engine(point)}-{point.result.requested.device.upper()}", *point.variant))
+
+
+def _figures_by(points: Sequence[Point], key: Callable[[Point], str]) -> dict[str, _Figures]:
+    table = {}
+    for label, members in sorted(grouped(points, key).items()):
+        rates, times = list(filter(None, map(_gflops, members))), list(map(_mean_ms, members))
+        table[label] = dict(zip(_COLUMNS, _describe(rates) + _describe(times), strict=True))
+    return table
+
+
+def _describe(values: Sequence[float]) -> list[float | None]:
+    """Mean, sample deviation, least and most, to six digits: times go down to microseconds."""
+    if not values:
+        return [None] * 4
+    mean, std = fmean(values), deviation(values) if len(values) > 1 else None
+    return [v if v is None else float(f"{v:.6g}") for v in (mean, std, min(values), max(values))]
+
+
+def _overall(points: Sequence[Point]) -> _Figures:
+    mean, _, least, most = _describe(list(filter(None, map(_gflops, points))))
+    return {
+        "total_tests": len(points),
+        "unique_operators": len({point.operator for point in points}),
+        "unique_engines": len({point.result.engine for point in points}),
+        "unique_systems": len({point.result.system for point in points}),
+        "avg_throughput_gflops": mean,
+        "max_throughput_gflops": most,
+        "min_throughput_gflops": least,
+    }
+
+
+def _best(point: Point, **figure: float) -> dict[str, object]:
+    result = point.result
+    return {
+        "engine": _engine(point),
+        "device": result.requested.device.upper(),
+        "operator": point.operator,
+        **figure,
+        "flops": result.flops,
+        "system": result.system,
+        "precision": result.requested.precision,
+        "config": result.config,
+    }
 
 
 def write_statistics(points: Sequence[Point], folder: Path) -> list[Path]:
@@ -55,75 +115,8 @@ def write_statistics(points: Sequence[Point], folder: Path) -> list[Path]:
     return written
 
 
-def _mean_ms(point: Point) -> float:
-    return point.result.latency_ms.mean or point.time_ms
-
-
-def _gflops(point: Point) -> float:
-    """Zero where the operator has no FLOP count."""
-    return (point.result.flops or 0) / _mean_ms(point) / 1e6
-
-
-def _engine(point: Point) -> str:
-    return ENGINE_SPELLINGS.get(point.result.engine, point.result.engine)
-
-
-def _engine_device(point: Point) -> str:
-    return " ".join((f"{_engine(point)}-{point.result.requested.device.upper()}", *point.variant))
-
-
-def _figures_by(points: Sequence[Point], key: Callable[[Point], str]) -> dict[str, _Figures]:
-    table = {}
-    for label, members in sorted(grouped(points, key).items()):
-        rates, times = list(filter(None, map(_gflops, members))), list(map(_mean_ms, members))
-        table[label] = dict(zip(_COLUMNS, _describe(rates) + _describe(times), strict=True))
-    return table
-
-
-def _describe(values: Sequence[float]) -> list[float | None]:
-    """Mean, sample deviation, least and most, to six digits: times go down to microseconds."""
-    if not values:
-        return [None] * 4
-    mean = fmean(values)
-    squares = math.fsum((value - mean) ** 2 for value in values)
-    std = math.sqrt(squares / (len(values) - 1)) if len(values) > 1 else None
-    return [v if v is None else float(f"{v:.6g}") for v in (mean, std, min(values), max(values))]
-
-
-def _overall(points: Sequence[Point]) -> _Figures:
-    mean, _, least, most = _describe(list(filter(None, map(_gflops, points))))
-    return {
-        "total_tests": len(points),
-        "unique_operators": len({point.operator for point in points}),
-        "unique_engines": len({point.result.engine for point in points}),
-        "unique_systems": len({point.result.system for point in points}),
-        "avg_throughput_gflops": mean,
-        "max_throughput_gflops": most,
-        "min_throughput_gflops": least,
-    }
-
-
-def _best(point: Point, **figure: float) -> dict[str, object]:
-    result = point.result
-    return {
-        "engine": _engine(point),
-        "device": result.requested.device.upper(),
-        "operator": point.operator,
-        **figure,
-        "flops": result.flops,
-        "system": result.system,
-        "precision": result.requested.precision,
-        "config": result.config,
-    }
-
-
-def write_operator_csv(run: Run, path: Path) -> None:
-    """One row for each operator result, whatever its status."""
-    write_sweeps_csv([run], path)
-
-
-def write_sweeps_csv(runs: Sequence[Run], path: Path) -> None:
-    """Several machines' sweeps in one file, each row with its own machine's ceilings."""
+def write_operator_csv(runs: Sequence[Run], path: Path) -> None:
+    """One row for each operator result, whatever its status, with its own machine's ceilings."""
     header = INHERITED_COLUMNS + ADDED_COLUMNS
     rows = (_cells(run, row) for run in runs for row in run.results if row.operator is not None)
     write_csv(path, header, ([row[column] for column in header] for row in rows))
