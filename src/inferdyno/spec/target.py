@@ -78,7 +78,7 @@ class Notice:
     message: str
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "code", str(self.code))
+        object.__setattr__(self, "code", getattr(self.code, "value", self.code))
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,7 @@ from typing import Any
 from rich.console import RenderableType
 
 import inferdyno
-from inferdyno.cli.flags import (
-    shared,
-    takes,
-)
+from inferdyno.cli.flags import shared, takes
 from inferdyno.cli.output import measure_and_show, near, say, show, show_json
 from inferdyno.measuring.flags import Flag, grouped_flags
 from inferdyno.measuring.options import FLAGS, Options

@@ -13,17 +13,8 @@ from inferdyno.render.blocks import (
     text_column,
 )
 from inferdyno.render.cases import date_text, grouped, subject_text, target_labels
-from inferdyno.render.charts.style import (
-    TOOLTIP,
-    Chart,
-    Spec,
-    engine_colour,
-    layered,
-    row_axis,
-    row_colour,
-    rows_height,
-    zero_axis,
-)
+from inferdyno.render.charts.bars import bar, labelled_bars
+from inferdyno.render.charts.style import Chart, Spec, engine_colour, zero_axis
 from inferdyno.render.rankings import run_name
 from inferdyno.spec.energy import Energy
 from inferdyno.spec.results import Result, Run
@@ -79,21 +70,7 @@ def _chart(title: str, rows: Rows) -> Chart:
     ]
     bars = [_bar(*pair, label) for pair, label in zip(ordered, labels, strict=True)]
     x = zero_axis("mj", "Millijoules per call", bars[-1]["mj"] * 1.22 or 1, "plain")
-    figure = {"x": {"field": "mj", "type": "quantitative"}, "text": {"field": "text"}}
-    spec = layered(
-        bars,
-        rows_height(len(bars)),
-        {"y": row_axis(labels), "tooltip": TOOLTIP},
-        {
-            "mark": {"type": "bar", "size": 14, "opacity": 0.4},
-            "encoding": {"x": x, "color": row_colour()},
-        },
-        {
-            "mark": {"type": "bar", "size": 14},
-            "encoding": {"x": {**x, "field": "above"}, "color": row_colour()},
-        },
-        {"mark": {"type": "text", "align": "left", "dx": 6}, "encoding": figure},
-    )
+    spec = labelled_bars(bars, "mj", bar(x, opacity=0.4), bar({**x, "field": "above"}))
     return Chart(f"Energy: {title}", "Shorter is better. The solid part is above idle.", spec)
 
 

@@ -1,4 +1,4 @@
-"""Latencies as bars, with their intervals as whiskers."""
+"""Bars with their figures beside them, and intervals as whiskers."""
 
 from collections.abc import Sequence
 
@@ -21,6 +21,24 @@ WHISKER = {"x": {"field": "low", "type": "quantitative"}, "x2": {"field": "high"
 _BOUNDED = [{"filter": "isValid(datum.low)"}]
 
 
+def bar(x: Spec, colour: Spec | None = None, **mark: float) -> Spec:
+    """A layer of bars, by default in each row's own `colour`."""
+    encoding = {"x": x, "color": colour or row_colour()}
+    return {"mark": {"type": "bar", "size": 14, **mark}, "encoding": encoding}
+
+
+def labelled_bars(rows: Sequence[Spec], end: str, *layers: Spec) -> Spec:
+    """Each row's `label` above its marks, and its `text` after the position in the field `end`."""
+    figures = {"x": {"field": end, "type": "quantitative"}, "text": {"field": "text"}}
+    return layered(
+        rows,
+        rows_height(len(rows)),
+        {"y": row_axis(row["label"] for row in rows), "tooltip": TOOLTIP},
+        *layers,
+        {"mark": {"type": "text", "align": "left", "dx": 6}, "encoding": figures},
+    )
+
+
 def latency_chart(ranking: Ranking) -> Chart:
     """A bar for each valid result, with its interval."""
     rows = [_latency_row(entry) for entry in ranking.entries]
@@ -29,21 +47,8 @@ def latency_chart(ranking: Ranking) -> Chart:
     top = min(max(row["end"] for row in rows), 3 * slowest)
     for row in rows:
         row["end"] = min(row["end"], top)
-    figures = {"x": {"field": "end", "type": "quantitative"}, "text": {"field": "text"}}
-    spec = layered(
-        rows,
-        rows_height(len(rows)),
-        {"y": row_axis(row["label"] for row in rows), "tooltip": TOOLTIP},
-        {
-            "mark": {"type": "bar", "size": 14},
-            "encoding": {
-                "x": zero_axis("ms", "Time per call", top * 1.22, "time"),
-                "color": row_colour(),
-            },
-        },
-        *whiskers(),
-        {"mark": {"type": "text", "align": "left", "dx": 6}, "encoding": figures},
-    )
+    x = zero_axis("ms", "Time per call", top * 1.22, "time")
+    spec = labelled_bars(rows, "end", bar(x), *whiskers())
     return Chart(f"Latency: {ranking.title}", f"Shorter is better. {whisker_note(rows)}", spec)
 
 

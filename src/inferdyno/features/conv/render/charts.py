@@ -6,6 +6,7 @@ from itertools import count, cycle
 from inferdyno.features.conv.analysis.contests import Contest
 from inferdyno.features.conv.analysis.selector import leaves
 from inferdyno.features.conv.render.wording import over, question
+from inferdyno.render.charts.bars import bar, labelled_bars
 from inferdyno.render.charts.style import (
     TOOLTIP,
     Chart,
@@ -13,9 +14,7 @@ from inferdyno.render.charts.style import (
     engine_colour,
     layered,
     log_axis,
-    row_axis,
     row_colour,
-    rows_height,
     zero_axis,
 )
 from inferdyno.render.wording import duration
@@ -60,16 +59,7 @@ def totals_chart(title: str, ways: Sequence[tuple[str, Score]], libraries: Itera
         )
         best = {"x": {"datum": first.total_ms / first.over_best, "type": "quantitative"}}
         rule = [{"mark": {"type": "tick", "size": 20, "orient": "vertical"}, "encoding": best}]
-    figures = {"x": {"field": "value", "type": "quantitative"}, "text": {"field": "text"}}
-    spec = layered(
-        rows,
-        rows_height(len(rows)),
-        {"y": row_axis(label for label, _ in ways), "tooltip": TOOLTIP},
-        {"mark": {"type": "bar", "size": 14}, "encoding": {"x": x, "color": row_colour()}},
-        *rule,
-        {"mark": {"type": "text", "align": "left", "dx": 6}, "encoding": figures},
-    )
-    return Chart(title, note, spec)
+    return Chart(title, note, labelled_bars(rows, "value", bar(x), *rule))
 
 
 def shape_charts(title: str, contest: Contest) -> list[Chart]:

@@ -13,7 +13,7 @@ from inferdyno.features.eval.render.wording import (
     top1_text,
 )
 from inferdyno.render.cases import grouped, target_labels
-from inferdyno.render.terminal import notes_on, plain, table, warning_lines
+from inferdyno.render.terminal import conclusion, notes_on, plain, table
 from inferdyno.render.wording import figure
 from inferdyno.spec.results import Result, Run
 
@@ -50,5 +50,4 @@ def show_accuracy(run: Run) -> Iterator[RenderableType]:
     """A table for each model, then the answers."""
     for rows in grouped(run.results, lambda row: row.group).values():
         yield from _model(rows)
-    yield from warning_lines(run.warnings)
-    yield from (plain(sentence, "bold") for sentence in accuracy_answers(run))
+    yield from conclusion(run, accuracy_answers)

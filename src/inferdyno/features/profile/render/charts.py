@@ -5,6 +5,7 @@ from itertools import cycle, groupby
 
 from inferdyno.features.profile.render import wording
 from inferdyno.features.profile.render.wording import percent, shortened, time_text
+from inferdyno.render.charts.bars import bar, labelled_bars
 from inferdyno.render.charts.style import (
     TOOLTIP,
     Chart,
@@ -55,14 +56,7 @@ def _bars(rows: list[Spec], title: str, unit: Unit, colour: Spec) -> Spec:
     labels = numbered(wording.told_apart([row["label"] for row in rows], _LABEL))
     rows = [{**row, "label": label} for row, label in zip(rows, labels, strict=True)]
     x = zero_axis("value", title, max(row["value"] for row in rows) * 1.32, unit)
-    figures = {"x": {"field": "value", "type": "quantitative"}, "text": {"field": "text"}}
-    return layered(
-        rows,
-        rows_height(len(rows)),
-        {"y": row_axis(labels), "tooltip": TOOLTIP},
-        {"mark": {"type": "bar", "size": 14}, "encoding": {"x": x, "color": colour}},
-        {"mark": {"type": "text", "align": "left", "dx": 6}, "encoding": figures},
-    )
+    return labelled_bars(rows, "value", bar(x, colour))
 
 
 def _axis_title(profile: Profile) -> str:

@@ -12,14 +12,7 @@ from inferdyno.features.profile.render.wording import (
     summary,
 )
 from inferdyno.render.blocks import Block, Charts, Choice, Table, number_column, text_column
-from inferdyno.render.charts.style import (
-    TOOLTIP,
-    Chart,
-    layered,
-    row_axis,
-    row_colour,
-    rows_height,
-)
+from inferdyno.render.charts.style import TOOLTIP, Chart, layered, row_axis, row_colour, rows_height
 from inferdyno.render.terminal import plain, table
 from inferdyno.render.wording import duration, figure, unit_for
 from inferdyno.spec.layers import Difference
