@@ -5,7 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from inferdyno.convert.serving import Converted, Job, serve_jobs
+from ai_edge_quantizer import quantizer, recipe
+
+from inferdyno.convert.serving import Converted, Job
 from inferdyno.convert.tflite_files import open_checked, port_for
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.workload import Port
@@ -13,15 +15,8 @@ from inferdyno.spec.workload import Port
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL")
 
 
-def main(arguments: list[str]) -> None:
-    """Serve conversions."""
-    serve_jobs(convert)
-
-
 def convert(job: Job) -> Converted:
     """Inputs and outputs may become int8 too; their ports then carry the scale."""
-    from ai_edge_quantizer import quantizer, recipe
-
     source = open_checked(Path(job.path))
     signatures = list(source.get_signature_list())
     if len(signatures) != 1:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from inferdyno.convert.serving import Job
 
 # Protocol buffers stop at 2 GiB; the rest is room for the graph.
@@ -13,8 +15,6 @@ LARGEST_SINGLE_FILE = 1800 * 2**20
 
 def load_static(job: Job) -> Any:
     """A copy of the model in memory, with the job's shapes and no weights among its inputs."""
-    import onnx
-
     model = onnx.load(job.path)
     shapes = {port.name: port.shape or () for port in job.inputs}
     fed = [value for value in model.graph.input if value.name in shapes]
@@ -37,8 +37,6 @@ def is_large(model: Any) -> bool:
 
 def save(model: Any, path: Path) -> None:
     """Write one file, or two where one cannot hold it."""
-    import onnx
-
     onnx.save(model, str(path), save_as_external_data=is_large(model), location=path.name + ".data")
 
 

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
+
 from inferdyno.convert.onnx_files import is_large, load_static, save
-from inferdyno.convert.serving import Converted, Job, serve_jobs
-
-
-def main(arguments: list[str]) -> None:
-    """Serve conversions."""
-    serve_jobs(convert)
+from inferdyno.convert.serving import Converted, Job
 
 
 def convert(job: Job) -> Converted:
     """Operators with no fp16 form stay in fp32, between casts."""
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-    from onnxruntime.transformers.onnx_model import OnnxModel
-
     model = load_static(job)
     for index, node in enumerate(model.graph.node):
         # The casts that it adds are named after their nodes, and must not collide.

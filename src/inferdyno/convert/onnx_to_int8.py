@@ -7,9 +7,12 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import onnx
+import onnxruntime
+from onnxruntime import quantization
 
 from inferdyno.convert.onnx_files import is_large, load_static, opset_of, save
-from inferdyno.convert.serving import Converted, Job, serve_jobs
+from inferdyno.convert.serving import Converted, Job
 from inferdyno.spec.errors import UnsupportedError
 
 _PER_CHANNEL_OPSET = 13
@@ -19,11 +22,6 @@ _BETWEEN_CONVOLUTIONS = (
     "Add", "AveragePool", "Clip", "Concat", "GlobalAveragePool", "MaxPool", "Relu", "Resize",
 )  # fmt: skip
 _CLOSE_ENOUGH = 0.02
-
-
-def main(arguments: list[str]) -> None:
-    """Serve conversions."""
-    serve_jobs(convert)
 
 
 def convert(job: Job) -> Converted:
@@ -51,9 +49,6 @@ def convert(job: Job) -> Converted:
 
 def _prepare(job: Job) -> tuple[Path, dict[str, Any]]:
     """Write a copy that is fit to quantize, and choose the quantizer's options for it."""
-    import onnx
-    from onnxruntime.quantization import quant_pre_process
-
     model = load_static(job)
     if opset_of(model) < _PER_CHANNEL_OPSET:
         model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
@@ -65,7 +60,7 @@ def _prepare(job: Job) -> tuple[Path, dict[str, Any]]:
     copy, folded, ready = (job.scratch / f"{name}.onnx" for name in ("copy", "folded", "ready"))
     save(model, copy)
     # Batch normalisation must be in the convolution's weights before those are rounded.
-    quant_pre_process(
+    quantization.quant_pre_process(
         copy, folded, skip_symbolic_shape=True, skip_optimization=large, save_as_external_data=large
     )
     model = onnx.load(str(folded))
@@ -95,8 +90,6 @@ def _unshare_biases(graph: Any) -> None:
 
 
 def _quantize(source: Path, result: Path, feeds: list[dict[str, Any]], **options: Any) -> None:
-    from onnxruntime import quantization
-
     remaining = iter(feeds)
     quantization.quantize_static(
         source,
@@ -111,8 +104,6 @@ def _quantize(source: Path, result: Path, feeds: list[dict[str, Any]], **options
 
 
 def _run(path: Path, feed: dict[str, Any]) -> Any:
-    import onnxruntime
-
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     return session.run(None, feed)
 

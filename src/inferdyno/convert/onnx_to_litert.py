@@ -9,18 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx2tf
+import onnxruntime
 
 from inferdyno.convert.onnx_files import load_static, save
-from inferdyno.convert.serving import Converted, Job, serve_jobs
+from inferdyno.convert.serving import Converted, Job
 from inferdyno.convert.tflite_files import open_checked, port_for
 from inferdyno.spec.errors import UnsupportedError
 
 _MOST_LAYOUT_TRIALS = 16
-
-
-def main(arguments: list[str]) -> None:
-    """Serve conversions."""
-    serve_jobs(convert)
 
 
 def convert(job: Job) -> Converted:
@@ -28,8 +25,6 @@ def convert(job: Job) -> Converted:
 
     Shapes settle most cases. Running both models settles the rest, such as 1x8x8x8.
     """
-    import onnx2tf
-
     names = [port.name for port in job.inputs]
     sample = job.samples()[0]
     folded = job.scratch / "model.onnx"
@@ -67,8 +62,6 @@ def convert(job: Job) -> Converted:
 
 def _fold_and_run(job: Job, folded: Path, feeds: dict[str, Any]) -> dict[str, Any]:
     """Write the copy that onnx2tf may overwrite, free of shape arithmetic. Returns its outputs."""
-    import onnxruntime
-
     save(load_static(job), job.scratch / "static.onnx")
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC

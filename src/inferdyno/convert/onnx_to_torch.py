@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
+import torch
+
 from inferdyno.convert.onnx_files import load_static
-from inferdyno.convert.serving import Converted, Job, serve_jobs
-
-
-def main(arguments: list[str]) -> None:
-    """Serve conversions."""
-    serve_jobs(convert)
+from inferdyno.convert.serving import Converted, Job
+from inferdyno.convert.torch_files import blank_inputs, port_for, results_of, save_program
+from inferdyno.convert.torch_ops.network import Network
 
 
 def convert(job: Job) -> Converted:
     """Each call in the program lists its ONNX nodes in `meta["custom"]["onnx_nodes"]`."""
-    import torch
-
-    from inferdyno.convert.torch_files import blank_inputs, port_for, results_of, save_program
-    from inferdyno.convert.torch_ops.network import Network
-
     model = load_static(job)
     inputs = blank_inputs(job)
     outputs = [port.name for port in job.outputs or model.graph.output]

@@ -6,6 +6,7 @@ A request and its reply are one JSON line each. A reply has one of the keys `don
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import sys
@@ -13,7 +14,7 @@ import traceback
 import warnings
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 
@@ -54,21 +55,20 @@ class Converted:
     outputs: tuple[Port, ...]
 
 
-def serve_jobs(convert: Callable[[Job], Converted]) -> None:
-    """Answer conversion requests until standard input closes."""
+def _answer(name: str, request: dict[str, Any]) -> Any:
+    # Imported as part of a request, since a vendor's import may print or fail.
+    module = importlib.import_module(f"inferdyno.convert.{name}")
+    if name == "architecture":  # It starts from no file, so it takes no `Job`.
+        return module.export(request)
+    for key in ("inputs", "outputs"):
+        request[key] = tuple(_port(fields) for fields in request[key])
+    for key in ("folder", "scratch"):
+        request[key] = Path(request[key])
+    return asdict(module.convert(Job(**request)))
 
-    def answer(request: dict[str, Any]) -> Any:
-        for key in ("inputs", "outputs"):
-            request[key] = tuple(_port(fields) for fields in request[key])
-        for key in ("folder", "scratch"):
-            request[key] = Path(request[key])
-        return asdict(convert(Job(**request)))
 
-    serve(answer)
-
-
-def serve(answer: Callable[[dict[str, Any]], Any]) -> None:
-    """Answer requests until standard input closes. Routes import their vendor only in `answer`."""
+def main(arguments: list[str]) -> None:
+    """Answer with `convert(job)` of the one module named, until standard input closes."""
     # Converters print, and some start programs that read; the real pipes are kept from them.
     requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -76,7 +76,7 @@ def serve(answer: Callable[[dict[str, Any]], Any]) -> None:
     warnings.simplefilter("ignore")
     for line in requests:
         try:
-            reply = {"done": answer(json.loads(line))}
+            reply = {"done": _answer(arguments[0], json.loads(line))}
         except UnsupportedError as error:
             reply = {"unsupported": str(error)}
         except UsageError as error:

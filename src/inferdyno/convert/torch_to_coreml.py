@@ -4,25 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import coremltools as ct
 import numpy as np
+import torch
 
-from inferdyno.convert.serving import Converted, Job, root_cause, serve_jobs
+from inferdyno.convert.serving import Converted, Job, root_cause
+from inferdyno.convert.torch_files import Flat, blank_inputs, load_program, results_of
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.workload import Port
 
 
-def main(arguments: list[str]) -> None:
-    """Serve conversions."""
-    serve_jobs(convert)
-
-
 def convert(job: Job) -> Converted:
     """Compute is in the job's precision. Floats go in and out as float32, the rest as int32."""
-    import coremltools as ct
-    import torch
-
-    from inferdyno.convert.torch_files import Flat, blank_inputs, load_program, results_of
-
     inputs = blank_inputs(job)
     program = torch.export.export(Flat(load_program(job)), inputs).run_decompositions({})
 

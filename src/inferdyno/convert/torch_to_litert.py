@@ -4,25 +4,19 @@ from __future__ import annotations
 
 import re
 
-from inferdyno.convert.serving import Converted, Job, root_cause, serve_jobs
+import litert_torch
+import torch
+
+from inferdyno.convert.serving import Converted, Job, root_cause
 from inferdyno.convert.tflite_files import open_checked, port_for
+from inferdyno.convert.torch_files import Flat, blank_inputs, load_program, results_of
 from inferdyno.spec.errors import UnsupportedError
 
 _WANTS_CHANNELS_LAST = re.compile(r"aten\.(conv2d|convolution|conv_transpose2d|\w+_pool2d)")
 
 
-def main(arguments: list[str]) -> None:
-    """Serve conversions."""
-    serve_jobs(convert)
-
-
 def convert(job: Job) -> Converted:
     """Images go in and out channels-last, as they would in a model made for LiteRT."""
-    import litert_torch
-    import torch
-
-    from inferdyno.convert.torch_files import Flat, blank_inputs, load_program, results_of
-
     program = load_program(job)
     spatial = any(_WANTS_CHANNELS_LAST.match(str(node.target)) for node in program.graph.nodes)
     module = Flat(program, channels_last=spatial)

@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import os
 
+import onnx
+import torch
+
 from inferdyno.convert.onnx_files import LARGEST_SINGLE_FILE
-from inferdyno.convert.serving import Converted, Job, root_cause, serve_jobs
+from inferdyno.convert.serving import Converted, Job, root_cause
+from inferdyno.convert.torch_files import Flat, blank_inputs, load_program
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.workload import Port
 
 _OPSET = 20  # The first with Gelu.
 
 
-def main(arguments: list[str]) -> None:
-    """Serve conversions."""
-    serve_jobs(convert)
-
-
 def convert(job: Job) -> Converted:
     """The file has the job's shapes, whatever the source left free."""
-    import onnx
-    import torch
-
-    from inferdyno.convert.torch_files import Flat, blank_inputs, load_program
-
     path = str(job.folder / "model.onnx")
     if job.format == "torchscript":
         module = torch.jit.load(job.path, map_location="cpu").eval()

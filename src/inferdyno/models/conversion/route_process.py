@@ -15,6 +15,7 @@ from inferdyno.host.processes import Child, describe_exit
 from inferdyno.spec.errors import UnavailableError
 from inferdyno.spec.target import Environment
 
+_SERVER = "inferdyno.convert.serving"
 _EXIT_GRACE_S = 5
 
 
@@ -120,8 +121,7 @@ class RouteProcess:
     def _start(self) -> Child:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with open(self.log, "ab") as log:
-            module = f"inferdyno.convert.{self._module}"
-            self._child = Child(self._python, module, log=log, piped=True)
+            self._child = Child(self._python, _SERVER, [self._module], log=log, piped=True)
         return self._child
 
 
