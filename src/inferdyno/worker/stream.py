@@ -70,8 +70,7 @@ class PipelineScenario:
         outputs = arrays.comparable_outputs(fetched, session.artifact.outputs).values()
         inputs = [port.name for port in session.source_inputs]
         shapes = [output.shape for output in outputs]
-        batch = (session.source_inputs[self.feed.image_input].shape or (1,))[0]
-        return recognise(inputs, self.feed.output_names, shapes, size, batch) or "none"
+        return recognise(inputs, self.feed.output_names, shapes, size, self.batch_size) or "none"
 
     def in_order(self, start: int) -> Iterator[int]:
         """The images from this one on, round and round."""

@@ -21,9 +21,8 @@ class KernelProfiler:
         self._model, self._operators = model, operators
         self._calls: list[list[Event]] = []
 
-    def run(self, _: None) -> object:
+    def run(self, _: None) -> None:
         self._model.run()
-        return None
 
     def read(self) -> None:
         self._calls.append(self._model.take_events())

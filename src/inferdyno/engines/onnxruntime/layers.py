@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.onnxruntime import session as sessions
-from inferdyno.engines.profiling import HOST_TIMES, Recording, shapes_text
+from inferdyno.engines.profiling import HOST_TIMES, Recording, by_name, shapes_text
 from inferdyno.engines.tensors import attention_macs, filter_macs, matrix_macs, product_macs
 from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Kernel, Target
@@ -173,12 +173,7 @@ class SessionProfiler:
             _step(kernel, event, node, members.get(name, ()), counts[name] or 1)
             for kernel, (name, event), node in zip(kernels, events.items(), nodes)
         ]
-        rows = []
-        for call in calls:
-            times = dict.fromkeys(events, 0.0)
-            for event in call:
-                times[event["name"]] += event["dur"] * 1000
-            rows.append(list(times.values()))
+        rows = [by_name(events, ((e["name"], e["dur"] * 1000) for e in call)) for call in calls]
         queued = self._target.device.partition(":")[0] in ("cuda", "dml")
         return Recording(
             steps,
@@ -230,10 +225,9 @@ def _step(
     shapes = shapes_text(
         (_DTYPES.get(kind, kind), dims) for tensor in tensors for kind, dims in tensor.items()
     )
-    if kernel.op in _ADDED:
-        reads, writes = (node.reads, node.writes) if node else ((), ())
-        return Step(kernel, shapes, count, reads=reads, writes=writes, added=True)
     node = node or _Node(kernel.name, kernel.op, (), (), None)
+    if kernel.op in _ADDED:
+        return Step(kernel, shapes, count, reads=node.reads, writes=node.writes, added=True)
     name = re.sub(r"(_token_\d+|_nhwc)+$", "", node.name)
     # A kernel in the blocked layout is named after the tensor that it made before its last fusions.
     blocked = re.fullmatch(r"(.+?)(_bn|_mul)?_nchwc", name)

@@ -201,14 +201,11 @@ def session_options(target: Target, provider: str) -> Any:
 def providers_for(target: Target) -> list[tuple[str, dict[str, str]]]:
     """The target's provider with its options, and CUDA for the nodes that TensorRT leaves."""
     kind, index = settings.split_device(target, ROUTES)
-    providers = [(ROUTES[kind].provider, _provider_options(target))]
-    if ROUTES[kind].provider == TENSORRT:
-        providers.append((CUDA, {"device_id": str(index), "use_tf32": "0"}))
-    return providers
+    fallback = [(CUDA, {"device_id": str(index), "use_tf32": "0"})] if kind == "tensorrt" else []
+    return [(ROUTES[kind].provider, _provider_options(target, kind, index)), *fallback]
 
 
-def _provider_options(target: Target) -> dict[str, str]:
-    kind, index = settings.split_device(target, ROUTES)
+def _provider_options(target: Target, kind: str, index: int) -> dict[str, str]:
     half = target.precision == "fp16"
     options = {"device_id": str(index)} if ROUTES[kind].numbered else {}
     if kind == "cuda":

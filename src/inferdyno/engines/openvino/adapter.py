@@ -13,7 +13,7 @@ import numpy as np
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.openvino.graph import PRECISIONS, read_kernels
+from inferdyno.engines.openvino.layers import PRECISIONS, Counted, CounterProfiler, runtime_nodes
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target
@@ -123,15 +123,13 @@ class _Request:
             graph = self._compiled.get_runtime_model()
         except RuntimeError:  # The NPU's compiled graph is opaque.
             return None
-        return read_kernels(graph, self.actual.device)
+        return [kernel for _, kernel in runtime_nodes(graph, self.actual.device)]
 
     def sibling(self) -> _Request:
         ports = self._inputs, self._outputs
         return _Streamed(self._compiled, *ports, self.actual, self._stateful, self._load_counted)
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
-        from inferdyno.engines.openvino.layers import Counted, CounterProfiler
-
         def load() -> Counted:
             new = self._load_counted()
             return Counted(functools.partial(new.run, new.put(arrays)), new._request, new._compiled)
@@ -244,18 +242,14 @@ def properties_for(artifact: Artifact, target: Target, device: str) -> dict[str,
 def read_model(artifact: Artifact) -> tuple[Any, list[int], list[int]]:
     """The model, and the places in it of the artifact's inputs and outputs."""
     model = _core().read_model(artifact.path)
-    _refuse_strings(model)
-    inputs = match_ports(artifact.inputs, [port.get_names() for port in model.inputs])
-    outputs = match_ports(artifact.outputs, [port.get_names() for port in model.outputs])
-    return model, inputs, outputs
-
-
-def _refuse_strings(model: Any) -> None:
     for port in (*model.inputs, *model.outputs):
         if port.get_element_type().get_type_name() == "string":
             # Its operators on text are a separate extension, and even a plain copy aborts it.
             name = next(iter(port.get_names()), "")
             raise UnsupportedError(f"OpenVINO cannot safely run on the string tensor '{name}'.")
+    inputs = match_ports(artifact.inputs, [port.get_names() for port in model.inputs])
+    outputs = match_ports(artifact.outputs, [port.get_names() for port in model.outputs])
+    return model, inputs, outputs
 
 
 def _reshape(model: Any, shapes: dict[int, list[int]]) -> None:

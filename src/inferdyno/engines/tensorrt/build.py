@@ -61,20 +61,20 @@ def obtain(runtime: Any, artifact: Artifact, target: Target, gpu: object) -> tup
     """The deserialized engine, and whether it came from the cache."""
     import tensorrt as trt
 
-    recipe = Recipe.of(target)
+    recipe, cached = Recipe.of(target), settings.flag(target, "cache", True)
     shapes = [(port.name, port.shape) for port in artifact.inputs]
     model = cache.fingerprint(artifact.path)
     path = cache.entry(".plan", trt.__version__, gpu, model, shapes, asdict(recipe))
-    if settings.flag(target, "cache", True) and path.exists():
+    if cached and path.exists():
         engine = runtime.deserialize_cuda_engine(path.read_bytes())
         if engine is not None:
             return engine, True
     logger().errors.clear()
-    plan = _build(artifact, recipe, gpu, settings.flag(target, "cache", True))
+    plan = _build(artifact, recipe, gpu, cached)
     engine = runtime.deserialize_cuda_engine(plan)
     if engine is None:
         raise RuntimeError(f"TensorRT cannot load the engine that it built: {logged_cause()}")
-    if settings.flag(target, "cache", True):
+    if cached:
         with cache.publishing(path) as draft:
             draft.write_bytes(plan)
     return engine, False

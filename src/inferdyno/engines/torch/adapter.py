@@ -9,6 +9,8 @@ import importlib
 import os
 from typing import Any, Callable
 
+import numpy as np
+
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.torch.program import Program, load_exported, load_script
@@ -243,7 +245,6 @@ def _configure(target: Target, kind: str) -> None:
 
 
 def _flatten(value: Any) -> list[Any]:
-    import numpy as np
     import torch
 
     if isinstance(value, dict):

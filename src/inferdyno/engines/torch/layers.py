@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterable, Iterator, Sequence
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten
 
 from inferdyno.engines.profiling import HOST_TIMES, Recording, by_occurrence, shapes_text
 from inferdyno.engines.tensors import attention_macs, filter_macs, product_macs
@@ -57,7 +58,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        operands, results = _tensors(args), _tensors([result])
+        operands, results = _tensors(args), _tensors(result)
         if results:
             op = func.overloadpacket.__name__
             on_host = all(tensor.device.type == "cpu" for tensor in results)
@@ -77,13 +78,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
 
 
 def _tensors(values: Any) -> list[Any]:
-    found = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            found.append(value)
-        elif isinstance(value, (list, tuple)):
-            found.extend(_tensors(value))
-    return found
+    return [leaf for leaf in tree_flatten(values)[0] if isinstance(leaf, torch.Tensor)]
 
 
 def _precision(func: Any, op: str, operands: list[Any]) -> str | None:

@@ -98,16 +98,9 @@ def load_script(artifact: Artifact, target: Target, device: Any, dtype: Any) -> 
     if settings.flag(target, "freeze"):
         module = torch.jit.optimize_for_inference(module)
     floats = dtype or {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision or "")
-    inputs = [
-        (
-            place,
-            floats
-            if floats and port.dtype == "float32"
-            else getattr(torch, port.dtype or "", None),
-        )
-        for place, port in enumerate(artifact.inputs)
-    ]
-    return Program(module.forward, (None,) * len(inputs), tuple(inputs), None, precision, True)
+    dtypes = (getattr(torch, port.dtype or "", None) for port in artifact.inputs)
+    inputs = tuple(enumerate(floats if floats and d is torch.float32 else d for d in dtypes))
+    return Program(module.forward, (None,) * len(inputs), inputs, None, precision, True)
 
 
 def _check_count(artifact: Artifact, fewest: int, most: int) -> None:
