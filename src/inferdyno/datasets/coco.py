@@ -130,17 +130,15 @@ def _by_name(categories: Sequence[Category]) -> dict[int, int]:
 def category_ids(classes: int | None, categories: Sequence[Category]) -> dict[int, int]:
     """The category of each of a model's classes. Their number is None where outputs hide it."""
     ids = sorted({category.id for category in categories})
-    if classes != len(ids):
-        if classes in (80, None) and (named := _by_name(categories)):
+    if classes == len(ids):
+        return dict(enumerate(ids))
+    if classes in (80, None):
+        if named := _by_name(categories):
             return named
-        if (
-            classes in (80, None)
-            and set(ids) <= set(_COCO_IDS)
-            and not any(c.name for c in categories)
-        ):
+        if set(ids) <= set(_COCO_IDS) and not any(c.name for c in categories):
             return dict(enumerate(_COCO_IDS))
-        if classes in (91, max(ids, default=0) + 1):  # DETR's classes are the ids themselves.
-            return {number: number for number in ids}
+    if classes in (91, max(ids, default=0) + 1):  # DETR's classes are the ids themselves.
+        return {number: number for number in ids}
     return dict(enumerate(ids))
 
 

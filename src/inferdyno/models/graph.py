@@ -111,11 +111,8 @@ def commonest_precision(work: Iterable[tuple[str, int]]) -> str:
 
 def format_shape(dims: Iterable[Dim]) -> str:
     """A shape as `--shape` spells it."""
-    return "x".join(_format_dim(dim) for dim in dims) or "a scalar"
-
-
-def _format_dim(dim: Dim) -> str:
-    return str(dim) if isinstance(dim, int) else f"<{dim or '?'}>"
+    sizes = (str(dim) if isinstance(dim, int) else f"<{dim or '?'}>" for dim in dims)
+    return "x".join(sizes) or "a scalar"
 
 
 def fixed_shape(dims: Iterable[int | None] | None) -> Shape | None:
@@ -146,9 +143,5 @@ def einsum_macs(equation: str, shapes: Sequence[Shape]) -> int | None:
 
 def total_macs(counts: Iterable[int | None]) -> int | None:
     """The sum, or None if any count is missing: a partial total would pass for a true one."""
-    total = 0
-    for count in counts:
-        if count is None:
-            return None
-        total += count
-    return total
+    listed = list(counts)
+    return None if None in listed else sum(filter(None, listed))

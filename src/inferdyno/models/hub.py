@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from inferdyno.host.extras import require
 from inferdyno.host.folders import cache_folder
@@ -33,7 +32,8 @@ class HubFile:
         return self._fetch("snapshot_download", allow_patterns=f"{self.file}/*")
 
     def _fetch(self, function: str, **arguments: str) -> Path:
-        download = getattr(_client(), function)
+        os.environ.update(TELEMETRY_OFF)
+        download = getattr(require("huggingface_hub", "hf", "An hf: model"), function)
         # The Hub's own cache is made of links, and engines refuse weights that lead elsewhere.
         folder = cache_folder() / "hub" / self.repository
         try:
@@ -57,8 +57,3 @@ def parse_hub_file(source: str) -> HubFile:
             "such as hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx."
         )
     return HubFile("/".join(parts[:2]), "/".join(parts[2:]))
-
-
-def _client() -> Any:
-    os.environ.update(TELEMETRY_OFF)
-    return require("huggingface_hub", "hf", "An hf: model")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -44,18 +44,12 @@ def name_free_dims(inputs: Sequence[Input]) -> tuple[Input, ...]:
         "total": "total_sequence",
     }
     decoder = _is_decoder(inputs)
-    return tuple(
-        port
-        if port.dims is None
-        else replace(
-            port,
-            dims=tuple(
-                names.get(_meaning(port, axis, decoder) or "") if dim is None else dim
-                for axis, dim in enumerate(port.dims)
-            ),
-        )
-        for port in inputs
-    )
+
+    def named(port: Input) -> Iterator[Dim]:
+        for axis, dim in enumerate(port.dims or ()):
+            yield names.get(_meaning(port, axis, decoder) or "") if dim is None else dim
+
+    return tuple(replace(port, dims=tuple(named(port))) if port.dims else port for port in inputs)
 
 
 def choose_shapes(

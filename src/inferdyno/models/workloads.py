@@ -10,13 +10,12 @@ from functools import reduce
 from pathlib import Path
 
 from inferdyno.models import values
-from inferdyno.models.array_files import check_memory, write_array
+from inferdyno.models.array_files import StoredArray, check_memory, list_arrays, write_array
 from inferdyno.models.flow import overlap
 from inferdyno.models.graph import SMALL, Array, Input, Shape, Trace, format_shape
 from inferdyno.models.roles import role_of
 from inferdyno.models.shapes import DEFAULT_LENGTH, Sizing, choose_shapes, name_free_dims
 from inferdyno.models.sources import Model
-from inferdyno.models.user_data import StoredArray, list_arrays
 from inferdyno.models.values import Recipe
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError

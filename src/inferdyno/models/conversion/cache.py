@@ -9,7 +9,7 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -140,11 +140,10 @@ def _lock(entry: Path, timeout: float = -1) -> FileLock:
     return FileLock(folder / name, timeout=timeout)
 
 
-def _files(path: Path) -> Iterator[Path]:
+def _files(path: Path) -> list[Path]:
     if path.is_symlink() or not path.is_dir():
-        yield path
-    else:
-        yield from sorted(file for file in path.rglob("*") if not file.is_dir())
+        return [path]
+    return sorted(file for file in path.rglob("*") if not file.is_dir())
 
 
 def _measure(section: str, path: Path) -> Item:

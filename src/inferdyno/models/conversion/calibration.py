@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from inferdyno.models.array_files import check_memory
-from inferdyno.models.user_data import list_arrays
+from inferdyno.models.array_files import check_memory, list_arrays
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.workload import Port, Workload
 

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,7 @@ class _Step:
     """This route and those before it, with their versions."""
 
 
-class Converter:
+class Converter(AbstractContextManager["Converter"]):
     """Holds the routes' processes. Leave its `with` block before anything is timed."""
 
     def __init__(self) -> None:
@@ -69,9 +70,6 @@ class Converter:
         self._processes: dict[tuple[str, str], RouteProcess] = {}
         self._used: set[Path] = set()
         self._failures: dict[Path, str] = {}
-
-    def __enter__(self) -> Converter:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

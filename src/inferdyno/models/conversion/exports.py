@@ -8,6 +8,7 @@ import re
 import tempfile
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ def export_architecture(
     seed: int,
     shapes: Mapping[str, Sequence[int]],
     batch: int | None = None,
-    announce: Callable[[str], None] | None = None,
+    announce: Callable[[str], None] = lambda _: None,
 ) -> Path:
     """A cached `.pt2` file with one input, `input`, at `shapes["input"]` or its own size.
 
@@ -68,8 +69,7 @@ def export_architecture(
     }
 
     def make(folder: Path) -> dict[str, Any]:
-        if announce:
-            announce(f"Exporting {source}")
+        announce(f"Exporting {source}")
         files = {"folder": str(folder), "weights": weights and str(weights.absolute())}
         return _export(environment.python, {**request, **files})
 
@@ -140,12 +140,11 @@ def _stored(key: str, make: Callable[[Path], dict[str, Any]]) -> Path:
 
 
 def _export(python: str, request: dict[str, Any]) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as logs:
-        process = RouteProcess(python, "architecture", Path(logs, "export.log"))
-        try:
-            reply = process.ask(request, None)
-        finally:
-            process.close()
+    with (
+        tempfile.TemporaryDirectory() as logs,
+        closing(RouteProcess(python, "architecture", Path(logs, "export.log"))) as process,
+    ):
+        reply = process.ask(request, None)
     if "done" in reply:
         return reply
     (reason,) = reply.values()

@@ -7,8 +7,14 @@ from collections.abc import Iterator, Sequence
 import onnx
 from onnx import TensorProto
 
-from inferdyno.models.formats.onnx_macs import RULES, operands
-from inferdyno.models.formats.onnx_nodes import LAYOUT_OPS, attribute, constant_tensor, subgraphs
+from inferdyno.models.formats.onnx_nodes import (
+    LAYOUT_OPS,
+    PRODUCTS,
+    attribute,
+    constant_tensor,
+    operands,
+    subgraphs,
+)
 from inferdyno.models.formats.onnx_trace import trace
 from inferdyno.models.graph import Input, commonest_precision
 
@@ -27,7 +33,7 @@ _TRIAL_SIZE = 128
 def precision_of(model: onnx.ModelProto, inputs: Sequence[Input]) -> str:
     """By multiply-accumulates where they can be counted, and otherwise by operators."""
     nodes = list(_label(model.graph, {}, set()))
-    products = [(node, precision) for node, precision in nodes if node.op_type in RULES]
+    products = [(node, precision) for node, precision in nodes if node.op_type in PRODUCTS]
     if len({precision for _, precision in products}) > 1:
         shapes = {
             port.name: tuple(

@@ -16,11 +16,13 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from inferdyno.models.formats.onnx_contrib import contrib_shapes, standard_twin
-from inferdyno.models.formats.onnx_macs import RULES, convolution_of, macs_of
 from inferdyno.models.formats.onnx_nodes import (
+    PRODUCTS,
     attribute,
     constant_tensor,
+    convolution_of,
     declared_shape,
+    macs_of,
     subgraphs,
 )
 from inferdyno.models.graph import SMALL, Array, Convolution, Shape, Trace, total_macs
@@ -139,12 +141,12 @@ class _Walk:
         if schema := self._schema(node):
             if not subgraphs(node) and all(name in self._types for name in node.input if name):
                 self._check_indices(node)
-                self._infer(node, schema, self._types)
+                self._infer(node, schema)
                 self._evaluate(node)
             return True
         twin = standard_twin(node)
-        if twin is not None and (schema := self._schema(twin)):
-            self._infer_twin(twin, schema)
+        if twin is not None and self._schema(twin):
+            self._infer_twin(twin)
             return True
         try:
             shapes = contrib_shapes(node, self.shapes)
@@ -161,10 +163,8 @@ class _Walk:
         except onnx.defs.SchemaError:
             return None
 
-    def _infer(
-        self, node: onnx.NodeProto, schema: onnx.defs.OpSchema, types: Mapping[str, onnx.TypeProto]
-    ) -> None:
-        given = {name: types[name] for name in node.input if name}
+    def _infer(self, node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
+        given = {name: self._types[name] for name in node.input if name}
         data = {name: self._data[name] for name in given if name in self._data}
         try:
             inferred = onnx.shape_inference.infer_node_outputs(
@@ -197,7 +197,7 @@ class _Walk:
             return {}
         return {value.name: value.type for value in inferred.graph.value_info}
 
-    def _infer_twin(self, twin: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
+    def _infer_twin(self, twin: onnx.NodeProto) -> None:
         if all(name in self.shapes for name in twin.input):
             floats = {
                 name: helper.make_tensor_type_proto(TensorProto.FLOAT, self.shapes[name])
@@ -233,7 +233,7 @@ class _Walk:
                 self._set_tensor(name, tensor)
 
     def _is_cheap(self, node: onnx.NodeProto) -> bool:
-        if node.op_type.startswith(_NEVER_EVALUATED) or node.op_type in RULES:
+        if node.op_type.startswith(_NEVER_EVALUATED) or node.op_type in PRODUCTS:
             return False
         if not all(name in self._data for name in node.input if name):
             return False
@@ -274,7 +274,7 @@ def _domain(name: str) -> str:
 def _hides_products(node: onnx.NodeProto) -> bool:
     """Whether a body or a branch holds products, or operators that might."""
     return any(
-        inner.op_type in RULES or _domain(inner.domain) or _hides_products(inner)
+        inner.op_type in PRODUCTS or _domain(inner.domain) or _hides_products(inner)
         for graph in subgraphs(node)
         for inner in graph.node
     )

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from inferdyno.models.graph import SMALL, Array, Shape
+from inferdyno.models.graph import SMALL, Array, Shape, fixed_shape
 
 Partial: TypeAlias = Sequence[int | None]
 
@@ -55,7 +55,7 @@ def propagate(
     tensors = {
         name: Tensor(shape)
         for name, dims in declared.items()
-        if (shape := _fill(dims, dims)) is not None
+        if (shape := fixed_shape(dims)) is not None
     }
     tensors.update(known)
     for node in nodes:

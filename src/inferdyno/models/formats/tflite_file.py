@@ -93,8 +93,7 @@ def read(path: Path) -> Graph:
         if data[4:8] != b"TFL3":
             raise MalformedError("it lacks the format's mark")
         try:
-            net = _parse(data)
-            return _graph(net, path)
+            return _graph(_parse(data), path)
         except (struct.error, LookupError, ValueError, TypeError, AttributeError) as error:
             raise MalformedError("its tables lead outside the file") from error
 

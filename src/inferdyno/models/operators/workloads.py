@@ -12,8 +12,7 @@ import numpy as np
 
 from inferdyno.models.array_files import free_memory_bytes, write_array
 from inferdyno.models.graph import Array
-from inferdyno.models.onnx_builder import unit_noise
-from inferdyno.models.operators import graphs
+from inferdyno.models.onnx_builder import Builder, unit_noise
 from inferdyno.models.operators.cases import OperatorCase, size_bytes
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
@@ -23,6 +22,15 @@ from inferdyno.spec.workload import Artifact, Port, Workload
 _CHUNK = 1 << 20
 # Protobuf's limit, less room for the graph.
 _MOST_WEIGHT_BYTES = 2**31 - 2**20
+_OUTPUT = "y"
+_PLAIN = {
+    "relu": "Relu",
+    "gelu": "Gelu",
+    "sigmoid": "Sigmoid",
+    "tanh": "Tanh",
+    "softmax": "Softmax",
+}
+_POOLS = {"max_pool": "MaxPool", "avg_pool": "AveragePool"}
 
 
 def too_large(case: OperatorCase) -> str | None:
@@ -70,7 +78,7 @@ def _workload(
     case: OperatorCase, reason: str | None, seed: int, folder: Path, noise: Sequence[str]
 ) -> Workload:
     path = folder / f"{re.sub(r'[^a-z0-9_]+', '-', case.name)}-seed{seed}.onnx"
-    model = b"" if reason else graphs.build(case, seed)
+    model = b"" if reason else _build(case, seed)
     if model:
         try:
             path.write_bytes(model)
@@ -78,9 +86,9 @@ def _workload(
             raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
     inputs = tuple(
         Port(name, shape, "float32")
-        for name, shape in zip(graphs.input_names(case), case.layout.inputs, strict=True)
+        for name, shape in zip(_input_names(case), case.layout.inputs, strict=True)
     )
-    output = Port(graphs.OUTPUT, case.layout.output, "float32")
+    output = Port(_OUTPUT, case.layout.output, "float32")
     return Workload(
         model=case.name,
         sha256=hashlib.sha256(model).hexdigest(),
@@ -93,3 +101,53 @@ def _workload(
         config=dict(case.config),
         notices=(Notice(Code.TOO_LARGE, reason),) if reason else (),
     )
+
+
+def _input_names(case: OperatorCase) -> tuple[str, ...]:
+    return ("query", "key", "value") if case.operator == "attention" else ("x",)
+
+
+def _build(case: OperatorCase, seed: int) -> bytes:
+    """The case's ONNX model. Inputs with deviation 1 give outputs of order 1."""
+    net = Builder(seed)
+    for name, shape in zip(_input_names(case), case.layout.inputs, strict=True):
+        net.input(name, shape)
+    _add_nodes(net, case)
+    return net.serialize(case.operator, _OUTPUT, case.layout.output)
+
+
+def _add_nodes(net: Builder, case: OperatorCase) -> None:
+    name, config, weights = case.operator, case.config, case.layout.weights
+    match name:
+        case "conv2d":
+            weight = net.noise("weight", weights[0], math.prod(weights[0][1:]) ** -0.5)
+            net.node(
+                "Conv",
+                name,
+                ["x", weight, net.noise("bias", weights[1], 0.1)],
+                kernel_shape=weights[0][2:],
+                strides=[config["stride"]] * 2,
+                pads=[config["padding"]] * 4,
+                group=config.get("groups", 1),
+            )
+        case "matmul":
+            net.node("MatMul", name, ["x", net.noise("weight", weights[0], config["k"] ** -0.5)])
+        case "max_pool" | "avg_pool":
+            kernel, strides = [config["kernel_size"]] * 2, [config["stride"]] * 2
+            net.node(_POOLS[name], name, ["x"], kernel_shape=kernel, strides=strides)
+        case "batchnorm" | "layernorm":
+            means = {"scale": 1.0, "bias": 0.0, "mean": 0.0, "variance": 1.0}
+            parameters = [
+                net.noise(part, shape, 0.1, mean)
+                for (part, mean), shape in zip(means.items(), weights, strict=False)
+            ]
+            op = "BatchNormalization" if name == "batchnorm" else "LayerNormalization"
+            net.node(op, name, ["x", *parameters])
+        case "attention":
+            keys = net.node("Transpose", "transpose", ["key"], perm=[0, 1, 3, 2])
+            scores = net.node("MatMul", "scores", ["query", keys])
+            factor = net.constant("factor", np.array(config["head_size"] ** -0.5, np.float32))
+            shares = net.node("Softmax", "softmax", [net.node("Mul", "scale", [scores, factor])])
+            net.node("MatMul", "mix", [shares, "value"])
+        case _:
+            net.node(_PLAIN[name], name, ["x"])
