@@ -70,14 +70,7 @@ def _conv(net: Builder, name: str, x: str, shape: tuple[int, ...], stride: int, 
     deviation = gain / math.sqrt(math.prod(shape[1:]))
     weight = net.noise(f"{name}.weight", shape, deviation, centred=name == "conv1")
     bias = net.noise(f"{name}.bias", shape[:1], 0.01)
-    return net.node(
-        "Conv",
-        name,
-        [x, weight, bias],
-        kernel_shape=shape[2:],
-        strides=[stride] * 2,
-        pads=[shape[2] // 2] * 4,
-    )
+    return net.conv(name, [x, weight, bias], shape[2], stride, shape[2] // 2)
 
 
 _CHANNELS, _SIZE = 32, 28

@@ -61,6 +61,13 @@ class Builder:
         self._graph.node.append(helper.make_node(op, inputs, [output], name, **attributes))
         return output
 
+    def conv(
+        self, name: str, inputs: Sequence[str], size: int, stride: int, padding: int, **more: int
+    ) -> str:
+        """A 2-D convolution that is the same along both axes."""
+        window = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [padding] * 4}
+        return self.node("Conv", name, inputs, **window, **more)
+
     def serialize(self, name: str, output: str, shape: Shape) -> bytes:
         """Finish the model, with the last node's result as its one output."""
         self._graph.name = name

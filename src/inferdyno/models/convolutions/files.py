@@ -32,15 +32,9 @@ class Layer:
 def _onnx(layer: Layer) -> bytes:
     shape, net = layer.shape, Builder(0)
     inputs = [net.input("x", shape.input), net.constant("weight", layer.weight)]
-    net.node(
-        "Conv",
-        OPERATOR,
-        inputs if layer.bias is None else [*inputs, net.constant("bias", layer.bias)],
-        kernel_shape=[shape.RS] * 2,
-        strides=[shape.stride] * 2,
-        pads=[shape.padding] * 4,
-        group=shape.groups,
-    )
+    if layer.bias is not None:
+        inputs.append(net.constant("bias", layer.bias))
+    net.conv(OPERATOR, inputs, shape.RS, shape.stride, shape.padding, group=shape.groups)
     return net.serialize(OPERATOR, "y", shape.output)
 
 

@@ -13,13 +13,13 @@ import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import TensorProto, helper
 
-from inferdyno.models.denormals import file_has_denormals, has_denormals
 from inferdyno.models.flow import follow
 from inferdyno.models.formats.onnx_nodes import declared_shape, subgraphs
 from inferdyno.models.formats.onnx_precision import precision_of
 from inferdyno.models.formats.onnx_steps import steps_of
 from inferdyno.models.formats.onnx_trace import trace
 from inferdyno.models.graph import SMALL, Dim, Graph, Input, MalformedError
+from inferdyno.models.weights import file_has_denormals, has_denormals
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.side_files import stays_beside
 from inferdyno.spec.workload import Port

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import tflite
 
-from inferdyno.models.denormals import file_has_denormals
 from inferdyno.models.flow import Kind, Step, follow
 from inferdyno.models.formats.propagation import Node, Partial, Tensor, propagate
 from inferdyno.models.formats.tflite_rules import rule_for
@@ -33,6 +32,7 @@ from inferdyno.models.graph import (
     fixed_shape,
     total_macs,
 )
+from inferdyno.models.weights import file_has_denormals
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.workload import Port
 

@@ -121,15 +121,9 @@ def _add_nodes(net: Builder, case: OperatorCase) -> None:
     match name:
         case "conv2d":
             weight = net.noise("weight", weights[0], math.prod(weights[0][1:]) ** -0.5)
-            net.node(
-                "Conv",
-                name,
-                ["x", weight, net.noise("bias", weights[1], 0.1)],
-                kernel_shape=weights[0][2:],
-                strides=[config["stride"]] * 2,
-                pads=[config["padding"]] * 4,
-                group=config.get("groups", 1),
-            )
+            inputs = ["x", weight, net.noise("bias", weights[1], 0.1)]
+            window = config["kernel_size"], config["stride"], config["padding"]
+            net.conv(name, inputs, *window, group=config.get("groups", 1))
         case "matmul":
             net.node("MatMul", name, ["x", net.noise("weight", weights[0], config["k"] ** -0.5)])
         case "max_pool" | "avg_pool":
