@@ -38,7 +38,17 @@ def test_fused_convolutions_have_exactly_their_own_nodes(tmp_path, engine, names
     # Which kernel takes the sum depends on the CPU, but none is left out or counted twice.
     names = [name for _, nodes in found if nodes != "added" for name in nodes.split()]
     assert sorted(names) == ["first", "last_relu", "pool", "relu", "second", "skip", "sum"]
-    assert all(nodes == "added" for op, nodes in found if op.startswith("Reorder"))
+
+
+@pytest.mark.parametrize("names_kept", [True, False], ids=["by name", "by order"])
+@pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
+def test_a_change_of_layout_is_the_engines_own_addition(tmp_path, engine, names_kept):
+    model = residual_model(tmp_path / "model.onnx")
+    found = tied(profile_of(engine, model, IMAGE).steps, nodes_of(model, IMAGE), names_kept)
+    reorders = {nodes for op, nodes in found if op.startswith("Reorder")}
+    if not reorders:
+        pytest.skip(f"{engine} keeps the model's own layout on this CPU")
+    assert reorders == {"added"}
 
 
 def test_onnxruntime_saves_the_graph_that_it_ran_without_weights(tmp_path):
