@@ -116,6 +116,15 @@ def test_an_unknown_operator_is_named_in_one_short_line(engine, path):
     assert not any(part in reason for part in ("\n", ".cpp", ".cc", "ONNXRuntimeError", str(path)))
 
 
+def test_openvino_sentences_that_run_together_are_parted(tiny, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("No suitable implementations.This may indicate a mismatch.")
+
+    monkeypatch.setattr("inferdyno.engines.openvino.adapter._compile", refuse)
+    with pytest.raises(UnsupportedError, match=r"implementations\. This may"):
+        load("openvino", tiny("onnx"), arrays())
+
+
 def test_a_stateful_model_starts_afresh_on_every_call(tmp_path):
     import openvino
     from openvino import opset13 as ops

@@ -297,4 +297,6 @@ def _refusal(error: RuntimeError, target: Target) -> str:
     if missing:
         return f"OpenVINO has no operator {settings.one_line(missing[-1])}."
     with_options = f" with {', '.join(target.options)}" if target.options else ""
-    return f"OpenVINO refused the model{with_options}: {settings.one_line(error)}"
+    # The CPU plugin joins two sentences of one of its messages with no space.
+    cause = settings.one_line(error).replace(".This may", ". This may")
+    return f"OpenVINO refused the model{with_options}: {cause}"
