@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from typing import Iterable, Protocol, Sequence
 
@@ -57,14 +57,6 @@ def numbered(names: Iterable[str]) -> list[tuple[str, int]]:
         keys.append((name, seen[name]))
         seen[name] += 1
     return keys
-
-
-def by_name(names: Iterable[str], call: Iterable[tuple[str, float]]) -> list[float]:
-    """A call's times in the order of `names`, each summed over the times that its step ran."""
-    times: defaultdict[str, float] = defaultdict(float)
-    for name, ns in call:
-        times[name] += ns
-    return [times[name] for name in names]
 
 
 def by_occurrence(names: Sequence[str], call: Sequence[tuple[str, float]]) -> list[float]:

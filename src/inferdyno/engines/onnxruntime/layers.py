@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.onnxruntime import session as sessions
-from inferdyno.engines.profiling import HOST_TIMES, Recording, by_name, shapes_text
+from inferdyno.engines.profiling import HOST_TIMES, Recording, shapes_text
 from inferdyno.engines.tensors import attention_macs, filter_macs, matrix_macs, product_macs
 from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Kernel, Target
@@ -173,7 +173,12 @@ class SessionProfiler:
             _step(kernel, event, node, members.get(name, ()), counts[name] or 1)
             for kernel, (name, event), node in zip(kernels, events.items(), nodes)
         ]
-        rows = [by_name(events, ((e["name"], e["dur"] * 1000) for e in call)) for call in calls]
+        rows = []
+        for call in calls:
+            times = dict.fromkeys(events, 0.0)
+            for event in call:
+                times[event["name"]] += event["dur"] * 1000
+            rows.append(list(times.values()))
         queued = self._target.device.partition(":")[0] in ("cuda", "dml")
         return Recording(
             steps,

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from typing import Any, Callable, Mapping
 
-from inferdyno.engines.profiling import Recording, by_name, shapes_text
+from inferdyno.engines.profiling import Recording, shapes_text
 from inferdyno.engines.tensors import filter_macs, matrix_macs
 from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Kernel
@@ -60,7 +60,13 @@ class LayerProfiler:
         steps = [
             _step(kernel, layers.get(name, {}), counts[name]) for name, kernel in kernels.items()
         ]
-        rows = [by_name(kernels, ((name, ms * 1e6) for name, ms in call)) for call in calls]
+        rows = []
+        for call in calls:
+            times = dict.fromkeys(kernels, 0.0)
+            for name, ms in call:
+                if name in times:
+                    times[name] += ms * 1e6
+            rows.append(list(times.values()))
         return Recording(steps, rows, (".json", inspected.encode()))
 
 
