@@ -230,10 +230,9 @@ def _step(
     shapes = shapes_text(
         (_DTYPES.get(kind, kind), dims) for tensor in tensors for kind, dims in tensor.items()
     )
-    if kernel.op in _ADDED:
-        reads, writes = (node.reads, node.writes) if node else ((), ())
-        return Step(kernel, shapes, count, reads=reads, writes=writes, added=True)
     node = node or _Node(kernel.name, kernel.op, (), (), None)
+    if kernel.op in _ADDED:
+        return Step(kernel, shapes, count, reads=node.reads, writes=node.writes, added=True)
     name = re.sub(r"(_token_\d+|_nhwc)+$", "", node.name)
     # A kernel in the blocked layout is named after the tensor that it made before its last fusions.
     blocked = re.fullmatch(r"(.+?)(_bn|_mul)?_nchwc", name)

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import tflite
 
-from inferdyno.models.denormals import file_has_denormals
 from inferdyno.models.flow import Kind, Step, follow
 from inferdyno.models.formats.propagation import Node, Partial, Tensor, propagate
 from inferdyno.models.formats.tflite_rules import rule_for
@@ -33,6 +32,7 @@ from inferdyno.models.graph import (
     fixed_shape,
     total_macs,
 )
+from inferdyno.models.weights import file_has_denormals
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.workload import Port
 
@@ -93,8 +93,7 @@ def read(path: Path) -> Graph:
         if data[4:8] != b"TFL3":
             raise MalformedError("it lacks the format's mark")
         try:
-            net = _parse(data)
-            return _graph(net, path)
+            return _graph(_parse(data), path)
         except (struct.error, LookupError, ValueError, TypeError, AttributeError) as error:
             raise MalformedError("its tables lead outside the file") from error
 
