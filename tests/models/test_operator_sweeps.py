@@ -13,7 +13,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import erf, softmax
 from support.model_files import arrays_of, notices_of, run_onnx, workload_of
 
-from inferdyno.models.operators import GROUPS, ceiling_cases, operator_workloads, select_operators
+from inferdyno.models.operators.cases import GROUPS, ceiling_cases
+from inferdyno.models.operators.grids import select_operators
+from inferdyno.models.operators.workloads import operator_workloads
 from inferdyno.spec.errors import UsageError
 
 DEFAULT = select_operators(["all"], "default")

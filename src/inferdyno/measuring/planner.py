@@ -12,7 +12,8 @@ from inferdyno.host.cpus import usable_cores
 from inferdyno.measuring.engines import ALL, Engines, Offer
 from inferdyno.measuring.options import Settings
 from inferdyno.measuring.sources import ModelUnderTest
-from inferdyno.models.conversion import Converter, plan_route
+from inferdyno.models.conversion.converter import Converter
+from inferdyno.models.conversion.routes import plan_route
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
 from inferdyno.spec.machine import Machine

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from inferdyno.measuring.options import Settings
-from inferdyno.models.conversion import check_calibration
+from inferdyno.models.conversion.calibration import check_calibration
 from inferdyno.models.conversion.exports import export_architecture, export_module, is_architecture
 from inferdyno.models.graph import format_shape
 from inferdyno.models.native_files import native_artifact

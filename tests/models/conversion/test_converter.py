@@ -11,9 +11,14 @@ import psutil
 import pytest
 from support.conversion import noise, provide, residual_network, workload_of
 
-from inferdyno.models.conversion import Converter, check_calibration, plan_route
-from inferdyno.models.conversion.calibration import calibration_samples, own_samples
+from inferdyno.models.conversion.calibration import (
+    calibration_samples,
+    check_calibration,
+    own_samples,
+)
+from inferdyno.models.conversion.converter import Converter
 from inferdyno.models.conversion.exports import export_architecture, is_architecture
+from inferdyno.models.conversion.routes import plan_route
 from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
 from inferdyno.spec.target import Environment
 from inferdyno.spec.workload import Artifact, Port

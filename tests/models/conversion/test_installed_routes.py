@@ -18,7 +18,7 @@ from support.conversion import (
 )
 
 from inferdyno.features.admin.api import env_add
-from inferdyno.models.conversion import Converter
+from inferdyno.models.conversion.converter import Converter
 from inferdyno.models.conversion.exports import export_architecture
 from inferdyno.spec.errors import UnsupportedError, UsageError
 

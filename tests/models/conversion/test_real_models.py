@@ -4,7 +4,7 @@ import pytest
 from support.conversion import provide, run_on, workload_of
 
 from inferdyno.features.admin.api import env_add
-from inferdyno.models.conversion import Converter
+from inferdyno.models.conversion.converter import Converter
 from inferdyno.models.conversion.exports import export_architecture
 from inferdyno.models.sources import open_model
 

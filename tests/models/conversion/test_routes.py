@@ -14,7 +14,7 @@ from support.conversion import (
     workload_of,
 )
 
-from inferdyno.models.conversion import Converter
+from inferdyno.models.conversion.converter import Converter
 from inferdyno.models.conversion.exports import export_module
 from inferdyno.spec.errors import UnsupportedError, UsageError
 

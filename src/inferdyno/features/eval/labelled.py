@@ -25,7 +25,7 @@ from inferdyno.host.folders import cache_folder
 from inferdyno.measuring.flags import as_tuple, require_positive
 from inferdyno.measuring.options import Settings
 from inferdyno.measuring.sources import ModelUnderTest, Opened
-from inferdyno.models.conversion import check_calibration
+from inferdyno.models.conversion.calibration import check_calibration
 from inferdyno.models.native_files import native_artifact
 from inferdyno.models.preprocessing import preprocessing_for
 from inferdyno.models.workloads import make_workloads

@@ -15,13 +15,9 @@ from inferdyno.measuring.measure import Request, measure
 from inferdyno.measuring.options import AnyPath, Options, check_options
 from inferdyno.measuring.planner import Choice, Planner
 from inferdyno.measuring.sources import ModelUnderTest
-from inferdyno.models.operators import (
-    OperatorCase,
-    ceiling_cases,
-    operator_workloads,
-    select_operators,
-    too_large,
-)
+from inferdyno.models.operators.cases import OperatorCase, ceiling_cases
+from inferdyno.models.operators.grids import select_operators
+from inferdyno.models.operators.workloads import operator_workloads, too_large
 from inferdyno.render.writing import check_writable
 from inferdyno.spec.codes import Code
 from inferdyno.spec.machine import ASSUMED_CACHE_MIB
