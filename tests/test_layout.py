@@ -60,7 +60,7 @@ def test_that_check_sees_a_branch_and_lets_a_table_pass():
 
 
 def test_one_runner_serves_every_command():
-    """Only `measure` starts the runner, and only the runner has workers that load a model."""
+    """Only `measure` starts the runner, and only it and the passes load a model."""
 
     def importers(module):
         return {

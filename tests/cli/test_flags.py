@@ -10,6 +10,7 @@ import pytest
 
 import inferdyno
 from inferdyno.cli.flags import flags_of
+from inferdyno.host.cpus import allowed_cpus
 from inferdyno.measuring.flags import spelled
 from inferdyno.measuring.options import FLAGS, LoadOptions, check_options
 from inferdyno.measuring.registry import commands
@@ -59,3 +60,9 @@ def test_the_help_waits_for_no_heavy_import():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stderr.strip() == "set()"
+
+
+def test_a_repeat_has_the_first_releases_order_and_no_switch_that_is_off(model):
+    flags = {"time": 1, "pin": min(allowed_cpus()), "threads": [1, 2], "explain": 0}
+    repeat = inferdyno.compare(model, dry_run=True, **flags).repeat
+    assert [word for word in repeat if word.startswith("--")] == ["--threads", "--pin", "--time"]

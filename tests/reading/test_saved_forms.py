@@ -21,6 +21,7 @@ from inferdyno.features.profile.readers import read_profile
 from inferdyno.models.operators.grids import select_operators
 from inferdyno.reading.manifest import read_manifest
 from inferdyno.reading.operator_csv import read_operator_csv
+from inferdyno.reading.text import decode
 
 
 def read_grid(path):
@@ -230,7 +231,7 @@ def test_a_character_may_lie_across_the_end_of_a_files_top(result, encoding, shi
 @pytest.mark.parametrize("kind", ["results", "manifest", "shapes", "config", "coco", "classes"])
 def test_bytes_that_are_no_text_are_refused(result, kind):
     read, name, _ = TEXTS[kind]
-    with pytest.raises(UsageError, match="not text in UTF-8"):
+    with pytest.raises(UsageError, match=re.escape(name)):
         result(read, name, b"\x81\x00\x8d" * 33)
 
 
@@ -294,3 +295,27 @@ def test_boxes_find_their_image_whatever_its_case_slashes_or_type_of_id(result, 
     assert [box.bbox for box in coco.read_annotations(tmp_path / "b").annotations] == [
         (1, 2, 3.5, 4)
     ]
+
+
+@pytest.mark.parametrize(
+    "top", [b"\x1b]0;pi: ~\x07$ run\n", b"|\b/\b\n", b"\x81\n", b"\x83\x65\x81\x40\n"]
+)
+@pytest.mark.parametrize("padding", [b"", b"\n"])
+def test_a_log_under_a_terminals_noise_or_a_foreign_title_is_read(tmp_path, top, padding):
+    (tmp_path / "log").write_text(profile_files.DRP_TABLE)
+    clean = read_profile(tmp_path / "log")
+    (tmp_path / "log").write_bytes(top + profile_files.DRP_TABLE.encode() + padding)
+    assert read_profile(tmp_path / "log").kernels == clean.kernels
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Łódź\nJosé\n", "utf-8"), ("猫\n", "utf-8"), ("été\nhiver\n", "cp1252")]
+)
+def test_a_few_names_are_not_taken_for_utf_16(text, encoding):
+    assert decode(text.encode(encoding))[0] == text
+
+
+def test_a_column_of_times_that_is_not_read_is_named(tmp_path):
+    (tmp_path / "t.csv").write_text("C,HW,K,RS,a_ms,b （ms）\n8,8,8,3,2.5,1.5\n", "utf-8")
+    (notice,) = read_timings(tmp_path / "t.csv").notices
+    assert (notice.code, "b_（ms）" in notice.message) == ("unread-column", True)

@@ -1,6 +1,6 @@
 """Everything that a user's program may rely on, as a line for each fact.
 
-`python tests/support/surface.py` prints the lines, for tests/api/released.txt.
+`python tests/support/surface.py` adds the new ones to tests/api/released.txt, and removes none.
 """
 
 import dataclasses
@@ -8,6 +8,7 @@ import enum
 import importlib
 import inspect
 import typing
+from pathlib import Path
 
 import inferdyno
 from inferdyno import runtime
@@ -15,6 +16,7 @@ from inferdyno.cli.main import make_app
 from inferdyno.spec.codes import Code
 from inferdyno.store.journal import EVENT_TYPES
 
+SNAPSHOT = Path(__file__).parents[1] / "api/released.txt"
 PLUGIN_MODULES = (
     "spec.errors",
     "spec.target",
@@ -127,4 +129,5 @@ def surface():
 
 
 if __name__ == "__main__":
-    print(*surface(), sep="\n")
+    lines = sorted({*SNAPSHOT.read_text().splitlines(), *surface()})
+    SNAPSHOT.write_text("\n".join(lines) + "\n")

@@ -9,9 +9,10 @@ from dataclasses import FrozenInstanceError, dataclass, replace
 import pytest
 from support.engine_models import run_in
 
+from inferdyno.host.workers import WorkerError, conformed
 from inferdyno.spec import messages
 from inferdyno.spec.messages import CpuLimits, LoadCase, Turn, decode, encode
-from inferdyno.spec.target import Notice, Target
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Target
 from inferdyno.spec.workload import Artifact, Port
 from inferdyno.worker.main import CASE_HANDLERS, HANDLERS, resolve
 
@@ -73,3 +74,14 @@ def test_a_worker_starts_without_its_handlers():
     script = "import sys, inferdyno.worker.main\nprint(*sys.modules)"
     imported = set(run_in(sys.executable, "-c", script).split())
     assert not imported & {"numpy", "inferdyno.worker.session", "inferdyno.spec.workload"}
+
+
+def test_a_plugins_lookalikes_become_ours_and_a_wrong_type_fails_its_case():
+    @dataclass
+    class Own:
+        name: str
+
+    info = decode(encode(EngineInfo("1", [Own("cpu"), {"name": "npu"}])))
+    assert conformed(info, EngineInfo) == EngineInfo("1", (Device("cpu"), Device("npu")))
+    with pytest.raises(WorkerError, match="wrong type"):
+        conformed(Kernel("a", "Conv", "cpu", "fp32", 2.5), Kernel)

@@ -77,7 +77,7 @@ def read_annotations(path: Path) -> Annotations:
         annotations = msgspec.json.decode(text, type=Annotations, strict=False)
     except OSError as error:
         raise UsageError(f"Cannot read --annotations {path}: {error.strerror}.") from error
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(
             f"{path} is not a COCO file of boxes ({error}). Give --annotations one with images, "
             "annotations and categories, such as instances_val2017.json."

@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from inferdyno.host.processes import Child, describe_exit
 from inferdyno.spec.messages import GREETING, Fault, Reply, Request, decode, encode
 from inferdyno.spec.plan import Failure
@@ -156,7 +158,18 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         return "".join(filter(str.isprintable, lines[-1]))[:200] if lines else ""
 
 
-def ask_each(questions: Sequence[tuple[Environment, Request[Reply]]]) -> list[Reply | Failure]:
+def conformed(value: object, kind: type[Reply]) -> Reply:
+    """What an adapter returned, as our own type. Raises WorkerError if it cannot be that."""
+    try:
+        return msgspec.convert(msgspec.to_builtins(value), kind, strict=False)
+    except msgspec.ValidationError as error:
+        reason = f"The engine's adapter returned a wrong type: {error}."
+        raise WorkerError(Failure("failed", reason)) from error
+
+
+def ask_each(
+    questions: Sequence[tuple[Environment, Request[Reply]]], kind: type[Reply]
+) -> list[Reply | Failure]:
     """Ask side by side, each in a process of its own, so that a crash costs only one answer."""
     if not questions:
         return []
@@ -172,7 +185,9 @@ def ask_each(questions: Sequence[tuple[Environment, Request[Reply]]]) -> list[Re
         answers: list[Reply | Failure] = []
         for each in workers:
             try:
-                answers.append(each if isinstance(each, Failure) else each.receive(_IMPORT_S))
+                answers.append(
+                    each if isinstance(each, Failure) else conformed(each.receive(_IMPORT_S), kind)
+                )
             except WorkerError as error:
                 answers.append(error.failure)
         return answers

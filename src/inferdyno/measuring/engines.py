@@ -35,7 +35,7 @@ def describe_engines(
     engines: Collection[tuple[Environment, str]],
 ) -> dict[tuple[Environment, str], EngineInfo | Failure]:
     """Each one's version and devices, or why it cannot be used."""
-    answers = ask_each([(environment, Describe(name)) for environment, name in engines])
+    answers = ask_each([(environment, Describe(name)) for environment, name in engines], EngineInfo)
     return dict(zip(engines, answers, strict=True))
 
 
@@ -52,7 +52,9 @@ class Engines:
 
     def _list(self, places: Iterable[Environment]) -> None:
         new = list(set(places) - set(self._listed))
-        answers = ask_each([(environment, ListEngines()) for environment in new])
+        answers = ask_each(
+            [(environment, ListEngines()) for environment in new], tuple[Listing, ...]
+        )
         self._listed.update(zip(new, answers, strict=True))
 
     def offers(self, env: str | None) -> dict[str, Offer]:

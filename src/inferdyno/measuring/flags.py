@@ -42,7 +42,7 @@ def grouped_flags(group: str, **flags: Flag) -> dict[str, Flag]:
 
 def is_given(value: object) -> bool:
     """Whether it differs from a flag's absence. Zero does."""
-    return value is not None and value is not False and value not in ([], ())
+    return bool(value) if isinstance(value, bool | list | tuple) else value is not None
 
 
 def _parts(flag: str, word: str, pattern: str, example: str) -> tuple[str, ...]:

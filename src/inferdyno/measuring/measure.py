@@ -145,7 +145,7 @@ def _carry_out(request: Request, writer: RunWriter) -> Run:
 def _begin(request: Request, writer: RunWriter, make_plan: Callable[[Planner], Plan]) -> None:
     _start(request, writer, make_plan)
     plan = writer.journal.plan
-    cases = sum(plan.cases[index].role == "result" for group in plan.groups for index in group)
+    cases = len({i for group in plan.groups for i in group if plan.cases[i].role == "result"})
     estimate_s = _estimate_s(writer.journal)
     message = f"Measuring {count(cases, 'case')}, in about {rough_time(estimate_s)}."
     request.settings.progress(Progress(message, estimate_s, lasting=True))

@@ -41,6 +41,11 @@ AnyPath: TypeAlias = str | os.PathLike[str]
 Arrivals = Literal["fixed", "poisson"]
 TARGET = "Target (one or more values each; every combination is measured)"
 LOAD, INPUT, RUN = "Load", "Input", "Run"
+_REPEATED_FIRST = (
+    "engine", "device", "precision", "threads", "env", "pin", "concurrency",
+    "option", "shape", "dim",
+)  # fmt: skip
+"""`Run.repeat` has the lists ahead of the other flags."""
 
 
 def sizes_in_turn(shapes: Mapping[str, Any], dims: Mapping[str, Any]) -> tuple[Sizes, ...]:
@@ -274,7 +279,7 @@ class Settings:
             "dim": [f"{name}={size}" for _, own in turns for name, size in own.items()],
             "shard": self.shard and "/".join(map(str, self.shard)),
         }
-        given = {}
+        given: dict[str, Any] = dict.fromkeys(_REPEATED_FIRST)
         for name in (name for name, flag in FLAGS.items() if flag.recorded):
             value = getattr(self, name)
             if value != getattr(absent, name):

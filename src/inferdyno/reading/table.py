@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from inferdyno.reading.text import TOP_BYTES, WINDOWS, decode, decode_top, read_rest
+from inferdyno.reading.text import NOT_UNICODE, TOP_BYTES, decode, decode_top, read_rest
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Notice
@@ -19,6 +19,7 @@ MOST_BYTES = 128 << 20
 MOST_LINES = 2_000_000
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
+_TIME_UNIT = re.compile(r"[\W_][nuµm]s\W*$")
 TOTALS = ("total", "totals", "grand total", "sum")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _PADDING = " \t\r\n\u00a0\u202f\u200b\ufeff\x1a"
@@ -147,8 +148,6 @@ def read_table(
             text, encoding = decode(read_rest(file, MOST_BYTES, "a table", top))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise UsageError(f"Cannot read {path}: {error}. Save it as UTF-8.") from error
     if text.count("\n") > most_lines:
         raise UsageError(
             f"{path} has over {most_lines:,} lines, the limit for such a table. Split it."
@@ -165,16 +164,19 @@ def read_table(
         f"{path} is not valid Unicode and was read as windows-1252. "
         "If a name looks wrong, save the file as UTF-8."
     )
-    notices = (Notice(Code.GUESSED_ENCODING, message),) if encoding == WINDOWS else ()
+    notices = [Notice(Code.GUESSED_ENCODING, message)] if encoding in NOT_UNICODE else []
+    for name in (name for name in sound[0] if _TIME_UNIT.search(name)) if columns else ():
+        if not numeric(name):
+            message = (
+                f"{path}: the times in '{name[:60]}' were left out. Restore that column's name."
+            )
+            notices.append(Notice(Code.UNREAD_COLUMN, message))
     delimiter = rows[0].header.delimiter if rows else ","
-    return Table(tuple(rows), decimal_mark_of(numbers, delimiter), notices)
+    return Table(tuple(rows), decimal_mark_of(numbers, delimiter), tuple(notices))
 
 
 def _require_columns(top: bytes, required: Collection[str]) -> None:
-    try:
-        lines = decode_top(top)[0].split("\n")[:_HEADER_WITHIN_LINES]
-    except UnicodeError as error:
-        raise NoHeaderError(str(error).removeprefix("it ")) from error
+    lines = decode_top(top)[0].split("\n")[:_HEADER_WITHIN_LINES]
     headers = ({*map(column_name, cells_of([line], d))} for line in lines for d in _DELIMITERS)
     lacking = ([name for name in required if column_name(name) not in found] for found in headers)
     if missing := min(lacking, key=len):

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 from pathlib import Path
 from typing import BinaryIO
 
 from inferdyno.spec.errors import UsageError
 
-WINDOWS = "cp1252"
-_ENCODINGS = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be")
+NOT_UNICODE = ("cp1252", "latin_1")
+"""Latin-1 takes the five bytes that Windows-1252 lacks, so every file can be read."""
+_UNICODE = ("utf_8", "utf_16", "utf_32")
+_UNMARKED = ("utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be")
 TOP_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 20
 
@@ -33,27 +36,27 @@ def read_rest(file: BinaryIO, most_bytes: int, kind: str, start: bytes = b"") ->
 
 
 def read_text(path: Path, most_bytes: int, kind: str) -> str:
-    """A whole file's. Raises OSError, and what `read_rest` and `decode` raise."""
+    """A whole file's. Raises OSError, and what `read_rest` raises."""
     with path.open("rb") as file:
         return decode(read_rest(file, most_bytes, kind))[0]
 
 
 def decode(data: bytes) -> tuple[str, str]:
-    """The text, with LF for any line ending, and its encoding. Raises UnicodeError."""
+    """The text, with LF for any line ending, and its encoding."""
     from charset_normalizer import from_bytes
 
-    # The whole must be valid in an encoding, but only short samples are judged as prose: rows of
-    # Chinese or Arabic names amid digits look more like Windows-1252 than like the UTF-8 they are.
+    # Tables and logs are not prose, so validity decides. Almost any bytes are valid UTF-16 with
+    # no mark, so that competes only where there is a NUL, and a sample then gives its byte order.
+    wide = 0 in data[:256]
     match = from_bytes(
         data,
-        steps=2,
-        chunk_size=16,
-        threshold=0.5,
-        cp_isolation=[*_ENCODINGS, WINDOWS],
+        steps=1,
+        chunk_size=128 if wide else 1,
+        threshold=math.inf,
+        cp_isolation=[*_UNICODE, *NOT_UNICODE, *(_UNMARKED if wide else ())],
         preemptive_behaviour=False,  # A cell that says `encoding=...` declares nothing.
     ).best()
-    if match is None:
-        raise UnicodeError("it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252")
+    assert match is not None
     text = str(match).removeprefix("\ufeff")
     # Python's csv module ends lines with two CRs on Windows, unless told otherwise.
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), match.encoding

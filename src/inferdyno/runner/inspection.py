@@ -8,7 +8,7 @@ from typing import Any
 
 from inferdyno.host.cpus import cpus_of
 from inferdyno.host.sensors.memory import MemoryReader, device_memory_reader
-from inferdyno.host.workers import WorkerError
+from inferdyno.host.workers import WorkerError, conformed
 from inferdyno.runner.hooks import Outputs, Policy
 from inferdyno.runner.pool import WorkerHandle, WorkerPool
 from inferdyno.runner.warmup import watch_warm_up
@@ -16,7 +16,7 @@ from inferdyno.spec.codes import Code
 from inferdyno.spec.events import Failed, Inspected, WarmUp
 from inferdyno.spec.messages import Inspect, OneCall, SaveOutputs, SaveTimes, Turn
 from inferdyno.spec.results import Memory
-from inferdyno.spec.target import Notice
+from inferdyno.spec.target import Notice, Placement
 from inferdyno.store.writer import RunWriter
 
 
@@ -103,9 +103,10 @@ def _observe(
     if case.peer is not None:
         failure, peer_check = policy.check_peer(index, outputs, saved_outputs(writer, case.peer))
         check = failure or check
-    return Inspected(
+    placement = conformed(seen.placement, Placement)
+    inspected = Inspected(
         case=index,
-        placement=replace(seen.placement, notices=(*seen.placement.notices, *strays)),
+        placement=replace(placement, notices=(*placement.notices, *strays)),
         kernels=seen.kernels,
         load_ns=handle.load_ns,
         put_ns=seen.put_ns,
@@ -118,6 +119,7 @@ def _observe(
         peer_check=peer_check,
         device_ns=seen.device_ns,
     )
+    return conformed(inspected, Inspected)
 
 
 def inspect_case(

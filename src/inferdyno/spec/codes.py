@@ -115,6 +115,7 @@ class Code(str, Enum):
     UNLIKE_MODELS = "unlike-models", "Two models have too little in common for a difference by layer."
     UNMATCHED_RELAY_LOG = "unmatched-relay-log", "A Relay log matches no report given, and is shown alone."
     UNPAIRED_MODELS = "unpaired-models", "Models that are in only one of two folders were not compared."
+    UNREAD_COLUMN = "unread-column", "A table has a column of times whose name is not recognised."
     UNREADABLE_IMAGES = "unreadable-images", "`eval` left out images that it could not read."
     UNTUNED = "untuned", "TVM compiled without tuning; a tuned build can be many times faster."
     VERSION_MISMATCH = "version-mismatch", "A fleet's machines have different versions of Dask or of an engine."

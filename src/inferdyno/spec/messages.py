@@ -8,8 +8,10 @@ from __future__ import annotations
 import importlib
 import json
 import threading
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import TYPE_CHECKING, Any, Generic, Mapping, NamedTuple, Sequence, TypeVar
+
+from inferdyno.spec.target import Traits
 
 if TYPE_CHECKING:  # A worker imports a type only when a message holds one.
     from typing import dataclass_transform
@@ -17,7 +19,7 @@ if TYPE_CHECKING:  # A worker imports a type only when a message holds one.
     from inferdyno.spec.accuracy import Crop, Preprocessing
     from inferdyno.spec.layers import Burst, Profiled  # noqa: F401
     from inferdyno.spec.load import Load, Served
-    from inferdyno.spec.target import EngineInfo, Kernel, Placement, Target, Traits  # noqa: F401
+    from inferdyno.spec.target import EngineInfo, Kernel, Placement, Target  # noqa: F401
     from inferdyno.spec.workload import Artifact, Feed, Kind, Port
 else:
 
@@ -279,6 +281,8 @@ def _tagged(value: Any) -> Any:
             names = vars(record).get("_fields") or vars(record)["__dataclass_fields__"]
             tag = f"{record.__module__[len(_SPEC) :]}.{record.__name__}"
             return {tag: [_tagged(getattr(value, name)) for name in names]}
+    if is_dataclass(value):  # A plugin's own, which the controller will take for one of ours.
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, dict):
         return {"dict": _tagged(list(value.items()))}
     return [_tagged(item) for item in value] if isinstance(value, (list, tuple)) else value
@@ -289,11 +293,11 @@ def _untagged(value: Any) -> Any:
         return tuple(map(_untagged, value))
     if not isinstance(value, dict):
         return value
-    ((tag, fields),) = value.items()
+    ((tag, values),) = value.items()
     if tag == "dict":
-        return dict(_untagged(fields))
+        return dict(_untagged(values))
     module, name = tag.split(".")
     record = getattr(importlib.import_module(_SPEC + module), name)
     if not isinstance(record, type) or record.__module__ != _SPEC + module:
         raise TypeError(f"{tag} is no record.")
-    return record(*_untagged(fields))
+    return record(*_untagged(values))

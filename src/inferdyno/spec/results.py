@@ -47,7 +47,8 @@ class Outcome(NamedTuple):
 
 def worst_status(statuses: Iterable[ExitStatus]) -> ExitStatus:
     """The one that a command ends with."""
-    return max(statuses, key=(0, 3, 1, 4, 2, 130).index, default=ExitStatus.FINE)
+    order = ("FINE", "UNDECIDED", "SLOWER", "NO_RESULT", "BAD_INPUT", "INTERRUPTED")
+    return max(statuses, key=lambda status: order.index(status.name), default=ExitStatus.FINE)
 
 
 Status = Literal["ok", "mismatch", "unsupported", "unavailable", "skipped", "failed", "timeout"]

@@ -143,3 +143,11 @@ def test_a_folder_is_sent_through_its_links_but_not_in_circles(packed):
     Path("data/again").symlink_to(".")
     Path("data/cats").symlink_to("../elsewhere")
     assert packed("eval --data data", "elsewhere/1.jpg")[1] == ["data/cats/1.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"), [(("--input-data", ""), "empty word"), (("--version",), "nothing to run")]
+)
+def test_a_command_that_would_send_the_wrong_things_is_refused(tmp_path, words, cause):
+    with pytest.raises(UsageError, match=cause):
+        pack(FleetCommand(("run", *words), str(tmp_path)))

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 import inferdyno
-from inferdyno.features.fleet.cluster import chunks
+from inferdyno.features.fleet.cluster import agent, chunks
 from inferdyno.features.fleet.cluster.jobs import Remote
 from inferdyno.features.fleet.cluster.roster import plain_name, roll_call
 from inferdyno.features.fleet.cluster.threads import Threads
-from inferdyno.features.fleet.cluster.transport import Contact, MachineError
+from inferdyno.features.fleet.cluster.transport import Contact, Link, MachineError
 from inferdyno.spec.fleet import Member
 
 
@@ -185,3 +185,12 @@ def test_without_dask_a_fleet_says_what_to_install_and_its_folders_still_read():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 2
     assert "pip install 'inferdyno[fleet]'" in done.stderr
+
+
+def test_a_machine_of_the_first_release_is_known_by_the_module_that_it_lacks():
+    def call(*_):
+        raise Exception("ModuleNotFoundError(\"No module named 'inferdyno.features'\")")
+
+    with pytest.raises(ImportError):
+        Link.ask(SimpleNamespace(_loop=SimpleNamespace(call=call), timeout_s=1), "w", "hello")
+    assert agent.handle.__module__ == "inferdyno.features.fleet.cluster.agent"

@@ -306,3 +306,10 @@ def test_a_text_file_over_the_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr("inferdyno.features.profile.readers.text.MOST_BYTES", 2**20)
     with pytest.raises(UsageError, match="over 1 MiB"):
         read(files.NVPROF_OLD + "\n" * 2**22)
+
+
+def test_a_row_of_totals_added_to_our_export_is_refused(read):
+    text = "Name,Duration (us),Percent,inferdyno format\nsum,5,100,1\n"
+    assert read(text).total_ms == 0.005
+    with pytest.raises(UsageError, match="row of totals"):
+        read(text + "Total,5,100,\n")

@@ -207,9 +207,9 @@ def compare(
         "margin": margin,
         "max_latency": max_latency,
         "max_memory": max_memory,
-        "same_outputs": same_outputs,
-        "allow_undecided": allow_undecided,
-        "explain": explain,
+        "same_outputs": bool(same_outputs),
+        "allow_undecided": bool(allow_undecided),
+        "explain": bool(explain),
     }
     request = Request("compare", settings, tuple(map(source_text, sides)), flags)
 

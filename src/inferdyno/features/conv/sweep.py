@@ -135,7 +135,7 @@ def conv_sweep(
         "library": names,
         "metrics": counters,
         "selector": selector and os.fspath(selector),
-        "tf32": tf32,
+        "tf32": bool(tf32),
     }
     request = Request(_COMMAND, settings, tuple(map(source_text, sources)), flags)
     return measure(request, make_plan, export=_export)

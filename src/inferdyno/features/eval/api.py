@@ -142,7 +142,7 @@ def eval(
         return _plan(planner, models, images or SUITE_DATA, count or DEFAULT_SAMPLES, flags)
 
     if annotations is None:
-        own = {"data": images, "samples": count, "suite": suite, **flags}
+        own = {"data": images, "samples": count, "suite": bool(suite), **flags}
         run = measure(Request("eval", settings, sources, own), make_plan, export=write_evaluation)
     elif flags or not (models and images):
         raise UsageError(

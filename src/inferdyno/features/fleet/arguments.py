@@ -175,6 +175,10 @@ class _Packer:
         return self.input(word) if may_be_file else word
 
 
+def _typed(value: object) -> str:
+    return value.as_posix() if isinstance(value, Path) else str(value)
+
+
 def pack(asked: FleetCommand) -> JobInputs:
     """Raises UsageError for what no fleet can run. A path that is not here is the machines' own."""
     command = command_of(asked.words)
@@ -184,16 +188,20 @@ def pack(asked: FleetCommand) -> JobInputs:
             f"model.onnx. A fleet runs: {', '.join(_measuring_commands())}."
         )
     _refuse_fleet_flags(asked.words)
+    if "" in asked.words:  # As a path, it would send all of the working folder.
+        raise UsageError("The command has an empty word. Is a variable in it not set?")
     try:
         call = parse(asked.words)
     except CycloptsError as error:
         raise UsageError(misuse(error)) from error
     packer, flags = _Packer(asked, command), flags_of(call.func)
+    if not flags:
+        raise UsageError("With --help or --version there is nothing to run. Leave it out.")
     inputs = packer.inputs
     inputs.words += [packer.input(word) for word in call.args if word is not None]
     for name, given in call.keywords.items():
         if given is not False:
-            inputs.values[name] = [] if given is True else list(map(str, as_tuple(given)))
+            inputs.values[name] = [] if given is True else list(map(_typed, as_tuple(given)))
             values = (packer.value(name, flags[name], word) for word in inputs.values[name])
             inputs.words += [f"{spelled(name)}={value}" for value in values] or [spelled(name)]
     for word in asked.send:

@@ -191,7 +191,7 @@ def pipeline(
         "concurrency": concurrency,
         "annotations": annotations and os.fspath(annotations),
         "save_images": save_images if isinstance(save_images, bool) else saved_to,
-        "detailed_log": detailed_log,
+        "detailed_log": bool(detailed_log),
         "watch": watch and True,
         "min_fps": min_fps,
     }

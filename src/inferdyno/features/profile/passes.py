@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 import psutil
 
-from inferdyno.host.workers import WorkerError
+from inferdyno.host.workers import WorkerError, conformed
 from inferdyno.runner.hooks import PassContext
 from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.events import is_quiet
@@ -145,4 +145,5 @@ def _finish(work: PassContext, state: _CaseState, together: Sequence[int]) -> Pr
     nodes = writer.scratch / NODES_FILE.format(workload=case.workload)
     listed = nodes.read_bytes() if nodes.exists() else b"[]"
     source, bursts = msgspec.json.decode(listed, type=tuple[SourceNode, ...]), tuple(state.bursts)
-    return replace(seen, source=source, array=array, bursts=bursts, together=tuple(together))
+    seen = replace(seen, source=source, array=array, bursts=bursts, together=tuple(together))
+    return conformed(seen, Profiled)

@@ -176,7 +176,7 @@ def tune(
         "max_memory": max_memory,
         "max_p99": max_p99,
         "batch": list(sizes),
-        "exhaustive": exhaustive,
+        "exhaustive": bool(exhaustive),
         **flags,
     }
     sources = () if model is None else (source_text(model),)

@@ -137,7 +137,7 @@ def write_pick(run: Run) -> Progress | None:
             f"Cannot write {folder}: {error.strerror}. Make room, and --resume."
         ) from error
     request = WriteLoader(replace(case.artifact, path=str(path)), case.target)
-    (loader,) = ask_each([(case.environment, request)])
+    (loader,) = ask_each([(case.environment, request)], tuple[str, ...])
     if isinstance(loader, Failure):
         return Progress(f"Model: {folder / path.name}. {loader.reason}", lasting=True)
     write_whole(folder / SCRIPT, script_text(path.name, workload.source, case.artifact, loader))

@@ -1,7 +1,7 @@
 """Answers requests inside a Dask worker. It measures nothing: each job is a process of its own.
 
-A message is a line of JSON, then raw bytes. `handle` and its answer to `hello` stay as they are in
-every release, so that a mismatch of versions can always be named.
+A message is a line of JSON, then raw bytes. Dask finds `handle` by its path. That path and the
+answer to `hello` stay as they are, so that a mismatch of versions can always be named.
 """
 
 from __future__ import annotations

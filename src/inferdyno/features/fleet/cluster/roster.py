@@ -44,7 +44,8 @@ def _greet(link: Link, contact: Contact) -> Member:
     try:
         hello = checked(link.ask(contact.address, "hello")[0], _Hello)
     except ImportError:
-        return replace(member, problem=f"Its worker has no inferdyno. {fix}", incompatible=True)
+        problem = f"Its worker has no inferdyno, or one before 0.2. {fix}"
+        return replace(member, problem=problem, incompatible=True)
     except MachineError as error:
         return replace(member, problem=str(error))
     name = plain_name(contact.name or hello.host)

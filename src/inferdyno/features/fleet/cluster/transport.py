@@ -271,6 +271,8 @@ class Link:
         except OSError as cause:
             raise MachineError("The connection to it was lost.") from cause
         except Exception as cause:  # Whatever another machine raised.
+            if "No module named 'inferdyno" in str(cause):  # Dask may keep only its text.
+                raise ImportError(str(cause)) from cause
             raise MachineError(f"It failed with {cause!r}.") from cause
         if error is not None:
             raise MachineError(f"It could not do as asked: {error}.")

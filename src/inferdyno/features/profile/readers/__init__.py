@@ -47,7 +47,7 @@ def read_profile(path: Path) -> Profile:
         raise UsageError(
             f"{path} is a cut-off {title}: {error}. Copy the whole file, or profile again."
         ) from error
-    except (DamagedError, zlib.error, UnicodeError) as error:
+    except (DamagedError, zlib.error) as error:
         fix = getattr(error, "fix", DamagedError.fix)
         raise UsageError(f"Cannot read the {title} {path}: {error}. {fix}") from error
     except OSError as error:
@@ -66,10 +66,7 @@ def _recognise(path: Path) -> tuple[str, Callable[[], Profile]]:
             raise UsageError(f"{path} is {message}")
     name = path.name.encode(errors="replace").decode()
     unknown = f"{path} is not a profile that inferdyno knows"
-    try:
-        top, encoding = read_top(path)
-    except UnicodeError as error:
-        raise UsageError(f"{unknown}: {error}. Give a model, or {_KNOWN}.") from error
+    top, encoding = read_top(path)
     if re.match(r'\s*(?:\[\s*)?\{\s*"', top):
         if trace.recognises_json(top):
             return trace.TITLE, lambda: trace.read(name, path, top, encoding)

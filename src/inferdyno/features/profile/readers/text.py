@@ -60,8 +60,8 @@ class TimeColumnError(DamagedError):
 
     def __init__(self, titles: Collection[str], usual: str) -> None:
         others = [title for title in titles if title and title not in _TITLES]
-        bare = [title for title in ("Time", "Duration") if title in titles]
-        suspects = [*filter(is_time_like, others)] or bare or others
+        foreign = [title for title in titles if re.match(r"(Time|Duration)( \(.?s\))?$", title)]
+        suspects = [*filter(is_time_like, others)] or foreign or others
         named = " or ".join(repr(title[:60]) for title in suspects[:4])
         said = f"its time column {named} is not recognised" if named else "it has no time column"
         super().__init__(said)
@@ -78,15 +78,13 @@ def open_bytes(path: Path) -> BinaryIO:
 def read_top(path: Path) -> tuple[str, str]:
     """Enough to tell JSON's kinds apart, and text from binary; and its encoding."""
     with open_bytes(path) as file:
-        top = file.read(TOP_BYTES)
-    return decode_top(re.sub(_COLOURS.encode(), lambda codes: b" " * len(codes[0]), top))
+        return decode_top(file.read(TOP_BYTES))
 
 
 def read_text(path: Path) -> str:
     """All of it, without a terminal's colours or a web page's non-breaking spaces."""
     with open_bytes(path) as file:
-        # Colours go first where they can: so many control characters do not look like text.
-        text, _ = decode(re.sub(_COLOURS.encode(), b"", read_rest(file, MOST_BYTES, "a profile")))
+        text, _ = decode(read_rest(file, MOST_BYTES, "a profile"))
     return re.sub(_COLOURS, "", text).replace("\0", "").replace("\u00a0", " ")
 
 

@@ -185,7 +185,7 @@ def _csv_profile(name: str, text: str) -> Profile:
         if row.fault or row.short:
             raise DamagedError(f"in {row.where}, {row.fault or 'cells are missing'}")
     cells = [row.cells for row in rows]
-    if rows and "inferdyno format" not in cells[-1] and cells[-1]["Name"].lower() in TOTALS:
+    if rows and not cells[-1].get("inferdyno format") and cells[-1]["Name"].lower() in TOTALS:
         raise DamagedError(f"{rows[-1].where} is a row of totals")
     return _profile(name, cells, {}, {}, rows[0].header.delimiter if rows else ",")
 
