@@ -1,8 +1,9 @@
 """The `inferdyno` program, and `python -m inferdyno`."""
 
 import sys
+import traceback
 
-_INTERRUPTED = 130
+_NO_RESULT, _INTERRUPTED = 4, 130
 
 
 def start() -> None:
@@ -13,6 +14,11 @@ def start() -> None:
         main()
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
+    except Exception:  # Python's own status for a bug, 1, would read as `slower`.
+        try:
+            traceback.print_exc()
+        finally:
+            sys.exit(_NO_RESULT)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from inferdyno.features.load.render import load_answers
 from inferdyno.features.ops.render.terminal import show_sweep
 from inferdyno.features.run.render import ship_answers
 from inferdyno.spec.accuracy import Accuracy
-from inferdyno.spec.results import Run
+from inferdyno.spec.results import Relative, Run
 from inferdyno.spec.selftest import SelfTest, Trials
 
 
@@ -58,3 +58,24 @@ def test_a_share_above_the_roof_is_explained():
     assert "can pass 100%" in text_of(show_sweep(run))
     below = tuple(row for row in run.results if row.roofline_share <= 1)
     assert "can pass 100%" not in text_of(show_sweep(replace(run, results=below)))
+
+
+@pytest.mark.parametrize(
+    ("rival", "start", "end"),
+    [
+        (Relative(1.14, 1.1, 1.2, "slower"), "Ship", "takes 14% longer."),
+        (Relative(1.01, 0.99, 1.03, "tied"), "Ship", "onnxruntime is as good."),
+        (
+            Relative(1.14, 0.2, 6.5, "tied"),
+            "No advice",
+            "is fastest. Allow about 20 s more --time.",
+        ),
+        (Relative(1.14, None, None, None), "No advice", "interval. Allow about 20 s more --time."),
+    ],
+)
+def test_advice_needs_an_interval_that_settles_it(rival, start, end):
+    run = model_run()
+    best, other = sorted(run.results[:2], key=lambda row: row.relative.ratio)
+    rows = (best, replace(other, relative=rival))
+    (answer,) = ship_answers(replace(run, results=rows, more_time_s=19))
+    assert (answer[: len(start)], answer[-len(end) :]) == (start, end)

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +14,7 @@ from support.mocks import events
 
 import inferdyno
 from inferdyno import UsageError
+from inferdyno.__main__ import start
 from inferdyno.store import writer
 
 FULL = Path("/dev/full")
@@ -103,3 +106,19 @@ def test_a_run_that_came_and_went_before_the_lock_is_not_overwritten(tmp_path, m
     ):
         pass
     assert (tmp_path / "manifest.json").read_text() == "theirs"
+
+
+@needs_a_full_device
+def test_output_that_cannot_be_written_is_one_message_and_no_verdict():
+    with FULL.open("w") as full:
+        command = [sys.executable, "-m", "inferdyno", "cache", "show", "--json"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (4, 1)
+    assert "No space left on device" in done.stderr
+
+
+def test_a_bug_of_ours_is_no_verdict(monkeypatch, capsys):
+    monkeypatch.setattr("inferdyno.cli.main.main", lambda: 1 / 0)
+    with pytest.raises(SystemExit, match="4"):
+        start()
+    assert "ZeroDivisionError" in capsys.readouterr().err

@@ -141,6 +141,10 @@ class Policy:
             return 0
         return self._until_goal(group, cases)
 
+    def processes_to_come(self, group: int) -> int:
+        """Those that are wanted now, and any that must wait for another group."""
+        return max(0, self.processes_wanted(group))
+
     def _until_goal(self, group: int, cases: list[int]) -> int:
         goal, replicates = self._plan.goal, self.evidence.replicates(group)
         leader = fastest(replicates, cases)

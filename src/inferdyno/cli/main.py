@@ -74,14 +74,26 @@ def misuse(error: CycloptsError) -> str:
     return f"{cause} See `{shlex.join(['inferdyno', *command.split(), '--help'])}`."
 
 
+def _machine_fault(error: OSError) -> str:
+    cause = f"{error.strerror or error}: {error.filename}" if error.filename else error.strerror
+    return f"{cause or error}. Check the free space and the permissions, then try again."
+
+
 def call(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
-        return int(parse(arguments)() or 0)
+        status = int(parse(arguments)() or 0)
+        sys.stdout.flush()
+        return status
     except CycloptsError as error:
         say(f"Error: {misuse(error)}", "red")
     except UsageError as error:
         say(f"Error: {error}", "red")
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        say(f"Error: {_machine_fault(error)}", "red")
+        return ExitStatus.NO_RESULT
     except KeyboardInterrupt:
         say("Interrupted.")
         return ExitStatus.INTERRUPTED
@@ -97,8 +109,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = call(sys.argv[1:])
-        sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = _SIGPIPE_STATUS
+    # All output has been flushed, or has failed. Python's last flush must not change the status.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(status)

@@ -10,6 +10,7 @@ from inferdyno.host.folders import cache_folder
 from inferdyno.measuring.registry import DERIVE_ORDER, PAGE_ORDER, features
 from inferdyno.render.page import page_html
 from inferdyno.render.writing import write_whole
+from inferdyno.runner.estimate import replicate_s
 from inferdyno.spec.plan import Plan
 from inferdyno.spec.results import ExitStatus, Outcome, Result, Run, worst_status
 
@@ -29,6 +30,15 @@ def _exit_status(plan: Plan, rows: Mapping[int, Result], outcomes: Sequence[Outc
     return worst_status(statuses)
 
 
+def _more_time_s(policy: Policy) -> float | None:
+    journal = policy.evidence.journal
+    if not journal.finished or journal.plan.method.time_s is None:
+        return None
+    groups = filter(journal.remaining, range(len(journal.plan.groups)))
+    seconds = sum(policy.processes_to_come(group) * replicate_s(journal, group) for group in groups)
+    return round(seconds, 1) or None
+
+
 def summarise(evidence: Evidence) -> Run:
     """The run as far as it has got."""
     journal, policy = evidence.journal, policy_for(evidence)
@@ -44,6 +54,7 @@ def summarise(evidence: Evidence) -> Run:
         seed=plan.seed,
         machine=manifest.machine,
         finished=journal.finished,
+        more_time_s=_more_time_s(policy),
         warnings=(*plan.notices, *policy.shortfall(results)),
     )
     for feature in features(DERIVE_ORDER):

@@ -94,6 +94,7 @@ def show_plan(run: Run) -> Iterator[RenderableType]:
 
 
 def conclusion(run: Run, answers: Callable[[Run], Iterable[str]]) -> Iterator[Text]:
-    """The run's warnings, and its answer if it has finished."""
-    yield from warning_lines(run.warnings)
-    yield from (plain(sentence, "bold") for sentence in (answers(run) if run.finished else ()))
+    """The run's warnings, and its answer if it has finished. Nothing is said twice."""
+    said = list(answers(run)) if run.finished else []
+    yield from warning_lines(notice for notice in run.warnings if notice.message not in said)
+    yield from (plain(sentence, "bold") for sentence in said)

@@ -6,8 +6,11 @@ import math
 import re
 from collections.abc import Sequence
 
-from inferdyno.spec.results import Result
+from inferdyno.spec.results import Relative, Result, Run
 from inferdyno.spec.words import count
+
+AS_GOOD = 1.05
+"""A tie counts as one only if its whole interval is within this ratio."""
 
 
 def figure(value: float | None) -> str:
@@ -117,3 +120,19 @@ def markdown_text(words: str) -> str:
     return re.sub(
         r"[\\`*\[\]<>|&#@~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", lambda m: f"&#{ord(m[0])};", line
     )
+
+
+def more_time(run: Run) -> str:
+    """What to do about a run that was too short, as a sentence with no full stop."""
+    return (
+        f"Allow about {rough_time(run.more_time_s)} more --time"
+        if run.more_time_s
+        else "Allow more --time"
+    )
+
+
+def rank_text(relative: Relative) -> str:
+    """The JSON's `tied` covers both what is as good as the fastest and what could not be told."""
+    low, high = relative.low or 0, relative.high or math.inf
+    is_close = low >= 1 / AS_GOOD and high <= AS_GOOD
+    return "unsure" if relative.verdict == "tied" and not is_close else relative.verdict or "unsure"

@@ -70,6 +70,12 @@ class _Execution:
         left_s = min(left_s, max(0, self._deadline - time.monotonic()))
         self._report(Progress(message, left_s))
 
+    def _search_has_a_candidate(self) -> bool:
+        search, sound = self._plan.goal.search, set(self._journal.sound_cases())
+        if search and search.defaults_left_out:
+            sound.discard(self._plan.groups[0][0])
+        return bool(search and sound)
+
     def inspect(self, pool: WorkerPool) -> None:
         method, cases = self._plan.method, self._plan.cases
         share_s = (method.time_s or math.inf) * _PROBE_SHARE / max(1, len(self._uninspected))
@@ -78,8 +84,8 @@ class _Execution:
         while self._uninspected:
             index = self._uninspected[0]
             self._announce(f"Checking {self._model(index)} on {cases[index].target.engine}")
-            late = self._plan.goal.search and time.monotonic() > searching_until
-            if late and cases[index].role == "result" and self._journal.sound_cases():
+            late = time.monotonic() > searching_until
+            if late and cases[index].role == "result" and self._search_has_a_candidate():
                 self._writer.append(Failed(index, _OUT_OF_TIME))
             elif needless := self._policy.skip(index):
                 self._writer.append(Failed(index, needless))

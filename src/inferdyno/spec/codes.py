@@ -35,7 +35,7 @@ class Code(str, Enum):
     COUNTER_MISSING = "counter-missing", "A sweep's hardware counter could not be read, and is null."
     CUT_OFF = "cut-off", "A Relay log is cut off, so operators may be missing."
     DATA_DEPENDENT = "data-dependent", "The time depends on input values, which are made up; give `--input-data`."
-    DEFAULTS_INCLUDED = "defaults-included", "`tune` also tried the engine's defaults, which your flags left out."
+    DEFAULTS_INCLUDED = "defaults-included", "`tune` also measured the engine's defaults, which your flags left out, to give the gain."
     DELEGATE_FAILED = "delegate-failed", "The log shows that a TFLite delegate failed."
     DENORMALS = "denormals", "Some weights are denormal, which slows many CPUs; round them to zero."
     DISTURBED = "disturbed", "The machine was seldom quiet, so the figures include interference."

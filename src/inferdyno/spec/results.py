@@ -275,6 +275,8 @@ class Run:
     exit_status: ExitStatus = ExitStatus.FINE
     arguments: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """The keywords that were given and that decided what was measured. Not in the JSON."""
+    more_time_s: float | None = None
+    """Where `--time` ended the run short of its goal: about how much more it would have taken."""
 
     def to_dict(self) -> dict[str, Any]:
         """The `--json` document."""

@@ -22,6 +22,8 @@ class Search:
     max_p99_ms: float | None = None
     exhaustive: bool = False
     """Drop nothing: every candidate within the limits is in the finals."""
+    defaults_left_out: bool = False
+    """The flags exclude the first case, which is measured only to give the gain."""
 
 
 @dataclass(frozen=True)

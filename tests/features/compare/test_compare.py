@@ -3,15 +3,24 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 from support.engine_models import write_onnx
 from support.mocks import codes, doubling_model, mock_flags
+from support.places import SAVED_RUNS
 
 import inferdyno
+from inferdyno.features.compare.analysis import comparison_outcome
+from inferdyno.features.compare.render.exports import comparison_junit, comparison_markdown
+from inferdyno.features.compare.render.terminal import show_comparisons
+from inferdyno.features.compare.render.wording import answers
 from inferdyno.models.builtin import write_layer_chain
+from inferdyno.spec.plan import Goal
+from inferdyno.spec.target import Notice
 
 
 @pytest.fixture
@@ -32,7 +41,7 @@ def compare(cli, model, mock_env):
         ({"ms": 1.05}, [], "slower", 1),
         ({"ms": 1.05}, ["--margin", 10], "equivalent", 0),
         ({"ms": 1.05}, ["--time", 0.001], "undecided", 3),
-        ({"ms": 1.05}, ["--time", 0.001, "--allow-undecided"], "undecided", 0),
+        ({"ms": 1.05}, ["--time", 0.001, "--allow-undecided"], "undecided", 3),
         ({"fault": "abort"}, ["--allow-undecided"], "undecided", 4),
         ({"ms": 0.5, "fault": "zeros"}, [], "undecided", 4),
     ],
@@ -42,6 +51,29 @@ def test_verdicts_and_exit_statuses(compare, candidate, flags, verdict, status):
     (comparison,) = document["comparisons"]
     assert (comparison["verdict"], found) == (verdict, status)
     assert comparison["ratio"] == (None if status == 4 else pytest.approx(candidate["ms"]))
+
+
+@pytest.mark.parametrize(("bounds", "status"), [((0.9, 1.1), 0), ((None, None), 3)])
+def test_only_an_undecided_verdict_with_an_interval_may_pass(bounds, status):
+    saved = inferdyno.read_run(SAVED_RUNS / "compare")
+    pair = replace(saved.comparisons[0], verdict="undecided", low=bounds[0], high=bounds[1])
+    run = replace(saved, comparisons=(pair,), gates=(), arguments={"allow_undecided": True})
+    journal = SimpleNamespace(plan=SimpleNamespace(goal=Goal(allow_undecided=True)))
+    assert comparison_outcome(run, SimpleNamespace(journal=journal)).status == status
+    assert ("<failure" in comparison_junit(run)) == bool(status)
+
+
+def test_a_run_that_was_cut_short_says_how_much_more_time_it_needs(compare):
+    assert compare({"ms": 1.05}, "--time", 0.001)[1]["more_time_s"] > 0
+    assert compare({"ms": 1.05}, "--time", 600)[1]["more_time_s"] is None
+
+
+def test_sides_that_do_different_work_are_said_so_once_and_in_the_answer():
+    notice = Notice("unlike-inputs", "The sides do different work.")
+    run = replace(inferdyno.read_run(SAVED_RUNS / "compare"), warnings=(notice,))
+    assert answers(run)[1] == notice.message
+    printed = " ".join(getattr(part, "plain", "") for part in show_comparisons(run))
+    assert printed.count(notice.message) == comparison_markdown(run).count(notice.message) == 1
 
 
 def test_a_failed_gate_fails_an_equivalent_candidate_in_every_export(compare, tmp_path):

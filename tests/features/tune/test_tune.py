@@ -217,3 +217,19 @@ def test_throughput_is_won_by_samples_a_second(for_throughput, all_tried):
     best, defaults = run.results[run.best], run.results[0]
     assert best.batch == 64
     assert run.tuning.gain == pytest.approx(64 * best.throughput / defaults.throughput, rel=0.5)
+
+
+@pytest.mark.parametrize("time", [None, 0.001])
+def test_a_target_that_the_flags_leave_out_is_never_the_pick(run_mocks, time):
+    """The real engine's defaults are far quicker than this mock."""
+    flags = {"precision": "fp32", "threads": 1, "time": time}
+    run = run_mocks(command=inferdyno.tune, flags=flags, a={"ms": 5})
+    assert (run.results[run.best].engine, run.exit_status) == ("a", 0)
+    assert [rejection.reason for rejection in run.tuning.rejected] == ["The flags leave it out."]
+    assert tuning_answers(run)[0].startswith("No advice" if time else "Ship")
+
+
+def test_with_only_the_left_out_defaults_measured_there_is_no_result(run_mocks):
+    flags = {"precision": "fp32", "threads": 1, "time": 0.001}
+    run = run_mocks(command=inferdyno.tune, flags=flags, a={"fault": "abort"})
+    assert (run.best, run.exit_status) == (None, 4)

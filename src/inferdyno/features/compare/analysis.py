@@ -131,9 +131,11 @@ def with_comparisons(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
 
 
 def comparison_outcome(run: Run, evidence: Evidence) -> Outcome:
-    """A failed gate counts as slower."""
+    """A failed gate counts as slower. A ratio with no interval is never too close to call."""
     said = {pair.verdict for pair in run.comparisons} | {gate.passed for gate in run.gates}
     if said & {"slower", False}:
         return Outcome(ExitStatus.SLOWER)
-    undecided = said & {"undecided", None} and not evidence.journal.plan.goal.allow_undecided
+    measured = all(pair.low is not None for pair in run.comparisons)
+    allowed = measured and evidence.journal.plan.goal.allow_undecided
+    undecided = said & {"undecided", None} and not allowed
     return Outcome(ExitStatus.UNDECIDED if undecided else ExitStatus.FINE)

@@ -18,7 +18,7 @@ _VERDICT = grouped_flags(
     max_latency=Flag(float, "Fail if the candidate's typical latency is over this many ms."),
     max_memory=Flag(float, "Fail if the candidate's peak memory is over this many MiB."),
     same_outputs=Flag(bool, "Fail if the two sides' outputs differ."),
-    allow_undecided=Flag(bool, "Let an undecided verdict pass."),
+    allow_undecided=Flag(bool, "Let an undecided verdict pass, if it has an interval."),
     explain=Flag(
         bool, "After a slower verdict, profile both sides and name the layers that lost the time."
     ),

@@ -9,6 +9,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from inferdyno.features.load.render import show_load, under_load
+from inferdyno.render.cases import grouped
 from inferdyno.render.metrics import (
     COSTS,
     GFLOPS,
@@ -19,42 +20,48 @@ from inferdyno.render.metrics import (
     metric_table,
 )
 from inferdyno.render.terminal import conclusion, notes_on, plain, target_text
-from inferdyno.render.wording import distinct_label, duration, figure, target_label
+from inferdyno.render.wording import (
+    distinct_label,
+    duration,
+    figure,
+    more_time,
+    rank_text,
+    target_label,
+)
 from inferdyno.spec.codes import Code
-from inferdyno.spec.results import Result, Run
+from inferdyno.spec.results import Relative, Result, Run
 
 _LOSSY = ("bf16", "fp16", "int8")
 
 
-def _against_the_rest(best: Result, others: Sequence[Result]) -> str:
-    if not others:
-        return ""
-    runner_up = others[0]
-    assert runner_up.relative is not None
-    tied = [row for row in others if row.relative and row.relative.verdict == "tied"]
-    names = [distinct_label(row, [best, row]) or target_label(row) for row in tied or [runner_up]]
-    if tied:
-        return f", tied with {' and '.join(names)}"
-    ratio = runner_up.relative.ratio
+def _rival(best: Result, row: Result, relative: Relative) -> str:
+    name, ratio = distinct_label(row, [best, row]) or target_label(row), relative.ratio
+    if rank_text(relative) == "tied":
+        return f"{name} is as good"
+    if relative.verdict == "tied":
+        return f"{name} takes from {figure(relative.low)} to {figure(relative.high)} times as long"
     gap = f"{ratio - 1:.0%}" if ratio >= 1.01 else "under 1%"
-    lead = f"{ratio:.2f} times as long" if ratio >= 1.5 else f"{gap} longer"
-    doubt = (
-        ", though too few processes ran to be sure" if runner_up.relative.verdict is None else ""
-    )
-    return f"; {names[0]} takes {lead}{doubt}"
+    return f"{name} takes " + (f"{ratio:.2f} times as long" if ratio >= 1.5 else f"{gap} longer")
 
 
-def _what_to_ship(rows: Sequence[Result]) -> str:
-    ranked = sorted((row for row in rows if row.relative), key=lambda row: row.relative.ratio)  # type: ignore[union-attr]
+def _what_to_ship(run: Run, rows: Sequence[Result]) -> str:
+    ranked = sorted(((r, r.relative) for r in rows if r.relative), key=lambda pair: pair[1].ratio)
     if not ranked:
         return f"Nothing to ship for {rows[0].model}: no engine gave a valid result."
-    best, *others = ranked
+    (best, _), *others = ranked
+    close = [pair for pair in others if rank_text(pair[1]) != "slower"]
+    rivals = "".join(f"; {_rival(best, *pair)}" for pair in close or others[:1])
+    speed = f"{duration(best.latency_ms.typical or 0)} a call{rivals}"
+    seen = f"No advice on {best.model}: {target_label(best)} takes {speed}"
+    if best.latency_ms.low is None or any(relative.verdict is None for _, relative in others):
+        return f"{seen}, from too few processes for an interval. {more_time(run)}."
+    if any(rank_text(relative) == "unsure" for _, relative in others):
+        return f"{seen}, so this run could not tell which is fastest. {more_time(run)}."
     caveat = ""
     if any(warning.code == Code.OUTPUTS_UNCHECKED for warning in best.warnings):
         caveat = ", once you have checked its outputs"
-    elif best.actual.precision in _LOSSY and any(r.actual.precision == "fp32" for r in others):
+    elif best.actual.precision in _LOSSY and any(r.actual.precision == "fp32" for r, _ in others):
         caveat = ", if its accuracy holds on your data"
-    speed = f"{duration(best.latency_ms.typical or 0)} a call{_against_the_rest(best, others)}"
     return f"Ship {best.model} on {target_label(best)}{caveat}: {speed}."
 
 
@@ -72,12 +79,12 @@ def _versus(row: Result) -> Text:
     if row.status != "ok" or row.relative is None:
         return plain(row.status, "yellow" if row.status in ("skipped", "unavailable") else "red")
     relative = row.relative
-    if relative.verdict == "fastest":
+    rank = rank_text(relative)
+    if rank == "fastest":
         return plain("fastest", "green")
-    if relative.verdict == "tied":
-        return plain(f"{relative.ratio:.2f}x tied")
-    spread = f" ±{relative.high / relative.ratio - 1:.0%}" if relative.high else ""
-    return plain(f"{figure(relative.ratio)}x{spread}")
+    if rank != "slower":
+        return plain(f"{relative.ratio:.2f}x {rank}")
+    return plain(f"{figure(relative.ratio)}x ±{(relative.high or 0) / relative.ratio - 1:.0%}")
 
 
 def _heading(row: Result) -> Text:
@@ -103,7 +110,7 @@ def _rankings(run: Run) -> Iterator[RenderableType]:
 def ship_answers(run: Run) -> list[str]:
     """One sentence for each model; none for operators or an imported file."""
     models = [row for row in run.results if row.operator is None and row.group is not None]
-    return [_what_to_ship(list(rows)) for _, rows in itertools.groupby(models, lambda r: r.group)]
+    return [_what_to_ship(run, rows) for rows in grouped(models, lambda row: row.group).values()]
 
 
 def show_run(run: Run) -> Iterator[RenderableType]:

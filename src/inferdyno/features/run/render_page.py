@@ -50,7 +50,7 @@ from inferdyno.render.metrics import (
 )
 from inferdyno.render.rankings import Entry, Ranking, attributed, rankings
 from inferdyno.render.tables import date_columns, detail_columns, target_columns
-from inferdyno.render.wording import duration_range
+from inferdyno.render.wording import duration_range, rank_text
 from inferdyno.spec.results import Result, Run
 
 _SHOWN_TOGETHER = 3
@@ -59,7 +59,7 @@ _SHOWN_TOGETHER = 3
 def model_table(results: Sequence[Result]) -> Table:
     """Every model result. One that is not `ok` shows no time, so that sorting cannot rank it."""
     targets, common = target_columns(results)
-    ranks = (r.relative.verdict if r.relative and r.status == "ok" else None for r in results)
+    ranks = (rank_text(r.relative) if r.relative and r.status == "ok" else None for r in results)
     columns = [
         *if_varied(text_column("Model", (r.model for r in results), menu=True)),
         *targets,

@@ -117,9 +117,12 @@ def with_tuning(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     )
 
 
-def search_outcome(run: Run, _: Evidence) -> Outcome:
+def search_outcome(run: Run, evidence: Evidence) -> Outcome:
     """Candidates may fail. With no pick, either each was over a limit or none was measured."""
-    if run.tuning is None:
+    search, tuning = evidence.journal.plan.goal.search, run.tuning
+    if search is None or tuning is None:
         return Outcome()
-    unpicked = ExitStatus.SLOWER if run.tuning.rejected else ExitStatus.NO_RESULT
+    over_a_limit = {rejection.result for rejection in tuning.rejected}
+    over_a_limit -= {tuning.defaults} if search.defaults_left_out else set()
+    unpicked = ExitStatus.SLOWER if over_a_limit else ExitStatus.NO_RESULT
     return Outcome(unpicked if run.best is None else ExitStatus.FINE, allows_failed_cases=True)

@@ -78,6 +78,8 @@ class Race(Policy):
 
     def objection(self, case: int) -> str | None:
         """Why it may not be picked."""
+        if self._search.defaults_left_out and case == self.cases[0]:
+            return "The flags leave it out."
         return objection(
             self.row(case), self._search, self._plan.workload_of(case).source.precision
         )
@@ -208,6 +210,11 @@ class Race(Policy):
         if done in self._looks and self._is_settled(costs):
             return 0
         return next(look for look in self._looks if look > done) - done
+
+    def processes_to_come(self, group: int) -> int:
+        """The finals follow any screening that is left."""
+        waiting = group == FINALS and self._screenings_left()
+        return self._looks[0] if waiting else self.processes_wanted(group)
 
     def _is_settled(self, costs: dict[int, float]) -> bool:
         leader = min(costs, key=costs.__getitem__)

@@ -149,14 +149,15 @@ def tune(
         else:
             count = samples or DEFAULT_SAMPLES
             tested_models = [_labelled(planner, model, os.fspath(data), count, flags)]
-        cases = add_candidates(planner, tested_models, throughput)
+        cases, left_out = add_candidates(planner, tested_models, throughput)
         planner.add_group(cases)
         planner.add_group(cases)
         method = settings.method(**_TURNS)
         if load := method.load or (Load() if throughput else None):
             method = replace(method, **load_method(replace(load, whole_cycle=bool(settings.turns))))
         method = replace(method, energy=method.energy or objective == "energy")
-        plan = planner.finish(method, Goal(search=search, give_up_s=3.0))
+        goal = Goal(search=replace(search, defaults_left_out=left_out), give_up_s=3.0)
+        plan = planner.finish(method, goal)
         if objective == "energy" and not metering_s(plan):
             raise UsageError(
                 "No energy sensor here covers these devices: see `inferdyno doctor`. "

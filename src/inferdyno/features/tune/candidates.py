@@ -47,8 +47,11 @@ def _variations(
 
 def add_candidates(
     planner: Planner, tested_models: Sequence[ModelUnderTest], throughput: bool
-) -> list[int]:
-    """The likeliest come first, since `--time` may leave the last ones out."""
+) -> tuple[list[int], bool]:
+    """The cases, and whether the flags leave out the first, which is the engine's defaults.
+
+    The likeliest come first, since `--time` may leave the last ones out.
+    """
     settings, first = planner.settings, tested_models[0]
     plain = replace(
         settings,
@@ -69,9 +72,7 @@ def add_candidates(
         for workload, tested in zip(workloads, tested_models, strict=True)
         for distance, choice in _variations(planner, tested, throughput)
     ]
-    defaults_left_out = any(
-        (settings.engine, settings.device, settings.precision, settings.threads)
-    )
+    defaults_left_out = bool(cases)
     for _, workload, choice in sorted(varied, key=lambda entry: entry[0]):
         cases.append(planner.add_case(workload, choice))
         *earlier, new = (
@@ -82,6 +83,6 @@ def add_candidates(
             planner.cases.pop(cases.pop())
             defaults_left_out &= new != earlier[0]
     if defaults_left_out:
-        message = "The engine's defaults are a candidate too, although the flags leave them out."
+        message = "The flags leave out the engine's defaults, which are measured only for the gain."
         planner.notices.append(Notice(Code.DEFAULTS_INCLUDED, message))
-    return cases
+    return cases, defaults_left_out

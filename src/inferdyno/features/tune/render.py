@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from inferdyno.features.eval.render.wording import change_text
 from inferdyno.render.cases import grouped, options_text
 from inferdyno.render.terminal import notes_on, plain, table, warning_lines
-from inferdyno.render.wording import duration, figure, target_label
+from inferdyno.render.wording import duration, figure, more_time, rank_text, target_label
 from inferdyno.spec.results import Result, Run
 
 _GAINS = {"latency": "as fast as", "throughput": "the throughput of"}
@@ -46,6 +46,12 @@ def _pick(run: Run, best: Result) -> str:
     tuning = run.tuning
     assert tuning is not None
     value = objective_text(objective_value(best, tuning.objective), tuning.objective)
+    gain_is_unbounded = tuning.gain and not tuning.gain_low and run.best != tuning.defaults
+    if tuning.objective in _GAINS and (gain_is_unbounded or best.latency_ms.low is None):
+        return (
+            f"No advice on {best.model}: {candidate_label(best)} leads with {value}, from too few "
+            f"processes for an interval. {more_time(run)}."
+        )
     text = f"Ship {best.model} on {candidate_label(best)}: {value}"
     if run.best == tuning.defaults:
         text += ". These are the engine's defaults"
@@ -70,9 +76,10 @@ def tuning_answers(run: Run) -> Sequence[str]:
     sentences = ["Nothing to ship: no candidate gave a valid result within the limits."]
     if run.best is not None:
         sentences = [_pick(run, run.results[run.best])]
-    if tuning.ties:
+    for rank, ties in grouped(tuning.ties, lambda index: standing(run, index)).items():
+        names = "; ".join(candidate_label(run.results[index]) for index in ties)
         sentences.append(
-            f"Tied with it: {'; '.join(candidate_label(run.results[i]) for i in tuning.ties)}."
+            f"{'Tied with' if rank == 'tied' else 'Could not be told from'} it: {names}."
         )
     by_cause = grouped(
         tuning.rejected, lambda r: (run.results[r.result].requested.precision, r.reason[:8])
@@ -96,7 +103,7 @@ def standing(run: Run, index: int) -> str:
         return "dropped" if result.status == "skipped" and result.load_ms else result.status
     names = (
         ("pick", index == run.best),
-        ("tied", index in tuning.ties),
+        (rank_text(result.relative) if result.relative else "tied", index in tuning.ties),
         ("rejected", any(index == rejection.result for rejection in tuning.rejected)),
         ("defaults", index == tuning.defaults),
         ("finalist", index in tuning.finalists),

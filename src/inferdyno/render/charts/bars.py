@@ -15,7 +15,7 @@ from inferdyno.render.charts.style import (
     zero_axis,
 )
 from inferdyno.render.rankings import Entry, Ranking
-from inferdyno.render.wording import duration, times, timing
+from inferdyno.render.wording import duration, rank_text, times, timing
 
 WHISKER = {"x": {"field": "low", "type": "quantitative"}, "x2": {"field": "high"}}
 _BOUNDED = [{"filter": "isValid(datum.low)"}]
@@ -76,7 +76,7 @@ def _latency_row(entry: Entry) -> Spec:
     low, high = bounds or (None, None)
     tip = f"{entry.label}\n{timing(entry.time_ms, bounds)}"
     if relative and relative.ratio > 1:
-        tip += f"\n{times(relative.ratio)} the fastest's time: {relative.verdict or 'no verdict'}"
+        tip += f"\n{times(relative.ratio)} the fastest's time: {rank_text(relative)}"
     return {
         "label": entry.label,
         "colour": engine_colour(entry.result.engine),

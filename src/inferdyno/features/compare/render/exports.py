@@ -70,6 +70,7 @@ def _explanations(run: Run) -> Iterator[str]:
 def comparison_markdown(run: Run) -> str:
     """The outcome, a row for each comparison, the sentences, any warnings, and the provenance."""
     warnings = dict.fromkeys((*run.warnings, *(w for row in run.results for w in row.warnings)))
+    said = answers(run)
     lines = [
         f"### Performance check: {_HEADLINES.get(run.exit_status, 'no valid result')}",
         "",
@@ -77,8 +78,8 @@ def comparison_markdown(run: Run) -> str:
         "|---|---|---|--:|--:|--:|---|---|",
         *(_row(run, comparison) for comparison in run.comparisons),
         "",
-        *(f"- {markdown_text(sentence)}" for sentence in answers(run)),
-        *(f"- Warning: {markdown_text(warning.message)}" for warning in warnings),
+        *(f"- {markdown_text(sentence)}" for sentence in said),
+        *(f"- Warning: {markdown_text(w.message)}" for w in warnings if w.message not in said),
         "",
         *_explanations(run),
     ]
@@ -97,7 +98,7 @@ def _add_case(suite: ElementTree.Element, name: str, outcome: str | None, messag
 
 
 def comparison_junit(run: Run) -> str:
-    """Slower fails, and no result is an error. Undecided fails, or is skipped if allowed."""
+    """Slower fails, and no result is an error. Undecided fails, unless it is allowed to pass."""
     allowed = run.arguments.get("allow_undecided") or run.exit_status == ExitStatus.FINE
     undecided = "skipped" if allowed else "failure"
     suite = ElementTree.Element("testsuite", name="inferdyno compare", timestamp=run.started or "")
@@ -107,6 +108,7 @@ def comparison_junit(run: Run) -> str:
         name = f"{candidate} against {base} on {target_label(run.results[comparison.candidate])}"
         names[comparison.candidate] = name
         outcome = {"slower": "failure", "undecided": undecided}.get(comparison.verdict)
+        outcome = "failure" if comparison.low is None else outcome
         sentence = comparison_sentence(run, comparison)
         if run.exit_status == ExitStatus.INTERRUPTED:
             outcome, sentence = "error", "The run was interrupted."

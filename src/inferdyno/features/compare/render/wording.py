@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from inferdyno.render.wording import change, distinct_label
+from inferdyno.render.wording import change, distinct_label, more_time
+from inferdyno.spec.codes import Code
 from inferdyno.spec.results import Comparison, Run
 
 
@@ -29,20 +30,20 @@ def comparison_sentence(run: Run, comparison: Comparison) -> str:
     way = "more" if comparison.ratio >= 1 else "less"
     size = f"{candidate} takes {change(comparison.ratio)[1:]} {way} time than {base}"
     if comparison.low is None or comparison.high is None:
-        return f"Undecided: {size}, from too few processes for an interval. Allow more --time."
+        return f"Undecided: {size}, from too few processes for an interval. {more_time(run)}."
     size += f" ({change(comparison.low)} to {change(comparison.high)})"
     margin = f"the {comparison.margin:g}% margin"
     if comparison.verdict == "undecided":
         return (
             f"Undecided: {size}. The smallest change that this run could have seen is "
-            f"{comparison.detectable:.1f}%. Allow more --time, or widen {margin}."
+            f"{comparison.detectable:.1f}%. {more_time(run)}, or widen {margin}."
         )
     where = "inside" if comparison.verdict == "equivalent" else "past"
     return f"{comparison.verdict.capitalize()}: {size}, {where} {margin}."
 
 
 def answers(run: Run) -> list[str]:
-    """One sentence for each comparison and gate."""
+    """One sentence for each comparison and gate, and for sides that do different work."""
     outcomes = {True: "Passed", False: "Failed", None: "Undecided"}
     several = run.comparisons if len(run.comparisons) > 1 else ()
     whose = {c.candidate: f" for {side_names(run, c)[1]}" for c in several}
@@ -50,4 +51,6 @@ def answers(run: Run) -> list[str]:
         f"{outcomes[gate.passed]} --{gate.name}{whose.get(gate.result, '')}: {gate.message}"
         for gate in run.gates
     ]
-    return [comparison_sentence(run, comparison) for comparison in run.comparisons] + gates
+    verdicts = [comparison_sentence(run, comparison) for comparison in run.comparisons]
+    doubts = (notice.message for notice in run.warnings if notice.code == Code.UNLIKE_INPUTS)
+    return [*verdicts, *doubts, *gates]
