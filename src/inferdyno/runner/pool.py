@@ -3,39 +3,91 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from inferdyno.host.cpus import allowed_cpus, cpu_limits
 from inferdyno.host.workers import Worker, WorkerError
 from inferdyno.runner.speed_probe import SpeedProbe
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.messages import LoadCase, Prepare, Reply, Request, TimeSlice, Turn, Unload
+from inferdyno.spec.side_files import side_files
+from inferdyno.store.journal import Journal
 from inferdyno.store.writer import RunWriter
 
 _START_UP_S = 30.0
 _MAX_SPARES = 8
 
 
+Stamps = Mapping[Path, tuple[int, ...] | None]
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _stamp_files(journal: Journal) -> dict[int, Stamps]:
+    """For each case that may yet run, the state of every file that loading it reads."""
+
+    @functools.cache
+    def parts(model: Path) -> list[Path]:
+        with contextlib.suppress(OSError):
+            return list(model.rglob("*")) if model.is_dir() else side_files(model)
+        return []
+
+    stamps: dict[int, Stamps] = {}
+    for index, case in enumerate(journal.plan.cases):
+        if case.artifact and index not in journal.failures:
+            workload, model = journal.plan.workload_of(index), journal.path / case.artifact.path
+            files = [model, *(journal.path / name for name in workload.input_files)]
+            files += [] if workload.operator else parts(model)
+            stamps[index] = {file: _stamp(file) for file in files}
+    return stamps
+
+
 class WorkerHandle:
     """One case in one worker. The worker is suspended whenever another may be measuring."""
 
-    def __init__(self, case: int, worker: Worker, timeout_s: float) -> None:
+    def __init__(self, case: int, worker: Worker, timeout_s: float, files: Stamps) -> None:
         self.case = case
         self.worker = worker
         self.load_ns = 0
         self._timeout_s = timeout_s
+        self._files = files
+
+    def _check_files(self) -> None:
+        """An engine refuses a lost file as it does a bad model, and a failure is never retried."""
+        for path, before in self._files.items():
+            if (now := _stamp(path)) is None or now != before:
+                raise UsageError(
+                    f"{path} {'changed' if now else 'disappeared'} during the run. What was "
+                    "measured is kept: add --resume, which restores any file of the cache."
+                )
 
     def await_load(self) -> None:
         """Block until the case is loaded. Starting Python does not count against the case."""
         self.worker.receive(max(self._timeout_s, _START_UP_S))
-        self.load_ns = self.worker.receive(self._timeout_s)
+        try:
+            self.load_ns = self.worker.receive(self._timeout_s)
+        except WorkerError:
+            self._check_files()
+            raise
         self.worker.suspend()
 
     def ask(self, request: Request[Reply], *, stay_awake: bool = False) -> Reply:
         """Wake the worker for one request. Raises WorkerError."""
-        reply = self.worker.ask(request, self._timeout_s)
+        try:
+            reply = self.worker.ask(request, self._timeout_s)
+        except WorkerError:
+            self._check_files()
+            raise
         if not stay_awake:
             self.worker.suspend()
         return reply
@@ -60,6 +112,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
             )
         self._limits = cpu_limits(pin)
         self.speed_probe = SpeedProbe(pin) if self._plan.method.canary else None
+        self._files = _stamp_files(writer.journal)
         self._workers: list[Worker] = []
         self._idle: dict[str, Worker] = {}
         self._spares: defaultdict[int, list[Worker]] = defaultdict(list)
@@ -85,7 +138,9 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         worker.resume()
         worker.send(Prepare(self._plan.cases[index].target.engine))
         worker.send(self.load_request(index))
-        return WorkerHandle(index, worker, self._plan.method.case_timeout_s)
+        return WorkerHandle(
+            index, worker, self._plan.method.case_timeout_s, self._files.get(index, {})
+        )
 
     @contextlib.contextmanager
     def loading(self, index: int) -> Iterator[WorkerHandle]:
