@@ -22,7 +22,7 @@ def entry(suffix: str, *key: object) -> Path:
     digest = hashlib.sha256(json.dumps([_FORMAT, *key], sort_keys=True).encode())
     path = folder / (digest.hexdigest()[:32] + suffix)
     with contextlib.suppress(OSError):
-        os.utime(path)  # The size limit removes the least recently used first.
+        os.utime(path)  # Marks it as in use by this run, and as the last to be evicted.
     return path
 
 

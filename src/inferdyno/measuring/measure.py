@@ -21,8 +21,11 @@ from inferdyno.measuring.machine_settings import tuned_for_run
 from inferdyno.measuring.options import Settings
 from inferdyno.measuring.planner import Planner
 from inferdyno.measuring.registry import PASS_ORDER, features
-from inferdyno.measuring.resuming import check_resumable, folder_to_resume
+from inferdyno.measuring.restoring import files_used
+from inferdyno.measuring.resuming import folder_to_resume, reopen_run
 from inferdyno.measuring.summary import policy_for, summarise, write_page
+from inferdyno.models.conversion import cache
+from inferdyno.models.conversion.holds import holding
 from inferdyno.render.wording import rough_time
 from inferdyno.runner.estimate import plan_s
 from inferdyno.runner.execute import execute
@@ -116,6 +119,7 @@ def _dry_run(request: Request, make_plan: Callable[[Planner], Plan]) -> Run:
     with (
         tempfile.TemporaryDirectory() as folder,
         claim(Path(folder), request.command, resume=False) as writer,
+        holding(),
     ):
         _start(request, writer, make_plan)
         run = summarise(Evidence(writer.journal))
@@ -152,8 +156,7 @@ def _begin(request: Request, writer: RunWriter, make_plan: Callable[[Planner], P
 
 
 def _reopen(request: Request, writer: RunWriter) -> None:
-    writer.reopen()
-    check_resumable(writer.journal, request.command, request.arguments())
+    reopen_run(writer, request.command, request.arguments(), request.settings.progress)
     if writer.journal.finished:
         message = "That run had already finished, so nothing is measured now."
         request.settings.progress(Progress(message, lasting=True))
@@ -168,11 +171,14 @@ def _measured(
     )
     with claim(earlier or settings.run_dir, request.command, resume=bool(earlier)) as writer:
         locks.enter_context(host_lock(settings.progress))
+        hold_only = locks.enter_context(holding())
         with tuned_for_run(settings.tune_machine, settings.progress):
             if earlier is None:
                 _begin(request, writer, make_plan)
             else:
                 _reopen(request, writer)
+            hold_only(files_used(writer.journal))
+            cache.evict()
             return _carry_out(request, writer)
 
 

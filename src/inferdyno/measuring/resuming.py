@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from inferdyno.host.provenance import describe_machine
 from inferdyno.measuring.engines import describe_engines
 from inferdyno.measuring.options import Settings
-from inferdyno.models.sources import fingerprint
+from inferdyno.measuring.restoring import AFRESH, restore_files
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.plan import Failure
-from inferdyno.store.journal import Journal, is_run_folder, read_journal
-from inferdyno.store.writer import DEFAULT_PARENT
+from inferdyno.spec.plan import Failure, Progress
+from inferdyno.store.journal import EVENTS, Journal, is_run_folder, read_journal
+from inferdyno.store.writer import DEFAULT_PARENT, RunWriter
 
-_AFRESH = "Start a new run, without --resume."
 _SAME_MACHINE = ("system", "cpu", "os", "usable_cores", "cpu_quota", "accelerators")
 
 
@@ -42,7 +42,7 @@ def _check_machine(journal: Journal) -> None:
         if getattr(then, name) != getattr(now, name):
             raise UsageError(
                 f"{journal.path} was measured on another machine: its {name.replace('_', ' ')} was "
-                f"{getattr(then, name)}, and here it is {getattr(now, name)}. {_AFRESH}"
+                f"{getattr(then, name)}, and here it is {getattr(now, name)}. {AFRESH}"
             )
 
 
@@ -55,21 +55,11 @@ def _check_engines(journal: Journal) -> None:
         if version != case.engine_version:
             raise UsageError(
                 f"{case.target.engine} was {case.engine_version} when {journal.path} began, "
-                f"and is now {version}. {_AFRESH}"
+                f"and is now {version}. {AFRESH}"
             )
-        needed = None if journal.finished else case.artifact
-        if needed and not (journal.path / needed.path).exists():
-            raise UsageError(f"{needed.path}, which the run needs, is gone. {_AFRESH}")
 
 
-def _check_models(journal: Journal) -> None:
-    for workload in journal.plan.workloads:
-        path = Path(workload.source.path)
-        if path.is_absolute() and fingerprint(path, workload.source.format) != workload.sha256:
-            raise UsageError(f"{path} has changed since {journal.path} began. {_AFRESH}")
-
-
-def check_resumable(journal: Journal, command: str, arguments: Mapping[str, Any]) -> None:
+def _check_resumable(journal: Journal, command: str, arguments: Mapping[str, Any]) -> None:
     """Raise UsageError unless more measurements would belong with those already there."""
     manifest = journal.manifest
     changed = any(manifest.arguments.get(name) != value for name, value in arguments.items())
@@ -81,7 +71,52 @@ def check_resumable(journal: Journal, command: str, arguments: Mapping[str, Any]
     untuned = manifest.arguments.get("tune_machine") and not arguments.get("tune_machine")
     if untuned and not journal.finished:
         raise UsageError(f"{journal.path} was measured on a tuned machine. Add --tune-machine.")
-    # A finished run is checked too: its verdict must not stand for a model that has since changed.
     _check_machine(journal)
     _check_engines(journal)
-    _check_models(journal)
+
+
+def _wrongly_refused(journal: Journal) -> set[int]:
+    """Cases that loaded once, and that version 0.1.0 called unsupported when their file went."""
+    return {
+        index
+        for index, failure in journal.failures.items()
+        if failure.status == "unsupported"
+        and index in journal.inspected
+        and (artifact := journal.plan.cases[index].artifact)
+        and artifact.path in failure.reason
+    }
+
+
+def _retract(writer: RunWriter, cases: set[int]) -> None:
+    """Take the failures of these cases, and the run's end, out of its events."""
+
+    def stands(event: dict[str, Any]) -> bool:
+        return (
+            event["case"] not in cases
+            if event["event"] == "failed"
+            else event["event"] != "finished"
+        )
+
+    lines = (writer.path / EVENTS).read_bytes().splitlines(keepends=True)
+    draft = writer.scratch / EVENTS
+    draft.write_bytes(b"".join(line for line in lines if stands(json.loads(line))))
+    draft.replace(writer.path / EVENTS)
+
+
+def reopen_run(
+    writer: RunWriter,
+    command: str,
+    arguments: Mapping[str, Any],
+    progress: Callable[[Progress], None],
+) -> None:
+    """Make a run ready to go on. If it may not, raise UsageError and leave its events alone."""
+    writer.reopen()
+    journal = writer.journal
+    refused = _wrongly_refused(journal)
+    for index in refused:
+        del journal.failures[index]
+        journal.finished = False
+    _check_resumable(journal, command, arguments)
+    restore_files(writer, progress)
+    if refused:
+        _retract(writer, refused)

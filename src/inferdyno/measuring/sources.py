@@ -71,6 +71,30 @@ def _split(source: Any) -> tuple[str | None, list[Any]]:
     return name, list(files.split(","))
 
 
+def _export(source: str, settings: Settings, release: str | None = None) -> Path:
+    return export_architecture(
+        source,
+        weights=settings.weights,
+        random_weights=settings.random_weights,
+        seed=settings.seed,
+        shapes=settings.shape,
+        batch=settings.dim.get("batch"),
+        announce=lambda message: settings.progress(Progress(message, lasting=True)),
+        release=release,
+    )
+
+
+def export_again(path: Path, sources: Sequence[str], settings: Settings, release: str) -> None:
+    """Make the export at `path`, which that `release` made of one of these. Raises UsageError."""
+    architectures = _architectures(sources)
+    if not architectures:
+        raise UsageError(
+            "It is the export of a torch.nn.Module or of a suite, which no flag names."
+        )
+    if path not in (_export(source, settings, release) for source in architectures):
+        raise UsageError("Its weights or the packages that export it have changed.")
+
+
 def _open(source: Any, settings: Settings) -> Model:
     if is_module(source):
         if not hasattr(source, "state_dict"):
@@ -80,15 +104,7 @@ def _open(source: Any, settings: Settings) -> Model:
         path = export_module(source, settings.example_inputs)
         return replace(open_model(path), name=type(source).__name__)
     if isinstance(source, str) and is_architecture(source):
-        path = export_architecture(
-            source,
-            weights=settings.weights,
-            random_weights=settings.random_weights,
-            seed=settings.seed,
-            shapes=settings.shape,
-            batch=settings.dim.get("batch"),
-            announce=lambda message: settings.progress(Progress(message, lasting=True)),
-        )
+        path = _export(source, settings)
         return replace(open_model(path), name=source.partition(":")[2])
     if source is not None and Path(source).suffix.lower() in (".pth", ".safetensors"):
         raise UsageError(

@@ -2,14 +2,18 @@
 
 import json
 import os
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from inferdyno.engines import cache as builds
 from inferdyno.features.admin.api import cache_clean, cache_show
 from inferdyno.models.conversion import cache
+from inferdyno.models.conversion.holds import holding
 from inferdyno.spec.errors import UsageError
 
 
@@ -78,6 +82,7 @@ def test_an_entry_is_made_once_and_not_cleaned_while_it_is_made(root):
         finish.set()
     assert [job.result() for job in jobs] == [{}] * 3
     assert (len(calls), removed.entries) == (1, 0)
+    assert [entry.reason for entry in removed.left] == ["being made by another process"]
 
 
 def test_eviction_takes_the_oldest_and_spares_what_is_in_use(root, monkeypatch):
@@ -87,12 +92,59 @@ def test_eviction_takes_the_oldest_and_spares_what_is_in_use(root, monkeypatch):
     this_run = aged(root / "converted" / "this-run", 40)
     oldest, old = aged(root / "engines" / "plan", 30), aged(root / "builtin" / "net.onnx", 20)
     today = aged(root / "exported" / "today", 0.5)
-    monkeypatch.setenv("INFERDYNO_CACHE_GB", "45e-6")
-    cache.evict(keep={this_run})
-    assert (oldest.exists(), old.exists()) == (False, True)
-    monkeypatch.setenv("INFERDYNO_CACHE_GB", "0")
-    cache.evict(keep={this_run})
+    with holding() as hold_only:
+        hold_only([this_run])
+        monkeypatch.setenv("INFERDYNO_CACHE_GB", "45e-6")
+        cache.evict()
+        assert (oldest.exists(), old.exists()) == (False, True)
+        monkeypatch.setenv("INFERDYNO_CACHE_GB", "0")
+        cache.evict()
     assert {item.path for item in cache.items()} == {used_again, this_run, today}
+
+
+HOLDER = """
+import pathlib, sys
+from inferdyno.models.conversion.holds import holding
+with holding() as hold_only:
+    hold_only([pathlib.Path(sys.argv[1])])
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_an_entry_stays_until_the_last_process_that_holds_it_is_killed(root):
+    file = aged(root / "hub" / "owner" / "repo" / "onnx" / "model.onnx", 0)
+    aged(root / "hub" / "owner" / "other" / "model.onnx", 0)
+    command = [sys.executable, "-c", HOLDER, file]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes) as first, subprocess.Popen(command, **pipes) as second:
+        assert all(process.stdout.readline() for process in (first, second))
+        for process in (first, second):
+            assert [entry.path for entry in cache_clean().left] == [str(file.parents[1])]
+            process.kill()
+            process.communicate()
+    assert (cache_clean().entries, file.exists()) == (1, False)
+    assert list((root / "locks" / "runs").iterdir()) == []
+
+
+def test_a_run_holds_everything_until_it_knows_what_it_needs(root):
+    aged(root / "datasets" / "images", 0)
+    with holding() as hold_only:
+        assert "preparing its models" in cache_clean().left[0].reason
+        hold_only([])
+        assert cache_clean().entries == 1
+
+
+def test_a_run_holds_the_builds_that_its_workers_load(root):
+    unused = aged(builds.entry(".plan", "unused"), 1)
+    aged(builds.entry(".mlmodelc", "used") / "weights", 1)
+    aged(builds.entry(".mlmodelc", "used"), 1)
+    with holding() as hold_only:
+        hold_only([])
+        used = builds.entry(".mlmodelc", "used")
+        cache_clean()
+    assert (used.exists(), unused.exists()) == (True, False)
+    assert cache_clean().entries == 1
 
 
 def test_show_and_clean_touch_only_our_own_folders(root):

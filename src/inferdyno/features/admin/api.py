@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferdyno.host import environments, environments_build
 from inferdyno.host.conditions import busy_cores, find_sensors, noise_sources
@@ -86,6 +86,15 @@ class CacheSection:
 
 
 @dataclass(frozen=True)
+class LeftEntry:
+    """One that `cache_clean` did not remove."""
+
+    path: str
+    size_bytes: int
+    reason: str
+
+
+@dataclass(frozen=True)
 class CacheUse:
     """Entries in the cache folder, in all and by kind."""
 
@@ -94,6 +103,8 @@ class CacheUse:
     entries: int
     size_bytes: int
     sections: tuple[CacheSection, ...]
+    left: tuple[LeftEntry, ...] = ()
+    """After `cache_clean`, what is still there. The other fields do not count it."""
 
 
 def cache_show() -> CacheUse:
@@ -102,9 +113,11 @@ def cache_show() -> CacheUse:
 
 
 def cache_clean() -> CacheUse:
-    """Empty the cache, but for entries that are being made right now. Returns what was removed."""
+    """Empty the cache, but for what live runs use. Returns what was removed and `left`."""
     cache.limit_bytes()  # A bad setting is reported before anything is removed.
-    return _summary([item for item in cache.items() if cache.remove(item)])
+    reasons = cache.clean()
+    left = (LeftEntry(str(item.path), item.size_bytes, why) for item, why in reasons.items() if why)
+    return replace(_summary([item for item, why in reasons.items() if not why]), left=tuple(left))
 
 
 def _summary(items: list[cache.Item]) -> CacheUse:

@@ -126,11 +126,16 @@ def cache_show(*, json: Json = False) -> None:
 
 
 def cache_clean(*, json: Json = False) -> None:
-    """Empty the cache. Whatever is needed again is made again."""
+    """Empty the cache, but for what runs are using. Whatever is needed again is made again."""
     use = inferdyno.cache_clean()
     if json:
         show_json({"format": JSON_FORMAT, **asdict(use)})
     say(f"Freed {_size(use.size_bytes)} in {use.folder}.")
+    for reason in dict.fromkeys(entry.reason for entry in use.left):
+        entries = [entry for entry in use.left if entry.reason == reason]
+        others = f" and {len(entries) - 1} more" if len(entries) > 1 else ""
+        size = _size(sum(entry.size_bytes for entry in entries))
+        say(f"Left {entries[0].path}{others} ({size}): {reason}.")
 
 
 def _show(machine: MachineSettings, as_json: bool) -> int:

@@ -7,9 +7,10 @@ import hashlib
 import json
 import math
 import os
+import re
 import shutil
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from inferdyno.host.folders import cache_folder
+from inferdyno.models.conversion.holds import Hold, live_holds
 from inferdyno.spec.errors import UsageError
 
 _FORMAT = 1
@@ -44,6 +46,17 @@ class Item:
 def key_of(*parts: object) -> str:
     """A name for whatever these JSON values determine."""
     return hashlib.sha256(json.dumps([_FORMAT, *parts], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def is_key(name: str) -> bool:
+    """Whether `key_of` may have given this name."""
+    return re.fullmatch("[0-9a-f]{32}", name) is not None
+
+
+def section_of(path: Path) -> str | None:
+    """None for a path outside those folders of the cache that are ours."""
+    inside = (name for name in SECTIONS if path.is_relative_to(cache_folder() / name))
+    return None if ".." in path.parts[len(cache_folder().parts) :] else next(inside, None)
 
 
 def file_digest(path: Path) -> str:
@@ -75,22 +88,26 @@ def ensure_entry(entry: Path, make: Callable[[Path], dict[str, Any]]) -> dict[st
         with _lock(entry):
             facts = read_entry(entry)
             if facts is None:
-                _delete(partial)
+                delete(partial)
                 partial.mkdir(parents=True)
                 try:
                     facts = json.loads(json.dumps(make(partial)))
                     record = {"format": _FORMAT, "digest": _digest(partial, facts), "facts": facts}
                     (partial / _RECORD).write_text(json.dumps(record), encoding="utf-8")
-                    _delete(entry)
+                    delete(entry)
                     partial.rename(entry)
                 finally:
-                    _delete(partial)
+                    delete(partial)
             return dict(facts)
     except OSError as error:
-        raise UsageError(
-            f"Cannot write to the cache in {cache_folder()}: {error}. Free some space, or set "
-            "INFERDYNO_CACHE to another folder."
-        ) from error
+        raise _unwritable(error) from error
+
+
+def _unwritable(error: OSError) -> UsageError:
+    return UsageError(
+        f"Cannot write to the cache in {cache_folder()}: {error}. Free some space, or set "
+        "INFERDYNO_CACHE to another folder."
+    )
 
 
 def limit_bytes() -> int:
@@ -114,23 +131,53 @@ def items(sections: Mapping[str, str] = SECTIONS) -> list[Item]:
     return sorted(found, key=lambda item: item.used)
 
 
-def evict(keep: Collection[Path] = ()) -> None:
-    """Come down to the limit, sparing `keep` and whatever another run may still be using."""
-    kept = items(_EVICTED)
-    excess = sum(item.size_bytes for item in kept) - limit_bytes()
-    for item in kept:
-        if excess <= 0 or item.used > time.time() - _PROTECTED_S:
-            return
-        if item.path not in keep and remove(item, unless_used=True):
-            excess -= item.size_bytes
+def evict() -> None:
+    """Come down to the limit, sparing what a live run holds and what was used in the last day."""
+    if sum(item.size_bytes for item in items(_EVICTED)) <= limit_bytes():
+        return
+    with contextlib.suppress(OSError), live_holds() as holds:
+        kept = items(_EVICTED)
+        excess = sum(item.size_bytes for item in kept) - limit_bytes()
+        for item in kept:
+            if excess <= 0 or item.used > time.time() - _PROTECTED_S:
+                return
+            if _remove(item, holds) is None:
+                excess -= item.size_bytes
 
 
-def remove(item: Item, *, unless_used: bool = False) -> bool:
-    """Delete an item unless it is being made, or optionally was used since it was listed."""
-    with contextlib.suppress(Timeout, OSError), _lock(item.path, timeout=0):
-        if not (unless_used and _measure(item.section, item.path).used > item.used):
-            _delete(item.path)
-    return not item.path.exists()
+def clean() -> dict[Item, str | None]:
+    """Remove all that can go. Gives each item with why it was left, or None if it was removed."""
+    if not (found := items()):
+        return {}
+    try:
+        with live_holds() as holds:
+            return {item: _remove(item, holds) for item in found}
+    except OSError as error:
+        raise _unwritable(error) from error
+
+
+def _remove(item: Item, holds: Sequence[Hold]) -> str | None:
+    """Why the item was left, if it was."""
+    with contextlib.suppress(OSError):
+        for hold in holds:
+            if hold.covers(item.path) or (hold.names is not None and _built_for(hold, item)):
+                return f"in use by a run (process {hold.process})"
+    for hold in holds:
+        if hold.names is None:
+            return f"may be needed by a run that is preparing its models (process {hold.process})"
+    try:
+        with _lock(item.path, timeout=0):
+            delete(item.path)
+    except Timeout:
+        return "being made by another process"
+    except OSError as error:
+        return f"could not be removed: {error.strerror}"
+    return "could not be removed: check its permissions" if item.path.exists() else None
+
+
+def _built_for(hold: Hold, item: Item) -> bool:
+    """No plan names an engine's builds, but a worker touches each one that it loads."""
+    return item.section == "engines" and item.path.lstat().st_mtime >= hold.since
 
 
 def _lock(entry: Path, timeout: float = -1) -> FileLock:
@@ -160,7 +207,8 @@ def _digest(entry: Path, facts: object) -> str:
     )
 
 
-def _delete(path: Path) -> None:
+def delete(path: Path) -> None:
+    """A file or a folder, whoever holds it."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -21,7 +22,7 @@ from inferdyno.models.conversion.calibration import Stack, calibration_samples, 
 from inferdyno.models.conversion.route_process import Places, RouteProcess
 from inferdyno.models.conversion.routes import Chain, Route, chains
 from inferdyno.spec.codes import Code
-from inferdyno.spec.errors import UnavailableError, UnsupportedError
+from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
 from inferdyno.spec.target import Environment, Notice
 from inferdyno.spec.workload import Artifact, Port, Workload
 
@@ -44,6 +45,8 @@ class _Request:
     timeout_s: float | None
     log_folder: Path
     announce: Callable[[str], None]
+    release: str
+    """The version of inferdyno under which entries are filed."""
 
     @functools.cached_property
     def calibration_set(self) -> list[Stack]:
@@ -68,17 +71,15 @@ class Converter(AbstractContextManager["Converter"]):
         cache.limit_bytes()  # A bad setting is reported before the slow work, not after it.
         self._places = Places()
         self._processes: dict[tuple[str, str], RouteProcess] = {}
-        self._used: set[Path] = set()
         self._failures: dict[Path, str] = {}
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
-        """End the routes' processes, and bring the cache down to its limit."""
+        """End the routes' processes."""
         while self._processes:
             self._processes.popitem()[1].close()
-        cache.evict(keep=self._used)
 
     def provide(
         self,
@@ -99,7 +100,10 @@ class Converter(AbstractContextManager["Converter"]):
         fp32 by itself. `timeout_s` bounds each route; `announce` is called before each that
         really runs. Raises UnsupportedError, or UnavailableError if a converter is not installed.
         """
-        request = _Request(workload, environment, calibration, timeout_s, log_folder, announce)
+        release = inferdyno.__version__
+        request = _Request(
+            workload, environment, calibration, timeout_s, log_folder, announce, release
+        )
         errors: list[Exception] = []
         for chain in chains(workload.source, formats, precision, casts):
             try:
@@ -110,6 +114,48 @@ class Converter(AbstractContextManager["Converter"]):
         if str(first) == str(last) or all(isinstance(e, UnavailableError) for e in errors):
             raise first
         raise type(first)(f"{first} Fallback: {last}") from first
+
+    def remake(
+        self,
+        artifact: Artifact,
+        workload: Workload,
+        *,
+        release: str,
+        environment: Environment,
+        calibrations: Sequence[Path | None],
+        timeout_s: float | None,
+        log_folder: Path,
+        announce: Callable[[str], None],
+    ) -> None:
+        """Make again what `provide` gave in that `release`, with one of these `calibrations`.
+
+        Only the same converters and samples will do, which the entry's name proves. Raises
+        UsageError if they are not here, and otherwise as `provide` does.
+        """
+        problem: Exception = UsageError("This version of inferdyno converts it in another way.")
+        for chain in chains(workload.source, [artifact.format], artifact.precision, ()):
+            if re.sub(r" \(.*?\)", "", artifact.converter or "") != ", ".join(
+                r.name for r in chain
+            ):
+                continue
+            for samples in calibrations:
+                request = _Request(
+                    workload, environment, samples, timeout_s, log_folder, announce, release
+                )
+                try:
+                    last = self._steps(chain, request)[-1]
+                except UsageError as error:  # These samples are another model's, or are gone.
+                    problem = error
+                    continue
+                if last.entry == Path(artifact.path).parent:
+                    self._follow(chain, request)
+                    return
+                problem = UsageError(
+                    f"It was made by {artifact.converter}, and here is {last.label}."
+                    if last.label != artifact.converter
+                    else "Its calibration samples or a package that converts it have changed."
+                )
+        raise problem
 
     def _follow(self, chain: Chain, request: _Request) -> Artifact:
         steps = self._steps(chain, request)
@@ -135,7 +181,7 @@ class Converter(AbstractContextManager["Converter"]):
             places.insert(0, place)
         source = request.workload.source
         key = cache.key_of(
-            inferdyno.__version__,
+            request.release,
             ROUTES_REVISION,
             request.workload.sha256,
             msgspec.to_builtins((source.inputs, source.outputs)),
@@ -173,6 +219,9 @@ class Converter(AbstractContextManager["Converter"]):
                 "sample_files": _write_samples(route, request, Path(scratch)),
             }
             reply = process.ask(job, request.timeout_s)
+            lost = [path for path in (source.path, scratch) if not Path(path).exists()]
+        if lost and "done" not in reply:
+            raise UsageError(f"{lost[0]} disappeared during a conversion. Run the command again.")
         if "done" in reply or "unsupported" in reply:
             return reply
         # A crash or a timeout may not happen again, so only this run remembers it.
@@ -182,7 +231,6 @@ class Converter(AbstractContextManager["Converter"]):
         raise UnsupportedError(message)
 
     def _artifact(self, step: _Step, facts: dict[str, Any]) -> Artifact:
-        self._used.add(step.entry)
         if "unsupported" in facts:
             raise UnsupportedError(f"{step.route.name}: {facts['unsupported'].rstrip('.')}.")
         done = facts["done"]

@@ -41,11 +41,13 @@ def export_architecture(
     shapes: Mapping[str, Sequence[int]],
     batch: int | None = None,
     announce: Callable[[str], None] = lambda _: None,
+    release: str | None = None,
 ) -> Path:
     """A cached `.pt2` file with one input, `input`, at `shapes["input"]` or its own size.
 
     `batch` replaces the 1 in the architecture's own shape. With neither `weights` nor
-    `random_weights`, the library downloads its pretrained weights. Raises UsageError.
+    `random_weights`, the library downloads its pretrained weights. `release` files it under
+    another version of inferdyno. Raises UsageError.
     """
     library, _, name = source.partition(":")
     if not re.fullmatch(r"[\w.-]+", name):
@@ -74,7 +76,8 @@ def export_architecture(
         return _export(environment.python, {**request, **files})
 
     versions = [places.versions(environment)[package] for package in _NEEDS[library]]
-    key = cache.key_of(inferdyno.__version__, ROUTES_REVISION, request, weights_digest, versions)
+    release = release or inferdyno.__version__
+    key = cache.key_of(release, ROUTES_REVISION, request, weights_digest, versions)
     return _stored(key, make)
 
 
