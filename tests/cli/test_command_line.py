@@ -129,7 +129,11 @@ def test_chinese_letters_and_spaces_load_and_print_on_an_ascii_console(model):
     ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     process = start("run", named, "--time", 0.2, "--run-dir", "模型 一/run", env=ascii_only)
     output, messages = process.communicate()
-    assert (process.returncode, output.isascii(), "Ship" in output) == (0, True, True), messages
+    assert (process.returncode, output.isascii(), " a call" in " ".join(output.split())) == (
+        0,
+        True,
+        True,
+    ), messages
     assert [row.status for row in inferdyno.read_run("模型 一/run").results] == ["ok", "ok"]
 
 

@@ -71,7 +71,6 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch, cli):
         colour_model(tmp_path / f"{name}.onnx")
     quick = ["--time", 0.01, "--engine", "onnxruntime"]
     added = {
-        "compare": [*quick, "--allow-undecided"],
         "ops": [*quick, "--operators", "relu"],
         "doctor": [],
         "report": ["--format", "svg"],
@@ -80,7 +79,7 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch, cli):
     assert len(commands) > 5
     for words in commands:
         status, _, messages = cli(*words, *added.get(words[0], quick))
-        assert status == 0, (words, messages)
+        assert status == (3 if words[0] == "compare" else 0), (words, messages)
 
 
 def output_of(*arguments, **variables):

@@ -115,18 +115,6 @@ def test_a_model_that_goes_while_it_is_converted_is_not_unsupported(monkeypatch)
         inferdyno.run("net.onnx", **INT8, run_dir="run")
 
 
-def test_resume_takes_back_a_refusal_that_a_lost_file_caused(root):
-    unfinished("net.onnx", **INT8)
-    reason = f"Load model {converted(root)} failed. File doesn't exist"
-    with open("run/events.jsonl", "a") as stream:
-        failure = {"status": "unsupported", "reason": reason}
-        print(json.dumps({"event": "failed", "case": 0, "failure": failure}), file=stream)
-        print(json.dumps({"event": "finished", "elapsed_s": 1}), file=stream)
-    inferdyno.cache_clean()
-    resume()
-    assert inferdyno.read_run("run").results[0].status == "ok"
-
-
 def test_resume_says_why_it_cannot_convert_again(root, monkeypatch):
     def refusal():
         with pytest.raises(inferdyno.UsageError, match="is gone or damaged") as caught:

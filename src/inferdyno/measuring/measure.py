@@ -21,8 +21,8 @@ from inferdyno.measuring.machine_settings import tuned_for_run
 from inferdyno.measuring.options import Settings
 from inferdyno.measuring.planner import Planner
 from inferdyno.measuring.registry import PASS_ORDER, features
-from inferdyno.measuring.restoring import files_used
-from inferdyno.measuring.resuming import folder_to_resume, reopen_run
+from inferdyno.measuring.restoring import files_used, restore_files
+from inferdyno.measuring.resuming import check_resumable, folder_to_resume
 from inferdyno.measuring.summary import policy_for, summarise, write_page
 from inferdyno.models.conversion import cache
 from inferdyno.models.conversion.holds import holding
@@ -156,7 +156,9 @@ def _begin(request: Request, writer: RunWriter, make_plan: Callable[[Planner], P
 
 
 def _reopen(request: Request, writer: RunWriter) -> None:
-    reopen_run(writer, request.command, request.arguments(), request.settings.progress)
+    writer.reopen()
+    check_resumable(writer.journal, request.command, request.arguments())
+    restore_files(writer, request.settings.progress)
     if writer.journal.finished:
         message = "That run had already finished, so nothing is measured now."
         request.settings.progress(Progress(message, lasting=True))

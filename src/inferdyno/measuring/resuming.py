@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from inferdyno.host.provenance import describe_machine
 from inferdyno.measuring.engines import describe_engines
 from inferdyno.measuring.options import Settings
-from inferdyno.measuring.restoring import AFRESH, restore_files
+from inferdyno.measuring.restoring import AFRESH
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.plan import Failure, Progress
-from inferdyno.store.journal import EVENTS, Journal, is_run_folder, read_journal
-from inferdyno.store.writer import DEFAULT_PARENT, RunWriter
+from inferdyno.spec.plan import Failure
+from inferdyno.store.journal import Journal, is_run_folder, read_journal
+from inferdyno.store.writer import DEFAULT_PARENT
 
 _SAME_MACHINE = ("system", "cpu", "os", "usable_cores", "cpu_quota", "accelerators")
 
@@ -59,7 +58,7 @@ def _check_engines(journal: Journal) -> None:
             )
 
 
-def _check_resumable(journal: Journal, command: str, arguments: Mapping[str, Any]) -> None:
+def check_resumable(journal: Journal, command: str, arguments: Mapping[str, Any]) -> None:
     """Raise UsageError unless more measurements would belong with those already there."""
     manifest = journal.manifest
     changed = any(manifest.arguments.get(name) != value for name, value in arguments.items())
@@ -73,50 +72,3 @@ def _check_resumable(journal: Journal, command: str, arguments: Mapping[str, Any
         raise UsageError(f"{journal.path} was measured on a tuned machine. Add --tune-machine.")
     _check_machine(journal)
     _check_engines(journal)
-
-
-def _wrongly_refused(journal: Journal) -> set[int]:
-    """Cases that loaded once, and that version 0.1.0 called unsupported when their file went."""
-    return {
-        index
-        for index, failure in journal.failures.items()
-        if failure.status == "unsupported"
-        and index in journal.inspected
-        and (artifact := journal.plan.cases[index].artifact)
-        and artifact.path in failure.reason
-    }
-
-
-def _retract(writer: RunWriter, cases: set[int]) -> None:
-    """Take the failures of these cases, and the run's end, out of its events."""
-
-    def stands(event: dict[str, Any]) -> bool:
-        return (
-            event["case"] not in cases
-            if event["event"] == "failed"
-            else event["event"] != "finished"
-        )
-
-    lines = (writer.path / EVENTS).read_bytes().splitlines(keepends=True)
-    draft = writer.scratch / EVENTS
-    draft.write_bytes(b"".join(line for line in lines if stands(json.loads(line))))
-    draft.replace(writer.path / EVENTS)
-
-
-def reopen_run(
-    writer: RunWriter,
-    command: str,
-    arguments: Mapping[str, Any],
-    progress: Callable[[Progress], None],
-) -> None:
-    """Make a run ready to go on. If it may not, raise UsageError and leave its events alone."""
-    writer.reopen()
-    journal = writer.journal
-    refused = _wrongly_refused(journal)
-    for index in refused:
-        del journal.failures[index]
-        journal.finished = False
-    _check_resumable(journal, command, arguments)
-    restore_files(writer, progress)
-    if refused:
-        _retract(writer, refused)

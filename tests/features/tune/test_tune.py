@@ -184,7 +184,7 @@ def test_int8_that_loses_two_classes_in_three_is_held_to_the_accuracy_limit(
         "--max-accuracy-drop", allowed, "--engine", "onnxruntime", "--precision", "int8",
         "--threads", 1, "--time", 0.01, "--exhaustive", "--run-dir", tmp_path / "run",
     )  # fmt: skip
-    assert status == 0, messages
+    assert status == (0 if is_finalist else 1), messages
     run = inferdyno.read_run(tmp_path / "run")
     defaults, quantized = run.results[:2]
     assert (defaults.accuracy.top1, quantized.requested.precision) == (1, "int8")
