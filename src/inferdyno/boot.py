@@ -4,6 +4,7 @@ The package is loaded by path. Putting its folder on `sys.path` would also expos
 NumPy to an environment that has its own. Runs on Python 3.8.
 """
 
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -11,20 +12,91 @@ import signal
 import site
 import sys
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
 
 
-def _die_with(parent: int) -> None:
-    """See that this process ends with the controller, even while suspended or stuck in an engine.
+def _exit_if_gone(parent: int) -> None:
+    try:
+        os.kill(parent, 0)
+    except ProcessLookupError:
+        os._exit(1)
 
-    On Windows the controller's job object does it. On macOS a suspended process is hung up by the
-    kernel when its process group is orphaned, and a running one is ended by the watcher below.
-    """
-    if sys.platform == "linux":
-        import ctypes
 
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    elif sys.platform != "win32":
+if sys.platform == "linux":
+    import ctypes
+
+    _prctl = ctypes.CDLL(None).prctl
+
+    def _die_with(parent: int) -> None:
+        """Go on in a child. This process stays as its keeper, which is never suspended.
+
+        Each adopts the orphans below it, so no descendant can leave the tree, not even a daemon.
+        """
+        keeper, passed_on = os.getpid(), {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, passed_on)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGHUP)
+        _exit_if_gone(parent)
+        if child := os.fork():
+            signal.signal(signal.SIGHUP, lambda *_: os.kill(child, signal.SIGKILL))
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda received, _: os.kill(child, received))
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, passed_on)
+            os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+            signal.pthread_sigmask(signal.SIG_BLOCK, passed_on)  # Its id is free once it is reaped.
+            status = os.waitpid(child, 0)[1]
+            _end_descendants()
+            _end_as(status)
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != keeper:
+            os._exit(1)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _end_descendants() -> None:
+        """Return when none is left that we may kill."""
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(-1, os.WNOHANG)  # Most often there is none, and this raises.
+            from inferdyno.process_tree import descendants
+
+            killed = [0]
+            while killed:
+                killed = []
+                for pid in descendants(os.getpid()):
+                    with contextlib.suppress(OSError):
+                        os.kill(pid, signal.SIGKILL)
+                        killed.append(pid)
+                # Parents come first, so each is ours by its turn, unless its parent is root's.
+                for pid in killed[:]:
+                    try:
+                        os.waitpid(pid, 0)
+                    except ChildProcessError:
+                        killed.remove(pid)
+
+    def _end_as(status: int) -> None:
+        """End this process in the way that a status from `waitpid` describes."""
+        if os.WIFSIGNALED(status):
+            number = os.WTERMSIG(status)
+            _prctl(_PR_SET_DUMPABLE, 0)  # Our core would replace the one that matters.
+            if number != signal.SIGKILL:
+                signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+            os.kill(os.getpid(), number)
+        os._exit(os.WEXITSTATUS(status))
+
+elif sys.platform == "win32":
+
+    def _die_with(parent: int) -> None:
+        """The controller's job object sees to it."""
+
+else:
+
+    def _die_with(parent: int) -> None:
+        """See that this process group ends with the controller, even while suspended.
+
+        The kernel hangs up a suspended group when it is orphaned. A running one needs the watcher.
+        """
         import select
         import threading
 
@@ -35,11 +107,7 @@ def _die_with(parent: int) -> None:
 
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
         threading.Thread(target=watch, daemon=True).start()
-    if sys.platform != "win32":
-        try:
-            os.kill(parent, 0)
-        except ProcessLookupError:
-            os._exit(1)
+        _exit_if_gone(parent)
 
 
 def _restore_user_packages() -> None:
@@ -64,7 +132,7 @@ def _load_package() -> None:
 if __name__ == "__main__":
     if sys.version_info < (3, 8):  # noqa: UP036
         sys.exit("inferdyno needs Python 3.8 or newer in an engine's environment.")
-    _die_with(int(sys.argv[1]))
     _restore_user_packages()
     _load_package()
+    _die_with(int(sys.argv[1]))
     importlib.import_module(sys.argv[2]).main(sys.argv[3:])

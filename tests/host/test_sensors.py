@@ -226,11 +226,14 @@ def test_an_apple_block_that_is_switched_off_counts_nothing_and_is_not_stuck(tmp
 
 
 @pytest.mark.parametrize("old", [False, True])
-def test_device_memory_is_one_processs_own_on_every_card(tmp_path, old):
+def test_device_memory_is_one_process_trees_own_on_every_card(tmp_path, monkeypatch, old):
+    monkeypatch.setattr(
+        "inferdyno.host.sensors.memory.descendants", lambda pid: [7, 8] * (pid == 6)
+    )
     nvidia = Nvml(Card(processes={7: 300 * MIB, 8: MIB, 9: None}), Card(processes={7: 100 * MIB}))
     amd = AmdSmi(Card(processes={7: 50 * MIB}), old=old)
     with device_memory_reader(linux(tmp_path, NVIDIA | AMD, pynvml=nvidia, amdsmi=amd)) as read:
-        assert [read(pid) for pid in (7, 8, 9, 10)] == [450, 1, None, None]
+        assert [read(pid) for pid in (6, 7, 8, 9, 10)] == [451, 450, 1, None, None]
     assert (nvidia.open, amd.open) == (0, 0)
 
 

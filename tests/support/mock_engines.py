@@ -7,6 +7,8 @@ its own calls advance, so that its timings are exact however busy the machine is
 import os
 import random
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -34,6 +36,51 @@ def is_held():
         return False
 
 
+_HOLDER = """
+import os, signal, sys, time
+signal.signal(signal.SIGHUP, signal.SIG_IGN)
+kind, mib = sys.argv[1], int(sys.argv[2])
+if kind == "daemon" and os.fork():
+    os._exit(0)
+held = b"x" * (mib << 20)
+if kind in ("spike", "brief"):
+    del held
+print(os.getpid(), flush=True)
+time.sleep(0 if kind == "brief" else 120)
+"""
+
+
+def start_child(kind, mib):
+    """Gives the id of a process that has taken `mib`, and which only SIGKILL ends early.
+
+    A `fork` shares the worker's pages and pipes. A `daemon` has no parent, group, session or
+    variable in common with it. A `spike` has freed its memory, and a `brief` one has ended.
+    """
+    if kind == "fork":
+        ready, tell = os.pipe()
+        if pid := os.fork():
+            os.read(ready, 1)
+            return pid
+        _held = b"x" * (mib << 20)
+        os.write(tell, b".")
+        time.sleep(120)
+        os._exit(0)
+    apart = {"start_new_session": True, "env": {}} if kind == "daemon" else {}
+    command = [sys.executable, "-S", "-c", _HOLDER, kind, str(mib)]
+    child = subprocess.Popen(command, stdout=subprocess.PIPE, **apart)
+    pid = int(child.stdout.readline())
+    if kind in ("daemon", "brief"):
+        child.wait()
+    return pid
+
+
+def main(arguments):
+    """Stands in for a converter that starts a child, and exits when its input closes."""
+    print(start_child(arguments[0], 0), flush=True)
+    sys.stdin.read()
+    sys.exit(7)
+
+
 class Loaded:
     def __init__(self, target):
         self.options = options = target.options
@@ -46,6 +93,10 @@ class Loaded:
         self.calls = 0
         self.luck = random.lognormvariate(0, float(options.get("luck", 0)))
         self.held = np.ones(int(options.get("hold_mib", 0)) << 20, np.uint8)
+        if "child" in options:
+            pid = start_child(options["child"], int(options.get("child_mib", 0)))
+            with open("children", "a") as record:
+                record.write(f"{pid}\n")
         self.clock = None if options.get("real") else self.take_the_clock()
         if "profiler" in options:
             self.profiler = lambda arrays, _: Profiler(self, self.put(arrays))
@@ -84,6 +135,9 @@ class Loaded:
         if self.fault == "abort":
             os.write(2, b"fatal: the mock gave up\n")
             os.abort()
+        if self.fault == "killed":
+            os.write(2, b"allocated an arena\n")
+            os.kill(os.getpid(), signal.SIGKILL)
         if self.fault == "hang":
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             time.sleep(3600)

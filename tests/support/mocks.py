@@ -6,6 +6,7 @@ import os
 import site
 import subprocess
 import sys
+import time
 import venv
 from pathlib import Path
 
@@ -70,11 +71,32 @@ def holding(cache, runs):
 def workers_of(controller_pid):
     """By their command lines, which still name the controller once it is gone."""
     found = []
-    for process in psutil.process_iter(["cmdline", "status"]):
+    for process in psutil.process_iter(["cmdline", "ppid"]):
         words = process.info["cmdline"] or []
         if "inferdyno.worker.main" in words and str(controller_pid) in words:
             found.append(process)
-    return found
+    # A keeper has its worker's command line.
+    keepers = {process.info["ppid"] for process in found}
+    return [process for process in found if process.pid not in keepers]
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def children_started():
+    """The ids of the processes that mocks with `child` have started from this working folder."""
+    return [int(pid) for pid in Path("children").read_text().split()]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def events(run_dir, kind):

@@ -75,17 +75,21 @@ def _quota_of(group: Path) -> Quota | None:
     return Quota(int(quota) / int(period), group / "cpu.stat")
 
 
-def cpu_quota(root: Path = ROOT) -> Quota | None:
-    """The tightest quota on this process's control group or on any of its ancestors."""
-    quotas = []
+def control_groups(controller: str, root: Path = ROOT) -> Iterator[Path]:
+    """Where this process's control group may have that controller's files, then its ancestors."""
     for row in (read_text(root / "proc/self/cgroup") or "").splitlines():
         _, controllers, path = row.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         own = Path(path.lstrip("/"))
         # In a container the tree is mounted at the group itself, which is the last ancestor here.
         for group in (own, *own.parents):
-            quotas.append(_quota_of(root / "sys/fs/cgroup" / controllers / group))
+            yield root / "sys/fs/cgroup" / controllers / group
+
+
+def cpu_quota(root: Path = ROOT) -> Quota | None:
+    """The tightest quota on this process's control group or on any of its ancestors."""
+    quotas = map(_quota_of, control_groups("cpu", root))
     return min(filter(None, quotas), key=lambda quota: quota.cpus, default=None)
 
 

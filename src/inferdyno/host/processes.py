@@ -1,9 +1,8 @@
-"""Child processes that run our modules in any Python, and never outlive the controller."""
+"""Child processes that run our modules in any Python. They and theirs end with the controller."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import signal
 import subprocess
@@ -14,8 +13,9 @@ from typing import IO
 
 import psutil
 
-from inferdyno.host.cpus import held_to
+from inferdyno.host.cpus import ROOT, control_groups, held_to, read_text
 from inferdyno.host.folders import cache_folder
+from inferdyno.process_tree import descendants
 from inferdyno.spec.catalog import TELEMETRY_OFF
 
 _BOOT = Path(__file__).resolve().parent.parent / "boot.py"
@@ -25,24 +25,20 @@ if sys.platform == "win32":
     import win32con
     import win32job
 
-    @functools.cache
-    def _job() -> int:
-        """Kills its members when this process ends, however it ends.
+    def _job_of(pid: int) -> int:
+        """Holds a process, and those it goes on to start. They die when this handle is closed.
 
+        Windows closes it when this process ends, however it ends.
         https://learn.microsoft.com/windows/win32/procthread/job-objects
         """
-        # The cache keeps the only handle open; Windows closes it when this process ends.
         job: int = win32job.CreateJobObject(None, "")
         kind = win32job.JobObjectExtendedLimitInformation
         limits = win32job.QueryInformationJobObject(job, kind)
         limits["BasicLimitInformation"]["LimitFlags"] |= win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
         win32job.SetInformationJobObject(job, kind, limits)
-        return job
-
-    def _end_with_this_process(pid: int) -> None:
-        """Put a process, and the processes it goes on to start, in the job."""
         access = win32con.PROCESS_SET_QUOTA | win32con.PROCESS_TERMINATE
-        win32job.AssignProcessToJobObject(_job(), win32api.OpenProcess(access, False, pid))
+        win32job.AssignProcessToJobObject(job, win32api.OpenProcess(access, False, pid))
+        return job
 
 
 class Child(contextlib.AbstractContextManager["Child"]):
@@ -50,6 +46,7 @@ class Child(contextlib.AbstractContextManager["Child"]):
 
     Start it from a thread that outlives it: Linux ties the parent-death signal to that thread.
     A variable given as None is removed. With `cpus`, it runs on no others from its start.
+    On Linux `process` is a keeper, which ends as the module's process did, after all below it.
     """
 
     def __init__(
@@ -69,6 +66,9 @@ class Child(contextlib.AbstractContextManager["Child"]):
             "INFERDYNO_CACHE": str(cache_folder()),
             **(variables or {}),
         }
+        self._suspended: list[psutil.Process] = []
+        self._closed = False
+        self._oom_kills = oom_kills()
         with held_to(cpus):
             self.process = subprocess.Popen(
                 [python, "-I", "-X", "utf8", str(_BOOT), str(os.getpid()), module, *arguments],
@@ -79,54 +79,119 @@ class Child(contextlib.AbstractContextManager["Child"]):
                 process_group=None if sys.platform == "win32" else 0,
             )
         if sys.platform == "win32":
-            _end_with_this_process(self.process.pid)
+            self._job = _job_of(self.process.pid)
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def pid(self) -> int:
+        """The process that runs the module, once that has started."""
+        return next(iter(self._members()), self.process.pid)
+
     def suspend(self) -> None:
-        """Stop every thread, so that an engine's spinning takes nothing from the next in turn."""
-        self._signal("SIGSTOP", "suspend")
+        """Stop it and its descendants, so that their spinning takes nothing from the next turn."""
+        known = {process.pid for process in self._suspended}
+        while awake := [pid for pid in self._members() if pid not in known]:
+            known.update(awake)
+            for pid in awake:
+                with contextlib.suppress(psutil.Error):
+                    process = psutil.Process(pid)
+                    process.suspend()
+                    self._suspended.append(process)
+            if len(known) == 1:  # Others may have started more in the meantime.
+                break
+        self._signal_orphans("SIGSTOP")
 
     def resume(self) -> None:
-        """Undo `suspend`."""
-        self._signal("SIGCONT", "resume")
+        """Undo `suspend`. Descendants wake first, to be ready for the process that uses them."""
+        suspended, self._suspended = self._suspended, []
+        for process in reversed(suspended):
+            with contextlib.suppress(psutil.Error):
+                process.resume()
+        self._signal_orphans("SIGCONT")
 
     def kill(self) -> None:
         """End the process and whatever it started. Safe from any thread, and to repeat."""
-        self._signal("SIGKILL", "kill")
+        for pid in self._members():
+            with contextlib.suppress(psutil.Error):
+                psutil.Process(pid).kill()
+        if sys.platform == "win32":
+            win32job.TerminateJobObject(self._job, 1)
+        elif sys.platform == "linux":
+            self._signal_group("SIGCONT")  # A stopped keeper would never end.
+        self._signal_orphans("SIGKILL")
 
     def close(self) -> None:
         """Kill the process, wait for it, and close its pipes."""
         self.kill()
         self.process.wait()
+        self._signal_group("SIGKILL")  # Someone may have killed the keeper.
+        self._closed = True
         for pipe in (self.process.stdin, self.process.stdout):
             if pipe is not None:
                 with contextlib.suppress(OSError):
                     pipe.close()
 
-    def _signal(self, posix_signal: str, windows_method: str) -> None:
+    def describe_exit(self) -> str:
+        """How the process ended, which it must have, as the end of a sentence."""
+        before, now = self._oom_kills, oom_kills()
+        known = before is not None and now is not None
+        return describe_exit(self.process.returncode, now != before if known else None)
+
+    def _members(self) -> list[int]:
+        """The module's process, then its descendants. A keeper is listed only while it is alone."""
+        root = self.process.pid
         if self.process.returncode is not None:
-            return
-        with contextlib.suppress(ProcessLookupError, PermissionError, psutil.NoSuchProcess):
-            if sys.platform == "win32":
-                # A virtual environment's python.exe is a launcher; the interpreter is its child.
-                launcher = psutil.Process(self.process.pid)
-                for member in (*launcher.children(recursive=True), launcher):
-                    getattr(member, windows_method)()
-            else:
-                os.killpg(self.process.pid, getattr(signal, posix_signal))
+            return []
+        if sys.platform == "linux":
+            return descendants(root) or [root]
+        if sys.platform == "win32":
+            # A virtual environment's python.exe is a launcher; the interpreter is its child.
+            with contextlib.suppress(psutil.Error):
+                return [root, *(each.pid for each in psutil.Process(root).children(recursive=True))]
+        return [root, *descendants(root)]
+
+    def _signal_orphans(self, name: str) -> None:
+        """Only Linux keeps them in the tree. On macOS they can be found by their group."""
+        if sys.platform != "linux":
+            self._signal_group(name)
+
+    def _signal_group(self, name: str) -> None:
+        if sys.platform != "win32" and not self._closed:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, getattr(signal, name))
 
 
-def describe_exit(status: int) -> str:
-    """How a process ended, as the end of a sentence."""
+def oom_kills(root: Path = ROOT) -> int | None:
+    """How many processes Linux has killed for lack of memory; None where it does not say.
+
+    The count is that of our control group if there is one, so that strangers do not raise it.
+    """
+    names = ("memory.events", "memory.oom_control")
+    files = [group / name for group in control_groups("memory", root) for name in names]
+    for file in (*files, root / "proc/vmstat"):
+        for row in (read_text(file) or "").splitlines():
+            if row.startswith("oom_kill "):
+                return int(row.split()[1])
+    return None
+
+
+def describe_exit(status: int, out_of_memory: bool | None = None) -> str:
+    """How a process ended, as the end of a sentence. `out_of_memory` is None if nobody knows."""
     if status >= 0:
         return f"exited with status {status}"
-    with contextlib.suppress(ValueError):
+    try:
         name = signal.Signals(-status).name
-        hint = ", most often for lack of memory" if name == "SIGKILL" else ""
-        return f"was ended by {name}{hint}"
-    return f"was ended by signal {-status}"
+    except ValueError:
+        return f"was ended by signal {-status}"
+    if name != "SIGKILL":
+        return f"was ended by {name}"
+    if out_of_memory:
+        return "ran out of memory, and the system killed it"
+    # The runner takes the word "memory" in a reason for proof that cases did not fit together.
+    doubt = ", by someone or for lack of RAM" if out_of_memory is None else ""
+    return f"was killed from outside (SIGKILL){doubt}"
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -12,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from inferdyno.host.processes import Child, describe_exit
+from inferdyno.host.processes import Child
 from inferdyno.spec.messages import GREETING, Fault, Reply, Request, decode, encode
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import Environment
@@ -25,6 +26,7 @@ _THREAD_COUNTS = (
 )
 _THREAD_CAPS = ("OMP_THREAD_LIMIT", "OMP_DYNAMIC", "MKL_DOMAIN_NUM_THREADS")
 _THREAD_PLACES = ("OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+_SIGKILL = 9
 _WATCH_S = 0.5
 _IMPORT_S = 120.0
 _LOG_TAIL_BYTES = 8192
@@ -78,7 +80,6 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             reason = f"Could not start {environment.python}: {error.strerror}."
             raise WorkerError(Failure("unavailable", reason)) from error
         self.suspend, self.resume = self._child.suspend, self._child.resume
-        self.pid = self._child.process.pid
         self._greeted = self._timed_out = False
         self._deadline = math.inf
         self._closed = threading.Event()
@@ -86,6 +87,11 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def pid(self) -> int:
+        """The engine's process, once it has answered."""
+        return self._child.pid
 
     def close(self) -> None:
         """End the process. Safe to repeat."""
@@ -131,6 +137,9 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             if time.monotonic() > self._deadline:
                 self._timed_out = True
                 self._child.kill()
+            elif sys.platform == "darwin" and self._child.process.poll() is not None:
+                self._child.kill()  # A child that it forked would hold the pipe open.
+                return
 
     def _cause_of_death(self, timeout_s: float) -> Failure:
         # Its pipe closes before it has ended, and our own kill would hide the real status.
@@ -143,8 +152,9 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
                 f"The engine gave no answer in {timeout_s:.0f} s. "
                 "If it needs longer, raise --case-timeout.",
             )
-        ending = describe_exit(self._child.process.returncode)
-        last_words = self._last_words()
+        ending = self._child.describe_exit()
+        # SIGKILL gives no time for last words, so whatever came last is about something else.
+        last_words = "" if self._child.process.returncode == -_SIGKILL else self._last_words()
         return Failure("failed", f"The engine's process {ending}{last_words and ': '}{last_words}")
 
     def _last_words(self) -> str:

@@ -1,6 +1,6 @@
-"""This process's resident memory, in MiB, from the system's own high-water mark.
+"""The resident memory of this process and its descendants, in MiB, from their high-water marks.
 
-The mark catches a spike however short it is, which no sampling can.
+A mark catches a spike however short it is, which no sampling can.
 """
 
 from __future__ import annotations
@@ -9,53 +9,41 @@ import contextlib
 import os
 import sys
 
+from inferdyno import process_tree
+
 _MIB = 1 << 20
+_forgotten_bytes = 0
 
-if sys.platform == "linux":
 
-    def resident_and_peak() -> tuple[float | None, float | None]:
-        """Now, and at most. `ru_maxrss` would not do: it inherits the controller's peak."""
-        with open("/proc/self/status", "rb") as status:
-            kib = {row.split()[0]: int(row.split()[1]) for row in status if row.endswith(b"kB\n")}
-        resident, peak = kib.get(b"VmRSS:"), kib.get(b"VmHWM:")
-        return resident and resident / 1024, peak and peak / 1024
+def _ended_child_bytes() -> int:
+    """The highest mark of a child that has ended. It may include ours, so it cannot be added."""
+    if sys.platform == "win32":
+        return 0
+    import resource
 
-elif sys.platform == "win32":
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
 
-    def resident_and_peak() -> tuple[float | None, float | None]:
-        """The working set now, and at most, from PROCESS_MEMORY_COUNTERS."""
-        import ctypes
 
-        class Counters(ctypes.Structure):
-            _fields_ = (
-                ("size_and_faults", ctypes.c_uint32 * 2),
-                ("peak", ctypes.c_size_t),
-                ("resident", ctypes.c_size_t),
-                ("pools_and_pagefile", ctypes.c_size_t * 6),
-            )
-
-        counters, this_process = Counters(), ctypes.c_void_p(-1)
-        read = ctypes.windll.psapi.GetProcessMemoryInfo
-        if not read(this_process, ctypes.byref(counters), ctypes.sizeof(counters)):
-            return None, None
-        return counters.resident / _MIB, counters.peak / _MIB
-
-else:
-
-    def resident_and_peak() -> tuple[float | None, float | None]:
-        """Now, and at most. macOS counts `ru_maxrss` in bytes, and the BSDs in KiB."""
-        import resource
-        import subprocess
-
-        kib = subprocess.check_output(["/bin/ps", "-o", "rss=", "-p", str(os.getpid())])
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return int(kib) / 1024, peak / (_MIB if sys.platform == "darwin" else 1024)
+def resident_and_peak() -> tuple[float | None, float | None]:
+    """Now, and at most: as if all those still running had been at their marks at once."""
+    pids = [os.getpid(), *process_tree.descendants(os.getpid())]
+    resident, peak = map(sum, zip(*map(process_tree.resident_and_peak_bytes, pids)))
+    repeated, ended = process_tree.repeated_bytes(pids), _ended_child_bytes()
+    resident, peak = resident - repeated, peak - repeated
+    if ended > _forgotten_bytes:
+        peak = max(peak, ended)
+    return (resident / _MIB if resident > 0 else None), (peak / _MIB if peak > 0 else None)
 
 
 def forget_peak() -> None:
-    """Lower the mark to the present, so that our own copies are not charged to the engine.
+    """Lower the marks to the present, so that our own copies are not charged to the engine.
 
     Only Linux can.
     """
-    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
-        file.write(b"5")
+    global _forgotten_bytes
+    _forgotten_bytes = _ended_child_bytes()
+    if sys.platform == "linux":
+        for pid in (*process_tree.descendants(os.getpid()), "self"):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/clear_refs", "wb", 0) as file:
+                file.write(b"5")

@@ -4,11 +4,19 @@ import json
 import os
 import signal
 import sys
-import time
 
 import psutil
 import pytest
-from support.mocks import codes, doubling_model, events, holding, mock_flags, start, workers_of
+from support.mocks import (
+    codes,
+    doubling_model,
+    events,
+    holding,
+    mock_flags,
+    start,
+    wait_until,
+    workers_of,
+)
 
 import inferdyno
 
@@ -63,13 +71,6 @@ def test_a_split_graph_gives_nodes_pieces_time_and_the_operators_that_split_it(r
     (message,) = (warning.message for warning in row.warnings if warning.code == "split-graph")
     assert "npu has 3 nodes in 2 pieces, 3 ms" in message
     assert message.endswith("Not on npu: Pad.")
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def stopped_run(model, mock_env, stop):

@@ -9,7 +9,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from inferdyno.host.processes import Child, describe_exit
+from inferdyno.host.processes import Child
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.hooks import PassContext
 from inferdyno.spec.convolutions import Counted
@@ -82,7 +82,7 @@ def _launch(work: PassContext, index: int, command: list[str], printed: Path) ->
             status = child.process.wait(timeout_s)
         except subprocess.TimeoutExpired:
             return f"took over {timeout_s:g} s. If it needs longer, raise --case-timeout."
-    return f"{describe_exit(status)}. See {_inside(work, printed)}." if status else None
+    return f"{child.describe_exit()}. See {_inside(work, printed)}." if status else None
 
 
 def _count_on_gpu(

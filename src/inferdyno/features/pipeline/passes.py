@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from inferdyno.host.sensors.memory import resident_reader
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.hooks import PassContext
 from inferdyno.runner.pool import WorkerHandle
@@ -45,7 +46,8 @@ class _Streams:
     ) -> None:
         self._handles, self._pipeline, self._timeout_s = handles, pipeline, timeout_s
         # On Windows an environment's Python is a launcher, whose child does the work.
-        parents = [psutil.Process(handle.worker.pid) for handle in handles]
+        self._pids = [handle.worker.pid for handle in handles]
+        parents = map(psutil.Process, self._pids)
         self._processes = [p for parent in parents for p in (parent, *parent.children())]
         self.done = [0] * len(handles)
 
@@ -65,7 +67,7 @@ class _Streams:
         return replies
 
     def memory_mib(self) -> float:
-        return sum(int(process.memory_info().rss) for process in self._processes) / 2**20
+        return resident_reader(self._pids)()
 
     def usage(self) -> Usage:
         times = [process.cpu_times() for process in self._processes]

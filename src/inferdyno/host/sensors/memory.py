@@ -1,4 +1,4 @@
-"""The memory that another process holds. On a GPU the driver counts it, with its context."""
+"""The memory that another process and its descendants hold. On a GPU the driver counts it."""
 
 from __future__ import annotations
 
@@ -7,18 +7,19 @@ import math
 import threading
 import time
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import psutil
-
 from inferdyno.host.sensors import system as systems
 from inferdyno.host.sensors.system import SensorError, System, amd_gpus, nvidia_gpus
+from inferdyno.process_tree import descendants, repeated_bytes, resident_and_peak_bytes
 
 MemoryReader = Callable[[int], float | None]
 _MIB = 1 << 20
 _PERIOD_S = 0.01
+_SURVEY_S = 0.5
+"""Finding descendants and their shared pages is too much work to repeat beside every call."""
 
 
 def nvidia_bytes(library: Any, handle: Any, pid: int) -> Any:
@@ -56,7 +57,8 @@ def device_memory_reader(system: System | None = None) -> Iterator[MemoryReader 
     gpus: list[Callable[[int], Any]] = []
 
     def read(pid: int) -> float | None:
-        held = [size for gpu in gpus if isinstance(size := gpu(pid), int) and size > 0]
+        sizes = [gpu(each) for each in (pid, *descendants(pid)) for gpu in gpus]
+        held = [size for size in sizes if isinstance(size, int) and size > 0]
         return sum(held) / _MIB if held else None
 
     with contextlib.ExitStack() as stack:
@@ -67,6 +69,19 @@ def device_memory_reader(system: System | None = None) -> Iterator[MemoryReader 
         yield read if gpus else None
 
 
+def resident_reader(roots: Sequence[int]) -> Callable[[], float]:
+    """Gives MiB for these processes and the descendants they have now; zero once all have ended."""
+    trees = [[root, *descendants(root)] for root in roots]
+    repeated = sum(map(repeated_bytes, trees))
+
+    def read() -> float:
+        sizes = [resident_and_peak_bytes(pid)[0] for tree in trees for pid in tree]
+        # If one has ended since, the pages that it shared are no longer in the sum twice.
+        return max(sum(sizes) - repeated, *sizes) / _MIB
+
+    return read
+
+
 @contextlib.contextmanager
 def memory_trace(pid: int, *, on_device: bool) -> Iterator[array[float]]:
     """Grows by three values a sample: `time.monotonic_ns`, host MiB, and device MiB or NaN."""
@@ -74,12 +89,14 @@ def memory_trace(pid: int, *, on_device: bool) -> Iterator[array[float]]:
     with device_memory_reader() if on_device else contextlib.nullcontext() as read_device:
 
         def sample() -> None:
-            with contextlib.suppress(psutil.Error):  # Whoever waits on the process reports its end.
-                process, due = psutil.Process(pid), time.monotonic()
-                while not ended.wait(max(0, due - time.monotonic())):
-                    due = max(due + _PERIOD_S, time.monotonic())
-                    device_mib = read_device(pid) if read_device else None
-                    host_mib = process.memory_info().rss / _MIB
+            due = surveyed = time.monotonic()
+            read_host = resident_reader([pid])
+            while not ended.wait(max(0, due - time.monotonic())):
+                due = max(due + _PERIOD_S, time.monotonic())
+                if due > surveyed + _SURVEY_S:
+                    read_host, surveyed = resident_reader([pid]), due
+                device_mib = read_device(pid) if read_device else None
+                if host_mib := read_host():  # Whoever waits on the process reports its end.
                     samples.extend((time.monotonic_ns(), host_mib, device_mib or math.nan))
 
         thread = threading.Thread(target=sample, daemon=True)

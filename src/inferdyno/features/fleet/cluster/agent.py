@@ -115,7 +115,7 @@ def _signs_of_life(place: JobFolder, running: _Running) -> dict[str, Any]:
     """A long native call can hold up the pulse, but it uses the processor."""
     signs: dict[str, Any] = {"pulse": [], "progress": None}
     with contextlib.suppress(OSError, psutil.Error):
-        signs["pulse"] += psutil.Process(running.child.process.pid).cpu_times()[:2]
+        signs["pulse"] += psutil.Process(running.child.pid).cpu_times()[:2]
         signs["pulse"].append(place.pulse.stat().st_mtime)
     with contextlib.suppress(OSError, ValueError):
         signs["progress"] = json.loads(place.progress.read_bytes())
