@@ -2,6 +2,8 @@
 
 The package is loaded by path. Putting its folder on `sys.path` would also expose the controller's
 NumPy to an environment that has its own. Runs on Python 3.8.
+
+On Linux, `boot.py PARENT_PID --keep COMMAND...` is the keeper that such a process runs under.
 """
 
 import contextlib
@@ -28,36 +30,42 @@ if sys.platform == "linux":
     _prctl = ctypes.CDLL(None).prctl
 
     def _die_with(parent: int) -> None:
-        """Go on in a child. This process stays as its keeper, which is never suspended.
+        """Die with the keeper. Until then adopt orphans, so that even a daemon is a descendant."""
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _exit_if_gone(parent)
 
-        Each adopts the orphans below it, so no descendant can leave the tree, not even a daemon.
+    def _keep(parent: int, command: "list[str]") -> None:
+        """Run a command until it or the controller ends, and then kill all that it started.
+
+        Its orphans come to this process, which is never suspended. A bare fork would be quicker,
+        but would take the pages that Python only starts up with out of every memory figure.
         """
-        keeper, passed_on = os.getpid(), {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+        passed_on = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, passed_on)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
         _prctl(_PR_SET_PDEATHSIG, signal.SIGHUP)
         _exit_if_gone(parent)
-        if child := os.fork():
-            signal.signal(signal.SIGHUP, lambda *_: os.kill(child, signal.SIGKILL))
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, lambda received, _: os.kill(child, received))
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, passed_on)
-            os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
-            signal.pthread_sigmask(signal.SIG_BLOCK, passed_on)  # Its id is free once it is reaped.
-            status = os.waitpid(child, 0)[1]
-            _end_descendants()
-            _end_as(status)
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != keeper:
-            os._exit(1)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        try:
+            child = os.posix_spawnp(command[0], command, os.environ, setsigmask=mask)
+        except OSError as error:
+            sys.exit(f"Could not start {command[0]}: {error.strerror}.")
+        signal.signal(signal.SIGHUP, lambda *_: os.kill(child, signal.SIGKILL))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda received, _: os.kill(child, received))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, passed_on)
+        os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+        signal.pthread_sigmask(signal.SIG_BLOCK, passed_on)  # Its id is free once it is reaped.
+        status = os.waitpid(child, 0)[1]
+        _end_descendants()
+        _end_as(status)
 
     def _end_descendants() -> None:
         """Return when none is left that we may kill."""
         with contextlib.suppress(ChildProcessError):
             os.waitpid(-1, os.WNOHANG)  # Most often there is none, and this raises.
+            _load_package()
             from inferdyno.process_tree import descendants
 
             killed = [0]
@@ -132,7 +140,9 @@ def _load_package() -> None:
 if __name__ == "__main__":
     if sys.version_info < (3, 8):  # noqa: UP036
         sys.exit("inferdyno needs Python 3.8 or newer in an engine's environment.")
+    if sys.platform == "linux" and sys.argv[2] == "--keep":
+        _keep(int(sys.argv[1]), sys.argv[3:])
+    _die_with(int(sys.argv[1]))
     _restore_user_packages()
     _load_package()
-    _die_with(int(sys.argv[1]))
     importlib.import_module(sys.argv[2]).main(sys.argv[3:])

@@ -71,13 +71,15 @@ def holding(cache, runs):
 def workers_of(controller_pid):
     """By their command lines, which still name the controller once it is gone."""
     found = []
-    for process in psutil.process_iter(["cmdline", "ppid"]):
+    for process in psutil.process_iter(["cmdline", "status"]):
         words = process.info["cmdline"] or []
-        if "inferdyno.worker.main" in words and str(controller_pid) in words:
+        if (
+            "inferdyno.worker.main" in words
+            and str(controller_pid) in words
+            and "--keep" not in words
+        ):
             found.append(process)
-    # A keeper has its worker's command line.
-    keepers = {process.info["ppid"] for process in found}
-    return [process for process in found if process.pid not in keepers]
+    return found
 
 
 def is_alive(pid):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -66,12 +68,19 @@ class Child(contextlib.AbstractContextManager["Child"]):
             "INFERDYNO_CACHE": str(cache_folder()),
             **(variables or {}),
         }
+        boot = [str(_BOOT), str(os.getpid())]
+        command = [python, "-I", "-X", "utf8", *boot, module, *arguments]
+        if sys.platform == "linux":
+            if shutil.which(python) is None:  # Only the keeper would find that out.
+                code = errno.EACCES if os.path.exists(python) else errno.ENOENT
+                raise OSError(code, os.strerror(code), python)
+            command = [sys.executable, "-I", "-S", *boot, "--keep", *command]
         self._suspended: list[psutil.Process] = []
         self._closed = False
         self._oom_kills = oom_kills()
         with held_to(cpus):
             self.process = subprocess.Popen(
-                [python, "-I", "-X", "utf8", str(_BOOT), str(os.getpid()), module, *arguments],
+                command,
                 stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
                 stdout=subprocess.PIPE if piped else log,
                 stderr=log,
