@@ -38,13 +38,16 @@ def is_stopped(pid):
 def test_a_childs_memory_counts_and_shared_pages_count_once(run_mocks, monkeypatch, kind):
     traced, await_load = {}, WorkerHandle.await_load
 
-    def trace_once_loaded(handle):
-        await_load(handle)
-        with memory_trace(handle.worker.pid, on_device=False) as trace:
-            wait_until(lambda: trace)
-        traced[handle.case] = trace[1]
+    def traced_load(handle):
+        pid = handle.worker.pid
+        with memory_trace(pid, on_device=False, loading=lambda: not handle.load_ns) as trace:
+            await_load(handle)
+            two_samples_on = len(trace) + 6
+            wait_until(lambda: len(trace) >= two_samples_on)
+        assert pid == handle.worker.pid
+        traced[handle.case] = trace[-2]
 
-    monkeypatch.setattr(WorkerHandle, "await_load", trace_once_loaded)
+    monkeypatch.setattr(WorkerHandle, "await_load", traced_load)
     parent = {"hold_mib": 60, "child": kind, "child_mib": 100}
     run = run_mocks(a={"hold_mib": 60}, b=parent, flags=BRIEF)
     alone, both = (row.memory_mib for row in run.results)

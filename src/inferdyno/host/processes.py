@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
@@ -21,6 +22,7 @@ from inferdyno.process_tree import descendants
 from inferdyno.spec.catalog import TELEMETRY_OFF
 
 _BOOT = Path(__file__).resolve().parent.parent / "boot.py"
+_START_S = 10.0
 
 if sys.platform == "win32":
     import win32api
@@ -95,8 +97,15 @@ class Child(contextlib.AbstractContextManager["Child"]):
 
     @property
     def pid(self) -> int:
-        """The process that runs the module, once that has started."""
-        return next(iter(self._members()), self.process.pid)
+        """The process that runs the module. Blocks while a keeper is still starting it."""
+        root, deadline = self.process.pid, time.monotonic() + _START_S
+        while sys.platform == "linux" and self.process.poll() is None:
+            if below := descendants(root):
+                return below[0]
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.002)
+        return root
 
     def suspend(self) -> None:
         """Stop it and its descendants, so that their spinning takes nothing from the next turn."""

@@ -90,7 +90,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
 
     @property
     def pid(self) -> int:
-        """The engine's process, once it has answered."""
+        """The engine's process."""
         return self._child.pid
 
     def close(self) -> None:

@@ -232,7 +232,8 @@ def test_a_job_that_hangs_is_stopped_and_ctrl_c_stops_the_rest(lab, fleet, model
     with ThreadPoolExecutor() as pool, holding(cache, cache):
         running = pool.submit(fleet, *command, on="one", timeout=3)
         until(lambda: lab.job_events("one") or running.done())
-        lab.process("one").children()[0].suspend()
+        below = lab.process("one").children(recursive=True)
+        next(process for process in below if "--keep" not in process.cmdline()).suspend()
         run = running.result()
     assert any("one did not finish. Its job gave no sign of life for 3 s" in w.message
                for w in run.warnings)  # fmt: skip
@@ -240,7 +241,7 @@ def test_a_job_that_hangs_is_stopped_and_ctrl_c_stops_the_rest(lab, fleet, model
 
     with holding(cache, cache), start("fleet", "run", "--resume") as client:
         assert any("Running on" in line for line in client.stderr)
-        until(lambda: len(lab.process("one").children(recursive=True)) > 1)
+        until(lambda: len(lab.process("one").children(recursive=True)) > 2)
         until(lambda: '"timed"' in lab.job_events("one"))
         client.send_signal(signal.SIGINT)
         assert "To finish: inferdyno fleet run --resume" in client.communicate()[1]

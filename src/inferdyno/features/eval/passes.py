@@ -91,7 +91,9 @@ def _score(work: PassContext, case: int, samples: Samples, chunk: _Chunk) -> Non
     try:
         with (
             work.pool.loading(case) as handle,
-            memory_trace(handle.worker.pid, on_device=on_device) as trace,
+            memory_trace(
+                handle.worker.pid, on_device=on_device, loading=lambda: not handle.load_ns
+            ) as trace,
         ):
             handle.await_load()
             classes, rows = _classify(work, handle, samples, chunk)

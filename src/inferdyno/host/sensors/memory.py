@@ -83,18 +83,23 @@ def resident_reader(roots: Sequence[int]) -> Callable[[], float]:
 
 
 @contextlib.contextmanager
-def memory_trace(pid: int, *, on_device: bool) -> Iterator[array[float]]:
-    """Grows by three values a sample: `time.monotonic_ns`, host MiB, and device MiB or NaN."""
+def memory_trace(
+    pid: int, *, on_device: bool, loading: Callable[[], bool] = bool
+) -> Iterator[array[float]]:
+    """Grows by three values a sample: `time.monotonic_ns`, host MiB, and device MiB or NaN.
+
+    While `loading` holds, nothing is timed, so new descendants are looked for at every sample.
+    """
     samples, ended = array("d"), threading.Event()
     with device_memory_reader() if on_device else contextlib.nullcontext() as read_device:
 
         def sample() -> None:
-            due = surveyed = time.monotonic()
-            read_host = resident_reader([pid])
+            due = survey_due = time.monotonic()
             while not ended.wait(max(0, due - time.monotonic())):
                 due = max(due + _PERIOD_S, time.monotonic())
-                if due > surveyed + _SURVEY_S:
-                    read_host, surveyed = resident_reader([pid]), due
+                if due >= survey_due:
+                    survey_due = due if loading() else due + _SURVEY_S
+                    read_host = resident_reader([pid])
                 device_mib = read_device(pid) if read_device else None
                 if host_mib := read_host():  # Whoever waits on the process reports its end.
                     samples.extend((time.monotonic_ns(), host_mib, device_mib or math.nan))
