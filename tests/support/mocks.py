@@ -6,6 +6,7 @@ import os
 import site
 import subprocess
 import sys
+import time
 import venv
 from pathlib import Path
 
@@ -72,9 +73,32 @@ def workers_of(controller_pid):
     found = []
     for process in psutil.process_iter(["cmdline", "status"]):
         words = process.info["cmdline"] or []
-        if "inferdyno.worker.main" in words and str(controller_pid) in words:
+        if (
+            "inferdyno.worker.main" in words
+            and str(controller_pid) in words
+            and "--keep" not in words
+        ):
             found.append(process)
     return found
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def children_started():
+    """The ids of the processes that mocks with `child` have started from this working folder."""
+    return [int(pid) for pid in Path("children").read_text().split()]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def events(run_dir, kind):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from inferdyno.host.environments import installed_versions, managed, own_environment
-from inferdyno.host.processes import Child, describe_exit
+from inferdyno.host.processes import Child
 from inferdyno.spec.errors import UnavailableError
 from inferdyno.spec.target import Environment
 
@@ -127,6 +127,7 @@ class RouteProcess:
 
 def _ending(child: Child) -> str:
     try:
-        return describe_exit(child.process.wait(_EXIT_GRACE_S))
+        child.process.wait(_EXIT_GRACE_S)
     except subprocess.TimeoutExpired:
         return "stopped answering"
+    return child.describe_exit()
