@@ -7,7 +7,7 @@ import pytest
 
 from inferdyno.host.environments import own_environment, python_of
 from inferdyno.host.workers import Worker, WorkerError, ask_each
-from inferdyno.spec.messages import Describe, ListEngines
+from inferdyno.spec.messages import Describe, ListEngines, Listing
 from inferdyno.spec.target import Environment
 
 
@@ -24,7 +24,7 @@ def test_each_environment_answers_for_itself_however_little_it_has(tmp_path):
     bare = Environment("bare", str(python_of(tmp_path / "bare")))
     gone = Environment("gone", str(tmp_path / "python"))
     questions = [(place, ListEngines()) for place in (gone, bare, own_environment())]
-    failure, without_numpy, ours = ask_each(questions)
+    failure, without_numpy, ours = ask_each(questions, tuple[Listing, ...])
     assert (failure.status, "Could not start" in failure.reason) == ("unavailable", True)
     assert all("numpy" in listing.problem for listing in without_numpy)
     assert (ours[0].traits.name, ours[0].installed) == ("onnxruntime", True)

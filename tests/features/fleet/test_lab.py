@@ -107,6 +107,8 @@ def test_a_killed_worker_is_named_and_resumed_with_nothing_lost_or_doubled(
 
 @pytest.mark.skipif(os.name == "nt", reason="uses SIGSTOP")
 def test_status_shows_engines_and_names_a_machine_that_hangs(lab, cli, mock_env):
+    # With no connection to it yet, the scheduler would give up on making one before the timeout.
+    inferdyno.fleet_status(lab.address, tls=lab.tls, on="two", env=mock_env, engine="a")
     lab.process("two").suspend()
     try:
         status, out, _ = cli(
