@@ -14,7 +14,7 @@ from inferdyno.runner.pool import WorkerHandle, WorkerPool
 from inferdyno.runner.warmup import watch_warm_up
 from inferdyno.spec.codes import Code
 from inferdyno.spec.events import Failed, Inspected, WarmUp
-from inferdyno.spec.messages import Inspect, OneCall, SaveOutputs, SaveTimes, Turn
+from inferdyno.spec.messages import Inspect, OneCall, ReadResident, SaveOutputs, SaveTimes, Turn
 from inferdyno.spec.results import Memory
 from inferdyno.spec.target import Notice, Placement
 from inferdyno.store.writer import RunWriter
@@ -61,13 +61,17 @@ def _observe(
     case, method = plan.cases[index], plan.method
 
     held_mib: list[float] = []
+    resident: list[tuple[int, float]] = []
 
     def note_device_memory() -> None:
         if device_mib and (mib := device_mib(handle.worker.pid)):
             held_mib.append(mib)
 
     def take_turn(calls: int, budget_s: float) -> Turn:
-        return handle.turn(0, calls, budget_s, stay_awake=True)
+        turn = handle.turn(0, calls, budget_s, stay_awake=True)
+        if not method.shared_workers and (mib := handle.ask(ReadResident(), stay_awake=True)):
+            resident.append((turn.start + turn.calls, mib))
+        return turn
 
     def save_outputs(call: str) -> OneCall:
         path = writer.scratch / f"outputs-{index}-{call}.npz"
@@ -118,6 +122,7 @@ def _observe(
         check=check,
         peer_check=peer_check,
         device_ns=seen.device_ns,
+        resident=tuple(resident),
     )
     return conformed(inspected, Inspected)
 

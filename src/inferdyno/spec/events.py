@@ -14,6 +14,7 @@ from inferdyno.spec.pipeline import Detected, Streamed
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.profiles import ProfileRead
 from inferdyno.spec.results import Memory
+from inferdyno.spec.sustain import Endured
 from inferdyno.spec.target import Kernel, Placement
 
 DISTURBED_SHARE = 0.1
@@ -64,6 +65,8 @@ class Inspected:
     peer_check: OutputCheck | None = None
     device_ns: int | None = None
     """The median of the device's own timing of a call, where the engine gives one."""
+    resident: tuple[tuple[int, float], ...] = ()
+    """While its warm-up was watched: the calls made so far, and the MiB that it then held."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,6 @@ class Finished:
 
 Event = Union[
     Inspected, Timed, Failed, Finished, Scored, Metered, Streamed, Detected, Profiled, ProfileRead,
-    Counted, ImportedTimes, Trained,
+    Counted, ImportedTimes, Trained, Endured,
 ]  # fmt: skip
 """Each is stored under its class's name in lower case, so none may be renamed."""

@@ -145,6 +145,10 @@ class SaveTimes(Request[None]):
     path: str
 
 
+class ReadResident(Request["float | None"]):
+    """The MiB that the worker and its descendants hold, less our own record of the calls."""
+
+
 class Observed(NamedTuple):
     placement: Placement
     kernels: tuple[Kernel, ...] | None

@@ -80,6 +80,8 @@ class Method:
     pin: tuple[int, ...] = ()
     """The only CPUs that workers may use."""
     load: Load | None = None
+    sustain: float | None = None
+    """The seconds for which each case also runs flat out in one process."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from inferdyno.spec.machine import Machine
 from inferdyno.spec.pipeline import PipelineFigures
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.search import Tuning
+from inferdyno.spec.sustain import Sustained
 from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Kind
 
@@ -202,6 +203,7 @@ class Result:
     warnings: tuple[Notice, ...] = ()
     histogram: Histogram | None = field(default=None, repr=False)
     samples: SampleTable | None = field(default=None, repr=False, compare=False)
+    sustained: Sustained | None = None
 
     @property
     def kind(self) -> Kind:
@@ -277,6 +279,8 @@ class Run:
     """The keywords that were given and that decided what was measured. Not in the JSON."""
     more_time_s: float | None = None
     """Where `--time` ended the run short of its goal: about how much more it would have taken."""
+    answer: tuple[str, ...] = ()
+    """What a finished run shows, with its doubts, in the sentences that every view prints."""
 
     def to_dict(self) -> dict[str, Any]:
         """The `--json` document."""

@@ -27,6 +27,7 @@ CASE_HANDLERS: dict[type, str] = {
     messages.SaveOutputs: "session.Session.save_outputs",
     messages.TimeSlice: "session.Session.time_slice",
     messages.SaveTimes: "session.Session.save_times",
+    messages.ReadResident: "session.Session.read_resident",
     messages.Inspect: "session.Session.inspect",
     messages.ServeSlice: "load.serve_slice",
     messages.CountEvents: "counters.count",

@@ -145,6 +145,10 @@ class Session:
         np.save(request.path, np.asarray(self.durations))
         self.scenario.save(request.path)
 
+    def read_resident(self, _: messages.ReadResident) -> float | None:
+        mib, _peak = memory.resident_and_peak()
+        return mib and round(mib - len(self.durations) * self.durations.itemsize / 2**20, 3)
+
     def inspect(self, _: messages.Inspect) -> messages.Observed:
         self._note_peak()
         actual, device_ns = self.loaded.actual, None
