@@ -58,14 +58,15 @@ if sys.platform == "linux":
         os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
         signal.pthread_sigmask(signal.SIG_BLOCK, passed_on)  # Its id is free once it is reaped.
         status = os.waitpid(child, 0)[1]
-        _end_descendants()
-        _end_as(status)
+        end_descendants()
+        end_as(status)
 
-    def _end_descendants() -> None:
+    def end_descendants() -> None:
         """Return when none is left that we may kill."""
         with contextlib.suppress(ChildProcessError):
             os.waitpid(-1, os.WNOHANG)  # Most often there is none, and this raises.
-            _load_package()
+            if "inferdyno" not in sys.modules:
+                _load_package()
             from inferdyno.process_tree import descendants
 
             killed = [0]
@@ -82,7 +83,7 @@ if sys.platform == "linux":
                     except ChildProcessError:
                         killed.remove(pid)
 
-    def _end_as(status: int) -> None:
+    def end_as(status: int) -> None:
         """End this process in the way that a status from `waitpid` describes."""
         if os.WIFSIGNALED(status):
             number = os.WTERMSIG(status)

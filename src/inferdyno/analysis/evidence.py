@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from inferdyno.analysis.intervals import MIN_PROCESSES, Estimate, estimate
-from inferdyno.spec.events import ProcessTimes, Slice, Timed, is_quiet
+from inferdyno.spec.events import BUSY_HOST_ROUNDS, ProcessTimes, Slice, Timed, is_quiet
 from inferdyno.store.journal import Journal
 
 _Rounds = dict[int, float]
@@ -29,6 +29,8 @@ class Replicate:
     """The logarithm of each process's shortest timed call."""
     utilisations: dict[int, float] = field(default_factory=dict)
     """For paced load: the work that arrives, over what each process can do."""
+    busy_host: dict[int, set[int]] = field(default_factory=dict)
+    """The rounds in which another guest of the host slowed a CPU beside each case's slice."""
 
 
 @dataclass(frozen=True)
@@ -40,61 +42,82 @@ class Sample:
     """Too few processes found quiet, so every slice of every process is in it."""
     cross_check: tuple[float, ...] = ()
     """For a disturbed ratio, that of the fastest calls: preemption hits longer calls harder."""
+    busy_host: bool = False
+    """For latencies: too few processes found the host calm, so its other guests are in it."""
 
     def estimate(self, alpha: float) -> Estimate:
         """With an interval that misses at this rate."""
         return estimate(self.logs, alpha, self.cross_check)
 
 
-def _quiet_rounds(replicate: Replicate, cases: Sequence[int], rounds: set[int]) -> set[int] | None:
-    """Rounds that were quiet for the whole group, or failing that for these cases; None if few."""
+def _common_rounds(replicate: Replicate, cases: Sequence[int], quiet_only: bool) -> set[int]:
+    """Rounds that were quiet for the whole group, or failing that for these cases; none if few."""
+    rounds = set.intersection(*(set(replicate.slices[case]) for case in cases))
+    if not quiet_only:
+        return rounds
     needed = max(min(4, math.ceil(len(rounds) / 2)), 0.1 * len(rounds))
     groups = (list(replicate.quiet), cases) if replicate.interleaved else (cases,)
-    for group in groups:
-        quiet = rounds.intersection(*(replicate.quiet[case] for case in group))
-        if len(quiet) >= needed:
-            return quiet
-    return None
+    found = (rounds.intersection(*(replicate.quiet[case] for case in group)) for group in groups)
+    return next((quiet for quiet in found if len(quiet) >= needed), set())
 
 
-def _rounds(replicate: Replicate, cases: Sequence[int], quiet_only: bool) -> list[int] | None:
-    rounds = set.intersection(*(set(replicate.slices[case]) for case in cases))
-    chosen = _quiet_rounds(replicate, cases, rounds) if quiet_only else rounds
-    return sorted(chosen) if chosen else None
+def _enough(found: int, present: int) -> bool:
+    return found >= max(min(MIN_PROCESSES, present), present / 5)
 
 
-def _sample(
-    replicates: Sequence[Replicate],
-    cases: Sequence[int],
-    summarise: Callable[[Replicate, bool], float | None],
-) -> Sample:
-    """Processes are chosen by the evidence of disturbance alone, never by their timings."""
-    present = [item for item in replicates if all(case in item.slices for case in cases)]
+def counted_rounds(
+    replicates: Sequence[Replicate], cases: Sequence[int]
+) -> tuple[dict[int, dict[int, set[int]]], bool]:
+    """The rounds that count, by replicate and then by case, and whether they are disturbed.
 
-    def values(quiet_only: bool) -> tuple[float, ...]:
-        summaries = (summarise(replicate, quiet_only) for replicate in present)
-        return tuple(value for value in summaries if value is not None)
+    They are chosen by the evidence of disturbance alone, never by their timings.
+    """
+    present = {n: one for n, one in enumerate(replicates) if one.slices.keys() >= set(cases)}
 
-    quiet = values(True)
-    if len(quiet) >= max(min(MIN_PROCESSES, len(present)), len(present) / 5):
-        return Sample(quiet, disturbed=False)
-    return Sample(values(False), disturbed=True)
+    def rounds(one: Replicate, quiet_only: bool) -> dict[int, set[int]]:
+        if one.interleaved:
+            return dict.fromkeys(cases, _common_rounds(one, cases, quiet_only))
+        return {case: _common_rounds(one, [case], quiet_only) for case in cases}
+
+    def chosen(quiet_only: bool) -> dict[int, dict[int, set[int]]]:
+        every = {number: rounds(one, quiet_only) for number, one in present.items()}
+        return {number: own for number, own in every.items() if all(own.values())}
+
+    quiet = chosen(True)
+    return (quiet, False) if _enough(len(quiet), len(present)) else (chosen(False), True)
 
 
-def _level(replicate: Replicate, case: int, quiet_only: bool) -> float | None:
-    rounds = _rounds(replicate, [case], quiet_only)
-    return statistics.median(replicate.slices[case][n] for n in rounds) if rounds else None
+def _level(replicate: Replicate, case: int, rounds: Iterable[int]) -> float:
+    return statistics.median(replicate.slices[case][number] for number in rounds)
 
 
 def latencies(replicates: Sequence[Replicate], case: int) -> Sample:
-    """Each process's median undisturbed slice."""
-    return _sample(replicates, [case], lambda item, quiet_only: _level(item, case, quiet_only))
+    """Each process's median undisturbed slice, on a calm host if enough of them found one."""
+    counted, disturbed = counted_rounds(replicates, [case])
+    quiet = {n: rounds[case] for n, rounds in counted.items()}
+    calm = {n: rounds - replicates[n].busy_host.get(case, set()) for n, rounds in quiet.items()}
+    calm = {n: rounds for n, rounds in calm.items() if len(rounds) >= min(2, len(quiet[n]) / 2)}
+    busy_host = not _enough(len(calm), len(quiet))
+    chosen = quiet if disturbed or busy_host else calm
+    logs = tuple(_level(replicates[n], case, rounds) for n, rounds in chosen.items())
+    return Sample(logs, disturbed, busy_host=busy_host)
 
 
 def is_overloaded(replicates: Sequence[Replicate], case: int) -> bool:
     """Whether paced requests arrive faster than it serves them."""
     own = [item.utilisations[case] for item in replicates if case in item.utilisations]
     return bool(own) and statistics.median(own) >= 1
+
+
+def _paired(replicate: Replicate, base: int, candidate: int, rounds: dict[int, set[int]]) -> float:
+    """A busy host slows both sides of a round, so it only lowers that round's weight."""
+    if not replicate.interleaved:
+        below, above = (_level(replicate, case, rounds[case]) for case in (base, candidate))
+        return above - below
+    busy = set().union(*(replicate.busy_host.get(case, ()) for case in (base, candidate)))
+    weighted = (n for n in rounds[base] for _ in range(1 if n in busy else BUSY_HOST_ROUNDS))
+    bases, candidates = replicate.slices[base], replicate.slices[candidate]
+    return statistics.median(candidates[n] - bases[n] for n in weighted)
 
 
 def ratios(replicates: Sequence[Replicate], base: int, candidate: int) -> Sample:
@@ -105,49 +128,21 @@ def ratios(replicates: Sequence[Replicate], base: int, candidate: int) -> Sample
     if is_overloaded(replicates, base) or is_overloaded(replicates, candidate):
         shares = (r.utilisations for r in replicates if {base, candidate} <= set(r.utilisations))
         return Sample(tuple(math.log(s[candidate] / s[base]) for s in shares), disturbed=False)
-
-    def summarise(replicate: Replicate, quiet_only: bool) -> float | None:
-        if not replicate.interleaved:
-            below, above = (_level(replicate, case, quiet_only) for case in (base, candidate))
-            return None if below is None or above is None else above - below
-        rounds = _rounds(replicate, [base, candidate], quiet_only)
-        bases, candidates = replicate.slices[base], replicate.slices[candidate]
-        return statistics.median(candidates[n] - bases[n] for n in rounds) if rounds else None
-
-    sample = _sample(replicates, [base, candidate], summarise)
-    if not sample.disturbed:
-        return sample
+    counted, disturbed = counted_rounds(replicates, [base, candidate])
+    logs = (_paired(replicates[n], base, candidate, rounds) for n, rounds in counted.items())
     pairs = (r.fastest_calls for r in replicates if {base, candidate} <= set(r.fastest_calls))
-    return replace(sample, cross_check=tuple(calls[candidate] - calls[base] for calls in pairs))
+    fastest = tuple(calls[candidate] - calls[base] for calls in pairs) if disturbed else ()
+    return Sample(tuple(logs), disturbed, fastest)
 
 
-def reported_ratio(
-    replicates: Sequence[Replicate], base: int, candidate: int, alpha: float
-) -> Estimate:
-    """The paired ratio; or with no interval, the quotient of the two typical latencies.
-
-    Only an interval would explain a ratio that disagrees with the latencies shown beside it.
-    """
-    paired = ratios(replicates, base, candidate).estimate(alpha)
-    if paired.low is not None or any(is_overloaded(replicates, c) for c in (base, candidate)):
-        return paired
-    below, above = (statistics.fmean(latencies(replicates, c).logs) for c in (base, candidate))
-    return Estimate(math.exp(above - below))
-
-
-def drifts(replicates: Sequence[Replicate], case: int) -> Sample:
-    """Each process's last third of slices over its first third."""
-
-    def summarise(replicate: Replicate, quiet_only: bool) -> float | None:
-        values = [replicate.slices[case][n] for n in _rounds(replicate, [case], quiet_only) or ()]
-        third = len(values) // 3
-        return (
-            statistics.median(values[-third:]) - statistics.median(values[:third])
-            if third
-            else None
-        )
-
-    return _sample(replicates, [case], summarise)
+def drifts(replicates: Sequence[Replicate], case: int) -> tuple[float, ...]:
+    """The logarithm of each process's last third of slices over its first third."""
+    ordered = {n: sorted(own[case]) for n, own in counted_rounds(replicates, [case])[0].items()}
+    return tuple(
+        _level(replicates[n], case, rounds[-third:]) - _level(replicates[n], case, rounds[:third])
+        for n, rounds in ordered.items()
+        if (third := len(rounds) // 3)
+    )
 
 
 class Evidence:
@@ -195,6 +190,7 @@ class Evidence:
                 for piece, calls in pairs
             }
             replicate.quiet[case] = {s.round for s in times.slices if is_quiet(s.lost_share)}
+            replicate.busy_host[case] = {s.round for s in times.slices if s.host_share}
             replicate.fastest_calls[case] = math.log(min(calls.min() for _, calls in pairs))
             if paced := [u for s in times.slices if s.served and (u := s.served.utilisation)]:
                 replicate.utilisations[case] = statistics.median(paced)

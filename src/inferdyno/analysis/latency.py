@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import statistics
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +18,7 @@ from inferdyno.spec.target import Notice
 
 P99_CALLS = math.ceil(math.log(0.05, 0.99))
 _BINS = 32
+_TWO_SPEEDS = 1.25
 
 
 def percentile(calls: NDArray[np.float64], percent: int) -> float | None:
@@ -47,7 +50,7 @@ def histogram(calls: NDArray[np.float64]) -> Histogram:
 
 def _unsettled(evidence: Evidence, group: int, case: int) -> bool:
     """Noise can mimic a trend in one process, but not the same trend in every process."""
-    logs = drifts(evidence.replicates(group), case).logs
+    logs = drifts(evidence.replicates(group), case)
     settled_alone = evidence.journal.inspected[case].warm_up.settled
     if not logs:
         return not settled_alone
@@ -58,11 +61,23 @@ def _unsettled(evidence: Evidence, group: int, case: int) -> bool:
     return drift.excludes(1) and size > (0.03 if settled_alone else 0.01)
 
 
+def _gap_between_speeds(logs: Sequence[float]) -> float:
+    """The ratio of two clusters of processes that lie further apart than they are wide; else 1."""
+    ordered = sorted(logs)
+    for cut in range(2, len(ordered) - 1):
+        quick, slow = ordered[:cut], ordered[cut:]
+        if slow[0] - quick[-1] > quick[-1] - quick[0] + slow[-1] - slow[0]:
+            return math.exp(statistics.fmean(slow) - statistics.fmean(quick))
+    return 1
+
+
 def timing_notices(evidence: Evidence, group: int, case: int) -> list[Notice]:
     """Each reason to trust this case's timing less."""
     sample = latencies(evidence.replicates(group), case)
     others = set(evidence.journal.remaining(group)) - {case}
-    pairs = (ratios(evidence.replicates(group), other, case) for other in others)
+    pairs = [ratios(evidence.replicates(group), other, case) for other in others]
+    preempted = any(one.disturbed for one in (sample, *pairs))
+    gap = min(_gap_between_speeds(one.logs) for one in (sample, *pairs) if one.logs)
     threads = evidence.journal.plan.cases[case].target.threads
     cpus = evidence.journal.manifest.machine.logical_cpus
     slices = [piece for times in evidence.processes(group, case) for piece in times.slices]
@@ -73,8 +88,15 @@ def timing_notices(evidence: Evidence, group: int, case: int) -> list[Notice]:
             "Allow more --time.",
         ),
         Code.DISTURBED: (
-            sample.disturbed or any(pair.disturbed for pair in pairs),
-            "The machine was seldom quiet, so the figures include others' interference.",
+            preempted or sample.busy_host,
+            "The machine was seldom quiet, so the figures include others' interference."
+            if preempted
+            else "Other guests kept the host busy, which raises latencies more than it moves ratios.",
+        ),
+        Code.TWO_SPEEDS: (
+            gap > _TWO_SPEEDS and not preempted and not sample.busy_host,
+            f"Some of its processes take about {gap:.2g} times as long as the others, so its speed "
+            "is a matter of luck at each start.",
         ),
         Code.OVERSUBSCRIBED: (
             threads > cpus,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +24,7 @@ from inferdyno.analysis.outputs import (
     worst,
 )
 from inferdyno.analysis.placement import substitution
-from inferdyno.analysis.ranking import fastest, rank, valid_cases
+from inferdyno.analysis.ranking import fastest, in_proportion, rank, valid_cases
 from inferdyno.analysis.rows import result_row
 from inferdyno.spec.codes import Code
 from inferdyno.spec.events import Inspected, OutputCheck
@@ -32,6 +33,10 @@ from inferdyno.spec.results import Result
 from inferdyno.spec.target import Notice
 
 _CALLS_IN_A_CASE = 2 * MIN_PROCESSES
+_USUAL_S = 10.0
+"""The most time, for each case, that goes on reaching `Goal.usual_processes`."""
+_EXACT = 0.0005
+"""An interval this narrow has nothing to gain from more processes."""
 
 
 def _load(path: Path) -> dict[str, NDArray[Any]]:
@@ -139,13 +144,14 @@ class Policy:
         spent_s = sum(replicate.elapsed_s for replicate in timed)
         if method.time_s is None and spent_s > goal.give_up_s * len(cases):
             return 0
-        return self._until_goal(group, cases)
+        usual = goal.usual_processes if spent_s < _USUAL_S * len(cases) else 0
+        return self._until_goal(group, cases, max(goal.min_processes, usual))
 
     def processes_to_come(self, group: int) -> int:
         """Those that are wanted now, and any that must wait for another group."""
         return max(0, self.processes_wanted(group))
 
-    def _until_goal(self, group: int, cases: list[int]) -> int:
+    def _until_goal(self, group: int, cases: list[int], at_least: int) -> int:
         goal, replicates = self._plan.goal, self.evidence.replicates(group)
         leader = fastest(replicates, cases)
         samples = [ratios(replicates, leader, case) for case in cases if case != leader]
@@ -162,25 +168,31 @@ class Policy:
         # point goes on while it is disturbed, since steady interference looks precise.
         wanted = 0
         for sample in samples:
-            passed = [n for n in looks if n <= len(sample.logs)]
-            if (
-                not passed
-                or (sample.disturbed and self._plan.method.shared_workers)
-                or estimate(sample.logs[: passed[-1]], alpha).half_width > goal.half_width
-            ):
+            passed = max((n for n in looks if n <= len(sample.logs)), default=0)
+            width = estimate(sample.logs[:passed], alpha).half_width if passed else math.inf
+            noisy = self._plan.method.shared_workers and (sample.disturbed or sample.busy_host)
+            if noisy or width > goal.half_width:
                 needed = verdicts.processes_for(sample.logs, goal.half_width, alpha, looks)
                 wanted = max(wanted, needed - len(sample.logs), 1)
+            if width > _EXACT:
+                wanted = max(wanted, at_least - len(replicates))
         return wanted
+
+    def group_rows(self, group: int) -> dict[int, Result]:
+        """A group's results so far, by case, ranked."""
+        ranking = rank(self.evidence.replicates(group), valid_cases(self.evidence, group))
+        cases = (c for c in self._plan.groups[group] if self._plan.cases[c].role == "result")
+        rows = {case: result_row(self.evidence, group, case, self._alpha) for case in cases}
+        for case in rows.keys() & ranking.keys():
+            leader = next(rows[c] for c, own in ranking.items() if own.verdict == "fastest")
+            row = in_proportion(rows[case], leader, ranking[case].ratio)
+            rows[case] = replace(row, relative=ranking[case])
+        return rows
 
     def rows(self) -> dict[int, Result]:
         """The results so far, by case, each ranked within its group."""
-        rows = {}
-        for group, cases in enumerate(self._plan.groups):
-            ranking = rank(self.evidence.replicates(group), valid_cases(self.evidence, group))
-            for case in (case for case in cases if self._plan.cases[case].role == "result"):
-                row = result_row(self.evidence, group, case, self._alpha)
-                rows[case] = replace(row, relative=ranking.get(case))
-        return rows
+        groups = map(self.group_rows, range(len(self._plan.groups)))
+        return {case: row for rows in groups for case, row in rows.items()}
 
     def shortfall(self, rows: Sequence[Result]) -> list[Notice]:
         """Measuring stops short of its goal when its time or its patience runs out."""

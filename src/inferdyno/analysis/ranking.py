@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
-from inferdyno.analysis.evidence import (
-    Evidence,
-    Replicate,
-    is_overloaded,
-    latencies,
-    reported_ratio,
-)
+from inferdyno.analysis.evidence import Evidence, Replicate, is_overloaded, latencies, ratios
 from inferdyno.analysis.verdicts import RANKING_ALPHA, ranking_alpha, ranking_verdict
-from inferdyno.spec.results import Relative
+from inferdyno.spec.results import Relative, Result
 
 
 def valid_cases(evidence: Evidence, group: int) -> list[int]:
@@ -31,7 +26,7 @@ def fastest(replicates: Sequence[Replicate], cases: Sequence[int]) -> int:
     """By paired ratios, which can order a close pair differently from their typical latencies."""
     leader, *others = sorted(cases, key=lambda c: statistics.fmean(latencies(replicates, c).logs))
     for case in others:
-        if reported_ratio(replicates, leader, case, RANKING_ALPHA).value < 1:
+        if ratios(replicates, leader, case).estimate(RANKING_ALPHA).value < 1:
             leader = case
     return leader
 
@@ -44,6 +39,23 @@ def rank(replicates: Sequence[Replicate], cases: Sequence[int]) -> dict[int, Rel
     leader = fastest(replicates, cases)
     ranking = {leader: Relative(1.0, 1.0, 1.0, "fastest")}
     for case in set(cases) - {leader}:
-        ratio = reported_ratio(replicates, leader, case, ranking_alpha(len(cases)))
+        ratio = ratios(replicates, leader, case).estimate(ranking_alpha(len(cases)))
         ranking[case] = Relative(ratio.value, ratio.low, ratio.high, ranking_verdict(ratio))
     return ranking
+
+
+def in_proportion(row: Result, leader: Result, ratio: float) -> Result:
+    """With a typical latency of `ratio` times the leader's, so that a table agrees with itself.
+
+    Two latencies may come from different moments, whereas a ratio's sides met the same machine.
+    The interval keeps its width, or grows to hold the row's own reading.
+    """
+    own, anchor = row.latency_ms, leader.latency_ms.typical
+    if row is leader or not own.typical or not anchor:
+        return row
+    typical = anchor * ratio
+    figures = replace(own, typical=typical)
+    if own.high:
+        spread = max(own.high / own.typical, typical / own.typical, own.typical / typical)
+        figures = replace(figures, low=typical / spread, high=typical * spread)
+    return replace(row, latency_ms=figures, gflops=row.gflops and row.gflops * own.typical / typical)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from inferdyno.analysis.cold_start import cold_start
 from inferdyno.analysis.evidence import Evidence, latencies
 from inferdyno.analysis.intervals import estimate
 from inferdyno.analysis.latency import histogram, latency_figures, timing_notices
@@ -83,6 +84,7 @@ def _with_timing(row: Result, evidence: Evidence, group: int, index: int, alpha:
         gflops=row.flops / typical.value / 1e6 if row.flops else None,
         processes=len(sample.logs),
         calls=len(calls),
+        cold_start_ms=cold_start(evidence, group, index),
         warnings=(*row.warnings, *timing_notices(evidence, group, index)),
     )
 

@@ -1,7 +1,4 @@
-"""Verdicts on ratios, and when to stop measuring them. docs/method.md explains the error rates.
-
-Every function takes one log ratio, or log latency, for each process.
-"""
+"""Verdicts on ratios, and when to stop measuring them. docs/method.md explains the error rates."""
 
 from __future__ import annotations
 
@@ -9,7 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from inferdyno.analysis.intervals import Estimate, deviation, estimate, log_half_width
+from inferdyno.analysis.evidence import Sample
+from inferdyno.analysis.intervals import Estimate, deviation, log_half_width
 from inferdyno.spec.results import Verdict
 
 COMPARISON_LOOKS = (4, 6, 8, 11, 16, 24, 40, 80)
@@ -36,17 +34,13 @@ def comparison_verdict(ratio: Estimate, margin: float) -> Verdict:
     return "undecided"
 
 
-def comparison_is_decided(
-    logs: Sequence[float], margin: float, comparisons: int, cross_check: Sequence[float] = ()
-) -> bool:
-    """Whether to stop now, as one of this many comparisons."""
-    if len(logs) not in COMPARISON_LOOKS:
-        return False
+def verdict_to_stop_on(sample: Sample, margin: float, comparisons: int) -> Verdict:
+    """At a look, as one of this many comparisons. A difference needs more evidence than at the end."""
     usual, early = (
-        comparison_verdict(estimate(logs, alpha / comparisons, cross_check), margin)
+        comparison_verdict(sample.estimate(alpha / comparisons), margin)
         for alpha in (COMPARISON_ALPHA, _EARLY_ALPHA)
     )
-    return usual == "equivalent" or early != "undecided"
+    return usual if usual == "equivalent" else early
 
 
 def ranking_alpha(cases: int) -> float:

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 
 from inferdyno.host.processes import Child
-from inferdyno.spec.messages import GREETING, Fault, Reply, Request, decode, encode
+from inferdyno.spec.messages import GREETING, Fault, Fork, Reply, Request, decode, encode
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import Environment
 
@@ -132,6 +132,12 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         self.resume()
         reply: Reply = self.receive(timeout_s)
         return reply
+
+    def fork(self, log: Path) -> None:
+        """Send `Fork`. Whatever it prints from then on is appended to this log."""
+        with log.open("ab") as stream:
+            self._log, self._log_start = log, stream.tell()
+        self.send(Fork(str(log)))
 
     def _watch(self) -> None:
         # Windows cannot wait on a pipe with a deadline, so a late worker is killed to end the read.

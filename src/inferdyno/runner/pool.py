@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +14,16 @@ from inferdyno.host.cpus import allowed_cpus, cpu_limits
 from inferdyno.host.workers import Worker, WorkerError
 from inferdyno.runner.speed_probe import SpeedProbe
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.messages import LoadCase, Prepare, Reply, Request, TimeSlice, Turn, Unload
+from inferdyno.spec.messages import (
+    EndFork,
+    LoadCase,
+    Prepare,
+    Reply,
+    Request,
+    TimeSlice,
+    Turn,
+    Unload,
+)
 from inferdyno.spec.side_files import side_files
 from inferdyno.store.journal import Journal
 from inferdyno.store.writer import RunWriter
@@ -55,10 +65,11 @@ def _stamp_files(journal: Journal) -> dict[int, Stamps]:
 class WorkerHandle:
     """One case in one worker. The worker is suspended whenever another may be measuring."""
 
-    def __init__(self, case: int, worker: Worker, timeout_s: float, files: Stamps) -> None:
+    def __init__(self, case: int, worker: Worker, timeout_s: float, files: Stamps, forked: bool) -> None:
         self.case = case
         self.worker = worker
         self.load_ns = 0
+        self.forked = forked
         self._timeout_s = timeout_s
         self._files = files
 
@@ -73,7 +84,8 @@ class WorkerHandle:
 
     def await_load(self) -> None:
         """Block until the case is loaded. Starting Python does not count against the case."""
-        self.worker.receive(max(self._timeout_s, _START_UP_S))
+        for _ in range(2 if self.forked else 1):
+            self.worker.receive(max(self._timeout_s, _START_UP_S))
         try:
             self.load_ns = self.worker.receive(self._timeout_s)
         except WorkerError:
@@ -116,6 +128,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         self._workers: list[Worker] = []
         self._idle: dict[str, Worker] = {}
         self._spares: defaultdict[int, list[Worker]] = defaultdict(list)
+        self._parents: defaultdict[str, list[Worker]] = defaultdict(list)
 
     def __exit__(self, *_: object) -> None:
         for worker in self._workers:
@@ -130,17 +143,24 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         ports = workload.source.inputs
         return LoadCase(workload.kind, case.target, artifact, ports, files, self._limits)
 
-    def load(self, index: int) -> WorkerHandle:
+    def load(self, index: int, *, forked: bool = False) -> WorkerHandle:
         """Start loading a case, and return at once so that others can load beside it."""
-        spares = self._spares[index]
-        worker = spares.pop() if spares else self._idle.pop(self._key(index), None)
+        waiting = self._parents[self._parent_key(index)] if forked else self._spares[index]
+        worker = waiting.pop() if waiting else self._idle.pop(self._key(index), None)
         worker = worker or self._start(index)
+        timeout_s = self._plan.method.case_timeout_s
+        handle = WorkerHandle(index, worker, timeout_s, self._files.get(index, {}), forked)
         worker.resume()
+        if forked:
+            worker.fork(self._log(index))
         worker.send(Prepare(self._plan.cases[index].target.engine))
         worker.send(self.load_request(index))
-        return WorkerHandle(
-            index, worker, self._plan.method.case_timeout_s, self._files.get(index, {})
-        )
+        return handle
+
+    def can_fork(self, cases: Sequence[int]) -> bool:
+        """Forks share some of their parent's luck, so any parent must suit any of the cases."""
+        alike = len(cases) > 1 and len(set(map(self._parent_key, cases))) == 1
+        return self._plan.method.forks and alike and sys.platform == "linux"
 
     @contextlib.contextmanager
     def loading(self, index: int) -> Iterator[WorkerHandle]:
@@ -184,6 +204,11 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
     def release(self, handle: WorkerHandle) -> None:
         """Finish with a case that ran well."""
         key = self._key(handle.case)
+        if handle.forked:
+            with contextlib.suppress(WorkerError):
+                handle.ask(EndFork())
+                self._parents[self._parent_key(handle.case)].append(handle.worker)
+                return
         if self._plan.method.shared_workers and key not in self._idle:
             with contextlib.suppress(WorkerError):
                 handle.ask(Unload())
@@ -195,15 +220,21 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         """End a case's worker, whatever state it is in."""
         self._end(handle.worker)
 
+    def _log(self, index: int) -> Path:
+        return self._writer.logs / f"case-{index}.log"
+
     def _start(self, index: int) -> Worker:
-        log = self._writer.logs / f"case-{index}.log"
-        case, pin = self._plan.cases[index], self._plan.method.pin
+        case, pin, log = self._plan.cases[index], self._plan.method.pin, self._log(index)
         self._workers.append(Worker(case.environment, log, threads=case.target.threads, cpus=pin))
         return self._workers[-1]
 
     def _end(self, worker: Worker) -> None:
         worker.close()
         self._workers.remove(worker)
+
+    def _parent_key(self, index: int) -> str:
+        case = self._plan.cases[index]
+        return repr((case.environment, case.target.threads))
 
     def _key(self, index: int) -> str:
         case = self._plan.cases[index]

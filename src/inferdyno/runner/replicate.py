@@ -23,6 +23,7 @@ from inferdyno.store.writer import RunWriter
 _MEMORY_SHARE = 0.8
 _HOPELESS_AFTER = 2
 _START_UP_SHARE = 0.25
+_DOUBLE_AFTER = 16
 
 
 def _most_bytes(journal: Journal, case: int) -> float:
@@ -49,12 +50,18 @@ def _patience_s(journal: Journal, group: int) -> float:
 
 
 def _method(journal: Journal, group: int) -> Method:
-    """A fixed number of timed calls is shared among the replicates."""
-    method, processes = journal.plan.method, journal.plan.goal.min_processes
-    if method.timed_calls is None:
-        return method
-    share = range(len(journal.timed[group]), method.timed_calls, processes)
-    return replace(method, timed_calls=len(share))
+    """A fixed number of timed calls is shared among the replicates.
+
+    If many cheap replicates have not been enough, the noise is in the rounds, so those double.
+    """
+    method, goal, done = journal.plan.method, journal.plan.goal, len(journal.timed[group])
+    if method.timed_calls is not None:
+        share = range(done, method.timed_calls, goal.min_processes)
+        return replace(method, timed_calls=len(share))
+    if method.fewest_rounds and not method.load:
+        fewest = method.fewest_rounds << done // _DOUBLE_AFTER
+        return replace(method, fewest_rounds=fewest, rounds=max(method.rounds, fewest))
+    return method
 
 
 def _rotation(journal: Journal, case: int) -> list[Feed]:
@@ -62,6 +69,29 @@ def _rotation(journal: Journal, case: int) -> list[Feed]:
         replace(feed, input_files=tuple(str(journal.path / name) for name in feed.input_files))
         for feed in journal.plan.workload_of(case).rotation
     ]
+
+
+def _start(
+    cases: Sequence[int], group: int, pool: WorkerPool, journal: Journal
+) -> tuple[list[CaseState], dict[int, Failure]]:
+    """Load side by side; or for a cold start, one after another."""
+    cold = len(journal.timed[group]) < journal.plan.method.cold_starts
+    forked = not cold and pool.can_fork(cases)
+    states, failures = [], {}
+    for case in cases:
+        began_ns = time.perf_counter_ns()
+        try:
+            handle = pool.load(case, forked=forked)
+        except WorkerError as error:
+            failures[case] = error.failure
+            continue
+        states.append(CaseState(handle, journal.inspected[case].warm_up, _rotation(journal, case)))
+        if cold:
+            states[-1].attempt(lambda state: state.handle.await_load())
+            states[-1].import_ns = max(0, time.perf_counter_ns() - began_ns - handle.load_ns)
+    for state in () if cold else states:
+        state.attempt(lambda state: state.handle.await_load())
+    return states, failures
 
 
 def _measure_together(
@@ -74,23 +104,16 @@ def _measure_together(
     to_come: int = 0,
 ) -> tuple[list[ProcessTimes], dict[int, Failure]]:
     journal, started = writer.journal, time.monotonic()
-    failures: dict[int, Failure] = {}
-    states = []
-    for case in cases:
-        try:
-            warm_up = journal.inspected[case].warm_up
-            states.append(CaseState(pool.load(case), warm_up, _rotation(journal, case)))
-        except WorkerError as error:
-            failures[case] = error.failure
-    for state in states:
-        state.attempt(lambda state: state.handle.await_load())
+    states, failures = _start(cases, group, pool, journal)
     if loaded := [state for state in states if state.failure is None]:
         method, patience_s = _method(journal, group), _patience_s(journal, group)
         # However small the cap, a slow start is not paid for the sake of a single call.
         now = time.monotonic()
         deadline = max(deadline, now + _START_UP_SHARE * (now - started))
-        # A lone case may stay awake, and a sweep has its workers already.
-        spares = to_come if len(loaded) > 1 and not method.shared_workers else 0
+        # A lone case may stay awake, and a spare is of no use as a sweep's, a fork or a cold start.
+        cold = len(journal.timed[group]) + 1 < method.cold_starts
+        useless = len(loaded) == 1 or method.shared_workers or pool.can_fork(cases) or cold
+        spares = 0 if useless else to_come
         meanwhile = functools.partial(pool.start_spares, [p.handle.case for p in loaded], spares)
         take_turns(
             loaded,
@@ -99,6 +122,7 @@ def _measure_together(
             patience_s=patience_s,
             deadline=deadline,
             meanwhile=meanwhile,
+            start_s=now - started,
             speed_probe=pool.speed_probe,
         )
 
@@ -109,12 +133,15 @@ def _measure_together(
         try:
             if state.failure is not None:
                 raise WorkerError(state.failure)
-            handle.ask(SaveTimes(str(writer.arrays / array)))
+            peak_mib = handle.ask(SaveTimes(str(writer.arrays / array)))
         except WorkerError as error:
             failures[handle.case] = error.failure
             pool.dismiss(handle)
         else:
-            measured.append(ProcessTimes(handle.case, array, handle.load_ns, tuple(state.slices)))
+            times = ProcessTimes(handle.case, array, handle.load_ns, tuple(state.slices))
+            if state.import_ns is not None:
+                times = replace(times, import_ns=state.import_ns, peak_mib=peak_mib)
+            measured.append(times)
             pool.release(handle)
     return measured, failures
 

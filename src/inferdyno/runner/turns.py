@@ -12,7 +12,7 @@ from inferdyno.host.workers import WorkerError
 from inferdyno.runner.pool import WorkerHandle
 from inferdyno.runner.speed_probe import SpeedProbe
 from inferdyno.runner.warmup import is_steady
-from inferdyno.spec.events import Slice, WarmUp, is_quiet
+from inferdyno.spec.events import BUSY_HOST_ROUNDS, Slice, WarmUp, is_quiet
 from inferdyno.spec.messages import ServeSlice, Turn
 from inferdyno.spec.plan import Failure, Method
 from inferdyno.spec.workload import Feed
@@ -22,6 +22,8 @@ _SLOW_CALL_S = 0.1
 """Cold caches and sleeping threads are lost in a call this long, so it gets no re-warming."""
 _WARM_UP_STEP_S = 0.06
 _A_BURST = 3
+_ROUNDS_SHARE = 0.5
+"""Of the time that a replicate took to start. Beyond it, another process tells more than they do."""
 
 
 @dataclass
@@ -33,6 +35,7 @@ class CaseState:
     rotation: Sequence[Feed] = ()
     slices: list[Slice] = field(default_factory=list)
     failure: Failure | None = None
+    import_ns: int | None = None
 
     @property
     def call_s(self) -> float:
@@ -51,11 +54,15 @@ class CaseState:
         self.slices.append(piece)
 
 
-def rounds_wanted(warm_ups: Sequence[WarmUp], method: Method) -> int:
-    """The method's rounds, or as many as the slowest case has time for."""
-    slowest_s = max(warm_up.call_ns for warm_up in warm_ups) / 1e9
-    turn_s = slowest_s * (1 if slowest_s > _SLOW_CALL_S else 2)
-    return max(1, min(method.rounds, round(method.turns_s / max(turn_s, 1e-9))))
+def rounds_wanted(warm_ups: Sequence[WarmUp], method: Method, start_s: float) -> int:
+    """The method's rounds, or as many as the slowest case has time for, or as are worth it."""
+    calls_s = [warm_up.call_ns / 1e9 for warm_up in warm_ups]
+    slowest_s = max(calls_s) * (1 if max(calls_s) > _SLOW_CALL_S else 2)
+    rounds = min(method.rounds, method.turns_s / max(slowest_s, 1e-9))
+    if method.fewest_rounds and not any(warm_up.spiky for warm_up in warm_ups):
+        round_s = sum(max(s, method.rewarm_s) + max(s, method.slice_s) for s in calls_s)
+        rounds = min(rounds, max(method.fewest_rounds, _ROUNDS_SHARE * start_s / round_s))
+    return max(1, round(rounds))
 
 
 def _warm(state: CaseState, method: Method) -> None:
@@ -98,11 +105,10 @@ def _take_turn(
     state.record(number, state.handle.turn(rewarm_s, calls, budget_s, stay_awake=alone))
 
 
-def _charge(state: CaseState, number: int, lost_share: float) -> None:
-    """Add other evidence of disturbance to the slice of this round, if there was one."""
-    for piece in state.slices[-1:]:
-        if piece.round == number and piece.lost_share is not None:
-            state.slices[-1] = replace(piece, lost_share=max(piece.lost_share, lost_share))
+def _charge(state: CaseState, number: int, host_share: float) -> None:
+    """Note how busy the host was beside the slice of this round, if there was one."""
+    if state.slices and state.slices[-1].round == number:
+        state.slices[-1] = replace(state.slices[-1], host_share=host_share)
 
 
 def take_turns(
@@ -113,6 +119,7 @@ def take_turns(
     patience_s: float,
     deadline: float,
     meanwhile: Callable[[], None] = lambda: None,
+    start_s: float = math.inf,
     speed_probe: SpeedProbe | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> None:
@@ -120,13 +127,13 @@ def take_turns(
 
     A disturbed round is measured again until `patience_s` has gone on such rounds. No round but
     the first starts after `deadline`. A case that fails drops out, and the rest go on.
-    `meanwhile` is other work, to do when several rounds in a row were disturbed.
+    `meanwhile` is other work, to do when several rounds in a row were disturbed. `start_s` is how
+    long the processes took to start and load.
     """
-
     for state in states:
         state.attempt(_warm, method)
-    wanted = rounds_wanted([state.warm_up for state in states], method)
-    number = quiet_rounds = disturbed_in_a_row = 0
+    wanted = rounds_wanted([state.warm_up for state in states], method, start_s)
+    number = worth = disturbed_in_a_row = 0
     alone = len(states) == 1 and speed_probe is None
     before = speed_probe.lost_share() if speed_probe else 0
     while running := [state for state in states if state.failure is None]:
@@ -143,8 +150,10 @@ def take_turns(
                 before = after
         number += 1
         running = [state for state in running if state.failure is None]
-        if all(is_quiet(state.slices[-1].lost_share) for state in running):
-            quiet_rounds, disturbed_in_a_row = quiet_rounds + 1, 0
+        latest = [state.slices[-1] for state in running]
+        if all(is_quiet(piece.lost_share) for piece in latest):
+            worth += 1 if any(piece.host_share for piece in latest) else BUSY_HOST_ROUNDS
+            disturbed_in_a_row = 0
         else:
             disturbed_in_a_row += 1
             patience_s -= clock() - started
@@ -153,7 +162,7 @@ def take_turns(
             made = (sum(piece.calls for piece in state.slices) for state in running)
             done = all(calls >= method.timed_calls for calls in made)
         else:
-            done = quiet_rounds >= wanted or (number >= wanted and patience_s <= 0)
+            done = worth >= wanted * BUSY_HOST_ROUNDS or (number >= wanted and patience_s <= 0)
         if done or clock() >= deadline:
             return
         if disturbed_in_a_row and disturbed_in_a_row % _A_BURST == 0:

@@ -12,6 +12,7 @@ _BLOCKS = 30
 _FLAT = 1.05
 _STEADY = 1.10
 _EXTENSIONS = 3
+_SPIKY = 1.08
 
 
 def _level(blocks: Sequence[Turn]) -> int:
@@ -68,4 +69,5 @@ def watch_warm_up(take_turn: Callable[[int, float], Turn], calls: int, seconds: 
     evidence = quiet or blocks
     steady_ns = statistics.median_low(b.median_ns for b in evidence[-max(1, len(evidence) // 3) :])
     settled = 1 / _FLAT <= _trend(quiet) <= _FLAT
-    return WarmUp(_calls_to_settle(quiet, steady_ns), steady_ns, settled)
+    spiky = sum(b.total_ns for b in quiet) > _SPIKY * sum(b.median_ns * b.calls for b in quiet)
+    return WarmUp(_calls_to_settle(quiet, steady_ns), steady_ns, settled, spiky)

@@ -110,6 +110,7 @@ class Code(str, Enum):
     TOO_LARGE = "too-large", "A sweep skipped a shape that is too large to run here."
     TORCH_VERSION = "torch-version", "One PyTorch release wrote the converted file, and another runs it."
     TURBO = "turbo", "Turbo is on, so the clock falls as the chip warms."
+    TWO_SPEEDS = "two-speeds", "Some of a case's processes are much slower than the others."
     UNCALIBRATED = "uncalibrated", "int8 had no `--calibration` samples, so only its timing means anything."
     UNFINISHED = "unfinished", "The selector was trained on an unfinished sweep."
     UNKNOWN_HEAD = "unknown-head", "The outputs fit no known head, so nothing was detected; give `--head`."

@@ -19,6 +19,8 @@ from inferdyno.spec.target import Kernel, Placement
 
 DISTURBED_SHARE = 0.1
 """A slice is disturbed if its threads lost this share of it to others."""
+BUSY_HOST_ROUNDS = 3
+"""This many rounds on a busy host are worth one on a calm one."""
 
 
 def is_quiet(lost_share: float | None) -> bool:
@@ -44,6 +46,8 @@ class WarmUp:
     call_ns: int
     """About how long a call then takes; only for sizing the measurement."""
     settled: bool
+    spiky: bool = False
+    """Some undisturbed calls were far longer than the rest, so a short look could miss them."""
 
 
 @dataclass(frozen=True)
@@ -77,9 +81,11 @@ class Slice:
     start: int
     calls: int
     lost_share: float | None
-    """Time lost to other processes, the hypervisor or its other guests, over the slice's length."""
+    """Time lost to other processes or the hypervisor, over the slice's length."""
     throttled: bool = False
     served: Served | None = None
+    host_share: float = 0.0
+    """The share of its speed that a CPU lacked beside the slice, as another guest used its core."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,10 @@ class ProcessTimes:
     array: str
     load_ns: int
     slices: tuple[Slice, ...]
+    import_ns: int | None = None
+    """From its start until it began to load. Only for a new process that started alone."""
+    peak_mib: float | None = None
+    """Likewise."""
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,16 @@ class Prepare(Request[None]):
     engine: str
 
 
+class Fork(Request[None]):
+    """Go on as a forked process that prints to `log`."""
+
+    log: str
+
+
+class EndFork(Request[None]):
+    """End that process. Its parent replies, and can fork again."""
+
+
 class WriteLoader(Request["Sequence[str]"]):
     """The lines of a script that load this artifact for this target."""
 
@@ -123,6 +133,7 @@ class Turn(NamedTuple):
     lost_share: float | None
     throttled: bool
     served: Served | None = None
+    total_ns: int = 0
 
 
 class TimeSlice(Request[Turn]):
@@ -141,7 +152,9 @@ class ServeSlice(Request[Turn]):
     seed: int
 
 
-class SaveTimes(Request[None]):
+class SaveTimes(Request["float | None"]):
+    """Replies with the MiB that the process has held at most."""
+
     path: str
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from inferdyno.spec.load import Load
 from inferdyno.spec.machine import Machine
-from inferdyno.spec.results import Status
+from inferdyno.spec.results import MetricName, Status
 from inferdyno.spec.search import Search
 from inferdyno.spec.target import Environment, Notice, Target
 from inferdyno.spec.workload import Artifact, Workload
@@ -69,7 +69,7 @@ class Method:
     shared_workers: bool = False
     """One worker for each target serves all groups in turn, as in a sweep."""
     canary: bool = False
-    """Also count a slice as disturbed if a fixed scrap of work ran slowly just before or after."""
+    """Time a fixed scrap of work around each slice, for its `host_share`."""
     time_s: float | None = None
     case_timeout_s: float = 300.0
     tolerance: float | None = None
@@ -82,6 +82,12 @@ class Method:
     load: Load | None = None
     sustain: float | None = None
     """The seconds for which each case also runs flat out in one process."""
+    fewest_rounds: int | None = None
+    """With this, processes that are cheap to start get fewer than `rounds`, down to this many."""
+    cold_starts: int = 0
+    """In this many of the first replicates, each process is new and starts alone."""
+    forks: bool = False
+    """The other replicates' processes may be forked, before any engine is imported."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,10 @@ class Goal:
     same_outputs: bool = False
     allow_undecided: bool = False
     search: Search | None = None
+    usual_processes: int = 0
+    """Measuring goes on to this many although the goal is met, unless they take too long."""
+    margins: dict[MetricName, float] = field(default_factory=dict)
+    """What a comparison gates on, each with its margin. With none, it is `typical` alone."""
 
 
 @dataclass(frozen=True)

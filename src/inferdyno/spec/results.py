@@ -54,6 +54,7 @@ def worst_status(statuses: Iterable[ExitStatus]) -> ExitStatus:
 
 Status = Literal["ok", "mismatch", "unsupported", "unavailable", "skipped", "failed", "timeout"]
 Verdict = Literal["equivalent", "slower", "faster", "undecided"]
+MetricName = Literal["typical", "mean", "p90", "p99", "cold-start", "memory"]
 
 
 @dataclass(frozen=True)
@@ -204,6 +205,8 @@ class Result:
     histogram: Histogram | None = field(default=None, repr=False)
     samples: SampleTable | None = field(default=None, repr=False, compare=False)
     sustained: Sustained | None = None
+    cold_start_ms: dict[str, float | None] | None = None
+    """To the first answer: `typical`, `low`, `high`; its parts `import`, `load`, `first_call`."""
 
     @property
     def kind(self) -> Kind:
@@ -212,8 +215,23 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Change:
+    """One gated metric of the candidate over that of the base."""
+
+    ratio: float | None
+    low: float | None
+    high: float | None
+    verdict: Verdict
+    margin: float
+    """In percent."""
+
+
+@dataclass(frozen=True)
 class Comparison:
-    """Candidate over base. `base` and `candidate` are indices into the results."""
+    """Candidate over base. `base` and `candidate` are indices into the results.
+
+    The ratio is that of the typical latencies, and the verdict sums up those of `metrics`.
+    """
 
     base: int
     candidate: int
@@ -225,6 +243,13 @@ class Comparison:
     """In percent."""
     detectable: float | None = None
     """The smallest change, in percent, that an interval this wide tells from none."""
+    decided_by: MetricName | None = None
+    metrics: dict[MetricName, Change] = field(default_factory=dict)
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether enough was measured for one on every gated metric."""
+        return self.low is not None and all(one.low is not None for one in self.metrics.values())
 
 
 @dataclass(frozen=True)

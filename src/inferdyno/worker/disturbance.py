@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from inferdyno.spec.messages import CpuLimits
 
@@ -13,13 +15,30 @@ _BUSY_SHARE = 0.25
 _STEAL_COLUMN = 8
 
 
+class Thread(NamedTuple):
+    """One thread's counters, with times in nanoseconds."""
+
+    ran: int = 0
+    waited: int = 0
+    """For a CPU. The kernel adds a wait only when it is over."""
+    turns: int = 0
+    """How often it has been given a CPU."""
+    runnable: bool = False
+    away: int = 0
+    """The clock less its exact time on a CPU, which leaves out what a hypervisor took."""
+
+    def stalled_since(self, before: Thread) -> int:
+        """If it has wanted a CPU all along, the time for which it had none."""
+        throughout = self.runnable and before.away and self.turns == before.turns
+        return self.away - before.away if throughout else 0
+
+
 @dataclass(frozen=True)
 class Reading:
     """The kernel's counters at one moment, in nanoseconds."""
 
     at: int
-    threads: dict[str, tuple[int, int]]
-    """For each thread, its time on a CPU and its time waiting for one."""
+    threads: dict[str, Thread]
     stolen: int
     """The mean over the CPUs that this process may use."""
     throttled: int
@@ -31,6 +50,12 @@ def _read(path: str) -> bytes:
         return os.read(descriptor, 1 << 16)
     finally:
         os.close(descriptor)
+
+
+def _away_ns(thread: int) -> int:
+    """Linux numbers each thread's CPU clock after its id, as `pthread_getcpuclockid` does."""
+    assert sys.platform == "linux"
+    return time.perf_counter_ns() - time.clock_gettime_ns(~thread << 3 | 6)
 
 
 class NoiseMonitor:
@@ -48,28 +73,31 @@ class NoiseMonitor:
 
     def lost_share(self, before: Reading, after: Reading) -> float | None:
         """Time lost to others between two readings, over the time between; None if unknowable."""
-        if not any(ran for ran, _ in after.threads.values()):
+        if not any(thread.ran for thread in after.threads.values()):
             return None
         elapsed = after.at - before.at
-        waited = busy = 0
-        for thread, (ran, wait) in after.threads.items():
-            ran_before, wait_before = before.threads.get(thread, (0, 0))
-            waited += wait - wait_before
-            busy += ran - ran_before + wait - wait_before > _BUSY_SHARE * elapsed
+        waited = busy = stalled = 0
+        for name, now in after.threads.items():
+            then = before.threads.get(name, Thread())
+            wait, stall = now.waited - then.waited, now.stalled_since(then)
+            waited, stalled = waited + wait, max(stalled, stall)
+            busy += now.ran - then.ran + wait + stall > _BUSY_SHARE * elapsed
         lost = after.stolen - before.stolen
         # With more busy threads than CPUs a process waits on itself: it is slow, not disturbed.
         if busy <= self._limits.cpus:
-            lost += waited + after.throttled - before.throttled
+            lost = max(stalled, lost + waited + after.throttled - before.throttled)
         return lost / elapsed
 
-    def _threads(self) -> dict[str, tuple[int, int]]:
+    def _threads(self) -> dict[str, Thread]:
         threads = {}
         folder = f"{self._proc}/self/task"
         with contextlib.suppress(OSError):
-            for thread in os.listdir(folder):
+            for name in os.listdir(folder):
                 with contextlib.suppress(OSError, ValueError):  # The thread may just have ended.
-                    ran, waited, _ = _read(f"{folder}/{thread}/schedstat").split()
-                    threads[thread] = (int(ran), int(waited))
+                    ran, waited, turns = map(int, _read(f"{folder}/{name}/schedstat").split())
+                    threads[name] = Thread(ran, waited, turns)
+                    runnable = _read(f"{folder}/{name}/stat").rpartition(b") ")[2][:1] == b"R"
+                    threads[name] = Thread(ran, waited, turns, runnable, _away_ns(int(name)))
         return threads
 
     def _stolen(self) -> int:

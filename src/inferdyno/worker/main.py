@@ -19,6 +19,8 @@ HANDLERS: dict[type, str] = {
     messages.ListEngines: "discovery.list_engines",
     messages.Describe: "discovery.describe",
     messages.Prepare: "session.prepare",
+    messages.Fork: "forking.fork",
+    messages.EndFork: "forking.end_fork",
     messages.WriteLoader: "discovery.write_loader",
     messages.IdentifyCard: "cuda.device_uuid",
     messages.CropImages: "samples.crop",
@@ -91,10 +93,14 @@ def main(_arguments: list[str]) -> None:
     requests, replies = _take_private_pipes()
     replies.write(b"\n" + messages.GREETING)
     replies.flush()
-    session = None
-    for line in requests:
+    session, pid = None, os.getpid()
+    while line := requests.readline():
         try:
-            answer, session = _answer(messages.decode(line), session)
+            request = messages.decode(line)
+            answer, session = _answer(request, session)
+            if isinstance(request, messages.Fork) and os.getpid() == pid:
+                # Whatever was read ahead, the fork has answered.
+                requests = os.fdopen(os.dup(requests.fileno()), "rb")
             reply = messages.encode(answer)
         except Exception as error:  # The process boundary: the cause goes to the log and the row.
             traceback.print_exc()

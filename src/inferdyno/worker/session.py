@@ -139,11 +139,14 @@ class Session:
         start, lost = len(self.durations), self.noise.lost_share(before, after)
         self.durations.extend(timed)
         median_ns, throttled = _median(timed), after.throttled > before.throttled
-        return messages.Turn(start, len(timed), median_ns, lost and round(lost, 4), throttled)
+        lost = lost and round(lost, 4)
+        return messages.Turn(start, len(timed), median_ns, lost, throttled, total_ns=sum(timed))
 
-    def save_times(self, request: messages.SaveTimes) -> None:
+    def save_times(self, request: messages.SaveTimes) -> float | None:
+        self._note_peak()
         np.save(request.path, np.asarray(self.durations))
         self.scenario.save(request.path)
+        return self._peak_mib
 
     def read_resident(self, _: messages.ReadResident) -> float | None:
         mib, _peak = memory.resident_and_peak()

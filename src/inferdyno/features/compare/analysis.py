@@ -6,18 +6,34 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from inferdyno.analysis import verdicts
-from inferdyno.analysis.evidence import Evidence, latencies, ratios, reported_ratio
-from inferdyno.analysis.intervals import Estimate, estimate
+from inferdyno.analysis.evidence import Evidence
+from inferdyno.analysis.intervals import Estimate
 from inferdyno.analysis.policy import Policy
 from inferdyno.analysis.ranking import valid_cases
+from inferdyno.features.compare.metrics import overall, sample_of
 from inferdyno.spec.events import Inspected
 from inferdyno.spec.plan import Goal, Plan
-from inferdyno.spec.results import Comparison, ExitStatus, Gate, Outcome, Result, Run
+from inferdyno.spec.results import (
+    Change,
+    Comparison,
+    ExitStatus,
+    Gate,
+    MetricName,
+    Outcome,
+    Result,
+    Run,
+)
 from inferdyno.spec.target import Notice
 
+_GROSS = 1.2
 
-def _within_latency(latency: Estimate, limit_ms: float) -> bool | None:
-    """None while the interval straddles the limit."""
+
+def _within_latency(row: Result, limit_ms: float) -> bool | None:
+    """None while the interval straddles the limit. An overloaded row has no latency, and fails."""
+    figures = row.latency_ms
+    if figures.typical is None:
+        return False
+    latency = Estimate(figures.typical, figures.low, figures.high)
     return latency.value < limit_ms if latency.excludes(limit_ms) else None
 
 
@@ -26,10 +42,9 @@ def _latency_gate(result: int, row: Result, limit_ms: float) -> Gate:
     if figures.typical is None:
         message = f"It is overloaded, so its latency grows without end, {limit}"
         return Gate("max-latency", result, False, message)
-    latency = Estimate(figures.typical, figures.low, figures.high)
-    bounds = f" ({latency.low:.4g} to {latency.high:.4g})" if latency.low else ", with no interval,"
-    message = f"Latency is {latency.value:.4g} ms{bounds} {limit}"
-    return Gate("max-latency", result, _within_latency(latency, limit_ms), message)
+    bounds = f" ({figures.low:.4g} to {figures.high:.4g})" if figures.low else ", with no interval,"
+    message = f"Latency is {figures.typical:.4g} ms{bounds} {limit}"
+    return Gate("max-latency", result, _within_latency(row, limit_ms), message)
 
 
 def _gates_on(goal: Goal, result: int, row: Result, inspected: Inspected) -> list[Gate]:
@@ -53,24 +68,37 @@ def _comparison_alpha(plan: Plan) -> float:
     return verdicts.COMPARISON_ALPHA / len(plan.groups)
 
 
+def _changes(evidence: Evidence, group: int, *, stopping: bool = False) -> dict[MetricName, Change]:
+    """For a group whose sides are both valid."""
+    plan = evidence.journal.plan
+
+    def change(metric: MetricName, margin: float) -> Change:
+        sample = sample_of(evidence, group, metric)
+        if not sample.logs:
+            return Change(None, None, None, "undecided", margin)
+        ratio = sample.estimate(_comparison_alpha(plan))
+        verdict = verdicts.comparison_verdict(ratio, margin)
+        if stopping:
+            verdict = verdicts.verdict_to_stop_on(sample, margin, len(plan.groups))
+        return Change(ratio.value, ratio.low, ratio.high, verdict, margin)
+
+    margins = plan.goal.margins or {"typical": plan.goal.margin or 0}
+    return {metric: change(metric, margin) for metric, margin in margins.items()}
+
+
 def _comparison(
     evidence: Evidence, group: int, numbers: dict[int, int], margin: float
 ) -> Comparison:
     plan = evidence.journal.plan
-    base, candidate = plan.groups[group]
+    base, candidate = (numbers[case] for case in plan.groups[group])
     if len(valid_cases(evidence, group)) < 2:
-        return Comparison(numbers[base], numbers[candidate], None, None, None, "undecided", margin)
-    ratio = reported_ratio(evidence.replicates(group), base, candidate, _comparison_alpha(plan))
-    return Comparison(
-        numbers[base],
-        numbers[candidate],
-        ratio.value,
-        ratio.low,
-        ratio.high,
-        verdicts.comparison_verdict(ratio, margin),
-        margin,
-        detectable=None if ratio.high is None else 100 * ratio.half_width,
-    )
+        return Comparison(base, candidate, None, None, None, "undecided", margin)
+    ratio = sample_of(evidence, group, "typical").estimate(_comparison_alpha(plan))
+    changes = _changes(evidence, group)
+    verdict, decided_by = overall(changes)
+    detectable = None if ratio.high is None else 100 * ratio.half_width
+    figures = (ratio.value, ratio.low, ratio.high)
+    return Comparison(base, candidate, *figures, verdict, margin, detectable, decided_by, changes)
 
 
 class ComparisonPolicy(Policy):
@@ -82,26 +110,28 @@ class ComparisonPolicy(Policy):
 
     def is_slower(self, group: int) -> bool:
         """Whether that is the verdict on its candidate."""
-        if len(valid_cases(self.evidence, group)) < 2:
-            return False
-        sample = ratios(self.evidence.replicates(group), *self._plan.groups[group])
-        return verdicts.comparison_verdict(sample.estimate(self._alpha), self._margin) == "slower"
+        valid = len(valid_cases(self.evidence, group)) == 2
+        return valid and overall(_changes(self.evidence, group))[0] == "slower"
 
-    def _until_goal(self, group: int, cases: list[int]) -> int:
+    def _is_decided(self, group: int, *, early: bool) -> bool:
+        """Too few processes can all miss a slow one, so only a gross slowdown ends it `early`."""
+        changes = _changes(self.evidence, group, stopping=True)
+        verdict, metric = overall(changes)
+        if verdict == "undecided" or (early and (changes[metric].low or 0) < _GROSS):
+            return False
+        if (limit := self._plan.goal.max_latency_ms) is None:
+            return True
+        return _within_latency(self.group_rows(group)[self._plan.groups[group][1]], limit) is not None
+
+    def _until_goal(self, group: int, cases: list[int], at_least: int) -> int:
         if len(cases) < 2:
             return 0
-        replicates, count = self.evidence.replicates(group), len(self._plan.groups)
-        base, candidate = self._plan.groups[group]
-        sample, looks = ratios(replicates, base, candidate), verdicts.COMPARISON_LOOKS
-        logs = sample.logs
-        decided = verdicts.comparison_is_decided(logs, self._margin, count, sample.cross_check)
-        if decided and (limit := self._plan.goal.max_latency_ms) is not None:
-            latency = estimate(latencies(replicates, candidate).logs, self._alpha)
-            decided = _within_latency(latency, limit) is not None
-        if decided or len(logs) >= looks[-1]:
+        logs, looks = sample_of(self.evidence, group, "typical").logs, verdicts.COMPARISON_LOOKS
+        done = len(logs)
+        if done >= looks[-1] or (done in looks and self._is_decided(group, early=done < at_least)):
             return 0
-        needed = verdicts.processes_for(logs, self._margin / 100, self._alpha, looks)
-        return max(1, needed - len(logs))
+        coming = [look for look in looks if look > done and look >= at_least]
+        return verdicts.processes_for(logs, self._margin / 100, self._alpha, coming) - done
 
     def shortfall(self, rows: Sequence[Result]) -> list[Notice]:
         """An undecided verdict says so itself."""
@@ -135,7 +165,7 @@ def comparison_outcome(run: Run, evidence: Evidence) -> Outcome:
     said = {pair.verdict for pair in run.comparisons} | {gate.passed for gate in run.gates}
     if said & {"slower", False}:
         return Outcome(ExitStatus.SLOWER)
-    measured = all(pair.low is not None for pair in run.comparisons)
+    measured = all(pair.has_intervals for pair in run.comparisons)
     allowed = measured and evidence.journal.plan.goal.allow_undecided
     undecided = said & {"undecided", None} and not allowed
     return Outcome(ExitStatus.UNDECIDED if undecided else ExitStatus.FINE)

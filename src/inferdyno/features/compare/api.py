@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
+from inferdyno.analysis.verdicts import COMPARISON_LOOKS
 from inferdyno.features.compare.render.exports import comparison_junit, comparison_markdown
 from inferdyno.features.profile.api import with_source_nodes
 from inferdyno.features.profile.render.exports import write_profile_files
 from inferdyno.measuring.engines import ALL
-from inferdyno.measuring.flags import require_positive
+from inferdyno.measuring.flags import as_tuple, require_choice, require_positive
 from inferdyno.measuring.measure import Request, measure
 from inferdyno.measuring.options import AnyPath, LoadOptions, Settings, check_options
 from inferdyno.measuring.planner import Choice, Planner
@@ -20,15 +21,27 @@ from inferdyno.models.sources import MODEL_SUFFIXES
 from inferdyno.render.writing import check_writable, write_whole
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.plan import Goal, Plan
-from inferdyno.spec.results import Run
+from inferdyno.spec.plan import Goal, Method, Plan
+from inferdyno.spec.results import MetricName, Run
 from inferdyno.spec.target import Notice
 from inferdyno.store.journal import is_run_folder
 
 DEFAULT_MARGIN = 2.0
 _GIVE_UP_S = 30.0
-_FINE_TURNS = {"slice_s": 0.002, "rewarm_s": 0.0015, "rounds": 24}
+_MARGINS: dict[MetricName, float] = {
+    "typical": DEFAULT_MARGIN,
+    "mean": 5.0,
+    "p90": 5.0,
+    "p99": 10.0,
+    "cold-start": 10.0,
+    "memory": 2.0,
+}
+"""The noisier a metric is, the wider its margin."""
+_USUAL_PROCESSES = 16
+"""If a quarter of the candidate's processes are slow, this many miss them all once in 100."""
+_FINE_TURNS = {"slice_s": 0.002, "rewarm_s": 0.0015, "rounds": 96, "fewest_rounds": 8}
 """The closer two slices are in time, the more of the machine's noise they share."""
+_TURNS_FOR_P99 = {"slice_s": 0.025, "rewarm_s": 0.0015, "rounds": 16, "turns_s": 1.0}
 _TARGET_FLAGS = ("engine", "device", "precision", "threads", "env", "concurrency")
 
 
@@ -149,17 +162,37 @@ def planning(
                     second, above, demand=str(len(planner.cases)), peer=base
                 )
                 planner.add_group([base, candidate])
-        method = settings.method(**_FINE_TURNS, profile="if-slower" if explain else "never")
+        method = _method(settings, goal, explain)
         return with_source_nodes(planner.finish(method, goal), planner.writer)
 
     return make_plan
 
 
-def comparison_goal(margin: float | None, **limits: Any) -> Goal:
-    """Raises UsageError for a margin that is no percentage."""
+def comparison_goal(margin: float | None, metrics: Sequence[str] = (), **limits: Any) -> Goal:
+    """`margin` is for the metrics named. With none it is for `typical`, and the mean's is no less.
+
+    Raises UsageError for a margin that is no percentage, or an unknown metric.
+    """
     if margin is not None and not 0 < margin < 100:
         raise UsageError(f"--margin is {margin:g}. Give a percentage between 0 and 100, such as 2.")
-    return Goal(margin=margin or DEFAULT_MARGIN, give_up_s=_GIVE_UP_S, **limits)
+    for name in metrics:
+        require_choice("metric", name, list(_MARGINS))
+    margins = {name: margin or usual for name, usual in _MARGINS.items() if name in metrics}
+    margin = margin or DEFAULT_MARGIN
+    return Goal(
+        margin=margin,
+        margins=margins or {"typical": margin, "mean": max(margin, _MARGINS["mean"])},
+        give_up_s=_GIVE_UP_S,
+        usual_processes=_USUAL_PROCESSES,
+        **limits,
+    )
+
+
+def _method(settings: Settings, goal: Goal, explain: bool) -> Method:
+    turns = _TURNS_FOR_P99 if "p99" in goal.margins else _FINE_TURNS
+    cold_starts = COMPARISON_LOOKS[-1] if goal.margins.keys() & {"cold-start", "memory"} else 0
+    profile = "if-slower" if explain else "never"
+    return settings.method(**turns, profile=profile, cold_starts=cold_starts, forks=True)
 
 
 def compare(
@@ -167,6 +200,7 @@ def compare(
     candidate: AnyPath | Any = None,
     *,
     margin: float | None = None,
+    metric: str | Sequence[str] = (),
     max_latency: float | None = None,
     max_memory: float | None = None,
     same_outputs: bool = False,
@@ -178,16 +212,20 @@ def compare(
 ) -> Run:
     """Measure two models, two folders of models, or one model on two targets, together and now.
 
-    `margin` is a percentage (default 2). `max_latency` (ms) and `max_memory` (MiB) limit the
-    candidate. `markdown` and `junit` are files to write. The verdicts are in `Run.comparisons`, the
-    limits in `Run.gates`, and `Run.exit_status` sums both up. With `explain`, both sides of each
-    slower verdict are profiled, and `Run.differences` says which layers lost the time.
+    `metric` names what is gated: `typical` and `mean` by default, or `p90`, `p99`, `cold-start` or
+    `memory`. `margin` is a percentage (2 for `typical` by default). `max_latency` (ms) and
+    `max_memory` (MiB) limit the candidate. `markdown` and `junit` are files to write. The verdicts
+    are in `Run.comparisons`, the limits in `Run.gates`, and `Run.exit_status` sums both up. With
+    `explain`, both sides of each slower verdict are profiled, and `Run.differences` says which
+    layers lost the time.
     """
     settings = check_options(options, LoadOptions)
     require_positive("--max-latency", max_latency)
     require_positive("--max-memory", max_memory)
+    metrics = [str(name).lower().replace("_", "-") for name in as_tuple(metric or ())]
     goal = comparison_goal(
         margin,
+        metrics,
         max_latency_ms=max_latency,
         max_memory_mib=max_memory,
         same_outputs=same_outputs,
@@ -205,6 +243,7 @@ def compare(
     sides = [side for side in (base, candidate) if side is not None]
     flags = {
         "margin": margin,
+        "metric": metrics,
         "max_latency": max_latency,
         "max_memory": max_memory,
         "same_outputs": bool(same_outputs),

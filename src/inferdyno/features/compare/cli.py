@@ -14,7 +14,17 @@ from inferdyno.spec.selftest import Neighbour
 
 _VERDICT = grouped_flags(
     "Verdict",
-    margin=Flag(float, "The change that counts, in percent. Default: 2.", role="percent"),
+    metric=Flag(
+        list[str],
+        "What can fail the change: typical, mean, p90, p99, cold-start or memory. "
+        "Default: typical and mean.",
+        role="words",
+    ),
+    margin=Flag(
+        float,
+        "The change that counts, in percent. Default: 2 for typical, and 5 for the mean.",
+        role="percent",
+    ),
     max_latency=Flag(float, "Fail if the candidate's typical latency is over this many ms."),
     max_memory=Flag(float, "Fail if the candidate's peak memory is over this many MiB."),
     same_outputs=Flag(bool, "Fail if the two sides' outputs differ."),

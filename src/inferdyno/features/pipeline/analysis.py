@@ -60,11 +60,13 @@ def alerts(fps: float, min_fps: float | None, memory_mib: Sequence[float]) -> tu
 
 def _mean_stages_ms(evidence: Evidence, group: int, case: int) -> list[NDArray[np.float64]]:
     """For each process, over its undisturbed calls. A median would hide the costly images."""
-    disturbed = latencies(evidence.replicates(group), case).disturbed
+    sample = latencies(evidence.replicates(group), case)
     means = []
     for times in evidence.processes(group, case):
         stages = evidence.journal.array(stages_file(times.array))
-        slices = [piece for piece in times.slices if disturbed or is_quiet(piece.lost_share)]
+        quiet = (s for s in times.slices if is_quiet(s.lost_share))
+        calm = [s for s in quiet if sample.busy_host or not s.host_share]
+        slices = times.slices if sample.disturbed else calm
         if calls := [stages[piece.start : piece.start + piece.calls] for piece in slices]:
             means.append(np.concatenate(calls).mean(axis=0) / 1e6)
     return means

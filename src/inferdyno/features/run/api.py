@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 from inferdyno.host.conditions import is_virtual
@@ -13,6 +14,7 @@ from inferdyno.measuring.sources import prepare_models, source_text
 from inferdyno.spec.plan import Goal, Plan
 from inferdyno.spec.results import Run
 
+_GOAL = Goal(usual_processes=12)
 _GOAL_UNDER_LOAD = Goal(half_width=0.05, give_up_s=8.0)
 
 
@@ -31,8 +33,10 @@ def run(*models: AnyPath | Any, warmup: int | None = None, **options: Unpack[Loa
     def make_plan(planner: Planner) -> Plan:
         for tested in prepare_models(models or [None], settings, planner.writer):
             planner.add_rivals(tested, settings)
-        method = settings.method(warmup_calls=warmup, canary=is_virtual())
-        return planner.finish(method, _GOAL_UNDER_LOAD if method.load else Goal())
+        method = settings.method(warmup_calls=warmup, canary=is_virtual(), cold_starts=4)
+        if method.load:
+            return planner.finish(method, _GOAL_UNDER_LOAD)
+        return planner.finish(replace(method, fewest_rounds=4, forks=True), _GOAL)
 
     sources = tuple(map(source_text, models))
     return measure(Request("run", settings, sources, {"warmup": warmup}), make_plan)

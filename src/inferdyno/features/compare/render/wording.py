@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from inferdyno.render.wording import change, distinct_label, more_time
 from inferdyno.spec.codes import Code
-from inferdyno.spec.results import Comparison, Run
+from inferdyno.spec.results import Change, Comparison, MetricName, Run
+
+_WORDS: dict[MetricName, tuple[str, str]] = {
+    "typical": ("time than {}", "The typical call"),
+    "mean": ("time than {} on the mean", "The mean"),
+    "p90": ("time than {} at p90", "The p90"),
+    "p99": ("time than {} at p99", "The p99"),
+    "cold-start": ("time than {} for a cold start", "The cold start"),
+    "memory": ("memory than {}", "The peak memory"),
+}
+"""What a candidate takes more or less of, and the metric as a sentence's subject."""
 
 
 def side_names(run: Run, comparison: Comparison) -> tuple[str, str]:
@@ -20,26 +30,54 @@ def side_names(run: Run, comparison: Comparison) -> tuple[str, str]:
     return f"{model} ({base or 'base'})", f"{model} ({candidate or 'candidate'}){load}"
 
 
-def comparison_sentence(run: Run, comparison: Comparison) -> str:
-    """The verdict, the ratio and its interval."""
+def changes_of(comparison: Comparison) -> dict[MetricName, Change]:
+    """Each gated metric. A comparison with no result, or from an older fleet, has only its own."""
+    figures = (comparison.ratio, comparison.low, comparison.high)
+    return comparison.metrics or {"typical": Change(*figures, comparison.verdict, comparison.margin)}
+
+
+def interval_text(one: Change) -> str | None:
+    """Such as `-0.4% to +1.2%`."""
+    return f"{change(one.low)} to {change(one.high)}" if one.low and one.high else None
+
+
+def _aside(metric: MetricName, one: Change) -> str:
+    name = _WORDS[metric][1]
+    if one.ratio is None:
+        return f" {name} was not measured."
+    return f" {name} changes by {change(one.ratio)} ({interval_text(one) or 'no interval'})."
+
+
+def _decision(run: Run, comparison: Comparison, metric: MetricName, one: Change) -> str:
     base, candidate = side_names(run, comparison)
+    what, name = _WORDS[metric]
+    if one.ratio is None:
+        advice = "This system does not report it" if metric == "memory" else more_time(run)
+        return f"Undecided: {name.lower()} of {candidate} was not measured. {advice}."
+    way = "more" if one.ratio >= 1 else "less"
+    size = f"{candidate} takes {change(one.ratio)[1:]} {way} {what.format(base)}"
+    if one.high is None:
+        return f"Undecided: {size}, from too few processes for an interval. {more_time(run)}."
+    size, margin = f"{size} ({interval_text(one)})", f"the {one.margin:g}% margin"
+    if one.verdict == "undecided":
+        return (
+            f"Undecided: {size}. The smallest change that this run could have seen is "
+            f"{one.high / one.ratio - 1:.1%}. {more_time(run)}, or widen {margin}."
+        )
+    where = "inside" if one.verdict == "equivalent" else "past"
+    return f"{one.verdict.capitalize()}: {size}, {where} {margin}."
+
+
+def comparison_sentence(run: Run, comparison: Comparison) -> str:
+    """The verdict, with the metric that decided it, and then the other metrics."""
     if comparison.ratio is None:
         sides = (run.results[comparison.base], run.results[comparison.candidate])
         reason = next((side.reason for side in sides if side.status != "ok"), None) or ""
+        candidate = side_names(run, comparison)[1]
         return f"No verdict on {candidate}: a side gave no valid result. {reason}".strip()
-    way = "more" if comparison.ratio >= 1 else "less"
-    size = f"{candidate} takes {change(comparison.ratio)[1:]} {way} time than {base}"
-    if comparison.low is None or comparison.high is None:
-        return f"Undecided: {size}, from too few processes for an interval. {more_time(run)}."
-    size += f" ({change(comparison.low)} to {change(comparison.high)})"
-    margin = f"the {comparison.margin:g}% margin"
-    if comparison.verdict == "undecided":
-        return (
-            f"Undecided: {size}. The smallest change that this run could have seen is "
-            f"{comparison.detectable:.1f}%. {more_time(run)}, or widen {margin}."
-        )
-    where = "inside" if comparison.verdict == "equivalent" else "past"
-    return f"{comparison.verdict.capitalize()}: {size}, {where} {margin}."
+    changes, metric = changes_of(comparison), comparison.decided_by or "typical"
+    others = (_aside(name, one) for name, one in changes.items() if name != metric)
+    return _decision(run, comparison, metric, changes[metric]) + "".join(others)
 
 
 def answers(run: Run) -> list[str]:
