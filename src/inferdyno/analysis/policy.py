@@ -28,13 +28,11 @@ from inferdyno.analysis.ranking import fastest, in_proportion, rank, valid_cases
 from inferdyno.analysis.rows import result_row
 from inferdyno.spec.codes import Code
 from inferdyno.spec.events import Inspected, OutputCheck
-from inferdyno.spec.plan import Failure
+from inferdyno.spec.plan import USUAL_S, Failure
 from inferdyno.spec.results import Result
 from inferdyno.spec.target import Notice
 
 _CALLS_IN_A_CASE = 2 * MIN_PROCESSES
-_USUAL_S = 10.0
-"""The most time, for each case, that goes on reaching `Goal.usual_processes`."""
 _EXACT = 0.0005
 """An interval this narrow has nothing to gain from more processes."""
 
@@ -144,7 +142,7 @@ class Policy:
         spent_s = sum(replicate.elapsed_s for replicate in timed)
         if method.time_s is None and spent_s > goal.give_up_s * len(cases):
             return 0
-        usual = goal.usual_processes if spent_s < _USUAL_S * len(cases) else 0
+        usual = goal.usual_processes if spent_s < USUAL_S * len(cases) else 0
         return self._until_goal(group, cases, max(goal.min_processes, usual))
 
     def processes_to_come(self, group: int) -> int:

@@ -26,14 +26,13 @@ from inferdyno.measuring.resuming import check_resumable, folder_to_resume
 from inferdyno.measuring.summary import policy_for, summarise, write_page
 from inferdyno.models.conversion import cache
 from inferdyno.models.conversion.holds import holding
-from inferdyno.render.wording import rough_time
 from inferdyno.runner.estimate import plan_s
 from inferdyno.runner.execute import execute
 from inferdyno.runner.hooks import Pass
 from inferdyno.spec.events import Event, Finished
 from inferdyno.spec.plan import Manifest, Plan, Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
-from inferdyno.spec.words import count
+from inferdyno.spec.words import count, rough_time
 from inferdyno.store.journal import Journal
 from inferdyno.store.writer import RunWriter, claim
 

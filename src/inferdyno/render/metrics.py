@@ -38,6 +38,15 @@ def _bounds(figures: Any) -> tuple[float, float] | None:
     return (figures.low, figures.high) if figures and figures.low and figures.high else None
 
 
+def _cold(key: str) -> Callable[[Result], float | None]:
+    return lambda row: (row.cold_start_ms or {}).get(key)
+
+
+def _cold_bounds(row: Result) -> tuple[float, float] | None:
+    low, high = _cold("low")(row), _cold("high")(row)
+    return (low, high) if low and high else None
+
+
 def _ratio_range(ends: tuple[float, float]) -> str:
     """Empty for the fastest, whose ratio is 1 by definition."""
     return "" if ends == (1, 1) else f"{ends[0]:.2f}–{times(ends[1])}"
@@ -46,6 +55,7 @@ def _ratio_range(ends: tuple[float, float]) -> str:
 NUMBER, MS, COUNT = Unit(figure), Unit(duration), Unit("{:,}".format)
 TIME = Unit(duration, lambda ms, scale: figure(ms * scale))
 _TIMES = Unit(duration_range, lambda ends, scale: "-".join(figure(ms * scale) for ms in ends))
+_MS_RANGE = Unit(duration_range, lambda ends, _: "-".join(map(figure, ends)))
 _ERROR = Unit("{:.2g}".format, lambda error, _: f"{error:.2g}")
 
 TYPICAL = Metric(
@@ -71,8 +81,11 @@ SPEEDS = (
     GFLOPS,
 )
 COSTS = (
-    Metric("Load", lambda r: r.load_ms, MS, "load\nms"),
-    Metric("First call", lambda r: r.first_call_ms, MS, "first\ncall ms"),
+    Metric("Cold start", _cold("typical"), MS, "cold\nstart", optional=True),
+    Metric("Its interval", _cold_bounds, _MS_RANGE, "95%\ninterval", optional=True),
+    Metric("Import", _cold("import"), MS, "import\nms", optional=True),
+    Metric("Load", lambda r: _cold("load")(r) or r.load_ms, MS, "load\nms"),
+    Metric("First call", lambda r: _cold("first_call")(r) or r.first_call_ms, MS, "first\ncall ms"),
     PEAK,
     Metric("Device MiB", lambda r: r.memory_mib.device_peak, NUMBER, "device\nMiB", optional=True),
 )

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from inferdyno.spec.results import Relative, Result, Run
-from inferdyno.spec.words import count
+from inferdyno.spec.words import count, rough_time
 
 AS_GOOD = 1.05
 """A tie counts as one only if its whole interval is within this ratio."""
@@ -30,13 +30,6 @@ def duration(ms: float) -> str:
     """In the unit that suits it."""
     unit, scale = unit_for(ms)
     return f"{figure(ms * scale)} {unit}"
-
-
-def rough_time(seconds: float) -> str:
-    """An estimate, no more exactly than it deserves."""
-    if seconds < 90:
-        return f"{max(5, 5 * round(seconds / 5))} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def change(ratio: float) -> str:

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+import math
+import time
+from collections.abc import Iterable, Iterator
 
 from inferdyno.runner.hooks import Pass
+from inferdyno.runner.turns import rounds_wanted
+from inferdyno.spec.events import WarmUp
+from inferdyno.spec.plan import USUAL_S
 from inferdyno.store.journal import Journal
 
 _START_S = 0.4
@@ -13,6 +19,9 @@ _BYTES_PER_S = 8e9
 _LOAD_BYTES_PER_S = 2e8
 _UNKNOWN_CALL_S = 0.01
 _REPLICATES = 6
+_FORK_S = 0.05
+_OVERDUE = 1.5
+_WORTH_SAYING_S = 15.0
 
 
 def call_and_load_s(journal: Journal, index: int) -> tuple[float, float]:
@@ -36,23 +45,68 @@ def inspection_s(journal: Journal, index: int) -> float:
 
 def replicate_s(journal: Journal, group: int) -> float:
     """For one replicate of a group."""
-    if earlier := journal.timed[group]:
+    if earlier := journal.timed[group][-_REPLICATES:]:
         return sum(timed.elapsed_s for timed in earlier) / len(earlier)
-    method, total_s = journal.plan.method, 0.0
-    for index in journal.remaining(group):
-        call_s, load_s = call_and_load_s(journal, index)
-        turn_s = max(call_s, method.slice_s) + max(call_s, method.rewarm_s)
-        total_s += load_s + call_s + max(call_s, min(method.turns_s, method.rounds * turn_s))
-    return total_s
+    method, cases = journal.plan.method, journal.remaining(group)
+    if not cases:
+        return 0
+    calls_s, loads_s = zip(*(call_and_load_s(journal, index) for index in cases), strict=True)
+    start_s = sum(loads_s) - (len(cases) * (_START_S - _FORK_S) if method.forks else 0)
+    rounds = rounds_wanted([WarmUp(0, int(s * 1e9), True) for s in calls_s], method, start_s)
+    round_s = sum(max(s, method.slice_s) + max(s, method.rewarm_s) for s in calls_s)
+    return start_s + sum(calls_s) + rounds * round_s
+
+
+def likely_replicates(journal: Journal, group: int) -> int:
+    """In all, before a group's own spread is known."""
+    goal = journal.plan.goal
+    if goal.search:  # It drops most of its candidates after a replicate or two.
+        return _REPLICATES if goal.search.exhaustive else 1
+    allowed_s = min(USUAL_S, goal.give_up_s) * len(journal.remaining(group))
+    fitting = math.ceil(allowed_s / max(replicate_s(journal, group), 1e-3))
+    return max(goal.min_processes, min(goal.usual_processes or _REPLICATES, fitting))
+
+
+def _timing_s(journal: Journal) -> float:
+    plan = journal.plan
+    cases = [index for index in range(len(plan.cases)) if index not in journal.failures]
+    total_s = sum(inspection_s(journal, index) for index in cases)
+    for group in range(len(plan.groups)):
+        total_s += likely_replicates(journal, group) * replicate_s(journal, group)
+    return min(total_s, plan.method.time_s or total_s)
 
 
 def plan_s(journal: Journal, passes: Iterable[Pass]) -> float:
     """For a whole plan of which nothing has run."""
-    plan = journal.plan
-    cases = [index for index in range(len(plan.cases)) if index not in journal.failures]
-    total_s = sum(inspection_s(journal, index) for index in cases)
-    # A search drops most of its candidates after a replicate or two.
-    replicates = 1 if plan.goal.search and not plan.goal.search.exhaustive else _REPLICATES
-    total_s += replicates * sum(replicate_s(journal, group) for group in range(len(plan.groups)))
-    uncapped_s = sum(one.estimate_s(journal) for one in passes)
-    return min(total_s, plan.method.time_s or total_s) + uncapped_s
+    return _timing_s(journal) + sum(one.estimate_s(journal) for one in passes)
+
+
+class Pace:
+    """Corrects the estimates of steps to come by how long the steps so far really took."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._promised_s = journal, _timing_s(journal)
+        self._taken_s = self._estimated_s = 1.0
+
+    @contextlib.contextmanager
+    def step(self, estimate_s: float) -> Iterator[None]:
+        """Around a step. One with no estimate teaches nothing."""
+        started = time.monotonic()
+        yield
+        self._taken_s += estimate_s and time.monotonic() - started
+        self._estimated_s += estimate_s
+
+    def inspection_s(self, index: int) -> float:
+        """For one case's pass alone."""
+        return inspection_s(self._journal, index) * self._taken_s / self._estimated_s
+
+    def replicate_s(self, group: int) -> float:
+        """A group's own replicates, once it has any, need no correction."""
+        slowness = 1 if self._journal.timed[group] else self._taken_s / self._estimated_s
+        return replicate_s(self._journal, group) * slowness
+
+    def is_overdue(self, total_s: float) -> bool:
+        """Whether this total is far past the last one that the user was told. It then replaces it."""
+        overdue = total_s > max(_OVERDUE * self._promised_s, self._promised_s + _WORTH_SAYING_S)
+        self._promised_s = total_s if overdue else self._promised_s
+        return overdue

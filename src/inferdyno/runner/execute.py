@@ -7,13 +7,14 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
-from inferdyno.runner.estimate import inspection_s, replicate_s
+from inferdyno.runner.estimate import Pace, inspection_s, likely_replicates, replicate_s
 from inferdyno.runner.hooks import Pass, PassContext, Policy
 from inferdyno.runner.inspection import discard_outputs, inspect_case
 from inferdyno.runner.pool import WorkerPool
 from inferdyno.runner.replicate import measure_replicate
 from inferdyno.spec.events import Failed, Finished
 from inferdyno.spec.plan import Failure, Progress
+from inferdyno.spec.words import rough_time
 from inferdyno.store.writer import RunWriter
 
 _PROBE_SHARE = 0.2
@@ -35,6 +36,7 @@ class _Execution:
         self.started = time.monotonic()
         spent_s = sum(timed.elapsed_s for group in self._journal.timed.values() for timed in group)
         self._deadline = self.started - spent_s + (self._plan.method.time_s or math.inf)
+        self._pace = Pace(self._journal)
         self._count_wanted()
         self._uninspected = [index for index in self._inspection_order() if self._is_new(index)]
 
@@ -56,7 +58,7 @@ class _Execution:
         return self._plan.workload_of(case).model
 
     def _left_s(self, group: int, replicates: int) -> float:
-        one_s = replicate_s(self._journal, group)
+        one_s = self._pace.replicate_s(group)
         if self._plan.method.time_s is not None:
             return replicates * one_s
         spent_s = sum(timed.elapsed_s for timed in self._journal.timed[group])
@@ -65,9 +67,16 @@ class _Execution:
         return min(replicates * one_s, max(at_least * one_s, allowed_s))
 
     def _announce(self, message: str) -> None:
-        left_s = sum(inspection_s(self._journal, index) for index in self._uninspected)
-        left_s += sum(self._left_s(group, count) for group, count in self._wanted.items() if count)
-        left_s = min(left_s, max(0, self._deadline - time.monotonic()))
+        now = time.monotonic()
+        left_s = sum(map(self._pace.inspection_s, self._uninspected))
+        for group, count in self._wanted.items():
+            if count and (done := len(self._journal.timed[group])) < self._plan.goal.min_processes:
+                count = max(count, likely_replicates(self._journal, group) - done)
+            left_s += count and self._left_s(group, count)
+        left_s = min(left_s, max(0, self._deadline - now))
+        if self._pace.is_overdue(now - self.started + left_s):
+            news = f"This is taking longer than estimated: about {rough_time(left_s)} are left."
+            self._report(Progress(news, left_s, lasting=True))
         self._report(Progress(message, left_s))
 
     def _search_has_a_candidate(self) -> bool:
@@ -75,6 +84,11 @@ class _Execution:
         if search and search.defaults_left_out:
             sound.discard(self._plan.groups[0][0])
         return bool(search and sound)
+
+    def _start_ahead(self, pool: WorkerPool) -> None:
+        """Two workers start as quickly as one. A search may never try the second case."""
+        if not self._plan.method.shared_workers and not self._plan.goal.search:
+            pool.start_spares(self._uninspected[:2], 1)
 
     def inspect(self, pool: WorkerPool) -> None:
         method, cases = self._plan.method, self._plan.cases
@@ -90,7 +104,10 @@ class _Execution:
             elif needless := self._policy.skip(index):
                 self._writer.append(Failed(index, needless))
             else:
-                inspect_case(index, pool, self._writer, self._policy, min(method.probe_s, share_s))
+                with self._pace.step(inspection_s(self._journal, index)):
+                    self._start_ahead(pool)
+                    probe_s = min(method.probe_s, share_s)
+                    inspect_case(index, pool, self._writer, self._policy, probe_s)
             self._uninspected.pop(0)
             checked_against.add(index)
             needed = {n for i in self._uninspected for n in (cases[i].reference, cases[i].peer)}
@@ -129,10 +146,11 @@ class _Execution:
         done, now = len(self._journal.timed[group]), time.monotonic()
         self._announce(f"Timing {self._model(self._plan.groups[group][0])}, process {done + 1}")
         share_s = (self._deadline - now) / (open_groups * max(1, _CAP_REPLICATES - done))
-        fitting = (self._deadline - now) / (open_groups * replicate_s(self._journal, group))
+        fitting = (self._deadline - now) / (open_groups * self._pace.replicate_s(group))
         to_come = int(min(self._wanted[group], fitting)) - 1
         cases = self._policy.contenders(group)
-        measure_replicate(group, cases, pool, self._writer, now + share_s, to_come)
+        with self._pace.step(0 if done else replicate_s(self._journal, group)):
+            measure_replicate(group, cases, pool, self._writer, now + share_s, to_come)
         self._wanted[group] = self._processes_wanted(group)
         if self._plan.goal.search:  # Its finals open when its screening ends.
             self._count_wanted()

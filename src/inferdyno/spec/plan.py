@@ -12,6 +12,9 @@ from inferdyno.spec.search import Search
 from inferdyno.spec.target import Environment, Notice, Target
 from inferdyno.spec.workload import Artifact, Workload
 
+USUAL_S = 10.0
+"""The most time, for each case, that goes on reaching `Goal.usual_processes`."""
+
 
 @dataclass(frozen=True)
 class Failure:

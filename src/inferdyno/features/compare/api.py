@@ -39,7 +39,7 @@ _MARGINS: dict[MetricName, float] = {
 """The noisier a metric is, the wider its margin."""
 _USUAL_PROCESSES = 16
 """If a quarter of the candidate's processes are slow, this many miss them all once in 100."""
-_FINE_TURNS = {"slice_s": 0.002, "rewarm_s": 0.0015, "rounds": 96, "fewest_rounds": 8}
+_FINE_TURNS = {"slice_s": 0.002, "rewarm_s": 0.0015, "rounds": 96, "fewest_rounds": 6}
 """The closer two slices are in time, the more of the machine's noise they share."""
 _TURNS_FOR_P99 = {"slice_s": 0.025, "rewarm_s": 0.0015, "rounds": 16, "turns_s": 1.0}
 _TARGET_FLAGS = ("engine", "device", "precision", "threads", "env", "concurrency")
