@@ -91,6 +91,7 @@ class Loaded:
         )
         self.fault = options.get("fault")
         self.calls = 0
+        self.leaked = []
         self.luck = random.lognormvariate(0, float(options.get("luck", 0)))
         self.held = np.ones(int(options.get("hold_mib", 0)) << 20, np.uint8)
         if "child" in options:
@@ -158,6 +159,8 @@ class Loaded:
         self.calls += 1
         if self.calls == int(self.options.get("at_call", 3)):
             self.misbehave()
+        if "leak_kib" in self.options and self.calls <= int(self.options.get("leak_calls", 5000)):
+            self.leaked.append(b"x" * (int(self.options["leak_kib"]) << 10))
         if self.clock is None:
             time.sleep(self.duration_ms() / 1000)
         else:
@@ -172,6 +175,8 @@ class Loaded:
             "shuffle": right[..., ::-1],
             "stale": right if self.calls == 1 else right + 1,
         }
+        if self.calls <= int(self.options.get("right_calls", 0)):
+            return [right]
         return [wrong.get(self.fault, right)]
 
     def kernels(self, inputs):

@@ -34,6 +34,7 @@ from inferdyno.spec.target import PRECISIONS
 
 _PACED_REQUESTS = 200
 """A queue starts empty, and needs about this many to show its steady length."""
+_MOST_SUSTAINED_S = 86_400
 
 Sizes = tuple[dict[str, tuple[int, ...]], dict[str, int]]
 """One value of each `--shape` and each `--dim`."""
@@ -124,6 +125,7 @@ class LoadOptions(ModelOptions, total=False):
     rate: float | None
     arrivals: Arrivals | None
     deadline: float | None
+    sustain: float | None
 
 
 def ignore_progress(_: Progress) -> None:
@@ -143,6 +145,14 @@ def _check_pin(flag: str, cpu: int) -> None:
         raise UsageError(f"{flag} names CPU {cpu!r}, and this process may use only {usable}.")
     if sys.platform == "darwin":
         raise UsageError(f"macOS cannot tie a process to CPUs. Leave out {flag}.")
+
+
+def _check_sustain(flag: str, seconds: float) -> None:
+    if isinstance(seconds, bool):
+        raise UsageError(f"{flag} is {seconds}. Give a number of seconds, such as 60.")
+    require_positive(flag, seconds)
+    if seconds > _MOST_SUSTAINED_S:
+        raise UsageError(f"{flag} is {seconds:g} s, over a day. Give {_MOST_SUSTAINED_S} or less.")
 
 
 _THREADS, _IN_FLIGHT = (partial(require_whole, least=1, most=most) for most in (1024, 256))
@@ -199,6 +209,10 @@ class Settings:
     deadline: float | None = _flag(
         LOAD, float, "The ms after which a request counts as missed. Default: the mean gap.",
         check=_POSITIVE,
+    )
+    sustain: float | None = _flag(
+        LOAD, float, "Also run each case flat out in one process for this many seconds, to show "
+        "slowing, leaks and outputs that go wrong.", check=_check_sustain,
     )
     shape: dict[str, tuple[int, ...]] = _flag(
         INPUT, list[str], "NAME=1x3x224x224, for an input with free dimensions. Several for one "

@@ -141,6 +141,12 @@ class ServeSlice(Request[Turn]):
     seed: int
 
 
+class Endure(Request[Turn]):
+    """A slice as an application would run it: garbage is collected, and no duration is kept."""
+
+    slice: TimeSlice | ServeSlice
+
+
 class SaveTimes(Request[None]):
     path: str
 

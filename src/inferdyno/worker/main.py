@@ -30,6 +30,7 @@ CASE_HANDLERS: dict[type, str] = {
     messages.ReadResident: "session.Session.read_resident",
     messages.Inspect: "session.Session.inspect",
     messages.ServeSlice: "load.serve_slice",
+    messages.Endure: "sustain.endure",
     messages.CountEvents: "counters.count",
     messages.StartProfile: "profiling.start",
     messages.ProfileBurst: "profiling.burst",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from inferdyno.analysis.evidence import Evidence, Replicate, latencies
 from inferdyno.analysis.intervals import estimate
 from inferdyno.analysis.ranking import rank, valid_cases
 from inferdyno.analysis.verdicts import RANKING_ALPHA
+from inferdyno.features.sustain.trends import keeps_growing
 from inferdyno.spec.accuracy import Accuracy
 from inferdyno.spec.codes import Code
 from inferdyno.spec.events import is_quiet
@@ -33,18 +33,8 @@ from inferdyno.spec.target import Notice
 from inferdyno.spec.words import count
 from inferdyno.store.journal import Journal, read_journal
 
-_PARTS = 4
-_STEP_MIB = 1.0
 _TRACE_POINTS = 100
 _MOST_READINGS = 4096
-
-
-def keeps_growing(memory_mib: Sequence[float]) -> bool:
-    """Whether each quarter's lowest reading is above the last's. A cache that fills levels off."""
-    if len(memory_mib) < 2 * _PARTS:
-        return False
-    floors = [part.min() for part in np.array_split(np.array(memory_mib), _PARTS)]
-    return all(later - earlier > _STEP_MIB for earlier, later in itertools.pairwise(floors))
 
 
 def alerts(fps: float, min_fps: float | None, memory_mib: Sequence[float]) -> tuple[Notice, ...]:

@@ -106,7 +106,7 @@ def with_tuning(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
         rows[case] = replace(rows[case], relative=relative)
     ties = tuple(number[case] for case in allowed if case != best and verdicts[case] == "tied")
     tuning = replace(tuning, ties=ties)
-    if gain := gaps.get(cases[0]):
+    if rows[cases[0]].status == "ok" and (gain := gaps.get(cases[0])):
         tuning = replace(tuning, gain=gain.value, gain_low=gain.low, gain_high=gain.high)
     return replace(
         run,
@@ -122,7 +122,7 @@ def search_outcome(run: Run, evidence: Evidence) -> Outcome:
     search, tuning = evidence.journal.plan.goal.search, run.tuning
     if search is None or tuning is None:
         return Outcome()
-    over_a_limit = {rejection.result for rejection in tuning.rejected}
+    over_a_limit = {r.result for r in tuning.rejected if run.results[r.result].status == "ok"}
     over_a_limit -= {tuning.defaults} if search.defaults_left_out else set()
     unpicked = ExitStatus.SLOWER if over_a_limit else ExitStatus.NO_RESULT
     return Outcome(unpicked if run.best is None else ExitStatus.FINE, allows_failed_cases=True)

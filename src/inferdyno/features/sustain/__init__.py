@@ -1,0 +1,1 @@
+"""What long use brings, which `--sustain` adds to `run`, `compare` and `tune`."""
