@@ -55,3 +55,7 @@ def test_small_steps_are_a_leak_only_over_few_calls():
 
 def test_an_arena_that_fills_in_the_third_quarter_is_no_leak():
     assert not keeps_growing(np.minimum(STEPS, 85).tolist(), calls=400)
+
+
+def test_a_heap_that_settles_in_a_few_small_steps_is_no_leak():
+    assert not keeps_growing((0.5 * ((STEPS + 10) // 30)).tolist(), calls=100)

@@ -48,7 +48,9 @@ def finding(row: Result, sustained: Sustained) -> str:
         return ", ".join(found)
     if sustained.last_over_first is None:
         return "too few calls"
-    return "machine slowed" if sustained.last_over_first >= SLOWER else "steady"
+    if sustained.last_over_first < SLOWER:
+        return "steady"
+    return "machine slowed" if (sustained.last_over_fresh or SLOWER) < SLOWER else "unsure"
 
 
 def growth(mib: float | None) -> str:

@@ -20,20 +20,22 @@ _LEAK_MIB_A_CALL = 4 / 1024
 _LEAST_SLICES = 2
 
 
+def _steps(memory_mib: Sequence[float], parts: int) -> NDArray[np.float64]:
+    return np.diff([part.min() for part in np.array_split(np.array(memory_mib), parts)])
+
+
 def keeps_growing(memory_mib: Sequence[float], calls: float | None = None) -> bool:
     """Whether each quarter's lowest reading is above the last's. A cache that fills levels off.
 
-    Where the readings are known to span only a few `calls`, smaller steps count.
+    Over few `calls` a leak is small. It then counts if it is smooth, as a settling heap is not.
     """
     if len(memory_mib) < 2 * _PARTS:
         return False
     step_mib = _STEP_MIB
-    if calls is not None:
+    if calls is not None and _steps(memory_mib, 2 * _PARTS).min() > _LEAK_MIB_A_CALL:
         step_mib = min(max(_LEAK_MIB_A_CALL * calls / _PARTS, _LEAST_STEP_MIB), _STEP_MIB)
-    quarters = np.array_split(np.array(memory_mib), _PARTS)
-    steps = np.diff([quarter.min() for quarter in quarters])
-    still_rising = np.ptp(quarters[-1]) > step_mib / 4
-    return bool((steps > step_mib).all() and still_rising)
+    still_rising = np.ptp(memory_mib[-(len(memory_mib) // _PARTS) :]) > step_mib / _PARTS
+    return bool(_steps(memory_mib, _PARTS).min() > step_mib and still_rising)
 
 
 class Change(NamedTuple):
