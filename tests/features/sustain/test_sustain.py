@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support.engine_models import write_onnx
 from support.mocks import codes, events, mock_flags
+from support.places import SAVED_RUNS
 
 import inferdyno
 from inferdyno.features.sustain import passes
@@ -131,3 +132,8 @@ def test_a_bad_value_gets_one_message(value):
 
 def test_other_commands_do_not_take_it(cli):
     assert cli("ops", "--sustain", 1)[0] == 2
+
+
+def test_a_saved_run_keeps_its_findings():
+    rows = inferdyno.read_run(SAVED_RUNS / "sustain").results
+    assert [findings(row) for row in rows] == [set(), {"slows-down", "memory-grows"}]
