@@ -47,6 +47,7 @@ CUT_DOWN = {
     r"conv matmul": "relu",
     r"--trials \d+": "--trials 1",
     r"--time \d+": "",
+    r"--sustain \d+": "--sustain 0.5",
     r"--pin( \d+)+": f"--pin {CPUS[0]}",
     r"/path/to/\S*venv": ".venv",
     r" *[|>].*": "",
