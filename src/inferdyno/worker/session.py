@@ -149,6 +149,7 @@ class Session:
         return self._peak_mib
 
     def read_resident(self, _: messages.ReadResident) -> float | None:
+        gc.collect(0)
         mib, _peak = memory.resident_and_peak()
         return mib and round(mib - len(self.durations) * self.durations.itemsize / 2**20, 3)
 

@@ -109,11 +109,11 @@ def ops(
         cases = select_operators(names or ["all"], grid_name or "default")
         _plan_shapes(planner, cases, ceiling_cases(cache_bytes))
         method = settings.method(
-            slice_s=0.006,
+            slice_s=0.003,
             rewarm_s=0.003,
-            rounds=4,
+            rounds=3,
             turns_s=0.1,
-            patience_s=0.3,
+            patience_s=0.1,
             probe_calls=60,
             probe_s=0.03,
             shared_workers=True,
