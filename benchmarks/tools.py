@@ -1,22 +1,31 @@
 """Runs inferdyno and the tools that it is measured against, each as its own program."""
 
+import atexit
 import compileall
+import functools
+import io
 import json
+import math
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
 import inferdyno
+from inferdyno.analysis.intervals import estimate
 from inferdyno.host.provenance import describe_machine
 from inferdyno.spec.catalog import TELEMETRY_OFF
 
 HERE = Path(__file__).resolve().parent
+RELEASE = "8118882"
 MACHINE = describe_machine()
 CORES = MACHINE.usable_cores
 os.environ.update(TELEMETRY_OFF, OPENBLAS_NUM_THREADS="1")
@@ -24,8 +33,9 @@ os.environ.update(TELEMETRY_OFF, OPENBLAS_NUM_THREADS="1")
 compileall.compile_dir(Path(inferdyno.__file__).parent, quiet=1)
 
 
-def output_of(*command, statuses=(0,)):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+def output_of(*command, statuses=(0,), env=None):
+    words = list(map(str, command))
+    done = subprocess.run(words, capture_output=True, text=True, check=False, env=env)
     if done.returncode not in statuses:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
@@ -37,11 +47,56 @@ def timed(function, *arguments):
     return function(*arguments), time.perf_counter() - start
 
 
-def inferdyno_json(*arguments, run_dir=None):
+@functools.cache
+def release_source():
+    """The first release's source, from this repository's history."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=HERE.parent)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    compileall.compile_dir(folder, quiet=1)
+    return str(Path(folder, "src"))
+
+
+def inferdyno_json(*arguments, run_dir=None, release=False):
+    env = {**os.environ, "PYTHONPATH": release_source()} if release else None
     with tempfile.TemporaryDirectory() as scratch:
         command = (sys.executable, "-m", "inferdyno", *arguments, "--json")
         folder = run_dir or Path(scratch, "run")
-        return json.loads(output_of(*command, "--run-dir", folder, statuses=(0, 1, 3)))
+        return json.loads(output_of(*command, "--run-dir", folder, statuses=(0, 1, 3), env=env))
+
+
+class Log:
+    """Trials by line. With a file, those that an earlier call made are not made again."""
+
+    def __init__(self, path):
+        self._path, self.records = path, defaultdict(list)
+        if path and path.exists():
+            for record in map(json.loads, path.read_text().splitlines()):
+                self.records[record["line"]].append(record)
+
+    def once(self, line, seed, trial, *arguments):
+        if all(record["seed"] != seed for record in self.records[line]):
+            self.records[line].append({"line": line, "seed": seed, **trial(*arguments)})
+            print(text := json.dumps(self.records[line][-1]), file=sys.stderr, flush=True)
+            if self._path:
+                with self._path.open("a") as log:
+                    print(text, file=log)
+
+
+def half_width(value, high):
+    """As a fraction. No interval counts as ±100%."""
+    return high / value - 1 if high else 1.0
+
+
+def cost_over_release(ours, theirs):
+    """From trials paired by seed: the geometric mean, and that as text with its 95% interval."""
+    costs = [{t["seed"]: t["width"] ** 2 * t["seconds"] for t in side} for side in (ours, theirs)]
+    seeds = costs[0].keys() & costs[1]
+    cost = estimate([math.log(costs[0][seed] / costs[1][seed]) for seed in seeds], 0.05)
+    bounds = f" ({cost.low:.2f} to {cost.high:.2f})" if cost.low else ""
+    return cost.value, f"{cost.value:.2f}{bounds}"
 
 
 def inputs_of(model, folder):

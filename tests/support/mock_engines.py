@@ -93,6 +93,7 @@ class Loaded:
         self.calls = 0
         self.leaked = []
         self.luck = random.lognormvariate(0, float(options.get("luck", 0)))
+        self.luck *= 2 if random.random() < float(options.get("slow_chance", 0)) else 1
         self.held = np.ones(int(options.get("hold_mib", 0)) << 20, np.uint8)
         if "child" in options:
             pid = start_child(options["child"], int(options.get("child_mib", 0)))
@@ -130,7 +131,9 @@ class Loaded:
             return float(get("first_ms", ms))
         if self.calls <= 1 + int(get("slow_calls", 0)):
             return 3 * ms
-        return 10 * ms if self.calls % int(get("tail_every", 1 << 60)) == 0 else ms
+        in_turn = self.calls % int(get("tail_every", 1 << 60)) == 0
+        by_chance = random.random() < float(get("tail_chance", 0))
+        return float(get("tail", 10)) * ms if in_turn or by_chance else ms
 
     def misbehave(self):
         if self.fault == "abort":

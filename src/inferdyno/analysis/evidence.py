@@ -141,7 +141,7 @@ def drifts(replicates: Sequence[Replicate], case: int) -> tuple[float, ...]:
     return tuple(
         _level(replicates[n], case, rounds[-third:]) - _level(replicates[n], case, rounds[:third])
         for n, rounds in ordered.items()
-        if (third := len(rounds) // 3)
+        if (third := (len(rounds) + 1) // 3)
     )
 
 

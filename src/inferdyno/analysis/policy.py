@@ -178,7 +178,8 @@ class Policy:
 
     def group_rows(self, group: int) -> dict[int, Result]:
         """A group's results so far, by case, ranked."""
-        ranking = rank(self.evidence.replicates(group), valid_cases(self.evidence, group))
+        replicates, valid = self.evidence.replicates(group), valid_cases(self.evidence, group)
+        ranking = rank(replicates, valid, by_latency=self._plan.method.shared_workers)
         cases = (c for c in self._plan.groups[group] if self._plan.cases[c].role == "result")
         rows = {case: result_row(self.evidence, group, case, self._alpha) for case in cases}
         for case in rows.keys() & ranking.keys():

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
 from inferdyno.analysis.evidence import Evidence, Replicate, is_overloaded, latencies, ratios
+from inferdyno.analysis.intervals import Estimate
 from inferdyno.analysis.verdicts import RANKING_ALPHA, ranking_alpha, ranking_verdict
 from inferdyno.spec.results import Relative, Result
 
@@ -31,15 +33,26 @@ def fastest(replicates: Sequence[Replicate], cases: Sequence[int]) -> int:
     return leader
 
 
-def rank(replicates: Sequence[Replicate], cases: Sequence[int]) -> dict[int, Relative]:
-    """Each case against the fastest of them. An overloaded one has no latency to rank."""
+def rank(
+    replicates: Sequence[Replicate], cases: Sequence[int], *, by_latency: bool = False
+) -> dict[int, Relative]:
+    """Each case against the fastest of them. An overloaded one has no latency to rank.
+
+    `by_latency` is for figures that are read on their own, as a sweep's are. A ratio is then their
+    quotient, and the paired interval is stretched to hold it.
+    """
     cases = [case for case in cases if not is_overloaded(replicates, case)]
     if not cases:
         return {}
-    leader = fastest(replicates, cases)
+    levels = {case: statistics.fmean(latencies(replicates, case).logs) for case in cases}
+    leader = min(cases, key=levels.__getitem__) if by_latency else fastest(replicates, cases)
     ranking = {leader: Relative(1.0, 1.0, 1.0, "fastest")}
     for case in set(cases) - {leader}:
         ratio = ratios(replicates, leader, case).estimate(ranking_alpha(len(cases)))
+        if by_latency:
+            value = math.exp(levels[case] - levels[leader])
+            low, high = ratio.low and min(ratio.low, value), ratio.high and max(ratio.high, value)
+            ratio = Estimate(value, low, high)
         ranking[case] = Relative(ratio.value, ratio.low, ratio.high, ranking_verdict(ratio))
     return ranking
 

@@ -64,7 +64,8 @@ def likely_replicates(journal: Journal, group: int) -> int:
         return _REPLICATES if goal.search.exhaustive else 1
     allowed_s = min(USUAL_S, goal.give_up_s) * len(journal.remaining(group))
     fitting = math.ceil(allowed_s / max(replicate_s(journal, group), 1e-3))
-    return max(goal.min_processes, min(goal.usual_processes or _REPLICATES, fitting))
+    usual = goal.usual_processes or _REPLICATES * (3 if journal.plan.method.shared_workers else 1)
+    return max(goal.min_processes, min(usual, fitting))
 
 
 def _timing_s(journal: Journal) -> float:

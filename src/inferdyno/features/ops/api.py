@@ -27,7 +27,7 @@ from inferdyno.spec.results import Run
 from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Artifact, Workload
 
-_GOAL = Goal(half_width=0.05, min_processes=3, give_up_s=1.1)
+_GOAL = Goal(half_width=0.05, min_processes=3, give_up_s=1.2)
 
 
 def _usable(planner: Planner) -> list[Choice]:
@@ -111,7 +111,7 @@ def ops(
         method = settings.method(
             slice_s=0.003,
             rewarm_s=0.003,
-            rounds=3,
+            rounds=2,
             turns_s=0.1,
             patience_s=0.1,
             probe_calls=60,

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.intervals import Estimate
+from inferdyno.analysis.ranking import in_proportion
 from inferdyno.analysis.verdicts import RANKING_ALPHA, ranking_verdict
 from inferdyno.features.tune.analysis_limits import doubts
 from inferdyno.features.tune.analysis_race import Race, group_of
@@ -65,6 +66,22 @@ def _dropped(row: Result, finished: bool) -> Result:
     return row
 
 
+def _in_step(row: Result, best: Result, gap: float, objective: str) -> Result:
+    """Rows come from the screening and from the finals, so each is put on the scale of the pick."""
+    if objective == "latency":
+        return in_proportion(row, best, gap)
+    if objective != "throughput" or not row.throughput or not best.throughput:
+        return row
+    scale = best.throughput * best.batch / (gap * row.throughput * row.batch)
+    low, high = row.throughput_low, row.throughput_high
+    return replace(
+        row,
+        throughput=row.throughput * scale,
+        throughput_low=low and min(low * scale, row.throughput),
+        throughput_high=high and max(high * scale, row.throughput),
+    )
+
+
 def with_tuning(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     """The pick, and why each other candidate is not."""
     search = evidence.journal.plan.goal.search
@@ -98,6 +115,10 @@ def with_tuning(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     verdicts = {case: ranking_verdict(gap) for case, gap in gaps.items()}
     if not race.timed:
         verdicts = {c: "tied" if gap.value < _TIED_WITHIN else "slower" for c, gap in gaps.items()}
+    rows |= {
+        case: _in_step(rows[case], rows[best], gap.value, search.objective)
+        for case, gap in gaps.items()
+    }
     for case in allowed if search.objective == "latency" else ():
         gap = gaps[case]
         relative = Relative(

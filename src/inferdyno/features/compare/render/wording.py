@@ -81,7 +81,7 @@ def comparison_sentence(run: Run, comparison: Comparison) -> str:
 
 
 def answers(run: Run) -> list[str]:
-    """One sentence for each comparison and gate, and for sides that do different work."""
+    """One sentence for each comparison and gate, and for each doubt that they leave out."""
     outcomes = {True: "Passed", False: "Failed", None: "Undecided"}
     several = run.comparisons if len(run.comparisons) > 1 else ()
     whose = {c.candidate: f" for {side_names(run, c)[1]}" for c in several}
@@ -91,4 +91,10 @@ def answers(run: Run) -> list[str]:
     ]
     verdicts = [comparison_sentence(run, comparison) for comparison in run.comparisons]
     doubts = (notice.message for notice in run.warnings if notice.code == Code.UNLIKE_INPUTS)
-    return [*verdicts, *doubts, *gates]
+    flaws = (
+        f"{side_names(run, comparison)[1]}: {notice.message}"
+        for comparison in run.comparisons
+        for notice in run.results[comparison.candidate].warnings
+        if notice.code in (Code.TWO_SPEEDS, Code.SLOWS_DOWN, Code.MEMORY_GROWS)
+    )
+    return [*verdicts, *doubts, *flaws, *gates]
