@@ -11,9 +11,10 @@ from python_calamine import CalamineWorkbook
 import inferdyno
 from inferdyno.features.eval.render.files import write_evaluation
 from inferdyno.features.ops.render.files import write_operator_csv, write_statistics
-from inferdyno.features.ops.render.points import operator_results, sweep_points
+from inferdyno.features.ops.render.points import sweep_points
 from inferdyno.features.pipeline.render.exports import write_exports
 from inferdyno.reading.operator_csv import read_operator_csv
+from inferdyno.render.cases import operator_results
 from inferdyno.store.journal import read_journal
 
 RUNS = Path(__file__).parent / "samples/format-1"

@@ -54,6 +54,7 @@ def merge(runs: Sequence[Run]) -> Run:
         _joined(runs),
         finished=all(run.finished for run in runs),
         warnings=tuple(warnings),
+        answer=(),
         more_time_s=max(run.more_time_s or 0 for run in runs) or None,
         exit_status=worst_status(run.exit_status for run in runs),
     )

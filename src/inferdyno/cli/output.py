@@ -17,7 +17,7 @@ from rich.progress import Progress as Bar
 from rich.table import Column
 
 from inferdyno.measuring.registry import features
-from inferdyno.render.terminal import View, plain, show_plan
+from inferdyno.render.terminal import View, answer_lines, plain, show_plan
 from inferdyno.render.wording import rough_time
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
@@ -109,7 +109,7 @@ def measure_and_show(
         show(show_plan(result))
     else:
         views = (*(feature.terminal for feature in features() if feature.terminal), view)
-        show(part for each in views for part in each(result))
+        show([*(part for each in views for part in each(result)), *answer_lines(result.answer)])
     if result.run_dir and result.exit_status != ExitStatus.INTERRUPTED:
         say(f"Report: {Path(near(result.run_dir), PAGE)}")
         if options.get("output") and any(row.status == "ok" for row in result.results):

@@ -23,6 +23,8 @@ class Feature:
     derive: Callable[[Run, Evidence, Sequence[int]], Run] | None = None
     """Adds its figures. It is also given the index in the plan of each of the run's results."""
     outcome: Callable[[Run, Evidence], Outcome] | None = None
+    answer: Callable[[Run], Iterable[str]] | None = None
+    """Its sentences on a finished run, with their doubts. Every view shows these and no others."""
     terminal: View | None = None
     """Tables that go before any command's own."""
     section: Callable[[Sequence[Run]], Section] | None = None

@@ -13,7 +13,8 @@ from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.merging import merge
 from inferdyno.measuring.archives import is_archive, read_archive
 from inferdyno.measuring.options import AnyPath
-from inferdyno.measuring.summary import summarise
+from inferdyno.measuring.summary import answered_together, summarise
+from inferdyno.render.rankings import attributed
 from inferdyno.spec.codes import Code
 from inferdyno.spec.fleet import FleetRecord, Job
 from inferdyno.spec.results import ExitStatus, Run
@@ -88,7 +89,8 @@ def merged(folder: Path, record: FleetRecord, runs: Sequence[Run]) -> Run:
         estimates = [run.estimate_s or 0 for run in runs]
         estimate_s = sum(estimates) if record.errand.local else max(estimates)
         return replace(whole, run_dir=None, estimate_s=estimate_s)
-    return whole
+    parts = answered_together(runs) if whole.finished else []
+    return replace(whole, answer=attributed(parts, lambda run: run.results[0].system))
 
 
 def read_fleet(folder: Path) -> list[Run]:

@@ -1,14 +1,16 @@
-"""A run's results, exit status and page, derived from its folder alone by the features' hooks."""
+"""A run's results, answer, exit status and page, derived from its folder by the features' hooks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from inferdyno.analysis.evidence import Evidence
+from inferdyno.analysis.merging import join_shards
 from inferdyno.analysis.policy import Policy
 from inferdyno.host.folders import cache_folder
 from inferdyno.measuring.registry import DERIVE_ORDER, PAGE_ORDER, features
-from inferdyno.render.page import page_html
+from inferdyno.render.cases import operator_results
+from inferdyno.render.page import newest_first, page_html
 from inferdyno.render.writing import write_whole
 from inferdyno.runner.estimate import replicate_s
 from inferdyno.spec.plan import Plan
@@ -39,6 +41,21 @@ def _more_time_s(policy: Policy) -> float | None:
     return round(seconds, 1) or None
 
 
+def answered(run: Run) -> Run:
+    """With the sentences that every view of it shows. An unfinished run has none."""
+    hooks = [feature.answer for feature in features() if feature.answer and run.finished]
+    return replace(run, answer=tuple(sentence for hook in hooks for sentence in hook(run)))
+
+
+def answered_together(runs: Sequence[Run]) -> list[Run]:
+    """Those with an answer, newest first. Shards count as one run, as do all operator sweeps."""
+    joined = newest_first(join_shards(runs))
+    wholes = [run for run in joined if not operator_results([run])]
+    if any(run.finished and operator_results([run]) for run in joined):
+        wholes.append(Run(tuple(row for _, row in operator_results(joined))))
+    return [run for run in map(answered, wholes) if run.answer]
+
+
 def summarise(evidence: Evidence) -> Run:
     """The run as far as it has got."""
     journal, policy = evidence.journal, policy_for(evidence)
@@ -60,10 +77,11 @@ def summarise(evidence: Evidence) -> Run:
     for feature in features(DERIVE_ORDER):
         run = feature.derive(run, evidence, list(rows)) if feature.derive else run
     outcomes = [feature.outcome(run, evidence) for feature in features() if feature.outcome]
-    return replace(run, exit_status=_exit_status(plan, rows, outcomes))
+    return answered(replace(run, exit_status=_exit_status(plan, rows, outcomes)))
 
 
-def write_page(runs: Sequence[Run], path: Path) -> None:
-    """With every feature's section, in one step."""
+def write_page(runs: Sequence[Run], path: Path, whole: Run | None = None) -> None:
+    """With every feature's section, in one step. `whole` is the runs merged, if they are."""
+    answers = [whole] if whole and whole.answer else answered_together(runs)
     sections = [feature.section for feature in features(PAGE_ORDER) if feature.section]
-    write_whole(path, page_html(runs, sections, cache_folder()))
+    write_whole(path, page_html(runs, answers, sections, cache_folder()))

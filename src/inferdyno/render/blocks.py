@@ -71,8 +71,6 @@ class Section:
 
     title: str
     blocks: Sequence[Block]
-    answers: Sequence[tuple[str, str]] = ()
-    """For the top of the page: where each sentence comes from (may be empty), and the sentence."""
 
 
 def number_column(title: str, values: Iterable[Any], show: Callable[[Any], str]) -> Column:

@@ -80,6 +80,25 @@ def shape_text(result: Result) -> str:
     )
 
 
+def operator_results(runs: Sequence[Run]) -> list[tuple[int, Result]]:
+    """Each operator result with its run's index. A sweep given as folder and as CSV counts once."""
+    first_run: dict[tuple[object, ...], int] = {}
+    kept = []
+    # Run folders come first, because they hold more than the CSVs written from them.
+    for index in sorted(range(len(runs)), key=lambda index: runs[index].command is None):
+        for result in runs[index].results:
+            if result.operator is None or result.library:  # A library has a section of its own.
+                continue
+            measurement = (
+                result.system, moment(result.timestamp), result.engine, result.requested,
+                result.operator, shape_text(result), result.latency_ms.typical,
+                valid_time_ms(result),
+            )  # fmt: skip
+            if first_run.setdefault(measurement, index) == index:
+                kept.append((index, result))
+    return kept
+
+
 def subject_text(result: Result) -> str:
     """A model's name, or an operator case's. An imported one has only its configuration."""
     unnamed = result.model == result.operator

@@ -26,19 +26,20 @@ _RUNS_ANSWERED = 3
 
 
 def page_html(
-    runs: Sequence[Run], makers: Sequence[Callable[[Sequence[Run]], Section]], cache: Path
+    runs: Sequence[Run],
+    answered: Sequence[Run],
+    makers: Sequence[Callable[[Sequence[Run]], Section]],
+    cache: Path,
 ) -> str:
     """Each of `makers` gets the runs newest first. Empty blocks and sections are dropped.
 
-    `cache` is a folder in which to keep the chart library, which takes two seconds to bundle.
+    The page opens with the answers of `answered`. `cache` is a folder in which to keep the chart
+    library, which takes two seconds to bundle.
     """
     ordered = newest_first(runs)
     built = [make(ordered) for make in (*makers, warnings, provenance)]
     sections = [Section(s.title, blocks) for s in built if (blocks := _filled(s.blocks))]
-    answers = [answer for section in built for answer in section.answers]
-    sources = {source for source, _ in answers}
-    named = dict.fromkeys(name for name in map(run_name, ordered) if name in sources)
-    earlier = list(named)[_RUNS_ANSWERED:]
+    earlier = [run for run in answered[_RUNS_ANSWERED:] if run.started]
     payloads: list[object] = []
 
     def stash(payload: object) -> int:
@@ -58,8 +59,10 @@ def page_html(
     return environment.from_string(_asset("page.html.jinja")).render(
         title=_title(ordered),
         summary=_summary(ordered),
-        answers=[answer for answer in answers if answer[0] not in earlier],
-        earlier_answers=[answer for answer in answers if answer[0] in earlier],
+        answers=[run for run in answered if run not in earlier],
+        source=run_name if len(answered) > 1 else None,
+        earlier_answers=earlier,
+        finished=all(run.finished for run in runs),
         cautions=_cautions(runs),
         sections=sections,
         stash=stash,

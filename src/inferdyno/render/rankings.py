@@ -1,7 +1,7 @@
 """Model results in the groups that were measured in turns, each with a name of its own."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from inferdyno.render.cases import date_text, grouped, target_labels, valid_time_ms
@@ -62,13 +62,11 @@ def run_name(run: Run) -> str:
     return ", ".join(filter(None, (machine, date_text(run.started))))
 
 
-def attributed(
-    runs: Sequence[Run], sentences_of: Callable[[Run], Iterable[str]]
-) -> list[tuple[str, str]]:
-    """A section's answers. Where the page has several runs, each says which it is from."""
-    return [
-        (run_name(run) if len(runs) > 1 else "", text) for run in runs for text in sentences_of(run)
-    ]
+def attributed(runs: Sequence[Run], source: Callable[[Run], str]) -> tuple[str, ...]:
+    """The runs' answers as one. Where there are several, each sentence says whose it is."""
+    return tuple(
+        f"{source(run)}: {text}" if len(runs) > 1 else text for run in runs for text in run.answer
+    )
 
 
 def numbered(names: Sequence[str]) -> list[str]:

@@ -93,8 +93,11 @@ def show_plan(run: Run) -> Iterator[RenderableType]:
     yield plain(f"{count(len(run.results), 'case')}, in about {rough_time(run.estimate_s or 0)}.")
 
 
-def conclusion(run: Run, answers: Callable[[Run], Iterable[str]]) -> Iterator[Text]:
-    """The run's warnings, and its answer if it has finished. Nothing is said twice."""
-    said = list(answers(run)) if run.finished else []
-    yield from warning_lines(notice for notice in run.warnings if notice.message not in said)
-    yield from (plain(sentence, "bold") for sentence in said)
+def run_warnings(run: Run) -> list[Text]:
+    """Those that its answer does not give."""
+    return warning_lines(notice for notice in run.warnings if notice.message not in run.answer)
+
+
+def answer_lines(answer: Iterable[str]) -> list[Text]:
+    """What every command prints last."""
+    return [plain(sentence, "bold") for sentence in answer]

@@ -4,7 +4,8 @@ import pytest
 from support.reports import latency, operator_result, sweep_of
 
 from inferdyno.features.ops.render.leaders import leads, sweep_answers
-from inferdyno.features.ops.render.points import operator_results, sweep_points
+from inferdyno.features.ops.render.points import sweep_points
+from inferdyno.render.cases import operator_results
 from inferdyno.spec.results import Latency, Requested
 
 

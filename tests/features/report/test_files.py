@@ -12,12 +12,13 @@ from support.reports import compare_run, model_run, operator_result, sweep, swee
 import inferdyno
 from inferdyno.features.compare.render.section import comparison_table
 from inferdyno.features.ops.render.files import write_operator_csv
-from inferdyno.features.ops.render.points import operator_results, sweep_points
+from inferdyno.features.ops.render.points import sweep_points
 from inferdyno.features.ops.render.scaling import roofline_charts, scaling_charts
 from inferdyno.features.ops.render.section import operator_trends
 from inferdyno.features.report.api import write_report
 from inferdyno.features.run.render_page import model_trends
 from inferdyno.reading.operator_csv import NotResultsError, read_operator_csv
+from inferdyno.render.cases import operator_results
 from inferdyno.render.charts.style import Key, engine_colour
 from inferdyno.render.rankings import rankings
 from inferdyno.render.wording import duration_range

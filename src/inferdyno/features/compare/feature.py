@@ -6,12 +6,14 @@ from inferdyno.features.compare.analysis import (
     with_comparisons,
 )
 from inferdyno.features.compare.render.section import figures, section
+from inferdyno.features.compare.render.wording import answers
 from inferdyno.measuring.feature import Feature
 
 FEATURE = Feature(
     policy=comparison_policy,
     derive=with_comparisons,
     outcome=comparison_outcome,
+    answer=answers,
     section=section,
     figures=figures,
 )

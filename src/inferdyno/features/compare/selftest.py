@@ -16,6 +16,7 @@ from inferdyno.measuring.engines import ALL
 from inferdyno.measuring.flags import require_choice, require_positive, require_whole
 from inferdyno.measuring.measure import Request, measure, write_run_page
 from inferdyno.measuring.options import AnyPath, Options, check_options, ignore_progress
+from inferdyno.measuring.summary import answered
 from inferdyno.models.builtin import write_layer_chain
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Progress
@@ -112,7 +113,7 @@ def selftest(
             if number == 0 and (failed := [r for r in runs[0].results if r.status != "ok"]):
                 raise UsageError(f"The test model cannot run on that target. {failed[0].reason}")
 
-    run = _joined(runs, str(folder), Request("selftest", settings, (), flags))
+    run = answered(_joined(runs, str(folder), Request("selftest", settings, (), flags)))
     write_run_page(run, settings.progress)
     same = score_trials(run.comparisons[::2], seconds[::2], 1.0)
     slowed = score_trials(run.comparisons[1::2], seconds[1::2], (layers + 1) / layers)

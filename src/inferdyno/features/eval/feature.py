@@ -3,6 +3,7 @@
 from inferdyno.features.eval.analysis import accuracy_outcome, with_accuracy
 from inferdyno.features.eval.passes import score_cases
 from inferdyno.features.eval.render.section import figures, section
+from inferdyno.features.eval.render.wording import accuracy_answers
 from inferdyno.measuring.feature import Feature
 from inferdyno.runner.estimate import call_and_load_s
 from inferdyno.runner.hooks import Pass
@@ -26,6 +27,7 @@ FEATURE = Feature(
     before_timing=(Pass(score_cases, _scoring_s),),
     derive=with_accuracy,
     outcome=accuracy_outcome,
+    answer=accuracy_answers,
     section=section,
     figures=figures,
 )

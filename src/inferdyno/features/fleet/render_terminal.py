@@ -12,7 +12,7 @@ from inferdyno.features.fleet.render_page import entrants, fastest_of_each
 from inferdyno.features.ops.render.terminal import show_sweep
 from inferdyno.render.cases import grouped
 from inferdyno.render.metrics import INTERVAL, TYPICAL, metric_table
-from inferdyno.render.terminal import plain, show_plan, table, warning_lines
+from inferdyno.render.terminal import answer_lines, plain, show_plan, table, warning_lines
 from inferdyno.render.wording import target_label
 from inferdyno.spec.fleet import FleetStatus, Member
 from inferdyno.spec.results import Result, Run
@@ -63,7 +63,7 @@ def _tally(run: Run) -> RenderableType:
 
 
 def _whole_sweep(run: Run) -> Iterator[RenderableType]:
-    """Shards as one sweep, since a shard's own totals and answer are of only some shapes."""
+    """Shards as one sweep, since a shard's own totals are of only some shapes."""
     if any(row.library for row in run.results):
         from inferdyno.features.conv.render.terminal import show_convolutions  # It needs NumPy.
 
@@ -88,7 +88,7 @@ def show_fleet_run(
         yield from show_plan(_planned(run))
         return
     if sharded and any(row.operator for row in run.results):
-        yield from (_tally(run), "", *_whole_sweep(under_one_name(run)))
+        yield from (_tally(run), "", *_whole_sweep(under_one_name(run)), *answer_lines(run.answer))
         return
     for name, text in printed.items() if len(printed) <= _SHOWN_IN_FULL else ():
         if text.strip():
@@ -102,3 +102,4 @@ def show_fleet_run(
         yield from (plain(subject, "bold"), grid, "")
     # Each machine has printed its own.
     yield from warning_lines(n for n in run.warnings if n.code.startswith(("machine-", "version-")))
+    yield from answer_lines(run.answer)

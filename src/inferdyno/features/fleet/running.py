@@ -224,7 +224,7 @@ class FleetRun:
                 self._choices.progress(Progress(f"Wrote {path} for all machines.", lasting=True))
             if page:
                 self._choices.progress(Progress("Writing the report"))
-                write_page(runs, folder / PAGE)
+                write_page(runs, folder / PAGE, whole)
         return whole
 
     def start(self, folder: Path) -> Run:

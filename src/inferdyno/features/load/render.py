@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Group, RenderableType
 
 from inferdyno.render.cases import grouped, target_labels
-from inferdyno.render.terminal import conclusion, notes_on, plain, table
+from inferdyno.render.terminal import notes_on, plain, run_warnings, table
 from inferdyno.render.wording import duration, figure, target_label
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.words import count
@@ -96,9 +96,9 @@ def load_table(rows: Sequence[Result]) -> Iterator[RenderableType]:
 
 
 def show_load(run: Run) -> Iterator[RenderableType]:
-    """Throughput against latency for each model, then the answer."""
+    """Throughput against latency for each model."""
     for rows in grouped(run.results, lambda row: row.model).values():
         yield from load_table(rows)
         if notes := notes_on(rows):
             yield Group(*notes, "")
-    yield from conclusion(run, load_answers)
+    yield from run_warnings(run)

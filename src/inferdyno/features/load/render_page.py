@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from inferdyno.features.load.render import load_answers, tail_text, under_load
+from inferdyno.features.load.render import tail_text, under_load
 from inferdyno.render.blocks import Charts, Section, Table, if_measured, number_column, text_column
 from inferdyno.render.cases import grouped, interval_ms, target_labels, valid_time_ms
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, zero_axis
-from inferdyno.render.rankings import attributed
 from inferdyno.render.wording import duration, figure, share, timing
 from inferdyno.spec.results import Result, Run
 
@@ -74,16 +73,10 @@ def _charts(runs: Sequence[Run]) -> list[Chart]:
     return charts
 
 
-def _answers(run: Run) -> list[str]:
-    """A comparison and a search have answers of their own."""
-    own = under_load(run.results) and not (run.comparisons or run.tuning)
-    return load_answers(run) if own else []
-
-
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
     results = under_load(result for run in runs for result in run.results)
-    return Section("Load", [_table(results), Charts(_charts(runs))], attributed(runs, _answers))
+    return Section("Load", [_table(results), Charts(_charts(runs))])
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

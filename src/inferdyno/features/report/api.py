@@ -11,17 +11,19 @@ from pathlib import Path
 from typing import get_args
 
 from inferdyno.features.ops.render.files import write_statistics
-from inferdyno.features.ops.render.points import operator_results, sweep_points
+from inferdyno.features.ops.render.points import sweep_points
 from inferdyno.features.report.render import ImageFormat, write_images
 from inferdyno.measuring.archives import is_archive
 from inferdyno.measuring.flags import require_choice
 from inferdyno.measuring.options import AnyPath
 from inferdyno.measuring.registry import IMAGE_ORDER, features
 from inferdyno.measuring.stored import read_fleet, read_run
-from inferdyno.measuring.summary import write_page
+from inferdyno.measuring.summary import answered, answered_together, write_page
 from inferdyno.reading.folders import children
 from inferdyno.reading.operator_csv import NotResultsError, read_operator_csv
+from inferdyno.render.cases import operator_results
 from inferdyno.render.page import newest_first
+from inferdyno.render.rankings import attributed, run_name
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.results import PAGE, Run
@@ -38,12 +40,15 @@ class Report:
     files: tuple[str, ...]
     warnings: tuple[Notice, ...]
     """Each file or row that was left out, and why."""
+    answer: tuple[str, ...] = ()
+    """The sentences that the page opens with."""
 
 
 def _read(path: Path) -> list[Run]:
     if is_fleet_folder(path):
         return read_fleet(path.absolute())
-    return [read_run(path) if path.is_dir() or is_archive(path) else read_operator_csv(path)]
+    is_run = path.is_dir() or is_archive(path)
+    return [read_run(path) if is_run else answered(read_operator_csv(path))]
 
 
 def _within(path: Path) -> Iterator[Path]:
@@ -123,4 +128,5 @@ def report(
         raise UsageError(f"There are no results to report. {notes[0].message}")
     notes += [warning for run in runs if run.command is None for warning in run.warnings]
     files = write_report(runs, Path(output_dir), image_format=format)
-    return Report(tuple(runs), tuple(map(str, files)), tuple(notes))
+    answer = attributed(answered_together(runs), run_name)
+    return Report(tuple(runs), tuple(map(str, files)), tuple(notes), answer)

@@ -8,7 +8,8 @@ from cyclopts import Parameter
 
 import inferdyno
 from inferdyno.cli.flags import Json
-from inferdyno.cli.output import say, show_json
+from inferdyno.cli.output import say, show, show_json
+from inferdyno.render.terminal import answer_lines
 from inferdyno.spec.results import JSON_FORMAT, PAGE
 from inferdyno.spec.words import count
 
@@ -44,8 +45,11 @@ def report(
                 "results": [row for run in made.runs for row in run.to_dict()["results"]],
                 "files": made.files,
                 "warnings": [asdict(warning) for warning in made.warnings],
+                "answer": made.answer,
             }
         )
+    else:
+        show(answer_lines(made.answer))
     rows = count(sum(len(run.results) for run in made.runs), "result")
     say(f"Wrote {count(len(made.files), 'file')} from {rows}. Report: {output_dir / PAGE}")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from inferdyno.features.load.render import show_load, under_load
+from inferdyno.features.load.render import load_answers, show_load, under_load
 from inferdyno.render.cases import grouped
 from inferdyno.render.metrics import (
     COSTS,
@@ -19,7 +19,7 @@ from inferdyno.render.metrics import (
     TYPICAL,
     metric_table,
 )
-from inferdyno.render.terminal import conclusion, notes_on, plain, target_text
+from inferdyno.render.terminal import notes_on, plain, run_warnings, target_text
 from inferdyno.render.wording import (
     distinct_label,
     duration,
@@ -108,14 +108,18 @@ def _rankings(run: Run) -> Iterator[RenderableType]:
 
 
 def ship_answers(run: Run) -> list[str]:
-    """One sentence for each model; none for operators or an imported file."""
-    models = [row for row in run.results if row.operator is None and row.group is not None]
+    """One sentence for each model. Other commands than `run` have answers of their own."""
+    if run.command != "run":
+        return []
+    if under_load(run.results):
+        return load_answers(run)
+    models = [row for row in run.results if row.group is not None]
     return [_what_to_ship(run, rows) for rows in grouped(models, lambda row: row.group).values()]
 
 
 def show_run(run: Run) -> Iterator[RenderableType]:
-    """Tables within 80 columns, then notes, then the answer."""
+    """Tables within 80 columns, then notes."""
     if under_load(run.results):
         yield from show_load(run)
     else:
-        yield from (*_rankings(run), *conclusion(run, ship_answers))
+        yield from (*_rankings(run), *run_warnings(run))

@@ -5,8 +5,6 @@ from datetime import datetime
 from itertools import pairwise
 from textwrap import shorten
 
-from inferdyno.features.load.render import under_load
-from inferdyno.features.run.render import ship_answers
 from inferdyno.render.blocks import (
     Block,
     Charts,
@@ -48,7 +46,7 @@ from inferdyno.render.metrics import (
     TYPICAL,
     metric_columns,
 )
-from inferdyno.render.rankings import Entry, Ranking, attributed, rankings
+from inferdyno.render.rankings import Entry, Ranking, rankings
 from inferdyno.render.tables import date_columns, detail_columns, target_columns
 from inferdyno.render.wording import duration_range, rank_text
 from inferdyno.spec.results import Result, Run
@@ -157,14 +155,6 @@ def _model_row(label: str, when: datetime, result: Result) -> Spec:
     return trend_row(label, when, time_ms, interval_ms(result), ", ".join(filter(None, about)))
 
 
-def _model_answers(run: Run) -> list[str]:
-    """Nothing for a run that another section answers."""
-    scored = any(row.accuracy and row.accuracy.top1 is not None for row in run.results)
-    elsewhere = run.comparisons or run.tuning or scored or under_load(run.results)
-    has_models = any(row.kind == "model" for row in run.results)
-    return ship_answers(run) if has_models and not elsewhere else []
-
-
 def section(runs: Sequence[Run]) -> Section:
     """Every result of a model, whichever command measured it."""
     results = [result for run in runs for result in run.results if result.kind == "model"]
@@ -176,9 +166,7 @@ def section(runs: Sequence[Run]) -> Section:
     if len(charts) > _SHOWN_TOGETHER:
         shown = [Choice("Model", charts)]
     return Section(
-        "Models",
-        [model_table(results), *shown, chart_menu("Trend", model_trends(runs))],
-        attributed(runs, _model_answers),
+        "Models", [model_table(results), *shown, chart_menu("Trend", model_trends(runs))]
     )
 
 

@@ -2,6 +2,7 @@
 
 from inferdyno.features.tune.analysis import search_outcome, with_tuning
 from inferdyno.features.tune.analysis_race import search_policy
+from inferdyno.features.tune.render import tuning_answers
 from inferdyno.features.tune.render_page import figures, section
 from inferdyno.measuring.feature import Feature
 
@@ -9,6 +10,7 @@ FEATURE = Feature(
     policy=search_policy,
     derive=with_tuning,
     outcome=search_outcome,
+    answer=tuning_answers,
     section=section,
     figures=figures,
 )

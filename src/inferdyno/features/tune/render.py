@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 
 from inferdyno.features.eval.render.wording import change_text
 from inferdyno.render.cases import grouped, options_text
-from inferdyno.render.terminal import notes_on, plain, table, warning_lines
+from inferdyno.render.terminal import notes_on, plain, run_warnings, table
 from inferdyno.render.wording import duration, figure, more_time, rank_text, target_label
 from inferdyno.spec.results import Result, Run
 
@@ -71,7 +71,7 @@ def _pick(run: Run, best: Result) -> str:
 def tuning_answers(run: Run) -> Sequence[str]:
     """The pick, its ties, the best candidate that each reason ruled out, and those not tried."""
     tuning = run.tuning
-    if tuning is None or not run.finished:
+    if tuning is None:
         return []
     sentences = ["Nothing to ship: no candidate gave a valid result within the limits."]
     if run.best is not None:
@@ -122,7 +122,7 @@ def in_order(run: Run) -> list[int]:
 
 
 def show_tuning(run: Run) -> Iterator[RenderableType]:
-    """The finalists and the Pareto front, a count of the rest, then the answer."""
+    """The finalists and the Pareto front, then a count of the rest."""
     tuning = run.tuning
     assert tuning is not None
     notable = {*tuning.finalists, *tuning.pareto, tuning.defaults}
@@ -142,6 +142,4 @@ def show_tuning(run: Run) -> Iterator[RenderableType]:
         yield plain(f"The report has the rest: {', '.join(f'{n} {w}' for w, n in others.items())}.")
     picked = run.results if run.best is None else [run.results[run.best]]
     yield Group("", *notes_on(picked))
-    yield from warning_lines(run.warnings)
-    for place, sentence in enumerate(tuning_answers(run)):
-        yield plain(sentence, "" if place else "bold")
+    yield from run_warnings(run)

@@ -9,7 +9,6 @@ from inferdyno.features.tune.render import (
     objective_text,
     objective_value,
     standing,
-    tuning_answers,
 )
 from inferdyno.render.blocks import (
     Block,
@@ -22,7 +21,6 @@ from inferdyno.render.blocks import (
 )
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis, zero_axis
 from inferdyno.render.metrics import PEAK, metric_columns
-from inferdyno.render.rankings import attributed
 from inferdyno.spec.results import Run
 from inferdyno.spec.search import Tuning
 
@@ -95,7 +93,7 @@ def section(runs: Sequence[Run]) -> Section:
     for run in runs:
         if run.tuning:
             blocks += [_table(run, run.tuning), Charts(_charts(run, run.tuning))]
-    return Section("Tuning", blocks, attributed(runs, tuning_answers))
+    return Section("Tuning", blocks)
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

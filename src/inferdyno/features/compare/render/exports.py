@@ -7,8 +7,13 @@ import shlex
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from inferdyno.features.compare.render.wording import answers, comparison_sentence, side_names
-from inferdyno.features.profile.render.wording import layer_label, shown_layers, signed, summary
+from inferdyno.features.compare.render.wording import comparison_sentence, side_names
+from inferdyno.features.profile.render.wording import (
+    difference_title,
+    layer_label,
+    shown_layers,
+    signed,
+)
 from inferdyno.render.wording import (
     change,
     duration,
@@ -59,7 +64,7 @@ def _explanations(run: Run) -> Iterator[str]:
         if profile.status != "ok":
             yield from (markdown_text(f"No profile of {profile.name}: {profile.reason}"), "")
     for difference in run.differences:
-        yield from (markdown_text(summary(run, difference)), "")
+        yield from (markdown_text(difference_title(run, difference)), "")
         yield from ("| Layer | Base ms | Candidate ms | Gap ms |", "|---|--:|--:|--:|")
         for layer in shown_layers(difference, _LAYERS_SHOWN):
             times = (figure(layer.base_ms), figure(layer.candidate_ms), signed(layer.gap_ms))
@@ -70,7 +75,7 @@ def _explanations(run: Run) -> Iterator[str]:
 def comparison_markdown(run: Run) -> str:
     """The outcome, a row for each comparison, the sentences, any warnings, and the provenance."""
     warnings = dict.fromkeys((*run.warnings, *(w for row in run.results for w in row.warnings)))
-    said = answers(run)
+    said = run.answer
     lines = [
         f"### Performance check: {_HEADLINES.get(run.exit_status, 'no valid result')}",
         "",

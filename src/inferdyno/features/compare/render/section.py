@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from inferdyno.features.compare.render.wording import answers
 from inferdyno.render.blocks import (
     Block,
     Charts,
@@ -24,7 +23,7 @@ from inferdyno.render.charts.style import (
     row_colour,
     rows_height,
 )
-from inferdyno.render.rankings import attributed, numbered, run_name, side_labels
+from inferdyno.render.rankings import numbered, run_name, side_labels
 from inferdyno.render.tables import origin_columns
 from inferdyno.render.wording import change, duration
 from inferdyno.spec.results import Run
@@ -129,7 +128,7 @@ def section(runs: Sequence[Run]) -> Section:
         gate_table(compared),
         Choice("Run", charts),
     ]
-    return Section("Comparisons", blocks, attributed(runs, answers))
+    return Section("Comparisons", blocks)
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from inferdyno.features.compare.render.wording import answers, side_names
+from inferdyno.features.compare.render.wording import side_names
 from inferdyno.features.load.render import load_table, under_load
 from inferdyno.render.cases import grouped
-from inferdyno.render.terminal import conclusion, notes_on, plain, table
+from inferdyno.render.terminal import notes_on, plain, run_warnings, table
 from inferdyno.render.wording import change, figure, unit_for
 from inferdyno.spec.results import Run
 from inferdyno.spec.selftest import SelfTest
@@ -43,7 +43,7 @@ def show_comparisons(run: Run) -> Iterator[RenderableType]:
     yield from (grid, "")
     if notes := notes_on(run.results):
         yield Group(*notes, "")
-    yield from conclusion(run, answers)
+    yield from run_warnings(run)
 
 
 def show_selftest(test: SelfTest) -> Iterator[RenderableType]:

@@ -10,7 +10,6 @@ from inferdyno.features.conv.render.wording import (
     contest_name,
     origin_name,
     over,
-    run_answers,
     ways,
 )
 from inferdyno.render.blocks import (
@@ -26,7 +25,7 @@ from inferdyno.render.blocks import (
 )
 from inferdyno.render.cases import grouped, interval_ms, valid_time_ms
 from inferdyno.render.charts.style import Chart
-from inferdyno.render.rankings import attributed, run_name
+from inferdyno.render.rankings import run_name
 from inferdyno.render.wording import duration, duration_range, figure, share, times
 from inferdyno.spec.convolutions import SelectorFigures
 from inferdyno.spec.results import Run
@@ -131,7 +130,7 @@ def section(runs: Sequence[Run]) -> Section:
     if named := list(_named(sweeps)):
         blocks += [Charts(_contest_charts(name, contest)) for name, contest in named]
         blocks += [_shape_table(named), _case_table(named)]
-    return Section("Convolutions", blocks, attributed(sweeps, run_answers))
+    return Section("Convolutions", blocks)
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -8,9 +8,9 @@ from dataclasses import replace
 from rich.console import RenderableType
 
 from inferdyno.features.conv.analysis.contests import Contest, contests
-from inferdyno.features.conv.render.wording import contest_name, over, question, run_answers, ways
+from inferdyno.features.conv.render.wording import contest_name, over, question, ways
 from inferdyno.render.cases import grouped
-from inferdyno.render.terminal import conclusion, notes_on, plain, table, warning_lines
+from inferdyno.render.terminal import notes_on, plain, run_warnings, table, warning_lines
 from inferdyno.render.wording import figure, unit_for
 from inferdyno.spec.convolutions import Picks, SelectorFigures, Split
 from inferdyno.spec.results import Run
@@ -92,7 +92,7 @@ def _selector(figures: SelectorFigures) -> Iterator[RenderableType]:
 
 
 def show_convolutions(run: Run) -> Iterator[RenderableType]:
-    """Tables, then notes, then the answer."""
+    """Tables, then notes."""
     for contest in (found := contests(run)):
         if len(found) > 1:
             yield plain(contest_name(contest), "bold")
@@ -100,7 +100,7 @@ def show_convolutions(run: Run) -> Iterator[RenderableType]:
     if run.selector:
         yield from _selector(run.selector)
     yield from notes_on([replace(row, engine=row.library or row.engine) for row in run.results])
-    yield from conclusion(run, run_answers)
+    yield from run_warnings(run)
 
 
 def show_picks(picks: Picks) -> Iterator[RenderableType]:

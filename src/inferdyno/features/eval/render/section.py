@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from inferdyno.features.eval.render.charts import memory_charts, tradeoff_charts
 from inferdyno.features.eval.render.wording import (
     Scored,
-    accuracy_answers,
     percent,
     points,
     preprocessing_text,
@@ -23,7 +22,7 @@ from inferdyno.render.blocks import (
 )
 from inferdyno.render.cases import grouped, target_labels, valid_time_ms
 from inferdyno.render.charts.style import Chart
-from inferdyno.render.rankings import attributed, numbered
+from inferdyno.render.rankings import numbered
 from inferdyno.render.tables import date_columns
 from inferdyno.render.wording import duration
 from inferdyno.spec.results import Run
@@ -95,7 +94,7 @@ def section(runs: Sequence[Run]) -> Section:
     names = numbered([chart.title for chart in traces])
     memory = Choice("Trace", [(n, Charts([c])) for n, c in zip(names, traces, strict=True)])
     blocks = (_table(pairs), Charts(tradeoff_charts(pairs)), _flips(pairs), memory)
-    return Section("Accuracy", blocks, attributed(runs, accuracy_answers))
+    return Section("Accuracy", blocks)
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

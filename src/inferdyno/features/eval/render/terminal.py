@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 
 from inferdyno.features.eval.render.wording import (
-    accuracy_answers,
     change_text,
     percent,
     preprocessing_text,
@@ -13,7 +12,7 @@ from inferdyno.features.eval.render.wording import (
     top1_text,
 )
 from inferdyno.render.cases import grouped, target_labels
-from inferdyno.render.terminal import conclusion, notes_on, plain, table
+from inferdyno.render.terminal import notes_on, plain, run_warnings, table
 from inferdyno.render.wording import figure
 from inferdyno.spec.results import Result, Run
 
@@ -47,7 +46,7 @@ def _model(rows: list[Result]) -> Iterator[RenderableType]:
 
 
 def show_accuracy(run: Run) -> Iterator[RenderableType]:
-    """A table for each model, then the answers."""
+    """A table for each model."""
     for rows in grouped(run.results, lambda row: row.group).values():
         yield from _model(rows)
-    yield from conclusion(run, accuracy_answers)
+    yield from run_warnings(run)

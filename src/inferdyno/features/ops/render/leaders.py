@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from inferdyno.features.ops.render.points import USUAL_PRECISION, Point, pooled_ms
-from inferdyno.render.cases import date_text, grouped, precision_of
+from inferdyno.features.ops.render.points import USUAL_PRECISION, Point, pooled_ms, sweep_points
+from inferdyno.render.cases import date_text, grouped, operator_results, precision_of
 from inferdyno.render.wording import listed, times
+from inferdyno.spec.results import Run
 from inferdyno.spec.words import count
 
 SMALLEST_LEAD = 1.05
@@ -45,10 +46,12 @@ def leads(points: Sequence[Point]) -> list[Lead]:
     return [lead for lead in found if lead]
 
 
-def sweep_answers(points: Sequence[Point], found: Sequence[Lead]) -> list[str]:
+def sweep_answers(run: Run) -> list[str]:
     """Plain sentences on who leads where."""
-    if not points:
-        return ["No operator gave a valid timing."]
+    rows = operator_results([run])
+    if not (points := sweep_points(rows)):
+        return ["No operator gave a valid timing."] if rows else []
+    found = leads(points)
     by_system = grouped(found, lambda lead: lead.system)
     if not by_system:
         shapes = len({(point.operator, point.shape) for point in points})

@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from inferdyno.analysis.merging import join_shards
 from inferdyno.render.cases import (
     interval_ms,
-    moment,
+    operator_results,
     precision_of,
     qualifiers,
     shape_text,
@@ -38,25 +38,6 @@ class Point:
     def gflops(self) -> float | None:
         """None for an operator that does no arithmetic."""
         return self.result.flops / self.time_ms / 1e6 if self.result.flops else None
-
-
-def operator_results(runs: Sequence[Run]) -> list[tuple[int, Result]]:
-    """Each operator result with its run's index. A sweep given as folder and as CSV counts once."""
-    first_run: dict[tuple[object, ...], int] = {}
-    kept = []
-    # Run folders come first, because they hold more than the CSVs written from them.
-    for index in sorted(range(len(runs)), key=lambda index: runs[index].command is None):
-        for result in runs[index].results:
-            if result.operator is None or result.library:  # A library has a section of its own.
-                continue
-            measurement = (
-                result.system, moment(result.timestamp), result.engine, result.requested,
-                result.operator, shape_text(result), result.latency_ms.typical,
-                valid_time_ms(result),
-            )  # fmt: skip
-            if first_run.setdefault(measurement, index) == index:
-                kept.append((index, result))
-    return kept
 
 
 def sweep_points(rows: Sequence[tuple[int, Result]]) -> list[Point]:

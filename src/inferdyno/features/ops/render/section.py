@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from inferdyno.features.ops.render.leaders import SMALLEST_LEAD, Lead, leads, sweep_answers
+from inferdyno.features.ops.render.leaders import SMALLEST_LEAD, Lead, leads
 from inferdyno.features.ops.render.overview import heatmap_charts, overall_charts, system_charts
 from inferdyno.features.ops.render.points import (
     Point,
-    operator_results,
     pooled_ms,
     sweep_points,
     whole_sweeps,
@@ -25,7 +24,7 @@ from inferdyno.render.blocks import (
     number_column,
     text_column,
 )
-from inferdyno.render.cases import grouped, moment, shape_text
+from inferdyno.render.cases import grouped, moment, operator_results, shape_text
 from inferdyno.render.charts.lines import CAUTION, trend_charts, trend_row
 from inferdyno.render.charts.style import Chart, Key, Spec
 from inferdyno.render.metrics import GFLOPS, INTERVAL, ROOFLINE, TYPICAL, metric_columns
@@ -127,14 +126,13 @@ def section(runs: Sequence[Run]) -> Section:
     points = sweep_points(rows)
     key = Key({point.series: point.result.engine for point in points})
     whole = whole_sweeps(runs, points)
-    found = leads(whole)
     scaling = [
         (operator, Charts(charts))
         for operator, members in grouped(points, lambda point: point.operator).items()
         if (charts := scaling_charts(operator, members, key))
     ]
     blocks: list[Block] = [
-        leader_table(found),
+        leader_table(leads(whole)),
         operator_table([result for _, result in rows]),
         Choice("Operator", scaling),
         chart_menu("Roofline", roofline_charts(runs, points, key)),
@@ -143,8 +141,7 @@ def section(runs: Sequence[Run]) -> Section:
         Charts(system_charts(whole, key)),
         chart_menu("Trend", operator_trends(points, key)),
     ]
-    source = "Operator sweeps" if len(runs) > 1 else ""
-    return Section("Operators", blocks, [(source, text) for text in sweep_answers(points, found)])
+    return Section("Operators", blocks)
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -7,21 +7,14 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from inferdyno.features.ops.render.leaders import leads, sweep_answers
-from inferdyno.features.ops.render.points import operator_results, sweep_points
-from inferdyno.render.terminal import conclusion, notes_on, plain, table
+from inferdyno.render.terminal import notes_on, plain, run_warnings, table
 from inferdyno.render.wording import distinct_label, figure
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.words import count
 
 
-def _answers(run: Run) -> list[str]:
-    points = sweep_points(operator_results([run]))
-    return sweep_answers(points, leads(points)) if points else []
-
-
 def show_sweep(run: Run) -> Iterator[RenderableType]:
-    """A row for each operator on each target, the ceilings, and the answer."""
+    """A row for each operator on each target, then the ceilings."""
     grid = table(
         "operator",
         "target",
@@ -62,4 +55,4 @@ def show_sweep(run: Run) -> Iterator[RenderableType]:
     if any(row.cache_resident and (row.roofline_share or 0) > 1 for row in run.results):
         yield plain("A shape that fits in the cache can pass 100% of its roof.")
     yield from notes_on(run.results)
-    yield from conclusion(run, _answers)
+    yield from run_warnings(run)

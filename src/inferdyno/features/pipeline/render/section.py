@@ -6,7 +6,6 @@ from typing import Any
 from inferdyno.features.pipeline.render.charts import accuracy_charts, memory_charts, stage_chart
 from inferdyno.features.pipeline.render.wording import (
     Named,
-    answers,
     frame_stages_ms,
     is_timed,
     labelled,
@@ -25,7 +24,7 @@ from inferdyno.render.blocks import (
 )
 from inferdyno.render.cases import as_run, precision_of
 from inferdyno.render.charts.style import Chart
-from inferdyno.render.rankings import attributed, run_name
+from inferdyno.render.rankings import run_name
 from inferdyno.render.tables import date_columns
 from inferdyno.render.wording import duration, figure, times
 from inferdyno.spec.pipeline import STAGES
@@ -124,7 +123,7 @@ def section(runs: Sequence[Run]) -> Section:
         for name, n, end in _timed(runs)
     ]
     blocks = (_speed_table(rows), Choice("Run", charts), _alone_table(rows))
-    return Section("Pipelines", blocks, attributed(runs, answers))
+    return Section("Pipelines", blocks)
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -11,13 +11,12 @@ from rich.text import Text
 
 from inferdyno.features.pipeline.render.wording import (
     Named,
-    answers,
     fps_range,
     frame_stages_ms,
     is_timed,
     labelled,
 )
-from inferdyno.render.terminal import conclusion, notes_on, plain, table
+from inferdyno.render.terminal import notes_on, plain, run_warnings, table
 from inferdyno.render.wording import figure, target_label
 from inferdyno.spec.plan import Reading
 from inferdyno.spec.results import Run
@@ -82,7 +81,7 @@ def _alone_table(named: Named) -> Table:
 
 
 def show_pipelines(run: Run) -> Iterator[RenderableType]:
-    """Frame rates, stages and resources, then notes, then the answer."""
+    """Frame rates, stages and resources, then notes."""
     named = labelled(run)
     timed = [(label, row) for label, row in named if is_timed(row)]
     if targets := dict.fromkeys(target_label(row) for _, row in timed):
@@ -92,7 +91,7 @@ def show_pipelines(run: Run) -> Iterator[RenderableType]:
             yield from (grid, "")
     by_scenario = [replace(row, model=row.scenario or row.model) for _, row in named]
     yield from notes_on(by_scenario)
-    yield from conclusion(run, answers)
+    yield from run_warnings(run)
 
 
 def reading_line(reading: Reading) -> str:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 
 from inferdyno.features.profile.render.wording import (
+    difference_title,
     layer_label,
     shown_layers,
     sides,
     signed,
-    summary,
 )
 from inferdyno.render.blocks import Block, Charts, Choice, Table, number_column, text_column
 from inferdyno.render.charts.style import TOOLTIP, Chart, layered, row_axis, row_colour, rows_height
@@ -25,7 +25,7 @@ _SLOWER, _FASTER = "#d55e00", "#0072b2"
 
 def difference_blocks(run: Run) -> list[Block]:
     """A menu of charts, and one of tables."""
-    titled = [(_title(run, each), each) for each in run.differences]
+    titled = [(difference_title(run, each), each) for each in run.differences]
     charts = [(title, Charts([_chart(title, each)])) for title, each in titled if each.layers]
     tables = [(title, _table(run, title, each)) for title, each in titled]
     return [Choice("Difference", charts), Choice("Difference", tables)]
@@ -41,12 +41,7 @@ def show_differences(run: Run) -> Iterator[RenderableType]:
             times = (figure(layer.base_ms * scale), figure(layer.candidate_ms * scale))
             gap = plain(signed(layer.gap_ms * scale), "red" if layer.gap_ms > 0 else "green")
             grid.add_row(plain(layer_label(layer)), *map(plain, times), gap)
-        yield from (plain(_title(run, each), "bold"), grid, "", plain(summary(run, each)), "")
-
-
-def _title(run: Run, difference: Difference) -> str:
-    base, candidate = sides(run, difference)
-    return f"Layer by layer: {candidate.name} (candidate) against {base.name} (base)"
+        yield from (plain(difference_title(run, each), "bold"), grid, "")
 
 
 def _signed_duration(ms: float) -> str:

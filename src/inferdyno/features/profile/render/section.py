@@ -19,13 +19,12 @@ from inferdyno.render.blocks import (
     text_column,
 )
 from inferdyno.render.charts.style import Chart
-from inferdyno.render.rankings import attributed, numbered
+from inferdyno.render.rankings import numbered
 from inferdyno.render.wording import figure, flop_count
 from inferdyno.spec.profiles import Profile
 from inferdyno.spec.results import Run
 
 _Named = Sequence[tuple[str, Profile]]
-_ANSWERED = 6
 _CELL = 400
 """Characters. The CSV has names and lists of nodes whole."""
 
@@ -42,13 +41,7 @@ def section(runs: Sequence[Run]) -> Section:
         _counter_table(named),
         _function_table(named),
     ]
-    return Section("Profiles", blocks, attributed(runs, _answers))
-
-
-def _answers(run: Run) -> list[str]:
-    profiles = run.profiles[:_ANSWERED] if run.command in ("profile", None) else ()
-    differences = (wording.summary(run, each) for each in run.differences)
-    return [*differences, *(f"{p.name}: {wording.answer(p)}" for p in profiles)]
+    return Section("Profiles", blocks)
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -55,8 +55,8 @@ def _show(run: Run, profile: Profile, limit: int) -> Iterator[RenderableType]:
         notes.append(f"An unprofiled call takes {wording.time_text(row.latency_ms.typical)}.")
     elif profile.kernels and "mean" in profile.latency_ms:
         notes.append(f"A profiled call takes {wording.time_text(profile.latency_ms['mean'])}.")
-    verdict = plain(wording.answer(profile), "bold" if profile.status == "ok" else "red")
-    yield Group(*map(plain, notes), *warning_lines(profile.warnings), verdict)
+    if lines := [*map(plain, notes), *warning_lines(profile.warnings)]:
+        yield Group(*lines)
 
 
 def _operator_shares(profile: Profile) -> Iterator[str]:

@@ -195,6 +195,12 @@ def sides(run: Run, difference: Difference) -> tuple[Profile, Profile]:
     return run.profiles[difference.base], run.profiles[difference.candidate]
 
 
+def difference_title(run: Run, difference: Difference) -> str:
+    """Names both sides."""
+    base, candidate = sides(run, difference)
+    return f"Layer by layer: {candidate.name} (candidate) against {base.name} (base)"
+
+
 def signed(value: float) -> str:
     """As `figure` writes it, always with a sign."""
     return f"{'-' if value < 0 else '+'}{figure(abs(value))}"
@@ -216,7 +222,7 @@ def shown_layers(difference: Difference, most: int) -> list[LayerGap]:
     return [*first, LayerGap(name, "layer", (), base_ms, candidate_ms, gap_ms, (), ())]
 
 
-def summary(run: Run, difference: Difference) -> str:
+def _summary(run: Run, difference: Difference) -> str:
     """The whole gap, and the layer that adds most to it."""
     base, candidate = sides(run, difference)
     gap_ms, way = difference.gap_ms, "more" if difference.gap_ms >= 0 else "less"
@@ -236,3 +242,10 @@ def summary(run: Run, difference: Difference) -> str:
     if difference.matched_by == "order":
         text += " The models name their nodes differently, so they were lined up by order."
     return text
+
+
+def profile_answers(run: Run) -> list[str]:
+    """Each profile, then each difference. Other commands than `profile` give only the latter."""
+    profiles = run.profiles if run.command in ("profile", None) else ()
+    differences = (_summary(run, each) for each in run.differences)
+    return [*(f"{profile.name}: {answer(profile)}" for profile in profiles), *differences]
