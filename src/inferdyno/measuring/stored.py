@@ -14,7 +14,7 @@ from inferdyno.analysis.merging import merge
 from inferdyno.measuring.archives import is_archive, read_archive
 from inferdyno.measuring.options import AnyPath
 from inferdyno.measuring.summary import answered_together, summarise
-from inferdyno.render.rankings import attributed
+from inferdyno.render.rankings import attributed, machine_name
 from inferdyno.spec.codes import Code
 from inferdyno.spec.fleet import FleetRecord, Job
 from inferdyno.spec.results import ExitStatus, Run
@@ -90,7 +90,7 @@ def merged(folder: Path, record: FleetRecord, runs: Sequence[Run]) -> Run:
         estimate_s = sum(estimates) if record.errand.local else max(estimates)
         return replace(whole, run_dir=None, estimate_s=estimate_s)
     parts = answered_together(runs) if whole.finished else []
-    return replace(whole, answer=attributed(parts, lambda run: run.results[0].system))
+    return replace(whole, answer=attributed(parts, machine_name))
 
 
 def read_fleet(folder: Path) -> list[Run]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from inferdyno.analysis.evidence import Evidence
-from inferdyno.analysis.merging import join_shards
+from inferdyno.analysis.merging import join_shards, merge
 from inferdyno.analysis.policy import Policy
 from inferdyno.host.folders import cache_folder
 from inferdyno.measuring.registry import DERIVE_ORDER, PAGE_ORDER, features
@@ -51,8 +51,10 @@ def answered_together(runs: Sequence[Run]) -> list[Run]:
     """Those with an answer, newest first. Shards count as one run, as do all operator sweeps."""
     joined = newest_first(join_shards(runs))
     wholes = [run for run in joined if not operator_results([run])]
-    if any(run.finished and operator_results([run]) for run in joined):
-        wholes.append(Run(tuple(row for _, row in operator_results(joined))))
+    sweeps = [run for run in joined if operator_results([run])]
+    if any(run.finished for run in sweeps):
+        rows = tuple(row for _, row in operator_results(sweeps))
+        wholes.append(replace(merge(sweeps), results=rows, started=None, finished=True))
     return [run for run in map(answered, wholes) if run.answer]
 
 

@@ -53,13 +53,17 @@ def side_labels(results: Sequence[Result]) -> list[str]:
     ]
 
 
+def machine_name(run: Run) -> str:
+    """Or their number, where it has results of several."""
+    systems = {result.system for result in run.results}
+    if len(systems) > 1:
+        return f"{len(systems)} machines"
+    return "".join(systems) or (run.machine.system if run.machine else "")
+
+
 def run_name(run: Run) -> str:
     """Its machine and its start."""
-    systems = list(dict.fromkeys(result.system for result in run.results))
-    machine = run.machine.system if run.machine else "".join(systems[:1])
-    if len(systems) > 1:
-        machine = f"{len(systems)} machines"
-    return ", ".join(filter(None, (machine, date_text(run.started))))
+    return ", ".join(filter(None, (machine_name(run), date_text(run.started))))
 
 
 def attributed(runs: Sequence[Run], source: Callable[[Run], str]) -> tuple[str, ...]:

@@ -117,7 +117,7 @@ def test_the_page_names_one_leader_for_a_sweep_however_it_was_divided(tmp_path):
 
     runs = [shard(1, a=2, b=1), shard(2, a=1, b=8)]
     files = write_report(runs, tmp_path, image_format="svg")
-    assert "On m1 + m2, a cpu leads on relu (2" in files[-1].read_text()
+    assert "On m1 + m2, a cpu looks faster on relu (2" in files[-1].read_text()
     assert "system_comparison" not in [file.stem for file in files]
 
 

@@ -3,15 +3,12 @@
 import pytest
 from support.reports import latency, operator_result, sweep_of
 
-from inferdyno.features.ops.render.leaders import leads, sweep_answers
-from inferdyno.features.ops.render.points import sweep_points
-from inferdyno.render.cases import operator_results
+from inferdyno.features.ops.render.leaders import sweep_answers
 from inferdyno.spec.results import Latency, Requested
 
 
 def answer(*results):
-    points = sweep_points(operator_results([sweep_of(*results)]))
-    return " ".join(sweep_answers(points, leads(points)))
+    return " ".join(sweep_answers(sweep_of(*results)))
 
 
 def test_the_lead_is_a_geometric_mean_and_a_mismatch_never_wins():
@@ -42,10 +39,22 @@ def test_a_lead_that_the_largest_shape_reverses_says_so():
     assert text.endswith("leads on matmul (2.00×). But b cpu is faster on the largest matmul.")
 
 
-@pytest.mark.parametrize("other", [latency(1.04, 0.001), latency(1.3, 0.4)])
-def test_a_small_or_uncertain_lead_is_too_close_to_call(other):
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        (latency(1.04, 0.001), "matmul is too close to call"),
+        (latency(1.01, 0.4), "the intervals are too wide to tell on matmul"),
+        (latency(1.3, 0.4), "the intervals are too wide to tell on matmul"),
+    ],
+)
+def test_a_small_lead_and_an_uncertain_one_are_told_apart(other, words):
     text = answer(operator_result("a"), operator_result("b", latency_ms=other))
-    assert text == "On lab, matmul is too close to call."
+    assert text == f"On lab, {words}."
+
+
+def test_a_lead_must_be_clear_of_every_rival():
+    wide = operator_result("c", latency_ms=latency(3.0, 4))
+    assert "too wide" in answer(operator_result("a"), operator_result("b", time_ms=2), wide)
 
 
 @pytest.mark.parametrize("apart", [{"system": "other"}, {"requested": Requested("cpu", "int8", 2)}])
@@ -55,9 +64,12 @@ def test_no_verdict_crosses_machines_or_precisions(apart):
     )
 
 
-def test_a_lead_with_no_intervals_says_so():
-    text = answer(operator_result("a"), operator_result("b", latency_ms=Latency(mean=2.0)))
-    assert "a cpu leads on matmul (2.00×). These leads come from timings with no intervals" in text
+@pytest.mark.parametrize(
+    "unsure", [{"latency_ms": Latency(mean=2.0)}, {"timestamp": "2026-04-01T00:00:00+00:00"}]
+)
+def test_no_engine_leads_without_intervals_from_one_run(unsure):
+    text = answer(operator_result("a"), operator_result("b", time_ms=2, **unsure))
+    assert text.startswith("On lab, a cpu looks faster on matmul (2.00×). What only looks faster")
 
 
 def test_thread_counts_of_one_engine_are_series_of_their_own():

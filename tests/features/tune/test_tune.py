@@ -18,6 +18,7 @@ import inferdyno
 from inferdyno.features.tune import export
 from inferdyno.features.tune.analysis_limits import doubts, objection
 from inferdyno.features.tune.render import tuning_answers
+from inferdyno.render.wording import duration
 from inferdyno.spec.accuracy import Accuracy
 from inferdyno.spec.results import Latency, Memory, Requested, Result
 from inferdyno.spec.search import Search
@@ -59,7 +60,8 @@ def test_losers_are_dropped_and_the_leaders_measured_again(race):
 def test_a_faster_candidate_is_rejected_with_its_reason(race):
     (rejection,) = race.tuning.rejected
     assert (rejection.result, rejection.gain) == (4, pytest.approx(2))
-    assert "140 are allowed" in tuning_answers(race)[-1]
+    assert "140 are allowed" in race.answer[-1]
+    assert f"at {duration(race.results[4].latency_ms.typical)}." in race.answer[-1]
     assert 4 in race.tuning.pareto
 
 

@@ -12,7 +12,7 @@ from inferdyno.render.wording import target_label
 from inferdyno.spec.results import Result, Run
 
 _NOTE = (
-    "Each machine's fastest target, or its search's pick. Machines are not measured in turns, so "
+    "Each machine's lowest time, or its search's pick. Machines are not measured in turns, so "
     "this is no verdict."
 )
 

@@ -98,7 +98,7 @@ def show_fleet_run(
         yield from (_tally(run), "")
     timed = [row for own in searches or [run] for row in entrants(own)]
     for subject, rows in grouped(timed, lambda row: row.scenario or row.model).items():
-        grid = _fastest_table(rows, "its pick" if searches else "its fastest")
+        grid = _fastest_table(rows, "its pick" if searches else "its lowest time")
         yield from (plain(subject, "bold"), grid, "")
     # Each machine has printed its own.
     yield from warning_lines(n for n in run.warnings if n.code.startswith(("machine-", "version-")))

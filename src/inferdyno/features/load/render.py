@@ -5,10 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Group, RenderableType
 
 from inferdyno.render.cases import grouped, target_labels
+from inferdyno.render.leads import (
+    is_settled,
+    lead_remark,
+    rank_against,
+    rank_by_bounds,
+    rate_bounds,
+)
 from inferdyno.render.terminal import notes_on, plain, run_warnings, table
 from inferdyno.render.wording import duration, figure, target_label
 from inferdyno.spec.results import Result, Run
-from inferdyno.spec.words import count
 
 
 def under_load(results: Iterable[Result]) -> list[Result]:
@@ -29,15 +35,39 @@ def tail_text(result: Result) -> str:
     return f"p{pacing.tail_percentile} < {duration(pacing.tail_bound_ms)}"
 
 
-def _doubt(best: Result, others: list[Result]) -> str:
-    """What qualifies the lead in throughput."""
-    if others and not all(row.throughput_low for row in (best, *others)):
-        return ", though too few processes ran to be sure"
-    tied = sum((row.throughput_high or 0) >= (best.throughput_low or 0) for row in others)
-    return f", though {count(tied, 'other target')} cannot be told from it" if tied else ""
+def _most_served(run: Run, rows: Sequence[Result]) -> str:
+    best = max(rows, key=lambda row: row.throughput or 0)
+    own = rate_bounds(best.throughput_low, best.throughput_high)
+    ranks = {
+        label: rank_by_bounds(own, rate_bounds(row.throughput_low, row.throughput_high))
+        for row, label in zip(rows, target_labels(rows), strict=True)
+        if row is not best
+    }
+    return (
+        f"{best.model} {'serves most' if ranks and is_settled(ranks) else 'runs'} on "
+        f"{target_label(best)}: {figure(best.throughput)} requests a second, at "
+        f"{duration(best.latency_ms.typical or 0)} each.{lead_remark(run, ranks)}"
+    )
 
 
-def _answer(rows: list[Result]) -> str:
+def _soonest(run: Run, rows: Sequence[Result]) -> str:
+    """The shares of late requests have no intervals, so they choose nothing."""
+    best = min(rows, key=lambda row: row.latency_ms.typical or 0)
+    named = list(zip(target_labels(rows), rows, strict=True))
+    ranks = {label: rank_against(best, row) for label, row in named if row is not best}
+    assert best.pacing is not None
+    late, label = min((row.pacing.missed_share, label) for label, row in named if row.pacing)
+    return (
+        f"At {best.pacing.rate_hz:g} requests a second, {best.model} "
+        f"{'answers soonest' if ranks and is_settled(ranks) else 'runs'} on {target_label(best)}: "
+        f"{duration(best.latency_ms.typical or 0)} from when each is due, and "
+        f"{best.pacing.missed_share:.1%} later than {duration(best.pacing.deadline_ms)}"
+        + (f", against {late:.1%} on {label}" if late < best.pacing.missed_share else "")
+        + f".{lead_remark(run, ranks)}"
+    )
+
+
+def _answer(run: Run, rows: list[Result]) -> str:
     valid = [row for row in rows if row.status == "ok"]
     coping = [row for row in under_load(valid) if not is_overloaded(row)]
     if not coping:
@@ -48,25 +78,12 @@ def _answer(rows: list[Result]) -> str:
             else "no engine gave a valid result"
         )
         return f"Nothing to ship for {rows[0].model}: {why}."
-    if coping[0].pacing is None:
-        best = max(coping, key=lambda row: row.throughput or 0)
-        doubt = _doubt(best, [row for row in coping if row is not best])
-        return (
-            f"{best.model} serves most on {target_label(best)}: {figure(best.throughput)} requests "
-            f"a second, at {duration(best.latency_ms.typical or 0)} each{doubt}."
-        )
-    best = min(coping, key=lambda r: (r.pacing and r.pacing.missed_share, r.latency_ms.typical))
-    assert best.pacing is not None
-    return (
-        f"At {best.pacing.rate_hz:g} requests a second, {best.model} does best on "
-        f"{target_label(best)}: {duration(best.latency_ms.typical or 0)} from when each is due, "
-        f"and {best.pacing.missed_share:.1%} later than {duration(best.pacing.deadline_ms)}."
-    )
+    return _soonest(run, coping) if coping[0].pacing else _most_served(run, coping)
 
 
 def load_answers(run: Run) -> list[str]:
     """One sentence for each model."""
-    return [_answer(rows) for rows in grouped(run.results, lambda row: row.model).values()]
+    return [_answer(run, rows) for rows in grouped(run.results, lambda row: row.model).values()]
 
 
 def _cells(row: Result, paced: bool) -> Sequence[str]:

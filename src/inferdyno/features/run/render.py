@@ -32,6 +32,8 @@ from inferdyno.spec.codes import Code
 from inferdyno.spec.results import Relative, Result, Run
 
 _LOSSY = ("bf16", "fp16", "int8")
+_WIDE = 0.25
+"""A wider interval of a ratio is too lopsided for a ± sign."""
 
 
 def _rival(best: Result, row: Result, relative: Relative) -> str:
@@ -84,7 +86,9 @@ def _versus(row: Result) -> Text:
         return plain("fastest", "green")
     if rank != "slower":
         return plain(f"{relative.ratio:.2f}x {rank}")
-    return plain(f"{figure(relative.ratio)}x ±{(relative.high or 0) / relative.ratio - 1:.0%}")
+    if (spread := (relative.high or 0) / relative.ratio - 1) > _WIDE:
+        return plain(f"{figure(relative.low)}-{figure(relative.high)}x")
+    return plain(f"{figure(relative.ratio)}x ±{spread:.0%}")
 
 
 def _heading(row: Result) -> Text:

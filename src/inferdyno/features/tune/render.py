@@ -85,10 +85,10 @@ def tuning_answers(run: Run) -> Sequence[str]:
         tuning.rejected, lambda r: (run.results[r.result].requested.precision, r.reason[:8])
     )
     for first, *_ in by_cause.values():
-        gain = f", {first.gain:.2f} times better" if first.gain else ""
-        sentences.append(
-            f"Rejected {candidate_label(run.results[first.result])}{gain}. {first.reason}"
-        )
+        row = run.results[first.result]
+        value = objective_text(objective_value(row, tuning.objective), tuning.objective)
+        seen = "" if value == "-" else f", at {value}"
+        sentences.append(f"Rejected {candidate_label(row)}{seen}. {first.reason}")
     skipped = (row for index, row in enumerate(run.results) if standing(run, index) == "skipped")
     for reason, rows in grouped(skipped, lambda row: row.reason).items():
         sentences.append(f"Skipped {len(rows)} of {len(run.results)} candidates. {reason}")

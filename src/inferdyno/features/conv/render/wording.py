@@ -2,8 +2,10 @@
 
 from inferdyno.features.conv.analysis.contests import Contest, contests
 from inferdyno.features.conv.analysis.selector import leaves
-from inferdyno.render.wording import listed
-from inferdyno.spec.convolutions import Origin, Score, SelectorFigures, Split
+from inferdyno.render.cases import interval_ms
+from inferdyno.render.leads import Bounds, is_settled, lead_remark, rank_by_bounds
+from inferdyno.render.wording import figure, listed
+from inferdyno.spec.convolutions import ConvShape, Origin, Score, SelectorFigures, Split
 from inferdyno.spec.libraries import SELECTOR
 from inferdyno.spec.results import Run
 from inferdyno.spec.words import count
@@ -61,7 +63,21 @@ def _selector_answers(figures: SelectorFigures) -> list[str]:
     ]
 
 
-def _contest_answers(contest: Contest) -> list[str]:
+def _total_bounds(contest: Contest, library: str) -> Bounds:
+    """Of its total over the shapes that every library ran."""
+    most = max(map(len, contest.costs.values()))
+    shapes = {shape for shape, times in contest.costs.items() if len(times) == most}
+    bounds = [
+        interval_ms(row)
+        for row in contest.results
+        if row.library == library and ConvShape.of_config(row.config or {}) in shapes
+    ]
+    if len(known := list(filter(None, bounds))) < len(bounds):
+        return None
+    return sum(low for low, _ in known), sum(high for _, high in known)
+
+
+def _contest_answers(run: Run, contest: Contest) -> list[str]:
     """Which library to use if there can be only one, and what choosing by shape could save."""
     shapes, scores = contest.standings()
     singles = [score for score in scores if score.name != SELECTOR]
@@ -75,12 +91,13 @@ def _contest_answers(contest: Contest) -> list[str]:
     best = singles[0]
     if len(singles) == 1:
         sentences = [f"{where}, {best.name} is the only library with valid times."]
-    elif not best.missed:
-        sentences = [f"{where}, {best.name} is always the fastest."]
     else:
+        own, *others = (_total_bounds(contest, score.name) for score in singles)
+        ranks = {s.name: rank_by_bounds(own, b) for s, b in zip(singles[1:], others, strict=True)}
+        total = "has the least total time," if is_settled(ranks) else "takes a total of"
         sentences = [
-            f"{where}, {best.name} has the least total time. It is the fastest on "
-            f"{round(shapes * (1 - best.missed))}, and {_worth(best)}."
+            f"{where}, {best.name} {total} {figure(best.total_ms)} ms. It timed lowest on "
+            f"{round(shapes * (1 - best.missed))}, and {_worth(best)}.{lead_remark(run, ranks)}"
         ]
     for score in (score for score in scores if score.name == SELECTOR):
         ratio = (score.total_ms or 0) / (best.total_ms or 1)
@@ -94,5 +111,5 @@ def _contest_answers(contest: Contest) -> list[str]:
 
 def run_answers(run: Run) -> list[str]:
     """Of a sweep, an import or a training."""
-    sentences = [text for contest in contests(run) for text in _contest_answers(contest)]
+    sentences = [text for contest in contests(run) for text in _contest_answers(run, contest)]
     return sentences + (_selector_answers(run.selector) if run.selector else [])

@@ -1,8 +1,9 @@
 """Accuracy as every table and sentence spells it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from inferdyno.render.cases import grouped, valid_time_ms
+from inferdyno.render.cases import grouped, target_labels, valid_time_ms
+from inferdyno.render.leads import is_settled, lead_remark, rank_against
 from inferdyno.render.wording import duration, target_label
 from inferdyno.spec.accuracy import Accuracy, Preprocessing
 from inferdyno.spec.results import Result, Run
@@ -63,18 +64,24 @@ def _verdict(accuracy: Accuracy) -> str:
     return f", {sure}{change_text(accuracy)} points from the reference"
 
 
+def _answer(run: Run, rows: Sequence[Result]) -> str:
+    valid = [pair for pair in scored(rows) if valid_time_ms(pair[0])]
+    if not valid:
+        return f"No engine gave a valid result for {rows[0].model}."
+    best, accuracy = min(valid, key=lambda pair: valid_time_ms(pair[0]) or 0)
+    timed = [row for row, _ in valid]
+    named = zip(target_labels(timed), timed, strict=True)
+    ranks = {label: rank_against(best, row) for label, row in named if row is not best}
+    return (
+        f"{best.model} {'is fastest' if ranks and is_settled(ranks) else 'runs'} on "
+        f"{target_label(best)}, at {duration(valid_time_ms(best) or 0)}: "
+        f"top-1 {percent(accuracy.top1)}% of {accuracy.samples:,} images "
+        f"({percent(accuracy.top1_low)} to {percent(accuracy.top1_high)}){_verdict(accuracy)}."
+        f"{lead_remark(run, ranks)}"
+    )
+
+
 def accuracy_answers(run: Run) -> list[str]:
-    """For each model, the accuracy of its fastest valid target."""
-    valid = [pair for pair in scored(run.results) if valid_time_ms(pair[0])]
-    sentences = []
-    for pairs in grouped(valid, lambda pair: pair[0].group).values():
-        row, accuracy = min(
-            pairs, key=lambda pair: pair[0].relative.ratio if pair[0].relative else 0
-        )
-        sentences.append(
-            f"{row.model} {'is fastest' if len(pairs) > 1 else 'runs'} on {target_label(row)}, "
-            f"at {duration(valid_time_ms(row) or 0)}: "
-            f"top-1 {percent(accuracy.top1)}% of {accuracy.samples:,} images "
-            f"({percent(accuracy.top1_low)} to {percent(accuracy.top1_high)}){_verdict(accuracy)}."
-        )
-    return sentences
+    """For each classifier of an evaluation, the accuracy of the target with the lowest time."""
+    models = (row for row in run.results if run.command == "eval" and row.kind == "model")
+    return [_answer(run, rows) for rows in grouped(models, lambda row: row.group).values()]

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 
 from inferdyno.features.ops.render.points import USUAL_PRECISION, Point, pooled_ms, sweep_points
 from inferdyno.render.cases import date_text, grouped, operator_results, precision_of
+from inferdyno.render.leads import rank_by_bounds
 from inferdyno.render.wording import listed, times
 from inferdyno.spec.results import Run
 from inferdyno.spec.words import count
 
 SMALLEST_LEAD = 1.05
 _MACHINES_NAMED = 3
+_VERBS = {True: "leads", False: "looks faster"}
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,11 @@ class Lead:
     shapes: int
     shapes_won: int
     bounded: bool
-    """Every one of these timings has an interval."""
+    """Every one of these timings has an interval, and both series had each shape in one run."""
     ahead: bool
     """The lead is at least 5%, and the two intervals, where there are any, do not overlap."""
+    unsure: bool
+    """The intervals overlap, and leave room for a difference of over 5%."""
     largest_ratio: float | None = None
     """The ratio on the shape with the most FLOPs, where the cost of a call counts least."""
     overtaken: bool = False
@@ -65,10 +69,8 @@ def sweep_answers(run: Run) -> list[str]:
     else:
         contests = grouped(found, lambda lead: (lead.system, lead.precision))
         texts = [_one_machine(members) for members in contests.values()]
-    bounded = [lead.bounded for lead in found if lead.ahead]
-    if not all(bounded):
-        which = "Some of these leads" if any(bounded) else "These leads"
-        texts.append(f"{which} come from timings with no intervals, so a small one may be noise.")
+    if any(lead.ahead and not lead.bounded for lead in found):
+        texts.append("What only looks faster has no intervals from one run, so it may be noise.")
     return texts
 
 
@@ -83,13 +85,11 @@ def _lead(key: tuple[str, str, str], points: Sequence[Point]) -> Lead | None:
         for second in newest
         if first != second and (lead := _duel(key, newest[first], newest[second]))
     ]
-    closest = [
-        min(members, key=lambda lead: lead.ratio)
-        for members in grouped(duels, lambda lead: lead.first).values()
-    ]
-    best = max(closest, key=lambda lead: lead.ratio, default=None)
-    if best is None:
+    rivals = grouped(duels, lambda lead: lead.first).values()
+    if not rivals:
         return None
+    leader = max(rivals, key=lambda members: min(lead.ratio for lead in members))
+    best = min(leader, key=lambda lead: (lead.ahead, lead.ratio))
     ours, theirs = newest[best.first], newest[best.second]
     shared = (point for point in ours.values() if point.shape in theirs)
     largest = max(shared, key=lambda point: (point.result.flops or 0, point.time_ms))
@@ -106,7 +106,8 @@ def _duel(
         return None
     first, second = zip(*pairs, strict=True)
     (first_ms, first_bounds), (second_ms, second_bounds) = pooled_ms(first), pooled_ms(second)
-    overlap = first_bounds and second_bounds and first_bounds[1] >= second_bounds[0]
+    rank = rank_by_bounds(first_bounds, second_bounds)
+    together = all(one.result.timestamp == other.result.timestamp for one, other in pairs)
     return Lead(
         *key,
         first=first[0].series,
@@ -114,24 +115,30 @@ def _duel(
         ratio=second_ms / first_ms,
         shapes=len(pairs),
         shapes_won=sum(one.time_ms < other.time_ms for one, other in pairs),
-        bounded=bool(first_bounds and second_bounds),
-        ahead=second_ms / first_ms >= SMALLEST_LEAD and not overlap,
+        bounded=rank is not None and together,
+        ahead=second_ms / first_ms >= SMALLEST_LEAD and rank in (None, "slower"),
+        unsure=rank == "unsure",
     )
 
 
 def _one_machine(found: Sequence[Lead]) -> str:
     ahead = sorted((lead for lead in found if lead.ahead), key=lambda lead: -lead.ratio)
-    winners = grouped(ahead, lambda lead: lead.first)
+    winners = grouped(ahead, lambda lead: f"{lead.first} {_VERBS[lead.bounded]} on")
     clauses = [
-        f"{series} leads on {listed([f'{lead.operator} ({times(lead.ratio)})' for lead in won])}"
-        for series, won in sorted(winners.items(), key=lambda item: -len(item[1]))
+        f"{claim} {listed([f'{lead.operator} ({times(lead.ratio)})' for lead in won])}"
+        for claim, won in sorted(winners.items(), key=lambda item: -len(item[1]))
     ]
-    if close := [lead.operator for lead in found if not lead.ahead]:
+    if close := [lead.operator for lead in found if not (lead.ahead or lead.unsure)]:
         clauses.append(f"{listed(close)} {'is' if len(close) == 1 else 'are'} too close to call")
-    overtaken = grouped((lead for lead in ahead if lead.overtaken), lambda lead: lead.second)
+    if unsure := [lead.operator for lead in found if lead.unsure]:
+        clauses.append(f"the intervals are too wide to tell on {listed(unsure)}")
+    overtaken = grouped(
+        (lead for lead in ahead if lead.overtaken),
+        lambda lead: f"{lead.second} {'is' if lead.bounded else 'looks'}",
+    )
     exceptions = "".join(
-        f" But {series} is faster on the largest {listed([lead.operator for lead in lost])}."
-        for series, lost in overtaken.items()
+        f" But {claim} faster on the largest {listed([lead.operator for lead in lost])}."
+        for claim, lost in overtaken.items()
     )
     return f"On {found[0].system}{_at(found[0].precision)}, {'; '.join(clauses)}.{exceptions}"
 
@@ -142,11 +149,12 @@ def _many_machines(found: Sequence[Lead]) -> list[str]:
         wins = Counter(lead.first for lead in members if lead.ahead)
         majority = next((name for name, won in wins.items() if won > len(members) / 2), None)
         tally = f" ({wins[majority]} of {len(members)})" if majority else ""
-        usual.setdefault(majority, []).append(operator + tally)
+        sure = all(lead.bounded for lead in members if lead.ahead and lead.first == majority)
+        usual.setdefault(majority and f"{majority} {_VERBS[sure]}", []).append(operator + tally)
     at, split = _at(found[0].precision), usual.pop(None, [])
     sentences = [
-        f"On most machines{at}, {series} leads on {listed(operators)}."
-        for series, operators in sorted(usual.items(), key=lambda item: -len(item[1]))
+        f"On most machines{at}, {claim} on {listed(operators)}."
+        for claim, operators in sorted(usual.items(), key=lambda item: -len(item[1]))
     ]
     if split:
         sentences.append(f"No engine leads on most machines{at} on {listed(split)}.")

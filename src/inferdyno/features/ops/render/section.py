@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from inferdyno.features.ops.render.leaders import SMALLEST_LEAD, Lead, leads
+from inferdyno.features.ops.render.leaders import Lead, leads
 from inferdyno.features.ops.render.overview import heatmap_charts, overall_charts, system_charts
 from inferdyno.features.ops.render.points import (
     Point,
@@ -80,7 +80,7 @@ def leader_table(leads: Sequence[Lead]) -> Table:
 
 def _margin(lead: Lead) -> str:
     if not lead.ahead:
-        return "too close" if lead.ratio < SMALLEST_LEAD else "uncertain"
+        return "uncertain" if lead.unsure else "too close"
     return "clear" if lead.bounded else "no interval"
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from inferdyno.render.cases import options_text
+from inferdyno.render.leads import is_settled, lead_remark, rank_against, rate_bounds
 from inferdyno.render.rankings import numbered
 from inferdyno.render.wording import distinct_label, figure
 from inferdyno.spec.results import Result, Run
@@ -56,32 +57,28 @@ def fps_range(row: Result) -> str | None:
 
 
 def answers(run: Run) -> list[str]:
-    """The fastest scenario and what limits it, and the most accurate where that is another."""
+    """The scenario with the highest frame rate and what limits it, then the highest mAP."""
     named = labelled(run)
     timed = [(label, row) for label, row in named if is_timed(row)]
     if not timed:
         return ["No scenario gave a valid result."] if named else []
     name, best = max(timed, key=lambda pair: pair[1].fps or 0)
-    others = {
-        label: row.relative.verdict
+    ranks = {
+        label: rank_against(best, row, lambda row: rate_bounds(row.fps_low, row.fps_high))
         for label, row in timed
-        if row.relative and row is not best and row.group == best.group
+        if row is not best
     }
-    close = [label for label, verdict in others.items() if verdict in ("tied", "fastest")]
-    tied = f", too close to call with {', '.join(close)}" if close else ""
-    if None in others.values():
-        tied = ", though too few processes ran to be sure"
+    speed = f"{name} runs at {figure(best.fps)} FPS."
+    if ranks and is_settled(ranks):
+        speed = f"Best performing scenario: {name} ({figure(best.fps)} FPS)."
     stages = best.stages_ms or {}
     limit = max(stages, key=stages.__getitem__)
-    speed = f"{name} ({figure(best.fps)} FPS)"
-    sentences = [
-        f"Best performing scenario: {speed}{tied}."
-        if len(timed) > 1
-        else f"{name} runs at {figure(best.fps)} FPS.",
-        f"{_LIMITS[limit]} is its limit, at {stages[limit] / sum(stages.values()):.0%} of a frame.",
-    ]
+    part = stages[limit] / sum(stages.values())
+    cause = f"{_LIMITS[limit]} is its limit, at {part:.0%} of a frame."
+    sentences = [f"{speed} {cause}{lead_remark(run, ranks)}"]
     scored = [(row.accuracy.map, label, row) for label, row in timed if row.accuracy]
     if len(scored) > 1:
         score, label, row = max(scored, key=lambda entry: (entry[0] or 0, entry[2].fps or 0))
-        sentences.append(f"Most accurate: {label} (mAP {score:.3f}, {figure(row.fps)} FPS).")
-    return [" ".join(sentences[:2]), *sentences[2:]]
+        figures = f"{label} ({score:.3f}, {figure(row.fps)} FPS)"
+        sentences.append(f"Highest mAP on these images, with no interval: {figures}.")
+    return sentences

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from os.path import commonprefix
 
 from inferdyno.render.cases import grouped
+from inferdyno.render.leads import rank_against
 from inferdyno.render.wording import duration, figure, listed, share
 from inferdyno.spec.layers import Difference, LayerGap
 from inferdyno.spec.profiles import DRP_AI, HOST, DeviceTime, KernelTime, Profile, Subgraph
@@ -244,8 +245,17 @@ def _summary(run: Run, difference: Difference) -> str:
     return text
 
 
+def _doubt(run: Run, difference: Difference) -> str:
+    """Kernels' times have no intervals, so a gap stands only if unprofiled calls show it too."""
+    rows = [run.results[p.result] for p in sides(run, difference) if p.result is not None]
+    faster, slower = rows if difference.gap_ms >= 0 else rows[::-1]
+    if run.comparisons or rank_against(faster, slower) == "slower":
+        return ""
+    return " These times have no intervals, and unprofiled calls do not confirm the gap."
+
+
 def profile_answers(run: Run) -> list[str]:
     """Each profile, then each difference. Other commands than `profile` give only the latter."""
     profiles = run.profiles if run.command in ("profile", None) else ()
-    differences = (_summary(run, each) for each in run.differences)
+    differences = (_summary(run, each) + _doubt(run, each) for each in run.differences)
     return [*(f"{profile.name}: {answer(profile)}" for profile in profiles), *differences]
