@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from inferdyno.analysis.evidence import Evidence
-from inferdyno.analysis.merging import join_shards, merge
+from inferdyno.analysis.merging import join_shards
 from inferdyno.analysis.policy import Policy
 from inferdyno.host.folders import cache_folder
 from inferdyno.measuring.registry import DERIVE_ORDER, PAGE_ORDER, features
-from inferdyno.render.cases import operator_results
+from inferdyno.render.cases import is_swept, operator_results
 from inferdyno.render.page import newest_first, page_html
 from inferdyno.render.writing import write_whole
 from inferdyno.runner.estimate import replicate_s
@@ -50,11 +50,9 @@ def answered(run: Run) -> Run:
 def answered_together(runs: Sequence[Run]) -> list[Run]:
     """Those with an answer, newest first. Shards count as one run, as do all operator sweeps."""
     joined = newest_first(join_shards(runs))
-    wholes = [run for run in joined if not operator_results([run])]
-    sweeps = [run for run in joined if operator_results([run])]
-    if any(run.finished for run in sweeps):
-        rows = tuple(row for _, row in operator_results(sweeps))
-        wholes.append(replace(merge(sweeps), results=rows, started=None, finished=True))
+    wholes = [run for run in joined if not any(map(is_swept, run.results))]
+    if any(run.finished and any(map(is_swept, run.results)) for run in joined):
+        wholes.append(Run(tuple(row for _, row in operator_results(joined))))
     return [run for run in map(answered, wholes) if run.answer]
 
 
@@ -82,8 +80,8 @@ def summarise(evidence: Evidence) -> Run:
     return answered(replace(run, exit_status=_exit_status(plan, rows, outcomes)))
 
 
-def write_page(runs: Sequence[Run], path: Path, whole: Run | None = None) -> None:
-    """With every feature's section, in one step. `whole` is the runs merged, if they are."""
-    answers = [whole] if whole and whole.answer else answered_together(runs)
+def write_page(runs: Sequence[Run], path: Path, answers: Sequence[Run] = ()) -> None:
+    """With every feature's section, in one step. `answers` replaces `answered_together(runs)`."""
+    answers = answers or answered_together(runs)
     sections = [feature.section for feature in features(PAGE_ORDER) if feature.section]
     write_whole(path, page_html(runs, answers, sections, cache_folder()))

@@ -80,15 +80,18 @@ def shape_text(result: Result) -> str:
     )
 
 
+def is_swept(result: Result) -> bool:
+    """Whether it is of an operator sweep. Convolution libraries are judged apart."""
+    return result.operator is not None and not result.library
+
+
 def operator_results(runs: Sequence[Run]) -> list[tuple[int, Result]]:
     """Each operator result with its run's index. A sweep given as folder and as CSV counts once."""
     first_run: dict[tuple[object, ...], int] = {}
     kept = []
     # Run folders come first, because they hold more than the CSVs written from them.
     for index in sorted(range(len(runs)), key=lambda index: runs[index].command is None):
-        for result in runs[index].results:
-            if result.operator is None or result.library:  # A library has a section of its own.
-                continue
+        for result in filter(is_swept, runs[index].results):
             measurement = (
                 result.system, moment(result.timestamp), result.engine, result.requested,
                 result.operator, shape_text(result), result.latency_ms.typical,

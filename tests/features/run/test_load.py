@@ -167,7 +167,7 @@ def test_real_engines_serve_requests_together(free_model, cli):
     status, out, _ = cli("run", free_model, "--concurrency", 2, "--time", 0.01, "--run-dir", "r")
     rows = inferdyno.read_run("r").results
     assert [(row.status, row.throughput > 0) for row in rows] == [("ok", True)] * 2
-    assert (status, "serves most on" in out) == (0, True)
+    assert (status, "requests a second, at" in " ".join(out.split())) == (0, True)
     assert max(map(len, out.splitlines())) <= 80
 
 

@@ -224,7 +224,7 @@ class FleetRun:
                 self._choices.progress(Progress(f"Wrote {path} for all machines.", lasting=True))
             if page:
                 self._choices.progress(Progress("Writing the report"))
-                write_page(runs, folder / PAGE, whole)
+                write_page(runs, folder / PAGE, [whole] if whole.answer else ())
         return whole
 
     def start(self, folder: Path) -> Run:

@@ -100,14 +100,16 @@ def _without_copies(read: Sequence[tuple[Path, Run]], notes: list[Notice]) -> li
     return runs
 
 
-def write_report(runs: Sequence[Run], folder: Path, *, image_format: ImageFormat) -> list[Path]:
+def write_report(
+    runs: Sequence[Run], folder: Path, *, image_format: ImageFormat, answers: Sequence[Run] = ()
+) -> list[Path]:
     """Writes into `folder` and returns the files, the page last."""
     runs = newest_first(runs)
     points = sweep_points(operator_results(runs))
     written = write_statistics(points, folder) if points else []
     figures = (named for one in features(IMAGE_ORDER) if one.figures for named in one.figures(runs))
     written += write_images(figures, folder, image_format)
-    write_page(runs, folder / PAGE)
+    write_page(runs, folder / PAGE, answers)
     return [*written, folder / PAGE]
 
 
@@ -127,6 +129,6 @@ def report(
     if not runs:
         raise UsageError(f"There are no results to report. {notes[0].message}")
     notes += [warning for run in runs if run.command is None for warning in run.warnings]
-    files = write_report(runs, Path(output_dir), image_format=format)
-    answer = attributed(answered_together(runs), run_name)
-    return Report(tuple(runs), tuple(map(str, files)), tuple(notes), answer)
+    answers = answered_together(runs)
+    files = write_report(runs, Path(output_dir), image_format=format, answers=answers)
+    return Report(tuple(runs), tuple(map(str, files)), tuple(notes), attributed(answers, run_name))
