@@ -1,7 +1,7 @@
 """Model results in the groups that were measured in turns, each with a name of its own."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from inferdyno.render.cases import date_text, grouped, target_labels, valid_time_ms
@@ -53,22 +53,24 @@ def side_labels(results: Sequence[Result]) -> list[str]:
     ]
 
 
+def machine_name(run: Run) -> str:
+    """Or their number, where it has results of several."""
+    systems = {result.system for result in run.results}
+    if len(systems) > 1:
+        return f"{len(systems)} machines"
+    return "".join(systems) or (run.machine.system if run.machine else "")
+
+
 def run_name(run: Run) -> str:
     """Its machine and its start."""
-    systems = list(dict.fromkeys(result.system for result in run.results))
-    machine = run.machine.system if run.machine else "".join(systems[:1])
-    if len(systems) > 1:
-        machine = f"{len(systems)} machines"
-    return ", ".join(filter(None, (machine, date_text(run.started))))
+    return ", ".join(filter(None, (machine_name(run), date_text(run.started))))
 
 
-def attributed(
-    runs: Sequence[Run], sentences_of: Callable[[Run], Iterable[str]]
-) -> list[tuple[str, str]]:
-    """A section's answers. Where the page has several runs, each says which it is from."""
-    return [
-        (run_name(run) if len(runs) > 1 else "", text) for run in runs for text in sentences_of(run)
-    ]
+def attributed(runs: Sequence[Run], source: Callable[[Run], str]) -> tuple[str, ...]:
+    """The runs' answers as one. Where there are several, each sentence says whose it is."""
+    return tuple(
+        f"{source(run)}: {text}" if len(runs) > 1 else text for run in runs for text in run.answer
+    )
 
 
 def numbered(names: Sequence[str]) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from os.path import commonprefix
 
 from inferdyno.render.cases import grouped
+from inferdyno.render.leads import rank_against
 from inferdyno.render.wording import duration, figure, listed, share
 from inferdyno.spec.layers import Difference, LayerGap
 from inferdyno.spec.profiles import DRP_AI, HOST, DeviceTime, KernelTime, Profile, Subgraph
@@ -195,6 +196,12 @@ def sides(run: Run, difference: Difference) -> tuple[Profile, Profile]:
     return run.profiles[difference.base], run.profiles[difference.candidate]
 
 
+def difference_title(run: Run, difference: Difference) -> str:
+    """Names both sides."""
+    base, candidate = sides(run, difference)
+    return f"Layer by layer: {candidate.name} (candidate) against {base.name} (base)"
+
+
 def signed(value: float) -> str:
     """As `figure` writes it, always with a sign."""
     return f"{'-' if value < 0 else '+'}{figure(abs(value))}"
@@ -216,7 +223,7 @@ def shown_layers(difference: Difference, most: int) -> list[LayerGap]:
     return [*first, LayerGap(name, "layer", (), base_ms, candidate_ms, gap_ms, (), ())]
 
 
-def summary(run: Run, difference: Difference) -> str:
+def _summary(run: Run, difference: Difference) -> str:
     """The whole gap, and the layer that adds most to it."""
     base, candidate = sides(run, difference)
     gap_ms, way = difference.gap_ms, "more" if difference.gap_ms >= 0 else "less"
@@ -236,3 +243,19 @@ def summary(run: Run, difference: Difference) -> str:
     if difference.matched_by == "order":
         text += " The models name their nodes differently, so they were lined up by order."
     return text
+
+
+def _doubt(run: Run, difference: Difference) -> str:
+    """Kernels' times have no intervals, so a gap stands only if unprofiled calls show it too."""
+    rows = [run.results[p.result] for p in sides(run, difference) if p.result is not None]
+    faster, slower = rows if difference.gap_ms >= 0 else rows[::-1]
+    if run.comparisons or rank_against(faster, slower) == "slower":
+        return ""
+    return " These times have no intervals, and unprofiled calls do not confirm the gap."
+
+
+def profile_answers(run: Run) -> list[str]:
+    """Each profile, then each difference. Other commands than `profile` give only the latter."""
+    profiles = run.profiles if run.command in ("profile", None) else ()
+    differences = (_summary(run, each) + _doubt(run, each) for each in run.differences)
+    return [*(f"{profile.name}: {answer(profile)}" for profile in profiles), *differences]
