@@ -50,7 +50,10 @@ def main():
     missed = False
     for title, (_, needed) in LINES.items():
         trials = log.records[title]
-        verdicts, warned = Counter(t["verdict"] for t in trials), sum(t["two-speeds"] for t in trials)
+        verdicts, warned = (
+            Counter(t["verdict"] for t in trials),
+            sum(t["two-speeds"] for t in trials),
+        )
         if needed:
             met = verdicts["slower"] >= needed / 20 * len(trials)
         else:

@@ -20,7 +20,9 @@ LINES = ("resnet-none", "detector-none", "resnet-bursty", "detector-bursty", "op
 
 
 def ranking(models, seed, release):
-    rows = tools.inferdyno_json("run", *models, *ENGINES, "--seed", seed, release=release)["results"]
+    rows = tools.inferdyno_json("run", *models, *ENGINES, "--seed", seed, release=release)[
+        "results"
+    ]
     (behind,) = (row["relative"] for row in rows if row["relative"]["verdict"] != "fastest")
     return {"width": tools.half_width(behind["ratio"], behind["high"])}
 

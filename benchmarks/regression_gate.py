@@ -41,7 +41,9 @@ LINES = {
     "pyperf": Line("The same, by pyperf", "pyperf"),
     "idle": Line("Same against same, no neighbour", neighbour="none"),
     "idle-release": Line("The same, by the first release", "release", neighbour="none"),
-    "one": Line("100 against 101 layers, `--margin 0.5`", layers=(100, 101), flags=("--margin", "0.5")),
+    "one": Line(
+        "100 against 101 layers, `--margin 0.5`", layers=(100, 101), flags=("--margin", "0.5")
+    ),
     "one-pyperf": Line("The same, by pyperf", "pyperf", layers=(100, 101)),
     "five": Line("20 against 21 layers", layers=(20, 21)),
     "two": Line(

@@ -6,9 +6,10 @@ import random
 import pytest
 
 from inferdyno.analysis import verdicts
-from inferdyno.analysis.evidence import Replicate, latencies, ratios
+from inferdyno.analysis.evidence import Replicate, Sample, latencies, ratios
 from inferdyno.analysis.intervals import estimate
-from inferdyno.analysis.ranking import rank
+from inferdyno.analysis.ranking import in_proportion, rank
+from inferdyno.spec.results import Latency, Requested, Result
 
 TRIALS = 1000
 
@@ -25,10 +26,15 @@ def growing(rng, number, size):
     return rng.gauss(0, size * (1 + number / 5))
 
 
+def is_decided(sample, margin=2, comparisons=1):
+    at_a_look = len(sample.logs) in verdicts.COMPARISON_LOOKS
+    return at_a_look and verdicts.verdict_to_stop_on(sample, margin, comparisons) != "undecided"
+
+
 def stopped_comparison(rng, truth, noise, size, margin=2, comparisons=1):
     """Each side's process has its own luck, and time runs out at some number of processes."""
     logs, limit = [], rng.randint(3, 40)
-    while len(logs) < limit and not verdicts.comparison_is_decided(logs, margin, comparisons):
+    while len(logs) < limit and not is_decided(Sample(logs, False), margin, comparisons):
         logs.append(math.log(truth) + noise(rng, len(logs), size) - noise(rng, len(logs), size))
     ratio = estimate(logs, verdicts.COMPARISON_ALPHA / comparisons)
     return ratio, verdicts.comparison_verdict(ratio, margin), len(logs)
@@ -104,7 +110,7 @@ def test_slices_with_drift_bursts_and_heavy_tails_give_the_true_ratio(truth):
     rng, covered, wrong, trials = random.Random(6), 0, 0, 200
     for _ in range(trials):
         replicates, logs = [], ()
-        while len(replicates) < 30 and not verdicts.comparison_is_decided(logs, 2, 1):
+        while len(replicates) < 30 and not is_decided(Sample(logs, False)):
             replicates.append(simulated_replicate(rng, len(replicates), truth))
             logs = ratios(replicates, 0, 1).logs
         ratio = estimate(logs, verdicts.COMPARISON_ALPHA)
@@ -134,14 +140,38 @@ def test_preemption_that_hits_the_longer_call_harder_gives_no_wrong_verdict():
     ratio = sample.estimate(verdicts.COMPARISON_ALPHA)
     assert ratio.low < math.exp(0.01) < math.exp(0.5) < ratio.high
     assert verdicts.comparison_verdict(ratio, 2) == "undecided"
-    assert not verdicts.comparison_is_decided(sample.logs, 2, 1, sample.cross_check)
+    assert not is_decided(sample)
 
 
-def test_with_no_interval_a_ratio_is_the_quotient_of_the_typical_latencies():
+def test_a_busy_host_lowers_a_rounds_weight_and_vetoes_no_ratio():
+    rounds, ratio = set(range(6)), math.log(1.1)
+    slices = {0: dict.fromkeys(rounds, 0.5), 1: dict.fromkeys(rounds, 0.5 + ratio)}
+    busy = Replicate(slices, {0: rounds, 1: rounds}, busy_host={0: rounds, 1: rounds})
+    sample = ratios([busy] * 4, 0, 1)
+    assert (sample.logs, sample.disturbed) == (pytest.approx([ratio] * 4), False)
+    assert latencies([busy] * 4, 0).busy_host
+
+    slices = {0: slices[0] | {0: 0, 1: 0}, 1: slices[1] | {0: 0.2, 1: 0.2}}
+    mixed = Replicate(slices, busy.quiet, busy_host={0: rounds - {0, 1}})
+    assert ratios([mixed] * 4, 0, 1).logs == pytest.approx([0.2] * 4)
+    assert latencies([mixed] * 4, 0) == Sample((0, 0, 0, 0), disturbed=False)
+
+
+def test_a_sweeps_ratio_is_the_quotient_of_its_latencies():
     """Paired by round the second is the faster, and by their own medians it is the slower."""
     times = {0: [1.0, 2.0, 9.0], 1: [8.0, 1.9, 8.5]}
     slices = {case: dict(enumerate(map(math.log, own))) for case, own in times.items()}
-    replicate = Replicate(slices, {0: {0, 1, 2}, 1: {0, 1, 2}})
-    ranking = rank([replicate] * 2, [0, 1])
-    assert (ranking[0].verdict, ranking[1].ratio) == ("fastest", pytest.approx(4))
-    assert rank([replicate] * 3, [0, 1])[1].verdict == "fastest"
+    replicates = [Replicate(slices, {0: {0, 1, 2}, 1: {0, 1, 2}})] * 3
+    assert rank(replicates, [0, 1])[1].verdict == "fastest"
+    behind = rank(replicates, [0, 1], by_latency=True)[1]
+    assert (behind.ratio, behind.low) == pytest.approx((4, 0.95))
+    assert behind.verdict == "tied"
+
+
+def test_a_latency_follows_its_ratio_and_its_interval_holds_its_own_reading():
+    def row(*latency):
+        return Result("here", "model", "engine", Requested("cpu"), latency_ms=Latency(*latency))
+
+    moved = in_proportion(row(121, 110, 133.1), row(73, 70, 76), 1.02).latency_ms
+    assert moved.typical == pytest.approx(73 * 1.02)
+    assert moved.low < moved.typical < 121 <= moved.high + 1e-9

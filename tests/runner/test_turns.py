@@ -5,7 +5,9 @@ import math
 import random
 from types import SimpleNamespace
 
-from inferdyno.runner.turns import CaseState, take_turns
+import pytest
+
+from inferdyno.runner.turns import CaseState, rounds_wanted, take_turns
 from inferdyno.runner.warmup import watch_warm_up
 from inferdyno.spec.events import WarmUp
 from inferdyno.spec.messages import Turn
@@ -122,3 +124,21 @@ def test_a_burst_at_the_start_is_not_taken_for_warm_up():
         return Turn(start, calls, 3000 if start < 200 else 1000, 0.6 if start < 200 else 0.0, False)
 
     assert watch_warm_up(take_turn, 400, 2.0) == WarmUp(0, 1000, settled=True)
+
+
+@pytest.mark.parametrize(
+    ("start_s", "spiky", "rounds"),
+    [(0.05, False, 4), (0.5, False, 8), (9, False, 12), (0.05, True, 12)],
+)
+def test_processes_that_start_quickly_get_few_rounds_unless_their_calls_have_spikes(
+    start_s, spiky, rounds
+):
+    warm_ups = [WarmUp(0, 10**6, True), WarmUp(0, 10**6, True, spiky)]
+    assert rounds_wanted(warm_ups, Method(fewest_rounds=4), start_s) == rounds
+
+
+def test_three_rounds_on_a_busy_host_stand_for_one():
+    bench = Bench()
+    a = bench.state("a")
+    bench.take_turns([a], Method(rounds=4), speed_probe=SimpleNamespace(lost_share=lambda: 0.4))
+    assert [(piece.lost_share, piece.host_share) for piece in a.slices] == [(0, 0.4)] * 12

@@ -94,6 +94,8 @@ class Loaded:
         self.leaked = []
         self.luck = random.lognormvariate(0, float(options.get("luck", 0)))
         self.luck *= 2 if random.random() < float(options.get("slow_chance", 0)) else 1
+        if {"slow_every", "crash_in"} & set(options):
+            self.count_loads()
         self.held = np.ones(int(options.get("hold_mib", 0)) << 20, np.uint8)
         if "child" in options:
             pid = start_child(options["child"], int(options.get("child_mib", 0)))
@@ -106,6 +108,14 @@ class Loaded:
             os.abort()
         if self.fault == "one-at-a-time":
             self.take_the_device()
+
+    def count_loads(self):
+        """Of this mock, in any process that runs from this working folder."""
+        with open("loads", "ab") as record:
+            record.write(b".")
+            number = record.tell()
+        self.luck *= 1 if number % int(self.options.get("slow_every", 1 << 60)) else 2
+        self.fault = "abort" if number == int(self.options.get("crash_in", 0)) else self.fault
 
     def take_the_clock(self):
         from inferdyno.worker import disturbance, session, timing

@@ -2,12 +2,14 @@
 
 import os
 import sys
+import threading
+import time
 from dataclasses import replace
 
 import pytest
 
 from inferdyno.spec.messages import CpuLimits
-from inferdyno.worker.disturbance import NoiseMonitor
+from inferdyno.worker.disturbance import NoiseMonitor, Reading, Thread
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has this evidence")
 MS = 10**6
@@ -46,3 +48,22 @@ def test_only_time_lost_to_others_counts(tmp_path, threads, more, expected):
 @pytest.mark.parametrize("threads", [[], [(0, 0)]])
 def test_a_kernel_that_keeps_no_counters_gives_no_evidence(tmp_path, threads):
     assert lost(tmp_path, threads) is None
+
+
+@pytest.mark.parametrize(
+    ("runnable", "turns", "expected"), [(True, 5, 0.6), (False, 5, 0), (True, 6, 0)]
+)
+def test_a_wait_that_is_not_over_counts_but_a_sleep_does_not(runnable, turns, expected):
+    before = Reading(0, {"1": Thread(MS, 0, 5, True, away=MS)}, 0, 0)
+    after = Reading(100 * MS, {"1": Thread(41 * MS, 0, turns, runnable, away=61 * MS)}, 0, 0)
+    assert NoiseMonitor(CpuLimits(2)).lost_share(before, after) == pytest.approx(expected)
+
+
+def test_a_threads_own_clock_tells_sleeping_from_running():
+    noise, own = NoiseMonitor(CpuLimits(2)), str(threading.get_native_id())
+    before = noise.read().threads[own]
+    time.sleep(0.05)
+    after = noise.read().threads[own]
+    assert after.runnable
+    assert after.away - before.away > 45 * MS
+    assert after.stalled_since(before) == 0

@@ -71,4 +71,6 @@ def in_proportion(row: Result, leader: Result, ratio: float) -> Result:
     if own.high:
         spread = max(own.high / own.typical, typical / own.typical, own.typical / typical)
         figures = replace(figures, low=typical / spread, high=typical * spread)
-    return replace(row, latency_ms=figures, gflops=row.gflops and row.gflops * own.typical / typical)
+    return replace(
+        row, latency_ms=figures, gflops=row.gflops and row.gflops * own.typical / typical
+    )

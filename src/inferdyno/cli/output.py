@@ -18,9 +18,9 @@ from rich.table import Column
 
 from inferdyno.measuring.registry import features
 from inferdyno.render.terminal import View, answer_lines, plain, show_plan
-from inferdyno.render.wording import rough_time
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
+from inferdyno.spec.words import rough_time
 
 _PLAIN_INTERVAL_S = 30.0
 _REFRESH_INTERVAL_S = 0.25

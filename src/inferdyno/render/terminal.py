@@ -10,10 +10,10 @@ from rich.table import Table
 from rich.text import Text
 
 from inferdyno.render.cases import options_text
-from inferdyno.render.wording import distinct_label, rough_time
+from inferdyno.render.wording import distinct_label
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.target import Notice
-from inferdyno.spec.words import count
+from inferdyno.spec.words import count, rough_time
 
 View = Callable[[Run], Iterable[RenderableType]]
 _MAX_NOTES = 12

@@ -65,7 +65,9 @@ def _stamp_files(journal: Journal) -> dict[int, Stamps]:
 class WorkerHandle:
     """One case in one worker. The worker is suspended whenever another may be measuring."""
 
-    def __init__(self, case: int, worker: Worker, timeout_s: float, files: Stamps, forked: bool) -> None:
+    def __init__(
+        self, case: int, worker: Worker, timeout_s: float, files: Stamps, forked: bool
+    ) -> None:
         self.case = case
         self.worker = worker
         self.load_ns = 0

@@ -121,7 +121,9 @@ class ComparisonPolicy(Policy):
             return False
         if (limit := self._plan.goal.max_latency_ms) is None:
             return True
-        return _within_latency(self.group_rows(group)[self._plan.groups[group][1]], limit) is not None
+        return (
+            _within_latency(self.group_rows(group)[self._plan.groups[group][1]], limit) is not None
+        )
 
     def _until_goal(self, group: int, cases: list[int], at_least: int) -> int:
         if len(cases) < 2:

@@ -18,11 +18,11 @@ from inferdyno.cli.flags import Json
 from inferdyno.cli.main import make_app
 from inferdyno.cli.output import near, say, show, show_json
 from inferdyno.render.terminal import plain
-from inferdyno.render.wording import rough_time
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.fleet import DEFAULT_PORT, DEFAULT_TIMEOUT_S
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import PAGE, ExitStatus, Interrupted, Run
+from inferdyno.spec.words import rough_time
 
 Tls = Annotated[Path | None, Parameter(help="The folder of certificates from `fleet init`.")]
 Timeout = Annotated[

@@ -7,7 +7,12 @@ import shlex
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from inferdyno.features.compare.render.wording import comparison_sentence, side_names
+from inferdyno.features.compare.render.wording import (
+    comparison_sentence,
+    interval_text,
+    side_names,
+    verdict_text,
+)
 from inferdyno.features.profile.render.wording import (
     difference_title,
     layer_label,
@@ -45,15 +50,14 @@ def _time(result: Result) -> str:
 
 def _row(run: Run, comparison: Comparison) -> str:
     base, candidate = run.results[comparison.base], run.results[comparison.candidate]
-    low, high = comparison.low, comparison.high
     cells = (
         *map(markdown_text, side_names(run, comparison)),
         markdown_text(target_label(candidate)),
         _time(base),
         _time(candidate),
         change(comparison.ratio) if comparison.ratio else "not measured",
-        f"{change(low)} to {change(high)}" if low and high else "none",
-        f"**{comparison.verdict if comparison.ratio else 'no result'}**",
+        interval_text(comparison) or "none",
+        f"**{verdict_text(comparison)}**",
     )
     return f"| {' | '.join(cells)} |"
 
@@ -76,6 +80,7 @@ def comparison_markdown(run: Run) -> str:
     """The outcome, a row for each comparison, the sentences, any warnings, and the provenance."""
     warnings = dict.fromkeys((*run.warnings, *(w for row in run.results for w in row.warnings)))
     said = run.answer
+    unsaid = (w.message for w in warnings if not any(w.message in one for one in said))
     lines = [
         f"### Performance check: {_HEADLINES.get(run.exit_status, 'no valid result')}",
         "",
@@ -84,7 +89,7 @@ def comparison_markdown(run: Run) -> str:
         *(_row(run, comparison) for comparison in run.comparisons),
         "",
         *(f"- {markdown_text(sentence)}" for sentence in said),
-        *(f"- Warning: {markdown_text(w.message)}" for w in warnings if w.message not in said),
+        *(f"- Warning: {markdown_text(message)}" for message in unsaid),
         "",
         *_explanations(run),
     ]
@@ -113,7 +118,7 @@ def comparison_junit(run: Run) -> str:
         name = f"{candidate} against {base} on {target_label(run.results[comparison.candidate])}"
         names[comparison.candidate] = name
         outcome = {"slower": "failure", "undecided": undecided}.get(comparison.verdict)
-        outcome = "failure" if comparison.low is None else outcome
+        outcome = outcome if comparison.has_intervals else "failure"
         sentence = comparison_sentence(run, comparison)
         if run.exit_status == ExitStatus.INTERRUPTED:
             outcome, sentence = "error", "The run was interrupted."

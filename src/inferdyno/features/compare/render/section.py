@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from inferdyno.features.compare.render.wording import verdict_text
 from inferdyno.render.blocks import (
     Block,
     Charts,
@@ -44,6 +45,7 @@ def comparison_table(runs: Sequence[Run]) -> Table:
     columns = [
         text_column("Model", models),
         text_column("Verdict", (pair.verdict for pair in pairs), "status", menu=True),
+        text_column("Decided by", (pair.decided_by or "" for pair in pairs)),
         number_column("Change", (pair.ratio for pair in pairs), change),
         number_column("95% interval", bounds, lambda b: f"{change(b[0])} to {change(b[1])}"),
         number_column("Margin", (pair.margin for pair in pairs), "±{:g}%".format),
@@ -86,7 +88,7 @@ def change_charts(run: Run, *, named: bool = False) -> list[Chart]:
         labels = side_labels(sides)
         size = f"{change(pair.ratio)} ({span or 'no interval'})"
         rows.append(
-            {"label": f"{candidate.model}: {change(pair.ratio)}, {pair.verdict}"}
+            {"label": f"{candidate.model}: {change(pair.ratio)}, {verdict_text(pair)}"}
             | {"change": pair.ratio - 1, "low": low, "high": high}
             | {"colour": engine_colour(candidate.engine)}
             | {"tip": f"{labels[1]}\nagainst {labels[0]}\n{size}"}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from inferdyno.features.compare.render.wording import side_names
+from inferdyno.features.compare.render.wording import interval_text, side_names, verdict_text
 from inferdyno.features.load.render import load_table, under_load
 from inferdyno.render.cases import grouped
 from inferdyno.render.terminal import notes_on, plain, run_warnings, table
@@ -29,16 +29,13 @@ def show_comparisons(run: Run) -> Iterator[RenderableType]:
         times = (
             figure(side.latency_ms.typical and side.latency_ms.typical * scale) for side in sides
         )
-        low, high, ratio = comparison.low, comparison.high, comparison.ratio
-        sizes = (
-            change(ratio) if ratio else "-",
-            f"{change(low)} to {change(high)}" if low and high else "-",
-        )
+        ratio = comparison.ratio
+        sizes = (change(ratio) if ratio else "-", interval_text(comparison) or "-")
         style = {"slower": "red", "undecided": "yellow"}.get(comparison.verdict, "green")
         grid.add_row(
             plain(side_names(run, comparison)[1]),
             *map(plain, (*times, *sizes)),
-            plain(comparison.verdict if ratio else "no result", style),
+            plain(verdict_text(comparison), style),
         )
     yield from (grid, "")
     if notes := notes_on(run.results):

@@ -30,13 +30,23 @@ def side_names(run: Run, comparison: Comparison) -> tuple[str, str]:
     return f"{model} ({base or 'base'})", f"{model} ({candidate or 'candidate'}){load}"
 
 
-def changes_of(comparison: Comparison) -> dict[MetricName, Change]:
-    """Each gated metric. A comparison with no result, or from an older fleet, has only its own."""
+def _changes_of(comparison: Comparison) -> dict[MetricName, Change]:
+    """Each gated metric. One that a machine with the first release made has only `typical`."""
     figures = (comparison.ratio, comparison.low, comparison.high)
-    return comparison.metrics or {"typical": Change(*figures, comparison.verdict, comparison.margin)}
+    return comparison.metrics or {
+        "typical": Change(*figures, comparison.verdict, comparison.margin)
+    }
 
 
-def interval_text(one: Change) -> str | None:
+def verdict_text(comparison: Comparison) -> str:
+    """For a table of typical latencies, so it names any other metric that decided it."""
+    if comparison.ratio is None:
+        return "no result"
+    by_another = comparison.decided_by not in (None, "typical")
+    return comparison.verdict + (f" ({comparison.decided_by})" if by_another else "")
+
+
+def interval_text(one: Change | Comparison) -> str | None:
     """Such as `-0.4% to +1.2%`."""
     return f"{change(one.low)} to {change(one.high)}" if one.low and one.high else None
 
@@ -75,7 +85,7 @@ def comparison_sentence(run: Run, comparison: Comparison) -> str:
         reason = next((side.reason for side in sides if side.status != "ok"), None) or ""
         candidate = side_names(run, comparison)[1]
         return f"No verdict on {candidate}: a side gave no valid result. {reason}".strip()
-    changes, metric = changes_of(comparison), comparison.decided_by or "typical"
+    changes, metric = _changes_of(comparison), comparison.decided_by or "typical"
     others = (_aside(name, one) for name, one in changes.items() if name != metric)
     return _decision(run, comparison, metric, changes[metric]) + "".join(others)
 
