@@ -91,7 +91,7 @@ def timing_notices(evidence: Evidence, group: int, case: int) -> list[Notice]:
             preempted or sample.busy_host,
             "The machine was seldom quiet, so the figures include others' interference."
             if preempted
-            else "Other guests kept the host busy, which raises latencies more than it moves ratios.",
+            else "Other guests kept the host busy, which moves latencies more than ratios.",
         ),
         Code.TWO_SPEEDS: (
             gap > _TWO_SPEEDS and not preempted and not sample.busy_host,

@@ -35,7 +35,7 @@ def comparison_verdict(ratio: Estimate, margin: float) -> Verdict:
 
 
 def verdict_to_stop_on(sample: Sample, margin: float, comparisons: int) -> Verdict:
-    """At a look, as one of this many comparisons. A difference needs more evidence than at the end."""
+    """As one of this many comparisons. A difference needs more evidence than it does at the end."""
     usual, early = (
         comparison_verdict(sample.estimate(alpha / comparisons), margin)
         for alpha in (COMPARISON_ALPHA, _EARLY_ALPHA)

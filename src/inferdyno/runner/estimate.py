@@ -107,7 +107,7 @@ class Pace:
         return replicate_s(self._journal, group) * slowness
 
     def is_overdue(self, total_s: float) -> bool:
-        """Whether this total is far past the last one that the user was told. It then replaces it."""
+        """Whether this total is far past the last that the user was told. If so, it replaces it."""
         overdue = total_s > max(_OVERDUE * self._promised_s, self._promised_s + _WORTH_SAYING_S)
         self._promised_s = total_s if overdue else self._promised_s
         return overdue

@@ -23,7 +23,7 @@ _SLOW_CALL_S = 0.1
 _WARM_UP_STEP_S = 0.06
 _A_BURST = 3
 _ROUNDS_SHARE = 0.5
-"""Of the time that a replicate took to start. Beyond it, another process tells more than they do."""
+"""Of the time that a replicate took to start. Past it, another process would tell more."""
 
 
 @dataclass

@@ -36,7 +36,8 @@ def fork(request: messages.Fork) -> None:
         with open(request.log, "ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
-        return _draw_new_luck()
+        _draw_new_luck()
+        return
     status = os.waitpid(child, 0)[1]
     boot.end_descendants()
     if not os.WIFEXITED(status) or os.WEXITSTATUS(status) != _DISMISSED:

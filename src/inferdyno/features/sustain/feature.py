@@ -5,7 +5,7 @@ from functools import partial
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.features.sustain.analysis import with_long_use
 from inferdyno.features.sustain.passes import sustain_cases, sustaining_s
-from inferdyno.features.sustain.render import show_long_use
+from inferdyno.features.sustain.render import long_use_answers, show_long_use
 from inferdyno.features.sustain.render_page import figures, section
 from inferdyno.measuring.feature import Feature
 from inferdyno.measuring.summary import summarise
@@ -25,6 +25,7 @@ def _wanted(journal: Journal) -> list[int]:
 FEATURE = Feature(
     after_timing=(Pass(partial(sustain_cases, wanted=_wanted), sustaining_s),),
     derive=with_long_use,
+    answer=long_use_answers,
     terminal=show_long_use,
     section=section,
     figures=figures,

@@ -53,6 +53,15 @@ def finding(row: Result, sustained: Sustained) -> str:
     return "machine slowed" if (sustained.last_over_fresh or SLOWER) < SLOWER else "unsure"
 
 
+def long_use_answers(run: Run) -> list[str]:
+    """One sentence for each case that long use found fault with."""
+    return [
+        f"In long use, {label}: {finding(row, sustained)}."
+        for label, row, sustained in sustained_rows(run)
+        if faults(row)
+    ]
+
+
 def growth(mib: float | None) -> str:
     """With its sign."""
     return "-" if mib is None else f"{mib:+z,.1f}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from inferdyno.features.sustain.render import faults, finding, growth, sustained_rows
+from inferdyno.features.sustain.render import finding, growth, sustained_rows
 from inferdyno.render.blocks import (
     Charts,
     Choice,
@@ -14,7 +14,7 @@ from inferdyno.render.blocks import (
     text_column,
 )
 from inferdyno.render.charts.style import TOOLTIP, Chart, Spec, Unit, layered, zero_axis
-from inferdyno.render.rankings import attributed, numbered, run_name
+from inferdyno.render.rankings import numbered, run_name
 from inferdyno.render.wording import change, duration, figure
 from inferdyno.spec.results import Run
 
@@ -75,18 +75,10 @@ def _charts(run: Run, where: str) -> list[Chart]:
     return charts
 
 
-def _answers(run: Run) -> list[str]:
-    return [
-        f"In long use, {label}: {finding(row, sustained)}."
-        for label, row, sustained in sustained_rows(run)
-        if faults(row)
-    ]
-
-
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
     options = [(run_name(run), Charts(charts)) for run in runs if (charts := _charts(run, ""))]
-    return Section("Long use", (_table(runs), Choice("Run", options)), attributed(runs, _answers))
+    return Section("Long use", (_table(runs), Choice("Run", options)))
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -105,6 +105,6 @@ def answers(run: Run) -> list[str]:
         f"{side_names(run, comparison)[1]}: {notice.message}"
         for comparison in run.comparisons
         for notice in run.results[comparison.candidate].warnings
-        if notice.code in (Code.TWO_SPEEDS, Code.SLOWS_DOWN, Code.MEMORY_GROWS)
+        if notice.code in (Code.TWO_SPEEDS, Code.MEMORY_GROWS)
     )
     return [*verdicts, *doubts, *flaws, *gates]
