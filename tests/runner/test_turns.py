@@ -70,13 +70,13 @@ def test_disturbed_rounds_are_measured_again():
     assert sum(quiet) == Method.rounds < len(quiet)
 
 
-def test_rounds_that_only_the_speed_probe_saw_disturbed_are_measured_again():
+def test_rounds_on_a_busy_host_count_for_less_and_nothing_stays_awake():
     bench = Bench()
     a = bench.state("a")
     bench.take_turns(
         [a], speed_probe=SimpleNamespace(lost_share=lambda: 0.4 * (0.05 < bench.now < 0.5))
     )
-    assert sum(piece.lost_share == 0 for piece in a.slices) == Method.rounds < len(a.slices)
+    assert 0 < sum(piece.host_share == 0 for piece in a.slices) < Method.rounds < len(a.slices)
     assert not any(awake for _, awake in bench.order)
 
 

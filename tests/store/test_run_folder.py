@@ -22,13 +22,37 @@ def contains(found, expected):
     return found == (pytest.approx(expected) if isinstance(expected, float) else expected)
 
 
+def take_out_what_follows_the_ratio(now, then, rows):
+    """The first release let a latency behind the leader's disagree with its ratio."""
+    if not then["latency_ms"]["typical"]:
+        return
+    (leader,) = (
+        row["latency_ms"]["typical"]
+        for row in rows
+        if row["group"] == now["group"] and (row["relative"] or {}).get("verdict") == "fastest"
+    )
+    assert now["latency_ms"]["typical"] == pytest.approx(leader * now["relative"]["ratio"])
+    for key in ("typical", "low", "high"):
+        assert now["latency_ms"][key] == pytest.approx(then["latency_ms"].pop(key), rel=0.04)
+    assert now["gflops"] == pytest.approx(then.pop("gflops"), rel=0.04)
+    if then["relative"]["low"] is None:
+        assert now["relative"]["ratio"] == pytest.approx(then["relative"].pop("ratio"), rel=0.04)
+
+
 @pytest.mark.parametrize("command", [path.stem for path in sorted(SAMPLES.glob("*-1/*.json"))])
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_saved_run_of_every_format_gives_the_results_that_it_gave_then(version, command):
     folder = SAMPLES / f"format-{version}" / command
     expected = json.loads(folder.with_suffix(".json").read_text())
     del expected["run_dir"]
-    assert contains(inferdyno.read_run(folder).to_dict(), expected)
+    found = inferdyno.read_run(folder).to_dict()
+    for now, then in zip(found["results"], expected["results"], strict=True):
+        if then["relative"] and then["relative"]["verdict"] != "fastest" and not then["operator"]:
+            take_out_what_follows_the_ratio(now, then, found["results"])
+    for gate in expected["gates"]:
+        if gate["name"] == "max-latency":
+            del gate["message"]  # It quotes such a latency.
+    assert contains(found, expected)
 
 
 @pytest.fixture

@@ -205,7 +205,8 @@ class Policy:
         wide = [width for width in widths if width > 1.25 * plan.goal.half_width]
         if not wide or plan.method.timed_calls is not None:
             return []
-        goal, worst = f"±{plan.goal.half_width:.0%}", f"±{max(wide):.0%}"
+        goal, widest = f"±{plan.goal.half_width:.0%}", max(wide)
+        worst = f"±{widest:.0%}" if widest <= 0.25 else f"a factor of {1 + widest:.1f} either way"
         some = f"{len(wide)} of {len(widths)}"
         found = f"Of the {kind}, {some} fell short of {goal}, at worst {worst}"
         if len(widths) == 1:

@@ -96,6 +96,8 @@ def _take_turn(
     budget_s = method.slice_s * stretch
     if rewarm_s:  # Now and then a second call: a tail could otherwise always fall on re-warming.
         budget_s = max(budget_s, state.call_s * (stretch - 0.1))
+        if state.warm_up.spiky:
+            rewarm_s += rng.uniform(0, 2 * state.call_s)
     if method.timed_calls is not None:
         made = sum(piece.calls for piece in state.slices)
         rewarm_s, budget_s = 0, method.case_timeout_s / 2

@@ -49,7 +49,7 @@ def test_only_the_metrics_named_can_fail_a_change(compare):
 
 def test_a_tail_with_too_few_calls_is_not_measured_and_never_passes(compare):
     flags = ("--metric", "p99", "--time", 0.001, "--allow-undecided")
-    status, found, document = compare({}, *flags)
+    status, found, document = compare({"ms": 50}, *flags)
     assert (status, found["metrics"]["p99"]["ratio"]) == (3, None)
     assert "was not measured" in document["answer"][0]
 

@@ -98,8 +98,8 @@ def test_workers_started_during_a_disturbance_serve_once_each_and_none_is_left(
     loading, spared = [], []
     real_load, real_spares = pool.WorkerPool.load, pool.WorkerPool.start_spares
 
-    def load(self, index):
-        loading.append(real_load(self, index))
+    def load(self, index, **how):
+        loading.append(real_load(self, index, **how))
         return loading[-1]
 
     def start_spares(self, *given):
@@ -109,7 +109,9 @@ def test_workers_started_during_a_disturbance_serve_once_each_and_none_is_left(
     monkeypatch.setattr(pool.WorkerPool, "load", load)
     monkeypatch.setattr(pool.WorkerPool, "start_spares", start_spares)
     monkeypatch.setattr("inferdyno.runner.replicate._patience_s", lambda *_: 0)
-    a, b = run_mocks(a={"evidence": "always"}, b={"ms": 2}).results
+    monkeypatch.setattr(pool.WorkerPool, "can_fork", lambda *_: False)
+    mocks = {"a": {"evidence": "always"}, "b": {"ms": 2}}
+    a, b = run_mocks(**mocks, command=inferdyno.compare, flags={"metric": "typical"}).results
     assert (a.processes, b.relative.ratio) == (4, pytest.approx(2))
     assert max(spared) == 2 + 2 * 3
     assert len({item.worker for item in loading}) == len(loading)
