@@ -143,6 +143,14 @@ def test_preemption_that_hits_the_longer_call_harder_gives_no_wrong_verdict():
     assert not is_decided(sample)
 
 
+def test_the_fastest_calls_widen_a_disturbed_mean_and_never_stand_in_for_it():
+    mean = Sample((0.39, 0.4, 0.41), True, cross_check=(0, 0.001, -0.001), of_typical_calls=False)
+    ratio = mean.estimate(0.05)
+    assert ratio.value == pytest.approx(math.exp(0.4))
+    assert ratio.low < 1
+    assert Sample((0.4,), True, mean.cross_check, of_typical_calls=False).estimate(0.05).low is None
+
+
 def test_a_busy_host_lowers_a_rounds_weight_and_vetoes_no_ratio():
     rounds, ratio = set(range(6)), math.log(1.1)
     slices = {0: dict.fromkeys(rounds, 0.5), 1: dict.fromkeys(rounds, 0.5 + ratio)}
@@ -174,4 +182,4 @@ def test_a_latency_follows_its_ratio_and_its_interval_holds_its_own_reading():
 
     moved = in_proportion(row(121, 110, 133.1), row(73, 70, 76), 1.02).latency_ms
     assert moved.typical == pytest.approx(73 * 1.02)
-    assert moved.low < moved.typical < 121 <= moved.high + 1e-9
+    assert moved.low < moved.typical < 133.1 <= moved.high + 1e-9

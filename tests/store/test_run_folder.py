@@ -33,7 +33,8 @@ def take_out_what_follows_the_ratio(now, then, rows):
     )
     assert now["latency_ms"]["typical"] == pytest.approx(leader * now["relative"]["ratio"])
     for key in ("typical", "low", "high"):
-        assert now["latency_ms"][key] == pytest.approx(then["latency_ms"].pop(key), rel=0.04)
+        saved = then["latency_ms"].pop(key)
+        assert now["latency_ms"][key] == (saved and pytest.approx(saved, rel=0.06))
     assert now["gflops"] == pytest.approx(then.pop("gflops"), rel=0.04)
     if then["relative"]["low"] is None:
         assert now["relative"]["ratio"] == pytest.approx(then["relative"].pop("ratio"), rel=0.04)
@@ -47,7 +48,8 @@ def test_a_saved_run_of_every_format_gives_the_results_that_it_gave_then(version
     del expected["run_dir"]
     found = inferdyno.read_run(folder).to_dict()
     for now, then in zip(found["results"], expected["results"], strict=True):
-        if then["relative"] and then["relative"]["verdict"] != "fastest" and not then["operator"]:
+        behind = (then.get("relative") or {}).get("verdict", "fastest") != "fastest"
+        if behind and not then.get("operator"):
             take_out_what_follows_the_ratio(now, then, found["results"])
     for gate in expected["gates"]:
         if gate["name"] == "max-latency":

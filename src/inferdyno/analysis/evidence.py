@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,10 +44,21 @@ class Sample:
     """For a disturbed ratio, that of the fastest calls: preemption hits longer calls harder."""
     busy_host: bool = False
     """For latencies: too few processes found the host calm, so its other guests are in it."""
+    of_typical_calls: bool = True
+    """Otherwise, as for a mean, the fastest calls are no second reading of the value."""
 
     def estimate(self, alpha: float) -> Estimate:
-        """With an interval that misses at this rate."""
-        return estimate(self.logs, alpha, self.cross_check)
+        """With an interval that misses at this rate.
+
+        It covers a cross-check too, and of two readings the value is the one nearer 1.
+        """
+        own = estimate(self.logs, alpha)
+        if not self.cross_check:
+            return own
+        other = estimate(self.cross_check, alpha)
+        nearer = abs(math.log(other.value)) < abs(math.log(own.value))
+        value = other.value if nearer and self.of_typical_calls else own.value
+        return replace(own.holding(other), value=value)
 
 
 def _common_rounds(replicate: Replicate, cases: Sequence[int], quiet_only: bool) -> set[int]:

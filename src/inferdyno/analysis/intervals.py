@@ -25,6 +25,13 @@ class Estimate:
         """As a fraction of the value; infinite with no interval."""
         return math.inf if self.high is None else self.high / self.value - 1
 
+    def holding(self, other: Estimate) -> Estimate:
+        """With its interval, if it has one, stretched over the other's."""
+        if self.low is None or self.high is None:
+            return self
+        low, high = other.low or other.value, other.high or other.value
+        return Estimate(self.value, min(self.low, low), max(self.high, high))
+
     def excludes(self, value: float) -> bool:
         """Whether the interval rules this value out."""
         return self.low is not None and self.high is not None and not self.low <= value <= self.high
@@ -45,16 +52,8 @@ def log_half_width(spread: float, count: int, alpha: float) -> float:
     return float(stdtrit(count - 1, 1 - alpha / 2)) * spread / math.sqrt(count)
 
 
-def estimate(logs: Sequence[float], alpha: float, cross_check: Sequence[float] = ()) -> Estimate:
-    """From one logarithm for each process.
-
-    With a second reading of a ratio, the value is the one nearer 1, and the interval covers both.
-    """
-    if cross_check:
-        both = (estimate(logs, alpha), estimate(cross_check, alpha))
-        value = min((one.value for one in both), key=lambda ratio: abs(math.log(ratio)))
-        bounds = [bound for one in both for bound in (one.low, one.high) if bound is not None]
-        return Estimate(value, min(bounds, default=None), max(bounds, default=None))
+def estimate(logs: Sequence[float], alpha: float) -> Estimate:
+    """From one logarithm for each process."""
     mean = statistics.fmean(logs)
     if len(logs) < MIN_PROCESSES:
         return Estimate(math.exp(mean))

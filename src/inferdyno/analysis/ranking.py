@@ -51,8 +51,7 @@ def rank(
         ratio = ratios(replicates, leader, case).estimate(ranking_alpha(len(cases)))
         if by_latency:
             value = math.exp(levels[case] - levels[leader])
-            low, high = ratio.low and min(ratio.low, value), ratio.high and max(ratio.high, value)
-            ratio = Estimate(value, low, high)
+            ratio = replace(ratio.holding(Estimate(value)), value=value)
         ranking[case] = Relative(ratio.value, ratio.low, ratio.high, ranking_verdict(ratio))
     return ranking
 
@@ -61,15 +60,15 @@ def in_proportion(row: Result, leader: Result, ratio: float) -> Result:
     """With a typical latency of `ratio` times the leader's, so that a table agrees with itself.
 
     Two latencies may come from different moments, whereas a ratio's sides met the same machine.
-    The interval keeps its width, or grows to hold the row's own reading.
+    The interval grows to hold the row's own.
     """
     own, anchor = row.latency_ms, leader.latency_ms.typical
     if row is leader or not own.typical or not anchor:
         return row
     typical = anchor * ratio
     figures = replace(own, typical=typical)
-    if own.high:
-        spread = max(own.high / own.typical, typical / own.typical, own.typical / typical)
+    if own.low and own.high:
+        spread = max(own.high / typical, typical / own.low)
         figures = replace(figures, low=typical / spread, high=typical * spread)
     return replace(
         row, latency_ms=figures, gflops=row.gflops and row.gflops * own.typical / typical

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from inferdyno.runner.hooks import Pass
-from inferdyno.runner.turns import rounds_wanted
+from inferdyno.runner.turns import round_s, rounds_wanted
 from inferdyno.spec.events import WarmUp
 from inferdyno.spec.plan import USUAL_S
 from inferdyno.store.journal import Journal
@@ -53,8 +53,7 @@ def replicate_s(journal: Journal, group: int) -> float:
     calls_s, loads_s = zip(*(call_and_load_s(journal, index) for index in cases), strict=True)
     start_s = sum(loads_s) - (len(cases) * (_START_S - _FORK_S) if method.forks else 0)
     rounds = rounds_wanted([WarmUp(0, int(s * 1e9), True) for s in calls_s], method, start_s)
-    round_s = sum(max(s, method.slice_s) + max(s, method.rewarm_s) for s in calls_s)
-    return start_s + sum(calls_s) + rounds * round_s
+    return start_s + sum(calls_s) + rounds * round_s(calls_s, method)
 
 
 def likely_replicates(journal: Journal, group: int) -> int:

@@ -28,8 +28,10 @@ _CAP_REPLICATES = 5
 
 class _Execution:
     def __init__(
-        self, writer: RunWriter, policy: Policy, report: Callable[[Progress], None]
+        self, writer: RunWriter, policy: Policy, report: Callable[[Progress], None], after_s: float
     ) -> None:
+        """`after_s` is about how long the passes after the timing will take."""
+        self._after_s, self._aside_s = after_s, 0.0
         self._writer, self._policy, self._report = writer, policy, report
         self._journal, self._plan = writer.journal, writer.journal.plan
         self._groups = range(len(self._plan.groups))
@@ -74,7 +76,9 @@ class _Execution:
                 count = max(count, likely_replicates(self._journal, group) - done)
             left_s += count and self._left_s(group, count)
         left_s = min(left_s, max(0, self._deadline - now))
-        if self._pace.is_overdue(now - self.started + left_s):
+        overdue = self._pace.is_overdue(now - self.started - self._aside_s + left_s)
+        left_s += self._after_s
+        if overdue:
             news = f"This is taking longer than estimated: about {rough_time(left_s)} are left."
             self._report(Progress(news, left_s, lasting=True))
         self._report(Progress(message, left_s))
@@ -121,7 +125,8 @@ class _Execution:
         started = time.monotonic()
         for one in passes:
             one.run(work)
-        self._deadline += time.monotonic() - started
+        self._aside_s = time.monotonic() - started
+        self._deadline += self._aside_s
         self._count_wanted()
 
     def _count_wanted(self) -> None:
@@ -182,7 +187,8 @@ def execute(
 
     with contextlib.suppress(_DeadlineError):
         if not writer.journal.finished:
-            execution = _Execution(writer, policy, announce)
+            after_s = sum(one.estimate_s(writer.journal) for one in after)
+            execution = _Execution(writer, policy, announce, after_s)
             with WorkerPool(writer) as pool:
                 work = PassContext(writer, pool, policy, announce)
                 execution.inspect(pool)

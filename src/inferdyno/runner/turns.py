@@ -54,14 +54,20 @@ class CaseState:
         self.slices.append(piece)
 
 
+def round_s(calls_s: Sequence[float], method: Method) -> float:
+    """About how long a round of cases with these calls takes."""
+    calls = max(1, method.slice_calls)
+    return sum(max(s, method.rewarm_s) + max(calls * s, method.slice_s) for s in calls_s)
+
+
 def rounds_wanted(warm_ups: Sequence[WarmUp], method: Method, start_s: float) -> int:
     """The method's rounds, or as many as the slowest case has time for, or as are worth it."""
     calls_s = [warm_up.call_ns / 1e9 for warm_up in warm_ups]
     slowest_s = max(calls_s) * (1 if max(calls_s) > _SLOW_CALL_S else 2)
     rounds = min(method.rounds, method.turns_s / max(slowest_s, 1e-9))
     if method.fewest_rounds and not any(warm_up.spiky for warm_up in warm_ups):
-        round_s = sum(max(s, method.rewarm_s) + max(s, method.slice_s) for s in calls_s)
-        rounds = min(rounds, max(method.fewest_rounds, _ROUNDS_SHARE * start_s / round_s))
+        worth = _ROUNDS_SHARE * start_s / round_s(calls_s, method)
+        rounds = min(rounds, max(method.fewest_rounds, worth))
     return max(1, round(rounds))
 
 
@@ -93,7 +99,7 @@ def _take_turn(
     rewarm_s = 0 if (alone and number) or state.call_s > _SLOW_CALL_S else method.rewarm_s
     # An uneven length keeps slices from falling into step with anything periodic.
     calls, stretch = _MAX_SLICE_CALLS, rng.uniform(0.8, 1.2)
-    budget_s = method.slice_s * stretch
+    budget_s = max(method.slice_s, method.slice_calls * state.call_s) * stretch
     if rewarm_s:  # Now and then a second call: a tail could otherwise always fall on re-warming.
         budget_s = max(budget_s, state.call_s * (stretch - 0.1))
         if state.warm_up.spiky:

@@ -12,6 +12,8 @@ from inferdyno.spec.search import Search
 from inferdyno.spec.target import Environment, Notice, Target
 from inferdyno.spec.workload import Artifact, Workload
 
+USUAL_PROCESSES = 16
+"""For a comparison. If a quarter of all processes are slow, this many miss them once in 100."""
 USUAL_S = 10.0
 """The most time, for each case, that goes on reaching `Goal.usual_processes`."""
 
@@ -87,6 +89,8 @@ class Method:
     """The seconds for which each case also runs flat out in one process."""
     fewest_rounds: int | None = None
     """With this, processes that are cheap to start get fewer than `rounds`, down to this many."""
+    slice_calls: int = 0
+    """A slice is made long enough for this many calls."""
     cold_starts: int = 0
     """In this many of the first replicates, each process is new and starts alone."""
     forks: bool = False

@@ -28,7 +28,10 @@ class Thread(NamedTuple):
     """The clock less its exact time on a CPU, which leaves out what a hypervisor took."""
 
     def stalled_since(self, before: Thread) -> int:
-        """If it has wanted a CPU all along, the time for which it had none."""
+        """The time for which it had no CPU, if it wants one and has not been given one anew.
+
+        That includes a pool's thread which the first call woke, and which then starved.
+        """
         throughout = self.runnable and before.away and self.turns == before.turns
         return self.away - before.away if throughout else 0
 

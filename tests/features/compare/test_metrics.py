@@ -72,6 +72,19 @@ def test_no_change_is_equivalent_before_sixteen_processes(compare):
     assert (status, document["results"][1]["processes"]) == (0, 16)
 
 
+def test_equivalent_from_fewer_processes_says_what_it_could_have_missed(compare, monkeypatch):
+    monkeypatch.setattr("inferdyno.analysis.policy.USUAL_S", 0)
+    status, _, document = compare({})
+    assert (status, document["results"][1]["processes"]) == (0, 4)
+    assert "time for only 4 processes a side" in document["answer"][0]
+
+
+def test_the_p99_of_a_slow_model_is_decided(cli, model, mock_env):
+    flags = mock_flags(mock_env, a={"ms": 60}, b={"ms": 60, "tail_every": 20})
+    status, out, _ = cli("compare", model, *flags, "--metric", "p99", "--json")
+    assert (status, json.loads(out)["comparisons"][0]["decided_by"]) == (1, "p99")
+
+
 def test_slow_processes_among_quick_ones_are_named_and_fail(compare):
     status, found, document = compare({"slow_every": 4})
     assert (status, found["verdict"]) == (1, "slower")

@@ -21,7 +21,7 @@ from inferdyno.models.sources import MODEL_SUFFIXES
 from inferdyno.render.writing import check_writable, write_whole
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.plan import Goal, Method, Plan
+from inferdyno.spec.plan import USUAL_PROCESSES, Goal, Method, Plan
 from inferdyno.spec.results import MetricName, Run
 from inferdyno.spec.target import Notice
 from inferdyno.store.journal import is_run_folder
@@ -37,11 +37,10 @@ _MARGINS: dict[MetricName, float] = {
     "memory": 2.0,
 }
 """The noisier a metric is, the wider its margin."""
-_USUAL_PROCESSES = 16
-"""If a quarter of the candidate's processes are slow, this many miss them all once in 100."""
 _FINE_TURNS = {"slice_s": 0.002, "rewarm_s": 0.0015, "rounds": 96, "fewest_rounds": 6}
 """The closer two slices are in time, the more of the machine's noise they share."""
-_TURNS_FOR_P99 = {"slice_s": 0.025, "rewarm_s": 0.0015, "rounds": 16, "turns_s": 1.0}
+_TURNS_FOR_P99 = {"slice_s": 0.025, "slice_calls": 7, "rounds": 16, "turns_s": 10.0}
+"""Each process makes over 100 timed calls."""
 _TARGET_FLAGS = ("engine", "device", "precision", "threads", "env", "concurrency")
 
 
@@ -183,7 +182,7 @@ def comparison_goal(margin: float | None, metrics: Sequence[str] = (), **limits:
         margin=margin,
         margins=margins or {"typical": margin, "mean": max(margin, _MARGINS["mean"])},
         give_up_s=_GIVE_UP_S,
-        usual_processes=_USUAL_PROCESSES,
+        usual_processes=USUAL_PROCESSES,
         **limits,
     )
 

@@ -80,7 +80,7 @@ def sample_of(evidence: Evidence, group: int, metric: MetricName) -> Sample:
     if metric == "typical" or any(is_overloaded(replicates, case) for case in sides):
         return typical
     logs = _means(evidence, group) if metric == "mean" else _tails(evidence, group, int(metric[1:]))
-    return replace(typical, logs=tuple(logs))
+    return replace(typical, logs=tuple(logs), of_typical_calls=False)
 
 
 def overall(changes: Mapping[MetricName, Change]) -> tuple[Verdict, MetricName]:

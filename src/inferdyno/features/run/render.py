@@ -47,7 +47,8 @@ def _rival(best: Result, row: Result, relative: Relative) -> str:
 
 
 def _what_to_ship(run: Run, rows: Sequence[Result]) -> str:
-    ranked = sorted(((r, r.relative) for r in rows if r.relative), key=lambda pair: pair[1].ratio)
+    ranked = [(row, row.relative) for row in rows if row.relative]
+    ranked.sort(key=lambda pair: (pair[1].verdict != "fastest", pair[1].ratio))
     if not ranked:
         return f"Nothing to ship for {rows[0].model}: no engine gave a valid result."
     (best, _), *others = ranked

@@ -173,9 +173,13 @@ class _LongUse:
 
         pairs: list[tuple[float, float]] = []
         handle.worker.suspend()
-        with contextlib.suppress(WorkerError), self._work.alone(self._case) as fresh:
-            self._warm(fresh)
-            turn_ns(fresh)
+        with contextlib.ExitStack() as stack:
+            try:
+                fresh = stack.enter_context(self._work.alone(self._case))
+                self._warm(fresh)
+                turn_ns(fresh)
+            except WorkerError:
+                return ()
             (least, most), until = _ROUNDS, time.monotonic() + _ROUNDS_S
             while len(pairs) < least or (len(pairs) < most and time.monotonic() < until):
                 pairs.append((turn_ns(handle), turn_ns(fresh)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from inferdyno.features.compare.render.wording import verdict_text
+from inferdyno.features.compare.render.wording import changes_of, verdict_text
 from inferdyno.render.blocks import (
     Block,
     Charts,
@@ -27,9 +27,15 @@ from inferdyno.render.charts.style import (
 from inferdyno.render.rankings import numbered, run_name, side_labels
 from inferdyno.render.tables import origin_columns
 from inferdyno.render.wording import change, duration
-from inferdyno.spec.results import Run
+from inferdyno.spec.results import Comparison, Run
 
 _GATE_OUTCOMES = {True: "passed", False: "failed", None: "undecided"}
+
+
+def _margin(pair: Comparison) -> float | None:
+    """That of the typical latency, which the table and the chart show. None if it is not gated."""
+    typical = changes_of(pair).get("typical")
+    return typical.margin if typical else None
 
 
 def comparison_table(runs: Sequence[Run]) -> Table:
@@ -48,7 +54,7 @@ def comparison_table(runs: Sequence[Run]) -> Table:
         text_column("Decided by", (pair.decided_by or "" for pair in pairs)),
         number_column("Change", (pair.ratio for pair in pairs), change),
         number_column("95% interval", bounds, lambda b: f"{change(b[0])} to {change(b[1])}"),
-        number_column("Margin", (pair.margin for pair in pairs), "±{:g}%".format),
+        number_column("Margin", map(_margin, pairs), "±{:g}%".format),
         number_column("Detectable", (pair.detectable for pair in pairs), "{:.1f}%".format),
         number_column("Base latency", map(valid_time_ms, bases), duration),
         number_column("Candidate latency", map(valid_time_ms, candidates), duration),
@@ -97,7 +103,7 @@ def change_charts(run: Run, *, named: bool = False) -> list[Chart]:
         return []
     for row, label in zip(rows, numbered([row["label"] for row in rows]), strict=True):
         row["label"] = label
-    margin = run.comparisons[0].margin / 100
+    margin = (_margin(run.comparisons[0]) or 0) / 100
     ends = [row[end] for row in rows for end in ("low", "change", "high") if row[end] is not None]
     pad = 0.08 * (max(*ends, margin) - min(*ends, -margin)) + 1e-3
     x = {
@@ -115,7 +121,8 @@ def change_charts(run: Run, *, named: bool = False) -> list[Chart]:
     }
     shade = {"mark": {"type": "rect", "opacity": 0.18}, **band}
     title = f"Change in latency ({run_name(run)})" if named else "Change in latency"
-    note = f"Left is faster. The band is the ±{100 * margin:g}% margin. {whisker_note(rows)}"
+    shaded = f" The band is the ±{100 * margin:g}% margin." if margin else ""
+    note = f"Left is faster.{shaded} {whisker_note(rows)}"
     return [Chart(title, note, layered(rows, rows_height(len(rows)), {}, shade, estimates))]
 
 

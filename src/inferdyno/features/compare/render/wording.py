@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from inferdyno.render.wording import change, distinct_label, more_time
 from inferdyno.spec.codes import Code
+from inferdyno.spec.plan import USUAL_PROCESSES
 from inferdyno.spec.results import Change, Comparison, MetricName, Run
 
 _WORDS: dict[MetricName, tuple[str, str]] = {
@@ -15,6 +16,9 @@ _WORDS: dict[MetricName, tuple[str, str]] = {
     "memory": ("memory than {}", "The peak memory"),
 }
 """What a candidate takes more or less of, and the metric as a sentence's subject."""
+_WITHOUT_INTERVAL = {
+    "p99": "An interval takes 900 undisturbed calls of each side: allow more --time"
+}
 
 
 def side_names(run: Run, comparison: Comparison) -> tuple[str, str]:
@@ -30,7 +34,7 @@ def side_names(run: Run, comparison: Comparison) -> tuple[str, str]:
     return f"{model} ({base or 'base'})", f"{model} ({candidate or 'candidate'}){load}"
 
 
-def _changes_of(comparison: Comparison) -> dict[MetricName, Change]:
+def changes_of(comparison: Comparison) -> dict[MetricName, Change]:
     """Each gated metric. One that a machine with the first release made has only `typical`."""
     figures = (comparison.ratio, comparison.low, comparison.high)
     return comparison.metrics or {
@@ -61,13 +65,14 @@ def _aside(metric: MetricName, one: Change) -> str:
 def _decision(run: Run, comparison: Comparison, metric: MetricName, one: Change) -> str:
     base, candidate = side_names(run, comparison)
     what, name = _WORDS[metric]
+    advice = _WITHOUT_INTERVAL.get(metric) or more_time(run)
     if one.ratio is None:
-        advice = "This system does not report it" if metric == "memory" else more_time(run)
+        advice = "This system does not report it" if metric == "memory" else advice
         return f"Undecided: {name.lower()} of {candidate} was not measured. {advice}."
     way = "more" if one.ratio >= 1 else "less"
     size = f"{candidate} takes {change(one.ratio)[1:]} {way} {what.format(base)}"
     if one.high is None:
-        return f"Undecided: {size}, from too few processes for an interval. {more_time(run)}."
+        return f"Undecided: {size}, from too few processes for an interval. {advice}."
     size, margin = f"{size} ({interval_text(one)})", f"the {one.margin:g}% margin"
     if one.verdict == "undecided":
         return (
@@ -85,9 +90,16 @@ def comparison_sentence(run: Run, comparison: Comparison) -> str:
         reason = next((side.reason for side in sides if side.status != "ok"), None) or ""
         candidate = side_names(run, comparison)[1]
         return f"No verdict on {candidate}: a side gave no valid result. {reason}".strip()
-    changes, metric = _changes_of(comparison), comparison.decided_by or "typical"
+    changes, metric = changes_of(comparison), comparison.decided_by or "typical"
     others = (_aside(name, one) for name, one in changes.items() if name != metric)
-    return _decision(run, comparison, metric, changes[metric]) + "".join(others)
+    sentences = _decision(run, comparison, metric, changes[metric]) + "".join(others)
+    pairs = run.results[comparison.candidate].processes or 0
+    if comparison.metrics and comparison.verdict == "equivalent" and pairs < USUAL_PROCESSES:
+        sentences += (
+            f" There was time for only {pairs} processes a side, so a slowdown that strikes few "
+            "processes could have been missed."
+        )
+    return sentences
 
 
 def answers(run: Run) -> list[str]:
