@@ -51,7 +51,7 @@ def test_a_saved_run_of_every_format_gives_the_results_that_it_gave_then(version
         behind = (then.get("relative") or {}).get("verdict", "fastest") != "fastest"
         if behind and not then.get("operator"):
             take_out_what_follows_the_ratio(now, then, found["results"])
-    for gate in expected["gates"]:
+    for gate in expected.get("gates", ()):
         if gate["name"] == "max-latency":
             del gate["message"]  # It quotes such a latency.
     assert contains(found, expected)
