@@ -35,7 +35,8 @@ def take_out_what_follows_the_ratio(now, then, rows):
     for key in ("typical", "low", "high"):
         saved = then["latency_ms"].pop(key)
         assert now["latency_ms"][key] == (saved and pytest.approx(saved, rel=0.06))
-    assert now["gflops"] == pytest.approx(then.pop("gflops"), rel=0.04)
+    gflops = then.pop("gflops")
+    assert now["gflops"] == (gflops and pytest.approx(gflops, rel=0.04))
     if then["relative"]["low"] is None:
         assert now["relative"]["ratio"] == pytest.approx(then["relative"].pop("ratio"), rel=0.04)
 
