@@ -137,6 +137,22 @@ def test_processes_that_start_quickly_get_few_rounds_unless_their_calls_have_spi
     assert rounds_wanted(warm_ups, Method(fewest_rounds=4), start_s) == rounds
 
 
+@pytest.mark.parametrize(("scatter", "rounds"), [(0, 6), (0.005, 6), (0.05, 28), (0.5, 40)])
+def test_rounds_are_added_while_their_scatter_outweighs_the_luck_of_a_process(scatter, rounds):
+    bench = Bench()
+    a, b = bench.state("a"), bench.state("b")
+    steady, signs = b.handle.turn, itertools.cycle((1, -1))
+
+    def scattered(*arguments, **more):
+        turn = steady(*arguments, **more)
+        return turn._replace(median_ns=turn.median_ns * math.exp(scatter * next(signs)))
+
+    b.handle.turn = scattered
+    method = Method(rounds=40, fewest_rounds=6, luck=0.005)
+    bench.take_turns([a, b], method, start_s=0.16)  # Five rounds' time: 1.25 * 10 * 5 ** 0.5 = 28.
+    assert len(a.slices) == pytest.approx(rounds, abs=1)
+
+
 def test_three_rounds_on_a_busy_host_stand_for_one():
     bench = Bench()
     a = bench.state("a")

@@ -23,7 +23,6 @@ from inferdyno.store.writer import RunWriter
 _MEMORY_SHARE = 0.8
 _HOPELESS_AFTER = 2
 _START_UP_SHARE = 0.25
-_DOUBLE_AFTER = 16
 
 
 def _most_bytes(journal: Journal, case: int) -> float:
@@ -50,17 +49,11 @@ def _patience_s(journal: Journal, group: int) -> float:
 
 
 def _method(journal: Journal, group: int) -> Method:
-    """A fixed number of timed calls is shared among the replicates.
-
-    If many cheap replicates have not been enough, the noise is in the rounds, so those double.
-    """
+    """A fixed number of timed calls is shared among the replicates."""
     method, goal, done = journal.plan.method, journal.plan.goal, len(journal.timed[group])
     if method.timed_calls is not None:
         share = range(done, method.timed_calls, goal.min_processes)
         return replace(method, timed_calls=len(share))
-    if method.fewest_rounds and not method.load:
-        fewest = method.fewest_rounds << done // _DOUBLE_AFTER
-        return replace(method, fewest_rounds=fewest, rounds=max(method.rounds, fewest))
     return method
 
 

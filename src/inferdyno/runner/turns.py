@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -36,6 +37,8 @@ class CaseState:
     slices: list[Slice] = field(default_factory=list)
     failure: Failure | None = None
     import_ns: int | None = None
+    latest_ns: int = 0
+    """The median call of its last slice."""
 
     @property
     def call_s(self) -> float:
@@ -52,6 +55,7 @@ class CaseState:
     def record(self, number: int, turn: Turn) -> None:
         piece = Slice(number, turn.start, turn.calls, turn.lost_share, turn.throttled, turn.served)
         self.slices.append(piece)
+        self.latest_ns = max(1, turn.median_ns)
 
 
 def round_s(calls_s: Sequence[float], method: Method) -> float:
@@ -69,6 +73,17 @@ def rounds_wanted(warm_ups: Sequence[WarmUp], method: Method, start_s: float) ->
         worth = _ROUNDS_SHARE * start_s / round_s(calls_s, method)
         rounds = min(rounds, max(method.fewest_rounds, worth))
     return max(1, round(rounds))
+
+
+def _scatter_wants_more(log_ratios: Sequence[float], luck: float, start_in_rounds: float) -> bool:
+    """Whether another round would narrow a ratio more cheaply than another process.
+
+    With two levels of noise, the best number of rounds is the ratio of their deviations times the
+    root of the inverse ratio of their costs.
+    """
+    middle = statistics.median(log_ratios)
+    deviation = math.sqrt(math.pi / 2) * statistics.fmean(abs(x - middle) for x in log_ratios)
+    return len(log_ratios) < deviation / luck * math.sqrt(start_in_rounds)
 
 
 def _warm(state: CaseState, method: Method) -> None:
@@ -140,7 +155,10 @@ def take_turns(
     """
     for state in states:
         state.attempt(_warm, method)
-    wanted = rounds_wanted([state.warm_up for state in states], method, start_s)
+    warm_ups = [state.warm_up for state in states]
+    wanted, most = (rounds_wanted(warm_ups, method, cost_s) for cost_s in (start_s, math.inf))
+    start_in_rounds = start_s / round_s([state.call_s for state in states], method)
+    log_ratios: list[float] = []
     number = worth = disturbed_in_a_row = 0
     alone = len(states) == 1 and speed_probe is None
     before = speed_probe.lost_share() if speed_probe else 0
@@ -162,6 +180,10 @@ def take_turns(
         if all(is_quiet(piece.lost_share) for piece in latest):
             worth += 1 if any(piece.host_share for piece in latest) else BUSY_HOST_ROUNDS
             disturbed_in_a_row = 0
+            if method.luck and len(running) == 2:
+                log_ratios.append(math.log(running[1].latest_ns / running[0].latest_ns))
+                if wanted == len(log_ratios) < most:
+                    wanted += _scatter_wants_more(log_ratios, method.luck, start_in_rounds)
         else:
             disturbed_in_a_row += 1
             patience_s -= clock() - started

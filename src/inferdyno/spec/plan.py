@@ -89,6 +89,8 @@ class Method:
     """The seconds for which each case also runs flat out in one process."""
     fewest_rounds: int | None = None
     """With this, processes that are cheap to start get fewer than `rounds`, down to this many."""
+    luck: float | None = None
+    """How far a ratio varies between processes. With this, rounds that scatter more are added to."""
     slice_calls: int = 0
     """A slice is made long enough for this many calls."""
     cold_starts: int = 0

@@ -37,7 +37,13 @@ _MARGINS: dict[MetricName, float] = {
     "memory": 2.0,
 }
 """The noisier a metric is, the wider its margin."""
-_FINE_TURNS = {"slice_s": 0.002, "rewarm_s": 0.0015, "rounds": 96, "fewest_rounds": 6}
+_FINE_TURNS = {
+    "slice_s": 0.002,
+    "rewarm_s": 0.0015,
+    "rounds": 96,
+    "fewest_rounds": 6,
+    "luck": 0.005,
+}
 """The closer two slices are in time, the more of the machine's noise they share."""
 _TURNS_FOR_P99 = {"slice_s": 0.025, "slice_calls": 7, "rounds": 16, "turns_s": 10.0}
 """Each process makes over 100 timed calls."""
