@@ -90,7 +90,7 @@ class Method:
     fewest_rounds: int | None = None
     """With this, processes that are cheap to start get fewer than `rounds`, down to this many."""
     luck: float | None = None
-    """How far a ratio varies between processes. With this, rounds that scatter more are added to."""
+    """How far a ratio varies between processes. With this, scattered rounds call for more."""
     slice_calls: int = 0
     """A slice is made long enough for this many calls."""
     cold_starts: int = 0
