@@ -13,6 +13,7 @@ from inferdyno.render.cases import is_swept, operator_results
 from inferdyno.render.page import newest_first, page_html
 from inferdyno.render.writing import write_whole
 from inferdyno.runner.estimate import replicate_s
+from inferdyno.runner.execute import more_search_s
 from inferdyno.spec.plan import Plan
 from inferdyno.spec.results import ExitStatus, Outcome, Result, Run, worst_status
 
@@ -38,7 +39,7 @@ def _more_time_s(policy: Policy) -> float | None:
         return None
     groups = filter(journal.remaining, range(len(journal.plan.groups)))
     seconds = sum(policy.processes_to_come(group) * replicate_s(journal, group) for group in groups)
-    return round(seconds, 1) or None
+    return round(seconds + more_search_s(journal), 1) or None
 
 
 def answered(run: Run) -> Run:

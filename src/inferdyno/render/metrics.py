@@ -81,7 +81,7 @@ SPEEDS = (
     GFLOPS,
 )
 COSTS = (
-    Metric("Cold start", _cold("typical"), MS, "cold\nstart", optional=True),
+    Metric("Cold start", _cold("typical"), MS, "cold\nstart ms", optional=True),
     Metric("Its interval", _cold_bounds, _MS_RANGE, "95%\ninterval", optional=True),
     Metric("Import", _cold("import"), MS, "import\nms", optional=True),
     Metric("Load", lambda r: _cold("load")(r) or r.load_ms, MS, "load\nms"),

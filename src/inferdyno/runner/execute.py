@@ -15,6 +15,7 @@ from inferdyno.runner.replicate import measure_replicate
 from inferdyno.spec.events import Failed, Finished
 from inferdyno.spec.plan import Failure, Progress
 from inferdyno.spec.words import rough_time
+from inferdyno.store.journal import Journal
 from inferdyno.store.writer import RunWriter
 
 _PROBE_SHARE = 0.2
@@ -24,6 +25,13 @@ _SEARCH_SHARE = 0.45
 _OUT_OF_TIME = Failure("skipped", "Not tried within --time.")
 _CAP_REPLICATES = 5
 """A time cap shortens replicates so that about this many fit."""
+
+
+def more_search_s(journal: Journal) -> float:
+    """About how much longer a time cap must be for a search to reach what it had to skip."""
+    skipped = sum(failure == _OUT_OF_TIME for failure in journal.failures.values())
+    each_s = [inspection_s(journal, index) for index in journal.inspected]
+    return skipped and skipped * sum(each_s) / len(each_s) / _SEARCH_SHARE
 
 
 class _Execution:

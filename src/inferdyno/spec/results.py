@@ -224,6 +224,13 @@ class Change:
     verdict: Verdict
     margin: float
     """In percent."""
+    base: float | None = None
+    """The base's own figure, in milliseconds or MiB. The candidate's is this times the ratio."""
+
+    @property
+    def is_no_worse(self) -> bool:
+        """Whether its interval rules out a rise past the margin."""
+        return self.high is not None and self.high < 1 + self.margin / 100
 
 
 @dataclass(frozen=True)

@@ -170,7 +170,7 @@ def test_names_stay_text_in_markdown_and_junit(model, tmp_path):
     named = shutil.copy(model, tmp_path / "<b>|[x](y)@all&`.onnx")
     inferdyno.compare(model, named, time=0.1, markdown="pr.md", junit="j.xml")
     table = [line for line in (tmp_path / "pr.md").read_text().splitlines() if line.startswith("|")]
-    assert {line.count("|") for line in table} == {9}
+    assert {line.count("|") for line in table} == {10}
     assert not set("<[@`") & set(table[-1])
     assert "<b>|[x](y)@all&`" in ElementTree.parse("j.xml").find(".//testcase").get("name")
 

@@ -1,10 +1,12 @@
 """What the gate sees besides the median, on mocks with exact clocks."""
 
 import json
+import shutil
 import sys
 
 import pytest
 from support.mocks import events, mock_flags
+from support.places import SAVED_RUNS
 
 import inferdyno
 from inferdyno.features.compare.metrics import overall
@@ -36,7 +38,12 @@ def test_a_tail_fails_the_change_by_the_mean(compare, tmp_path, candidate, typic
     assert found["metrics"]["typical"]["verdict"] == typical
     assert found["metrics"]["mean"]["ratio"] == pytest.approx(mean, rel=0.15)
     assert "on the mean" in document["answer"][0]
-    assert "**slower (mean)**" in (tmp_path / "pr.md").read_text()
+    rows = [line.split(" | ") for line in (tmp_path / "pr.md").read_text().splitlines()[4:6]]
+    assert [(row[3], row[-1]) for row in rows] == [
+        ("typical", f"**{typical}** |"),
+        ("mean", "**slower** |"),
+    ]
+    assert float(rows[1][5].removesuffix(" ms")) == pytest.approx(mean, rel=0.15)
 
 
 def test_only_the_metrics_named_can_fail_a_change(compare):
@@ -52,6 +59,25 @@ def test_a_tail_with_too_few_calls_is_not_measured_and_never_passes(compare):
     status, found, document = compare({"ms": 50}, *flags)
     assert (status, found["metrics"]["p99"]["ratio"]) == (3, None)
     assert "was not measured" in document["answer"][0]
+    assert f"time for {document['results'][1]['calls']} calls" in document["answer"][0]
+    assert document["answer"][-1].startswith("--allow-undecided passes only")
+
+
+def test_more_time_follows_the_undecided_metric_and_is_not_promised_in_vain(tmp_path):
+    folder = shutil.copytree(SAVED_RUNS / "metrics", tmp_path / "run")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["arguments"]["allow_undecided"] = True
+
+    def gating_cold_start(margin):
+        manifest["plan"]["goal"] |= {"margins": {"cold-start": margin}, "allow_undecided": True}
+        (folder / "manifest.json").write_text(json.dumps(manifest))
+        return inferdyno.read_run(folder)
+
+    wide, narrow, hopeless = map(gating_cold_start, (10, 4, 0.5))
+    assert 0 < 3 * wide.more_time_s < narrow.more_time_s
+    assert hopeless.more_time_s is None
+    assert "more --time alone may not settle it" in hopeless.answer[0]
+    assert hopeless.answer[-1] == "It passes because of --allow-undecided."
 
 
 @pytest.mark.parametrize(
@@ -61,6 +87,9 @@ def test_what_only_a_new_process_shows_is_gated_on_request(compare, candidate, m
     status, found, document = compare(candidate, "--metric", "typical", metric)
     assert (status, found["decided_by"]) == (1, metric)
     assert found["metrics"][metric]["low"] > 1.2
+    before = document["results"][0]
+    own = before["memory_mib"]["peak"] if metric == "memory" else before["cold_start_ms"]["typical"]
+    assert found["metrics"][metric]["base"] == pytest.approx(own, rel=0.1)
     cold = document["results"][1]["cold_start_ms"]
     assert cold["low"] < cold["typical"] < cold["high"]
     assert cold["typical"] == pytest.approx(cold["import"] + cold["load"] + cold["first_call"])

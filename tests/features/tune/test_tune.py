@@ -65,6 +65,12 @@ def test_a_faster_candidate_is_rejected_with_its_reason(race):
     assert 4 in race.tuning.pareto
 
 
+def test_the_time_asked_for_covers_the_candidates_that_were_not_tried(model, mock_env):
+    run = inferdyno.tune(model, env=mock_env, engine=list("abcd"), precision="fp32", time=0.001)
+    untried = [row for row in run.results if row.reason == "Not tried within --time."]
+    assert run.more_time_s > len(untried) > 3
+
+
 def test_the_answer_counts_candidates_that_were_not_tried_and_not_those_dropped(race):
     untried = replace(race.results[3], load_ms=None, reason="Not tried within --time.")
     rushed = replace(race, results=(*race.results, untried))

@@ -10,7 +10,7 @@ from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.intervals import Estimate
 from inferdyno.analysis.policy import Policy
 from inferdyno.analysis.ranking import valid_cases
-from inferdyno.features.compare.metrics import overall, sample_of
+from inferdyno.features.compare.metrics import base_figure, overall, sample_of
 from inferdyno.spec.events import Inspected
 from inferdyno.spec.plan import Goal, Plan
 from inferdyno.spec.results import (
@@ -94,7 +94,10 @@ def _comparison(
     if len(valid_cases(evidence, group)) < 2:
         return Comparison(base, candidate, None, None, None, "undecided", margin)
     ratio = sample_of(evidence, group, "typical").estimate(_comparison_alpha(plan))
-    changes = _changes(evidence, group)
+    changes = {
+        metric: replace(change, base=base_figure(evidence, group, metric))
+        for metric, change in _changes(evidence, group).items()
+    }
     verdict, decided_by = overall(changes)
     detectable = None if ratio.high is None else 100 * ratio.half_width
     figures = (ratio.value, ratio.low, ratio.high)
@@ -134,6 +137,21 @@ class ComparisonPolicy(Policy):
             return 0
         coming = [look for look in looks if look > done and look >= at_least]
         return verdicts.processes_for(logs, self._margin / 100, self._alpha, coming) - done
+
+    def processes_to_come(self, group: int) -> int:
+        """By the spread of the undecided metric. None at all if the last look would not do."""
+        wanted = super().processes_to_come(group)
+        if not wanted or len(valid_cases(self.evidence, group)) < 2:
+            return wanted
+        changes = _changes(self.evidence, group)
+        verdict, metric = overall(changes)
+        if verdict != "undecided" or changes[metric].high is None:
+            return wanted
+        logs, done = sample_of(self.evidence, group, metric).logs, len(self._journal.timed[group])
+        most = verdicts.COMPARISON_LOOKS[-1] * len(logs) // done
+        margin = changes[metric].margin / 100
+        needed = verdicts.processes_for(logs, margin, self._alpha, range(most + 2))
+        return 0 if needed > most else max(1, (needed - len(logs)) * done // len(logs))
 
     def shortfall(self, rows: Sequence[Result]) -> list[Notice]:
         """An undecided verdict says so itself."""

@@ -72,7 +72,7 @@ def show_long_use(run: Run) -> Iterator[RenderableType]:
     rows = sustained_rows(run)
     if not rows:
         return
-    headers = ("long use of", "finding", "seconds", "calls", "time\na call", "memory\nMiB")
+    headers = ("long use of", "finding", "seconds", "calls", "change in\nlatency", "growth\nMiB")
     grid = table(*headers, text_columns=2)
     for label, row, sustained in rows:
         ratio = sustained.last_over_first

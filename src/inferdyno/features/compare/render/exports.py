@@ -9,9 +9,8 @@ from xml.etree import ElementTree
 
 from inferdyno.features.compare.render.wording import (
     comparison_sentence,
-    interval_text,
+    metric_rows,
     side_names,
-    verdict_text,
 )
 from inferdyno.features.profile.render.wording import (
     difference_title,
@@ -20,14 +19,12 @@ from inferdyno.features.profile.render.wording import (
     signed,
 )
 from inferdyno.render.wording import (
-    change,
-    duration,
     figure,
     markdown_text,
     printable_in_xml,
     target_label,
 )
-from inferdyno.spec.results import Comparison, ExitStatus, Result, Run
+from inferdyno.spec.results import Comparison, ExitStatus, Run
 
 _LAYERS_SHOWN = 5
 _HEADLINES = {
@@ -43,23 +40,10 @@ def _code(words: str) -> str:
     return f"{fence} {' '.join(words.splitlines())} {fence}"
 
 
-def _time(result: Result) -> str:
-    typical = result.latency_ms.typical
-    return duration(typical) if typical and result.status == "ok" else result.status
-
-
-def _row(run: Run, comparison: Comparison) -> str:
-    base, candidate = run.results[comparison.base], run.results[comparison.candidate]
-    cells = (
-        *map(markdown_text, side_names(run, comparison)),
-        markdown_text(target_label(candidate)),
-        _time(base),
-        _time(candidate),
-        change(comparison.ratio) if comparison.ratio else "not measured",
-        interval_text(comparison) or "none",
-        f"**{verdict_text(comparison)}**",
-    )
-    return f"| {' | '.join(cells)} |"
+def _rows(run: Run, comparison: Comparison) -> Iterator[str]:
+    names = (*side_names(run, comparison), target_label(run.results[comparison.candidate]))
+    for *cells, verdict in metric_rows(run, comparison):
+        yield f"| {' | '.join((*map(markdown_text, names), *cells))} | **{verdict}** |"
 
 
 def _explanations(run: Run) -> Iterator[str]:
@@ -77,16 +61,16 @@ def _explanations(run: Run) -> Iterator[str]:
 
 
 def comparison_markdown(run: Run) -> str:
-    """The outcome, a row for each comparison, the sentences, any warnings, and the provenance."""
+    """The outcome, a row for each metric, the sentences, any warnings, and the provenance."""
     warnings = dict.fromkeys((*run.warnings, *(w for row in run.results for w in row.warnings)))
     said = run.answer
     unsaid = (w.message for w in warnings if not any(w.message in one for one in said))
     lines = [
         f"### Performance check: {_HEADLINES.get(run.exit_status, 'no valid result')}",
         "",
-        "| Base | Candidate | Target | Base time | Candidate time | Change | Interval | Verdict |",
-        "|---|---|---|--:|--:|--:|---|---|",
-        *(_row(run, comparison) for comparison in run.comparisons),
+        "| Base | Candidate | Target | Metric | Before | After | Change | Interval | Verdict |",
+        "|---|---|---|---|--:|--:|--:|---|---|",
+        *(row for comparison in run.comparisons for row in _rows(run, comparison)),
         "",
         *(f"- {markdown_text(sentence)}" for sentence in said),
         *(f"- Warning: {markdown_text(message)}" for message in unsaid),

@@ -52,7 +52,7 @@ def comparison_table(runs: Sequence[Run]) -> Table:
         text_column("Model", models),
         text_column("Verdict", (pair.verdict for pair in pairs), "status", menu=True),
         text_column("Decided by", (pair.decided_by or "" for pair in pairs)),
-        number_column("Change", (pair.ratio for pair in pairs), change),
+        number_column("Change in latency", (pair.ratio for pair in pairs), change),
         number_column("95% interval", bounds, lambda b: f"{change(b[0])} to {change(b[1])}"),
         number_column("Margin", map(_margin, pairs), "±{:g}%".format),
         number_column("Detectable", (pair.detectable for pair in pairs), "{:.1f}%".format),

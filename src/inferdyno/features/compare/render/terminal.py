@@ -6,38 +6,29 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from inferdyno.features.compare.render.wording import interval_text, side_names, verdict_text
+from inferdyno.features.compare.render.wording import MetricRow, metric_rows, side_names
 from inferdyno.features.load.render import load_table, under_load
 from inferdyno.render.cases import grouped
 from inferdyno.render.terminal import notes_on, plain, run_warnings, table
-from inferdyno.render.wording import change, figure, unit_for
+from inferdyno.render.wording import change, figure
 from inferdyno.spec.results import Run
 from inferdyno.spec.selftest import SelfTest
 
+_STYLES = {"slower": "red", "undecided": "yellow", "no result": "yellow"}
+
 
 def show_comparisons(run: Run) -> Iterator[RenderableType]:
-    """A row for each verdict, under each side's throughput if they were under load."""
+    """A table of metrics for each pair, under each side's throughput if they were under load."""
     if under_load(run.results):
         for rows in grouped(run.results, lambda row: row.model).values():
             yield from load_table(rows)
-    unit, scale = unit_for(min((row.latency_ms.typical or 1 for row in run.results), default=1))
-    grid = table(
-        "candidate", f"base\n{unit}", f"candidate\n{unit}", "change", "interval", "verdict"
-    )
     for comparison in run.comparisons:
-        sides = (run.results[comparison.base], run.results[comparison.candidate])
-        times = (
-            figure(side.latency_ms.typical and side.latency_ms.typical * scale) for side in sides
-        )
-        ratio = comparison.ratio
-        sizes = (change(ratio) if ratio else "-", interval_text(comparison) or "-")
-        style = {"slower": "red", "undecided": "yellow"}.get(comparison.verdict, "green")
-        grid.add_row(
-            plain(side_names(run, comparison)[1]),
-            *map(plain, (*times, *sizes)),
-            plain(verdict_text(comparison), style),
-        )
-    yield from (grid, "")
+        grid = table(*MetricRow._fields)
+        for *cells, verdict in metric_rows(run, comparison):
+            style = _STYLES.get(verdict, "green")
+            grid.add_row(*map(plain, cells), plain(verdict, style))
+        base, candidate = side_names(run, comparison)
+        yield from (plain(f"{candidate} against {base}", "bold"), grid, "")
     if notes := notes_on(run.results):
         yield Group(*notes, "")
     yield from run_warnings(run)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from inferdyno.render.wording import change, distinct_label, more_time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from inferdyno.render.wording import change, distinct_label, duration, figure, more_time
 from inferdyno.spec.codes import Code
 from inferdyno.spec.plan import USUAL_PROCESSES
-from inferdyno.spec.results import Change, Comparison, MetricName, Run
+from inferdyno.spec.results import Change, Comparison, ExitStatus, MetricName, Run
 
 _WORDS: dict[MetricName, tuple[str, str]] = {
     "typical": ("time than {}", "The typical call"),
@@ -16,9 +19,17 @@ _WORDS: dict[MetricName, tuple[str, str]] = {
     "memory": ("memory than {}", "The peak memory"),
 }
 """What a candidate takes more or less of, and the metric as a sentence's subject."""
-_WITHOUT_INTERVAL = {
-    "p99": "An interval takes 900 undisturbed calls of each side: allow more --time"
-}
+
+
+class MetricRow(NamedTuple):
+    """One gated metric, as the cells of a table."""
+
+    metric: str
+    base: str
+    candidate: str
+    change: str
+    interval: str
+    verdict: str
 
 
 def side_names(run: Run, comparison: Comparison) -> tuple[str, str]:
@@ -50,9 +61,33 @@ def verdict_text(comparison: Comparison) -> str:
     return comparison.verdict + (f" ({comparison.decided_by})" if by_another else "")
 
 
-def interval_text(one: Change | Comparison) -> str | None:
+def interval_text(one: Change) -> str | None:
     """Such as `-0.4% to +1.2%`."""
     return f"{change(one.low)} to {change(one.high)}" if one.low and one.high else None
+
+
+def metric_rows(run: Run, comparison: Comparison) -> Iterator[MetricRow]:
+    """Each gated metric, with its own figures and its own verdict."""
+    sides = (run.results[comparison.base], run.results[comparison.candidate])
+    for metric, one in changes_of(comparison).items():
+        values = [one.base, one.base and one.ratio and one.base * one.ratio]
+        if metric == "typical":
+            values = [side.latency_ms.typical for side in sides]
+        base, candidate = (
+            _amount(value, metric) if side.status == "ok" else side.status
+            for side, value in zip(sides, values, strict=True)
+        )
+        verdict: str = "no result" if comparison.ratio is None else one.verdict
+        if verdict == "undecided" and one.is_no_worse and metric != comparison.decided_by:
+            verdict = "no worse"
+        size = change(one.ratio) if one.ratio else "not measured"
+        yield MetricRow(metric, base, candidate, size, interval_text(one) or "none", verdict)
+
+
+def _amount(value: float | None, metric: MetricName) -> str:
+    if not value:
+        return "-"
+    return f"{figure(value)} MiB" if metric == "memory" else duration(value)
 
 
 def _aside(metric: MetricName, one: Change) -> str:
@@ -65,7 +100,15 @@ def _aside(metric: MetricName, one: Change) -> str:
 def _decision(run: Run, comparison: Comparison, metric: MetricName, one: Change) -> str:
     base, candidate = side_names(run, comparison)
     what, name = _WORDS[metric]
-    advice = _WITHOUT_INTERVAL.get(metric) or more_time(run)
+    advice = more_time(run)
+    if metric == "p99":
+        calls = min(
+            run.results[side].calls or 0 for side in (comparison.base, comparison.candidate)
+        )
+        advice = (
+            f"An interval takes 900 undisturbed calls of each side, and there was time for {calls} "
+            "calls: allow more --time"
+        )
     if one.ratio is None:
         advice = "This system does not report it" if metric == "memory" else advice
         return f"Undecided: {name.lower()} of {candidate} was not measured. {advice}."
@@ -75,9 +118,11 @@ def _decision(run: Run, comparison: Comparison, metric: MetricName, one: Change)
         return f"Undecided: {size}, from too few processes for an interval. {advice}."
     size, margin = f"{size} ({interval_text(one)})", f"the {one.margin:g}% margin"
     if one.verdict == "undecided":
+        unlikely = "At this spread, more --time alone may not settle it. Use a quieter machine"
         return (
             f"Undecided: {size}. The smallest change that this run could have seen is "
-            f"{one.high / one.ratio - 1:.1%}. {more_time(run)}, or widen {margin}."
+            f"{one.high / one.ratio - 1:.1%}. {more_time(run) if run.more_time_s else unlikely}, "
+            f"or widen {margin}."
         )
     where = "inside" if one.verdict == "equivalent" else "past"
     return f"{one.verdict.capitalize()}: {size}, {where} {margin}."
@@ -102,6 +147,15 @@ def comparison_sentence(run: Run, comparison: Comparison) -> str:
     return sentences
 
 
+def _what_was_allowed(run: Run) -> Iterator[str]:
+    undecided = [pair for pair in run.comparisons if pair.verdict == "undecided" and pair.ratio]
+    if undecided and run.arguments.get("allow_undecided"):
+        if run.exit_status == ExitStatus.FINE:
+            yield "It passes because of --allow-undecided."
+        elif not all(pair.has_intervals for pair in undecided):
+            yield "--allow-undecided passes only what has an interval on every metric."
+
+
 def answers(run: Run) -> list[str]:
     """One sentence for each comparison and gate, and for each doubt that they leave out."""
     outcomes = {True: "Passed", False: "Failed", None: "Undecided"}
@@ -119,4 +173,4 @@ def answers(run: Run) -> list[str]:
         for notice in run.results[comparison.candidate].warnings
         if notice.code in (Code.TWO_SPEEDS, Code.MEMORY_GROWS)
     )
-    return [*verdicts, *doubts, *flaws, *gates]
+    return [*verdicts, *doubts, *flaws, *gates, *_what_was_allowed(run)]
