@@ -12,8 +12,7 @@ from inferdyno.measuring.registry import DERIVE_ORDER, PAGE_ORDER, features
 from inferdyno.render.cases import is_swept, operator_results
 from inferdyno.render.page import newest_first, page_html
 from inferdyno.render.writing import write_whole
-from inferdyno.runner.estimate import replicate_s
-from inferdyno.runner.execute import more_search_s
+from inferdyno.runner.estimate import more_search_s, replicate_s
 from inferdyno.spec.plan import Plan
 from inferdyno.spec.results import ExitStatus, Outcome, Result, Run, worst_status
 

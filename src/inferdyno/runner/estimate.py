@@ -10,9 +10,12 @@ from collections.abc import Iterable, Iterator
 from inferdyno.runner.hooks import Pass
 from inferdyno.runner.turns import round_s, rounds_wanted
 from inferdyno.spec.events import WarmUp
-from inferdyno.spec.plan import USUAL_S
+from inferdyno.spec.plan import USUAL_S, Failure
 from inferdyno.store.journal import Journal
 
+SEARCH_SHARE = 0.45
+"""The most of a time cap that a search spends on trying its candidates alone."""
+OUT_OF_TIME = Failure("skipped", "Not tried within --time.")
 _START_S = 0.4
 _GFLOPS_PER_THREAD = 60.0
 _BYTES_PER_S = 8e9
@@ -41,6 +44,13 @@ def inspection_s(journal: Journal, index: int) -> float:
     method = journal.plan.method
     call_s, load_s = call_and_load_s(journal, index)
     return 2 * load_s + 4 * call_s + min(method.probe_s, method.probe_calls * call_s)
+
+
+def more_search_s(journal: Journal) -> float:
+    """About how much longer a time cap must be for a search to reach what it had to skip."""
+    skipped = sum(failure == OUT_OF_TIME for failure in journal.failures.values())
+    each_s = [inspection_s(journal, index) for index in journal.inspected]
+    return skipped and skipped * sum(each_s) / len(each_s) / SEARCH_SHARE
 
 
 def replicate_s(journal: Journal, group: int) -> float:

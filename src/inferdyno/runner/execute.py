@@ -7,31 +7,27 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
-from inferdyno.runner.estimate import Pace, inspection_s, likely_replicates, replicate_s
+from inferdyno.runner.estimate import (
+    OUT_OF_TIME,
+    SEARCH_SHARE,
+    Pace,
+    inspection_s,
+    likely_replicates,
+    replicate_s,
+)
 from inferdyno.runner.hooks import Pass, PassContext, Policy
 from inferdyno.runner.inspection import discard_outputs, inspect_case
 from inferdyno.runner.pool import WorkerPool
 from inferdyno.runner.replicate import measure_replicate
 from inferdyno.spec.events import Failed, Finished
-from inferdyno.spec.plan import Failure, Progress
+from inferdyno.spec.plan import Progress
 from inferdyno.spec.words import rough_time
-from inferdyno.store.journal import Journal
 from inferdyno.store.writer import RunWriter
 
 _PROBE_SHARE = 0.2
 """The most of a time cap that watching warm-up may take."""
-_SEARCH_SHARE = 0.45
-"""The most of a time cap that a search spends on trying its candidates alone."""
-_OUT_OF_TIME = Failure("skipped", "Not tried within --time.")
 _CAP_REPLICATES = 5
 """A time cap shortens replicates so that about this many fit."""
-
-
-def more_search_s(journal: Journal) -> float:
-    """About how much longer a time cap must be for a search to reach what it had to skip."""
-    skipped = sum(failure == _OUT_OF_TIME for failure in journal.failures.values())
-    each_s = [inspection_s(journal, index) for index in journal.inspected]
-    return skipped and skipped * sum(each_s) / len(each_s) / _SEARCH_SHARE
 
 
 class _Execution:
@@ -105,14 +101,14 @@ class _Execution:
     def inspect(self, pool: WorkerPool) -> None:
         method, cases = self._plan.method, self._plan.cases
         share_s = (method.time_s or math.inf) * _PROBE_SHARE / max(1, len(self._uninspected))
-        searching_until = time.monotonic() + (method.time_s or math.inf) * _SEARCH_SHARE
+        searching_until = time.monotonic() + (method.time_s or math.inf) * SEARCH_SHARE
         checked_against: set[int] = set()
         while self._uninspected:
             index = self._uninspected[0]
             self._announce(f"Checking {self._model(index)} on {cases[index].target.engine}")
             late = time.monotonic() > searching_until
             if late and cases[index].role == "result" and self._search_has_a_candidate():
-                self._writer.append(Failed(index, _OUT_OF_TIME))
+                self._writer.append(Failed(index, OUT_OF_TIME))
             elif needless := self._policy.skip(index):
                 self._writer.append(Failed(index, needless))
             else:

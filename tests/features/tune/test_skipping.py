@@ -18,7 +18,7 @@ def run(tmp_path_factory):
     text = "g (float[1,64] x) => (float[1,64] y) { y = MatMul(x, w) }"
     model = save_onnx(folder / "m.onnx", text, w=noise(64, 64))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("inferdyno.runner.execute._SEARCH_SHARE", float("inf"))
+        patch.setattr("inferdyno.runner.execute.SEARCH_SHARE", float("inf"))
         return inferdyno.tune(model, engine="onnxruntime", time=1, run_dir=folder / "run")
 
 

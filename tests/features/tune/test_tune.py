@@ -125,7 +125,7 @@ def test_a_sample_too_small_for_the_limit_is_said():
 @pytest.fixture
 def all_tried(monkeypatch):
     """However slow this machine is, a time cap leaves no candidate out."""
-    monkeypatch.setattr("inferdyno.runner.execute._SEARCH_SHARE", math.inf)
+    monkeypatch.setattr("inferdyno.runner.execute.SEARCH_SHARE", math.inf)
 
 
 def test_a_package_that_is_a_folder_is_shipped_whole(tmp_path):
