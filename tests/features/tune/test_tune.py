@@ -17,7 +17,7 @@ from support.model_files import noise, save_onnx
 import inferdyno
 from inferdyno.features.tune import export
 from inferdyno.features.tune.analysis_limits import doubts, objection
-from inferdyno.features.tune.render import tuning_answers
+from inferdyno.features.tune.render import standing, tuning_answers
 from inferdyno.render.wording import duration
 from inferdyno.spec.accuracy import Accuracy
 from inferdyno.spec.results import Latency, Memory, Requested, Result
@@ -235,6 +235,7 @@ def test_a_target_that_the_flags_leave_out_is_never_the_pick(run_mocks, time):
     assert (run.results[run.best].engine, run.exit_status) == ("a", 0)
     assert [rejection.reason for rejection in run.tuning.rejected] == ["The flags leave it out."]
     assert tuning_answers(run)[0].startswith("No advice" if time else "Ship")
+    assert standing(run, run.best) == ("leads" if time else "pick")
 
 
 def test_with_only_the_left_out_defaults_measured_there_is_no_result(run_mocks):

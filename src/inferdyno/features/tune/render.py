@@ -42,12 +42,18 @@ def objective_text(value: float | None, objective: str) -> str:
     return f"{figure(value)} {units[objective]}" if objective in units else duration(value)
 
 
+def _lacks_interval(run: Run, best: Result) -> bool:
+    tuning = run.tuning
+    assert tuning is not None
+    gain_is_unbounded = tuning.gain and not tuning.gain_low and run.best != tuning.defaults
+    return tuning.objective in _GAINS and bool(gain_is_unbounded or best.latency_ms.low is None)
+
+
 def _pick(run: Run, best: Result) -> str:
     tuning = run.tuning
     assert tuning is not None
     value = objective_text(objective_value(best, tuning.objective), tuning.objective)
-    gain_is_unbounded = tuning.gain and not tuning.gain_low and run.best != tuning.defaults
-    if tuning.objective in _GAINS and (gain_is_unbounded or best.latency_ms.low is None):
+    if _lacks_interval(run, best):
         return (
             f"No advice on {best.model}: {candidate_label(best)} leads with {value}, from too few "
             f"processes for an interval. {more_time(run)}."
@@ -102,7 +108,7 @@ def standing(run: Run, index: int) -> str:
     if result.status != "ok":
         return "dropped" if result.status == "skipped" and result.load_ms else result.status
     names = (
-        ("pick", index == run.best),
+        ("leads" if _lacks_interval(run, result) else "pick", index == run.best),
         (rank_text(result.relative) if result.relative else "tied", index in tuning.ties),
         ("rejected", any(index == rejection.result for rejection in tuning.rejected)),
         ("defaults", index == tuning.defaults),
