@@ -168,3 +168,15 @@ def test_engines_agree_on_real_models(shared_data):
         for e in ("litert", "openvino")
     ]
     assert work[0] == {"int8": sum(work[1].values())} == {"int8": 300_775_552}
+
+
+@pytest.mark.parametrize(("engine", "seen"), [("onnxruntime", {"fp32"}), ("openvino", set())])
+def test_a_branchs_condition_is_not_taken_for_its_precision(engine, seen, path):
+    graph = """g (float[1,8] x, bool c) => (float[1,8] y) {
+        d = Not(c)
+        y = If(d) <then_branch = a () => (float[1,8] u) { u = MatMul(x, w) },
+                   else_branch = b () => (float[1,8] v) { v = Abs(x) }> }"""
+    write_onnx(path, graph, w=noise(8, 8))
+    kernels = kernels_of(engine, path, {"x": noise(1, 8), "c": np.array(False)})
+    assert "If" in {kernel.op for kernel in kernels}
+    assert {kernel.precision for kernel in kernels} - {None} == seen

@@ -67,16 +67,38 @@ def test_nodes_with_no_names_go_by_operator_and_place(tiny):
     }  # fmt: skip
 
 
-@pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
-def test_a_branch_is_counted_once_inside_its_parent(tmp_path, engine):
+@pytest.mark.parametrize(
+    ("engine", "sign", "expected"),
+    [
+        ("onnxruntime", 1, {"Sin": "Sin_0", "If": "Abs_0 If_3"}),
+        ("onnxruntime", -1, {"Abs": "Abs_0", "If": "Sin_0 If_3"}),
+        ("openvino", 1, {"If": "Sin_0 Abs_0 If_3"}),
+    ],
+)
+def test_a_branchs_kernels_are_shown_where_the_engine_times_them(tmp_path, engine, sign, expected):
     graph = """g (float[1,8] x) => (float[1,8] y) {
         s = ReduceSum<keepdims=0>(x)  zero = Constant<value_float=0.0>()  c = Greater(s, zero)
         y = If(c) <then_branch = a () => (float[1,8] u) { u = Sin(x) },
                    else_branch = b () => (float[1,8] v) { v = Abs(x) }> }"""
-    model, inputs = write_onnx(tmp_path / "if.onnx", graph), {"x": np.ones((1, 8), np.float32)}
-    found = dict(tied(profile_of(engine, model, inputs).steps, nodes_of(model, inputs)))
-    assert found["If"] == "Sin_0 Abs_0 If_3"
-    assert "Sin" not in found
+    model, inputs = write_onnx(tmp_path / "if.onnx", graph), {"x": np.full((1, 8), sign, "f")}
+    found = tied(profile_of(engine, model, inputs).steps, nodes_of(model, inputs))
+    assert {op: nodes for op, nodes in found if op in ("Sin", "Abs", "If")} == expected
+
+
+def test_a_loops_kernels_are_counted_apart_from_it_and_from_their_namesakes(tmp_path):
+    graph = """g (float[256,256] x) => (float[256,256] y) {
+        first = MatMul(x, x)
+        y = Loop(five, , first) <body = b (int64 i, bool on, float[256,256] a)
+            => (bool more, float[256,256] z) { z = MatMul(a, x)  more = Identity(on) }> }"""
+    model = write_onnx(tmp_path / "loop.onnx", graph, five=np.array(5))
+    recording = profile_of("onnxruntime", model, {"x": np.eye(256, dtype="f")})
+    steps, least = recording.steps, np.min(recording.ns, axis=0)
+    outer, inner = (n for n, step in enumerate(steps) if step.kernel.op == "MatMul")
+    assert [(steps[n].writes, steps[n].count) for n in (outer, inner)] == [
+        (("first",), 1), (("z",), 5),
+    ]  # fmt: skip
+    assert steps[-1].kernel.op == "Loop"
+    assert least[-1] < least[inner]
 
 
 def test_openvinos_running_means_give_each_call_its_own_time():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 import onnx
 
@@ -30,9 +30,19 @@ def load_static(job: Job) -> Any:
     return model
 
 
+def graphs_in(graph: Any) -> Iterator[Any]:
+    """The graph, and every branch and loop body in it, at any depth."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs_in(attribute.g)
+
+
 def is_large(model: Any) -> bool:
     """Whether the weights need a file of their own."""
-    return sum(int(tensor.ByteSize()) for tensor in model.graph.initializer) > LARGEST_SINGLE_FILE
+    weights = (tensor for graph in graphs_in(model.graph) for tensor in graph.initializer)
+    return sum(int(tensor.ByteSize()) for tensor in weights) > LARGEST_SINGLE_FILE
 
 
 def save(model: Any, path: Path) -> None:

@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 from onnxruntime import quantization
 
-from inferdyno.convert.onnx_files import is_large, load_static, opset_of, save
+from inferdyno.convert.onnx_files import graphs_in, is_large, load_static, opset_of, save
 from inferdyno.convert.serving import Converted, Job
 from inferdyno.spec.errors import UnsupportedError
 
@@ -56,6 +56,11 @@ def _prepare(job: Job) -> tuple[Path, dict[str, Any]]:
     large = is_large(model)
     operators = {node.op_type for node in model.graph.node}
     if operators.isdisjoint(_WEIGHTED):
+        if any(node.op_type in _WEIGHTED for g in graphs_in(model.graph) for node in g.node):
+            raise UnsupportedError(
+                "all its products are inside an If, a Loop or a Scan, where the quantizer cannot "
+                "calibrate them; export the branch or the step that you use as a model of its own"
+            )
         raise UnsupportedError("it has no convolution or matrix product to quantize")
     copy, folded, ready = (job.scratch / f"{name}.onnx" for name in ("copy", "folded", "ready"))
     save(model, copy)

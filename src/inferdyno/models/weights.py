@@ -26,14 +26,18 @@ _DENORMAL_SHARE = 0.05
 def _onnx(path: Path) -> int:
     import onnx
 
-    graph = onnx.load(path, load_external_data=False).graph
-    constants = [a.t for node in graph.node for a in node.attribute if a.HasField("t")]
+    from inferdyno.models.formats.onnx_nodes import all_graphs
+
+    tensors: list[onnx.TensorProto] = []
+    for graph in all_graphs(onnx.load(path, load_external_data=False).graph):
+        tensors += graph.initializer
+        tensors += (a.t for node in graph.node for a in node.attribute if a.HasField("t"))
 
     def bits(kind: int) -> int:
         packed = re.search(r"(?:INT|FLOAT)([24])(?:E|$)", onnx.TensorProto.DataType.Name(kind))
         return int(packed[1]) if packed else 8 * onnx.helper.tensor_dtype_to_np_dtype(kind).itemsize
 
-    return sum(math.prod(t.dims) * bits(t.data_type) for t in (*graph.initializer, *constants)) // 8
+    return sum(math.prod(t.dims) * bits(t.data_type) for t in tensors) // 8
 
 
 def _tflite(path: Path) -> int:

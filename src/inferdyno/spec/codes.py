@@ -92,7 +92,7 @@ class Code(str, Enum):
     PLACEMENT_UNVERIFIED = "placement-unverified", "The engine may have used the CPU in place of the device."
     POORLY_MAPPED = "poorly-mapped", "Under 90% of kernel time is tied to source nodes."
     PRECISION_CHANGED = "precision-changed", "Most of the work ran at another precision than the model's."
-    PRECISION_UNVERIFIED = "precision-unverified", "The provider does not say whether it computes in int8."
+    PRECISION_UNVERIFIED = "precision-unverified", "The engine does not say whether it computes in int8."
     PROFILER_OVERHEAD = "profiler-overhead", "The profiler made a call over 1.25 times as long."
     QUOTA = "quota", "A CPU quota will throttle threads beyond it."
     RANGE_UNKNOWN = "range-unknown", "The selector does not record which shapes it was trained on."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import json
 import math
 import os
@@ -10,18 +11,26 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Callable, Iterator, NamedTuple
+from typing import Any, Callable, Dict, Iterator, Tuple
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
 from inferdyno.engines.onnxruntime import session as sessions
+from inferdyno.engines.onnxruntime.saved_graph import Node, nodes_for, read_graphs
 from inferdyno.engines.profiling import HOST_TIMES, Recording, shapes_text
 from inferdyno.engines.tensors import attention_macs, filter_macs, matrix_macs, product_macs
 from inferdyno.spec.layers import Step
 from inferdyno.spec.target import Kernel, Target
 from inferdyno.spec.workload import Artifact
 
+_Event = Dict[str, Any]
+_Place = Tuple[str, ...]
+"""A kernel's name, after those of the nodes around it. Names may repeat from graph to graph."""
+
 _SUFFIX = "_kernel_time"
+_DETAILS = (
+    "op_name", "provider", "node_index", "graph_index", "input_type_shape", "output_type_shape",
+)  # fmt: skip
 _PRECISIONS = {
     "float": "fp32", "double": "fp64", "float16": "fp16", "bfloat16": "bf16", "int8": "int8",
     "uint8": "int8",
@@ -48,9 +57,7 @@ _LARGEST_GRAPH = 16 << 20
 
 def read_kernels(path: str, target: Target) -> list[Kernel]:
     """The kernels in a profile of one call, in the order in which they started."""
-    with open(path, encoding="utf-8", errors="replace") as file:
-        events = json.load(file, strict=False)
-    nodes = [e for e in events if e.get("cat") == "Node" and e["name"].endswith(_SUFFIX)]
+    nodes, _ = _kernel_events(path)
     kernels = [_kernel_of(event, target) for event in sorted(nodes, key=lambda event: event["ts"])]
     if any(_is_subgraph(event["args"]) for event in nodes):
         # A subgraph hides its precision and its work, and the remainder would pass for the whole.
@@ -65,7 +72,7 @@ def _is_subgraph(details: dict[str, Any]) -> bool:
     return details["provider"] not in (sessions.CPU, sessions.CUDA)
 
 
-def _kernel_of(event: dict[str, Any], target: Target) -> Kernel:
+def _kernel_of(event: _Event, target: Target) -> Kernel:
     """From one of the profile's events."""
     details = event["args"]
     op = details["op_name"]
@@ -119,14 +126,6 @@ def _macs(op: str, inputs: list[list[int]], output: list[int]) -> int:
     return 0
 
 
-class _Node(NamedTuple):
-    name: str
-    op: str
-    reads: tuple[str, ...]
-    writes: tuple[str, ...]
-    activation: str | None
-
-
 class SessionProfiler:
     """`bind` makes the adapter's own caller for a session, so that calls are made as when timed."""
 
@@ -161,23 +160,23 @@ class SessionProfiler:
         """The engine keeps its events until the end."""
 
     def finish(self) -> Recording:
-        with open(self._session.end_profiling(), encoding="utf-8", errors="replace") as file:
-            calls = _calls(json.load(file, strict=False))
+        calls = _calls(*_kernel_events(self._session.end_profiling()))
         # A branch may run in some calls only.
-        events = {event["name"]: event for call in reversed(calls) for event in call}
-        counts = Counter(event["name"] for event in calls[-1])
+        events = dict(pair for call in reversed(calls) for pair in _placed(call))
+        counts = Counter(place for place, _ in _placed(calls[-1]))
         content = self._graph_path.read_bytes() if self._graph_path.exists() else b""
-        kernels = [_kernel_of(event, self._target) for event in events.values()]
-        nodes, members = _nodes_for(kernels, content), self._members(list(events.values()))
+        kernels = {place: _kernel_of(event, self._target) for place, event in events.items()}
+        nodes, members = _nodes_at(kernels, content), self._members(list(events.values()))
         steps = [
-            _step(kernel, event, node, members.get(name, ()), counts[name] or 1)
-            for kernel, (name, event), node in zip(kernels, events.items(), nodes)
+            _step(kernels[at], event, nodes[at], members.get(event["name"], ()), counts[at] or 1)
+            for at, event in events.items()
         ]
         rows = []
         for call in calls:
             times = dict.fromkeys(events, 0.0)
-            for event in call:
-                times[event["name"]] += event["dur"] * 1000
+            for place, event in _placed(call):
+                inner_us = sum(inner["dur"] for inner in event.get("inner", ()))
+                times[place] += max(event["dur"] - inner_us, 0) * 1000
             rows.append(list(times.values()))
         queued = self._target.device.partition(":")[0] in ("cuda", "dml")
         return Recording(
@@ -187,7 +186,7 @@ class SessionProfiler:
             notices=(HOST_TIMES,) if queued else (),
         )
 
-    def _members(self, events: list[dict[str, Any]]) -> dict[str, tuple[str, ...]]:
+    def _members(self, events: list[_Event]) -> dict[str, tuple[str, ...]]:
         """The nodes in each subgraph that a provider compiled. Both are in the order made."""
         assignments = getattr(self._session, "get_provider_graph_assignment_info", list)
         members: dict[str, tuple[str, ...]] = {}
@@ -201,28 +200,64 @@ class SessionProfiler:
         return members
 
 
-def _node_index(event: dict[str, Any]) -> int:
+def _node_index(event: _Event) -> int:
     return int(event["args"].get("node_index", event["args"].get("graph_index", 0)))
 
 
-def _calls(events: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
-    """Each call's kernels, without those in a branch or a loop, timed with their parent."""
-    starts = sorted(event["ts"] for event in events if event["name"] == "model_run")
-    calls: list[list[dict[str, Any]]] = [[] for _ in starts]
-    kernels = (e for e in events if e.get("cat") == "Node" and e["name"].endswith(_SUFFIX))
-    inside_until: defaultdict[int, int] = defaultdict(int)
-    for event in sorted(kernels, key=lambda event: (event["ts"], -event["dur"])):
-        if event["ts"] < inside_until[event["tid"]]:
-            continue
+def _kernel_events(path: str) -> tuple[list[_Event], list[int]]:
+    """The kernels, each listed when it ended, and the times at which the calls began."""
+    shared: dict[str, dict[str, Any]] = {}
+
+    def slim(item: dict[str, Any]) -> dict[str, Any]:
+        """Every call repeats a kernel's details, which are most of the file."""
+        if "op_name" not in item:
+            return item
+        details = {key: item[key] for key in _DETAILS if key in item}
+        return shared.setdefault(repr(details), details)
+
+    with open(path, encoding="utf-8", errors="replace") as file:
+        events = json.load(file, strict=False, object_hook=slim)
+    kernels = [e for e in events if e.get("cat") == "Node" and e["name"].endswith(_SUFFIX)]
+    return kernels, sorted(event["ts"] for event in events if event["name"] == "model_run")
+
+
+def _calls(events: list[_Event], starts: list[int]) -> list[list[_Event]]:
+    """Each call's outermost kernels. Those in a branch or a loop go under its key `inner`."""
+    threads: defaultdict[int, list[_Event]] = defaultdict(list)
+    for event in events:
+        ended = threads[event["tid"]]
         if event["args"]["op_name"] in _CONTROL:
-            inside_until[event["tid"]] = event["ts"] + event["dur"]
+            first = len(ended)
+            while first and ended[first - 1]["ts"] >= event["ts"]:
+                first -= 1
+            event["inner"], ended[first:] = ended[first:], []
+        ended.append(event)
+    calls: list[list[_Event]] = [[] for _ in starts]
+    for event in sorted(itertools.chain(*threads.values()), key=lambda event: event["ts"]):
         calls[bisect.bisect_right(starts, event["ts"]) - 1].append(event)
     return calls
 
 
-def _step(
-    kernel: Kernel, event: dict[str, Any], node: _Node | None, members: tuple[str, ...], count: int
-) -> Step:
+def _placed(events: list[_Event], around: _Place = ()) -> Iterator[tuple[_Place, _Event]]:
+    """With those inside them, each before the node that ran it, as the source lists them."""
+    for event in events:
+        place = (*around, event["name"])
+        yield from _placed(event.get("inner", ()), place)
+        yield place, event
+
+
+def _nodes_at(kernels: dict[_Place, Kernel], model: bytes) -> dict[_Place, Node]:
+    scopes: defaultdict[_Place, list[_Place]] = defaultdict(list)
+    for place in sorted(kernels, key=len):
+        scopes[place[:-1]].append(place)
+    nodes: dict[_Place, Node] = {}
+    for around, places in scopes.items():
+        graphs = nodes[around].bodies if around else read_graphs(model)
+        nodes.update(zip(places, nodes_for([kernels[place] for place in places], graphs)))
+    return nodes
+
+
+def _step(kernel: Kernel, event: _Event, node: Node, members: tuple[str, ...], count: int) -> Step:
     details = event["args"]
     if _is_subgraph(details):  # The type of its inputs says nothing of its arithmetic.
         kernel = replace(kernel, precision=None)
@@ -230,7 +265,6 @@ def _step(
     shapes = shapes_text(
         (_DTYPES.get(kind, kind), dims) for tensor in tensors for kind, dims in tensor.items()
     )
-    node = node or _Node(kernel.name, kernel.op, (), (), None)
     if kernel.op in _ADDED:
         return Step(kernel, shapes, count, reads=node.reads, writes=node.writes, added=True)
     name = re.sub(r"(_token_\d+|_nhwc)+$", "", node.name)
@@ -248,62 +282,3 @@ def _step(
         reads=tuple(filter(None, node.reads)),
         writes=tuple(filter(None, node.writes)),
     )
-
-
-def _nodes_for(kernels: list[Kernel], model: bytes) -> list[_Node | None]:
-    """By name. Nodes with none are saved in the order in which they run."""
-    nodes = [
-        _node(node)
-        for graph in _fields(memoryview(model), 7)  # ModelProto.graph
-        for node in _fields(graph, 1)  # GraphProto.node
-    ]
-    named = {node.name: node for node in nodes if node.name}
-    unnamed: defaultdict[str, list[_Node]] = defaultdict(list)
-    for node in reversed(nodes):
-        if not node.name:
-            unnamed[node.op].append(node)
-    return [
-        named.get(kernel.name) or (unnamed[kernel.op].pop() if unnamed[kernel.op] else None)
-        for kernel in kernels
-    ]
-
-
-def _node(proto: memoryview) -> _Node:
-    """The numbers are those of NodeProto's fields and AttributeProto's, in onnx.proto."""
-    activations = [
-        text
-        for attribute in _fields(proto, 5)
-        if _texts(attribute, 1) == ("activation",)
-        for text in _texts(attribute, 4)
-    ]
-    name, op = ("".join(_texts(proto, number)) for number in (3, 4))
-    return _Node(name, op, _texts(proto, 1), _texts(proto, 2), next(iter(activations), None))
-
-
-def _texts(message: memoryview, number: int) -> tuple[str, ...]:
-    return tuple(str(field, "utf-8", "replace") for field in _fields(message, number))
-
-
-def _fields(message: memoryview, number: int) -> Iterator[memoryview]:
-    """A protocol buffer's strings or messages. The onnx package may be absent where this runs."""
-    place = 0
-    while place < len(message):
-        key, place = _varint(message, place)
-        if key & 7 == 0:
-            _, place = _varint(message, place)
-        elif key & 7 == 2:
-            size, place = _varint(message, place)
-            if key >> 3 == number:
-                yield message[place : place + size]
-            place += size
-        else:
-            place += 8 if key & 7 == 1 else 4
-
-
-def _varint(message: memoryview, place: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        byte = message[place]
-        value, place, shift = value | (byte & 0x7F) << shift, place + 1, shift + 7
-        if byte < 0x80:
-            return value, place

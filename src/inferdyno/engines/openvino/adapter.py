@@ -13,16 +13,27 @@ import numpy as np
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
-from inferdyno.engines.openvino.layers import PRECISIONS, Counted, CounterProfiler, runtime_nodes
+from inferdyno.engines.openvino.layers import (
+    PRECISIONS,
+    WITH_BODIES,
+    Counted,
+    CounterProfiler,
+    runtime_nodes,
+)
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
-from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target
+from inferdyno.spec.target import Device, EngineInfo, Kernel, Notice, Placement, Target
 from inferdyno.spec.workload import Artifact
 
 _KINDS = ("cpu", "gpu", "npu")
 _HINT = "INFERENCE_PRECISION_HINT"
 _THREADS = "INFERENCE_NUM_THREADS"
 _SET_BY_FLAGS = {_HINT: "--precision", _THREADS: "--threads", "DEVICE_ID": "--device"}
+_HIDDEN_PRECISION = Notice(
+    Code.PRECISION_UNVERIFIED,
+    "OpenVINO does not say whether the layers inside an If or a Loop compute in int8.",
+)
 
 
 class OpenVino:
@@ -61,6 +72,8 @@ class OpenVino:
         except RuntimeError as error:
             raise UnsupportedError(_refusal(error, target)) from error
         actual = _placement(compiled, artifact, target)
+        if artifact.precision == "int8" and _has_bodies(model):
+            actual = replace(actual, notices=(_HIDDEN_PRECISION,))
 
         def counted() -> _Request:
             return self.load(
@@ -283,6 +296,10 @@ def _placement(compiled: Any, artifact: Artifact, target: Target) -> Placement:
         precision = PRECISIONS.get(hint)
     threads = int(compiled.get_property(_THREADS)) if device == "cpu" else None
     return Placement(device, precision, threads)
+
+
+def _has_bodies(model: Any) -> bool:
+    return any(node.get_type_name().lower() in WITH_BODIES for node in model.get_ops())
 
 
 def _host_copy(tensor: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
@@ -20,6 +21,8 @@ PRECISIONS = {"f32": "fp32", "bf16": "bf16", "f16": "fp16", "i8": "int8", "u8": 
 _CONSTANTS = ("const", "constant", "data")
 _EDGES = ("input", "inputlayout", "parameter", "output", "result")
 _NO_ARITHMETIC = ("reorder", "reshape", "convert", "shapeof", "fakequantize", "quantize")
+WITH_BODIES = ("if", "loop", "tensoriterator")
+"""Each is one opaque step, whose own type is that of its condition or its count."""
 _PRODUCTS = (
     "convolution", "deconvolution", "fullyconnected", "matmul", "gemm", "scaleddotproductattention",
 )  # fmt: skip
@@ -42,14 +45,19 @@ def runtime_nodes(graph: Any, device: str) -> list[tuple[Any, Kernel]]:
             constant.add(node.get_name())
         elif kind not in _EDGES:
             precision = PRECISIONS.get(facts["runtimePrecision"].astype(str).lower())
-            if kind in _NO_ARITHMETIC:
+            if kind in (*_NO_ARITHMETIC, *WITH_BODIES):
                 precision = None
             elif kind in _PRODUCTS and device == "cpu":
                 # That is the narrowest operand's type, but stored weights are widened to match.
                 precision = PRECISIONS.get(node.get_input_element_type(0).get_type_name())
             kernel = Kernel(node.get_friendly_name(), op, device, precision, _macs(kind, node))
             steps.append((int(facts["execOrder"].astype(str)), node, kernel))
-    return [(node, kernel) for _, node, kernel in sorted(steps, key=lambda step: step[0])]
+    ordered = [(node, kernel) for _, node, kernel in sorted(steps, key=lambda step: step[0])]
+    kinds = {kernel.op.lower() for _, kernel in ordered}
+    if kinds.isdisjoint(_PRODUCTS) and not kinds.isdisjoint(WITH_BODIES):
+        # The work is in the bodies, and the tests around them would pass for the whole.
+        return [(node, replace(kernel, precision=None)) for node, kernel in ordered]
+    return ordered
 
 
 def _macs(kind: str, node: Any) -> int:

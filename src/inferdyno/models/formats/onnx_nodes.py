@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import onnx
@@ -36,6 +36,14 @@ def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     """The branches or the body of a control-flow node."""
     return [each.g for each in node.attribute if each.HasField("g")]
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph, and every branch and body in it, at any depth."""
+    yield graph
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from all_graphs(inner)
 
 
 def declared_shape(declared: onnx.TypeProto) -> Shape | None:

@@ -1,0 +1,92 @@
+"""The optimised graph that ONNX Runtime saves, read without the onnx package.
+
+The numbers are those of the fields in onnx.proto.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from typing import Iterator, NamedTuple, Sequence
+
+from inferdyno.spec.target import Kernel
+
+
+class Node(NamedTuple):
+    name: str
+    op: str
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    activation: str | None = None
+    bodies: tuple[Sequence[Node], ...] = ()
+    """The branches of an If, or the body of a Loop or a Scan."""
+
+
+def read_graphs(model: bytes) -> list[Sequence[Node]]:
+    """The model's one graph; none if `model` is empty."""
+    return [_graph(graph) for graph in _fields(memoryview(model), 7)]
+
+
+def nodes_for(kernels: Sequence[Kernel], graphs: Sequence[Sequence[Node]]) -> list[Node]:
+    """By name, in any of the graphs. Nodes with none are saved in the order in which they run."""
+    ran = Counter(kernel.op for kernel in kernels)
+
+    def misfit(graph: Sequence[Node]) -> int:
+        listed = Counter(node.op for node in graph)
+        return sum(((listed - ran) + (ran - listed)).values())
+
+    named = {node.name: node for graph in graphs for node in graph if node.name}
+    unnamed: defaultdict[str, list[Node]] = defaultdict(list)
+    for node in reversed(min(graphs, key=misfit, default=())):
+        if not node.name:
+            unnamed[node.op].append(node)
+    return [
+        named.get(kernel.name)
+        or (unnamed[kernel.op].pop() if unnamed[kernel.op] else Node(kernel.name, kernel.op))
+        for kernel in kernels
+    ]
+
+
+def _graph(proto: memoryview) -> list[Node]:
+    return [_node(node) for node in _fields(proto, 1)]
+
+
+def _node(proto: memoryview) -> Node:
+    attributes = list(_fields(proto, 5))
+    activations = (
+        text
+        for attribute in attributes
+        if _texts(attribute, 1) == ("activation",)
+        for text in _texts(attribute, 4)
+    )
+    bodies = tuple(_graph(body) for attribute in attributes for body in _fields(attribute, 6))
+    name, op = ("".join(_texts(proto, number)) for number in (3, 4))
+    return Node(name, op, _texts(proto, 1), _texts(proto, 2), next(activations, None), bodies)
+
+
+def _texts(message: memoryview, number: int) -> tuple[str, ...]:
+    return tuple(str(field, "utf-8", "replace") for field in _fields(message, number))
+
+
+def _fields(message: memoryview, number: int) -> Iterator[memoryview]:
+    """A protocol buffer's strings or messages."""
+    place = 0
+    while place < len(message):
+        key, place = _varint(message, place)
+        if key & 7 == 0:
+            _, place = _varint(message, place)
+        elif key & 7 == 2:
+            size, place = _varint(message, place)
+            if key >> 3 == number:
+                yield message[place : place + size]
+            place += size
+        else:
+            place += 8 if key & 7 == 1 else 4
+
+
+def _varint(message: memoryview, place: int) -> tuple[int, int]:
+    value = shift = 0
+    while True:
+        byte = message[place]
+        value, place, shift = value | (byte & 0x7F) << shift, place + 1, shift + 7
+        if byte < 0x80:
+            return value, place
