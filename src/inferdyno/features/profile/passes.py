@@ -31,19 +31,25 @@ _CASE_S = 3.0
 _WARM_UP_CALLS = range(3, 21)
 _WARM_UP_NS, _REWARM_CALLS = 10**9, 3
 _BURST_CALLS, _BURST_NS = 4, 30 * 10**6
+_MOST_EVENTS = 100_000
+"""Kernels times calls. A profiler may keep a few kilobytes for each until the end."""
 
 
 @dataclass
 class _CaseState:
     handle: WorkerHandle
     call_s: float
+    most_calls: int
     bursts: list[Burst] = field(default_factory=list)
+
+    def has_room(self) -> bool:
+        return all(burst.start + burst.calls < self.most_calls for burst in self.bursts)
 
     def wants_more(self) -> bool:
         quiet = sum(is_quiet(burst.lost_share) for burst in self.bursts)
         spent_s = self.call_s * sum(burst.calls for burst in self.bursts)
         enough = quiet >= _QUIET_BURSTS or len(self.bursts) >= _MOST_BURSTS or spent_s > _CASE_S
-        return len(self.bursts) < _FEWEST_BURSTS or not enough
+        return len(self.bursts) < _FEWEST_BURSTS or (self.has_room() and not enough)
 
 
 def profile_cases(work: PassContext) -> None:
@@ -102,13 +108,14 @@ def _profile_together(work: PassContext, cases: Sequence[int], scratch: str) -> 
         model = plan.workload_of(case).model
         work.report(Progress(f"Profiling {model} on {plan.cases[case].target.engine}"))
         with recording_failure(case):
-            call_s = work.writer.journal.inspected[case].warm_up.call_ns / 1e9
-            states[case] = _CaseState(work.pool.load(case), call_s)
-            _start(work, states[case].handle, tempfile.mkdtemp(dir=scratch))
+            seen = work.writer.journal.inspected[case]
+            most_calls = _MOST_EVENTS // (len(seen.kernels or ()) + 1)
+            states[case] = _CaseState(work.pool.load(case), seen.warm_up.call_ns / 1e9, most_calls)
+            _start(work, states[case], tempfile.mkdtemp(dir=scratch))
     while any(state.wants_more() for state in states.values()):
         for case, state in list(states.items()):
             # A quick case goes on for as long as the others, unless they are much slower.
-            if state.wants_more() or state.call_s * _MOST_BURSTS < _CASE_S:
+            if state.wants_more() or (state.has_room() and state.call_s * _MOST_BURSTS < _CASE_S):
                 with recording_failure(case):
                     state.bursts.append(_burst(work, state))
     for case, state in list(states.items()):
@@ -117,11 +124,12 @@ def _profile_together(work: PassContext, cases: Sequence[int], scratch: str) -> 
             work.pool.dismiss(state.handle)
 
 
-def _start(work: PassContext, handle: WorkerHandle, scratch: str) -> None:
+def _start(work: PassContext, state: _CaseState, scratch: str) -> None:
+    handle = state.handle
     handle.await_load()
     handle.ask(StartProfile(scratch))
     needed = work.writer.journal.inspected[handle.case].warm_up.calls
-    calls = min(max(needed, _WARM_UP_CALLS[0]), _WARM_UP_CALLS[-1])
+    calls = min(max(min(needed, state.most_calls // 4), _WARM_UP_CALLS[0]), _WARM_UP_CALLS[-1])
     # The first call may compile for longer than the whole budget.
     handle.ask(ProfileBurst(1, 1))
     handle.ask(ProfileBurst(calls - 1, _WARM_UP_NS))
