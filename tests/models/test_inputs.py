@@ -10,6 +10,7 @@ from support.model_files import (
     arrays_of,
     noise,
     notices_of,
+    onnx_model,
     run_onnx,
     save_onnx,
     shapes_of,
@@ -348,3 +349,62 @@ def test_a_decoders_mask_covers_past_and_new_tokens(tmp_path, dims, places, new,
     assert arrays["position_ids"].tolist() == [list(range(past, past + new))]
     assert arrays["use_cache_branch"].all() == (past > 0)
     assert run_onnx(workload)[0].shape == (1, 2, new, past + new)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "given", "shape"),
+    [
+        ("float[?, ?] x, float[2, ?, 128] s", {"x": [1, 576]}, (2, 1, 128)),
+        ("float[?, ?] x, float[2, ?, 128] s", {"x": [4, 576]}, (2, 4, 128)),
+        ("float[?, 8] x, float[1, ?, 128] h0", {}, (1, 1, 128)),
+        ("float[1, 8] x, float[2, unk__7, 128] state_in", {}, (2, 1, 128)),
+        ("float[?] x, float[1, ?, 80] features", {}, (1, 128, 80)),
+        ("float[?] x, float[1, ?, 80] last_hidden_state", {}, (1, 128, 80)),
+        ("float[?] x, float[2, time, 80] state", {}, (2, 128, 80)),
+    ],
+)
+def test_a_recurrent_states_free_size_is_the_batch(tmp_path, inputs, given, shape):
+    path = save_onnx(tmp_path / "m.onnx", f"g ({inputs}) => (float[] y) {{ y = Relu(x) }}")
+    assert workload_of(path, shapes=given).source.inputs[1].shape == shape
+
+
+def test_a_recurrent_layer_says_which_axis_is_its_batch(tmp_path):
+    text = """g (float[?, ?, 6] x, float[1, ?, 5] start) => (float[] y) {
+        y = GRU<hidden_size = 5>(x, w, r, , , start) }"""
+    workload = workload_of(save_onnx(tmp_path / "m.onnx", text, w=noise(1, 15, 6), r=noise(1, 15, 5)))
+    assert shapes_of(workload) == {"x": (128, 1, 6), "start": (1, 1, 5)}
+    assert run_onnx(workload)[0].shape == (128, 1, 1, 5)
+
+
+@pytest.mark.parametrize(
+    "test", ["c = Equal(sr, rate)", "wide = Cast<to = 7>(sr)  c = Equal(rate, wide)"]
+)
+def test_a_number_that_chooses_a_branch_is_the_one_tested_for_and_is_named(tmp_path, test):
+    text = f"""g (float[4] x, int64 sr) => (float[4] y) {{ {test}
+        y = If(c)<then_branch = a () => (float[4] u) {{ u = Identity(x) }},
+                  else_branch = b () => (float[4] v) {{ v = Neg(x) }}> }}"""
+    path = save_onnx(tmp_path / "m.onnx", text, rate=16000)
+    workload = workload_of(path)
+    assert arrays_of(workload)["sr"] == 16000
+    assert "If depends on the values of 'sr' (16000)," in notices_of(workload)["data-dependent"]
+    own = workload_of(path, data={"sr": np.array(48000)})
+    assert (arrays_of(own)["sr"], own.notices) == (48000, ())
+
+
+def test_a_made_up_number_that_gives_a_size_is_named(tmp_path):
+    text = "g (float[4] x, int64[1] times) => (float[] y) { y = Tile(x, times) }"
+    message = notices_of(workload_of(save_onnx(tmp_path / "m.onnx", text)))["data-dependent"]
+    assert "Tile depends on the values of 'times' (1)," in message
+
+
+@pytest.mark.parametrize(("ir_version", "warned"), [(3, False), (4, True)])
+def test_weights_among_the_inputs_are_named_where_they_are_no_constants(
+    tmp_path, ir_version, warned
+):
+    text = "g (float[1, 4] x, float[4, 4] w) => (float[] y) { y = MatMul(x, w) }"
+    model = onnx_model(text, w=noise(4, 4))
+    model.ir_version = ir_version
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    workload = workload_of(tmp_path / "m.onnx")
+    assert list(shapes_of(workload)) == ["x"]
+    assert ("'w'" in notices_of(workload).get("weights-as-inputs", "")) == warned

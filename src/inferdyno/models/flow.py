@@ -13,9 +13,10 @@ Kind: TypeAlias = Literal[
     "view",  # hands on its inputs' values, plus `amount`
     "lookup",  # its first input indexes a table of `amount` rows
     "divide",  # its first input is a divisor
+    "equals",  # its first input is compared with `amount`
     "rank",  # top-k, arg-max
     "filter",  # a selection whose size, and so whose cost, depends on the values
-    "control",  # its inputs choose a branch or end a loop
+    "control",  # its inputs choose a branch, end a loop or give a size
     "other",
 ]
 
@@ -43,6 +44,8 @@ class Flow:
 
     valid: Mapping[str, range] = field(default_factory=dict)
     """The values that an integer input may take, where the graph limits them."""
+    expected: Mapping[str, int] = field(default_factory=dict)
+    """The first number that the graph compares an input with, as a sample rate with 16000."""
     selects: bool = False
     data_dependent: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """The operators whose time depends on values, each with the inputs that reach it."""
@@ -67,7 +70,7 @@ def follow(steps: Sequence[Step], inputs: Sequence[str], outputs: Iterable[str])
         if step.kind in ("filter", "control"):
             dependent[step.op] = dependent.get(step.op, frozenset()) | sources
     return Flow(
-        _valid_values(steps, inputs),
+        *_values(steps, inputs),
         not selected.isdisjoint(outputs),
         dependent,
         [step for step in steps if step.name],
@@ -80,10 +83,14 @@ def overlap(first: range, second: range) -> range:
     return range(max(first.start, second.start), min(first.stop, second.stop)) or first
 
 
-def _valid_values(steps: Iterable[Step], inputs: Sequence[str]) -> dict[str, range]:
+def _values(
+    steps: Iterable[Step], inputs: Sequence[str]
+) -> tuple[dict[str, range], dict[str, int]]:
+    """`Flow.valid` and `Flow.expected`."""
     # For each tensor: the inputs whose values it holds, and what has been added to them.
     copies = {name: {name: 0} for name in inputs}
     valid: dict[str, range] = {}
+    expected: dict[str, int] = {}
     for step in steps:
         if step.kind == "view":
             held = {
@@ -97,4 +104,7 @@ def _valid_values(steps: Iterable[Step], inputs: Sequence[str]) -> dict[str, ran
             for source, offset in copies.get(step.inputs[0], {}).items():
                 if allowed := range(max(0, limit.start - offset), limit.stop - offset):
                     valid[source] = overlap(valid.get(source, allowed), allowed)
-    return valid
+        elif step.kind == "equals" and step.amount is not None:
+            for source, offset in copies.get(step.inputs[0], {}).items():
+                expected.setdefault(source, step.amount - offset)
+    return valid, expected

@@ -91,6 +91,8 @@ class Graph:
     side_files: Mapping[Path, int] = field(default_factory=dict)
     """Files of weights, each with the fewest bytes that it must have."""
     denormal_weights: tuple[str, ...] = ()
+    replaceable_weights: tuple[str, ...] = ()
+    """Those that are also inputs, so that a caller could give others."""
     typed: bool = True
     """False where the file does not give its inputs' dtypes, so that those here are guesses."""
 

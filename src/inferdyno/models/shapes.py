@@ -20,6 +20,7 @@ _Meaning: TypeAlias = Literal["batch", "sequence", "past", "new", "total"]
 _BATCH = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
 _SEQUENCE = re.compile(r"seq|token|(^|_)(len|length|time|steps)($|_)|^(t|l|s)$", re.IGNORECASE)
 _SPATIAL = re.compile(r"height|width|^(h|w)$", re.IGNORECASE)
+_STATE = re.compile(r"((^|_)((?<!hidden_)state|cell|hidden)|^[hc][xn]?)_?(\d*|in)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,11 @@ def name_free_dims(inputs: Sequence[Input]) -> tuple[Input, ...]:
         "past": "past_sequence",
         "total": "total_sequence",
     }
-    decoder = _is_decoder(inputs)
+    meanings = _meanings(inputs)
 
     def named(port: Input) -> Iterator[Dim]:
         for axis, dim in enumerate(port.dims or ()):
-            yield names.get(_meaning(port, axis, decoder) or "") if dim is None else dim
+            yield names.get(meanings[port.name, axis] or "") if dim is None else dim
 
     return tuple(replace(port, dims=tuple(named(port))) if port.dims else port for port in inputs)
 
@@ -60,9 +61,9 @@ def choose_shapes(
     length: int = DEFAULT_LENGTH,
 ) -> Sizing:
     """`given` and `dims` win; a free sequence gets `length` tokens, cached ones included."""
-    decoder = _is_decoder(inputs)
+    decoder, meanings = _is_decoder(inputs), _meanings(inputs)
     free = [
-        (port, axis, dim, _meaning(port, axis, decoder))
+        (port, axis, dim, meanings[port.name, axis])
         for port in inputs
         for axis, dim in enumerate(port.dims or ())
         if not isinstance(dim, int)
@@ -130,6 +131,31 @@ def _is_decoder(inputs: Sequence[Input]) -> bool:
         _is_own_cache(port) and not all(isinstance(dim, int) for dim in (port.dims or ())[-2:])
         for port in inputs
     )
+
+
+def _meanings(inputs: Sequence[Input]) -> dict[tuple[str, int], _Meaning | None]:
+    """Of every free dimension, by its input's name and its axis."""
+    decoder = _is_decoder(inputs)
+    meanings = {
+        (port.name, axis): _meaning(port, axis, decoder)
+        for port in inputs
+        for axis, dim in enumerate(port.dims or ())
+        if not isinstance(dim, int)
+    }
+    batched = "batch" in meanings.values()
+    return meanings | {(port.name, 1): "batch" for port in inputs if _is_state(port, batched)}
+
+
+def _is_state(port: Input, batched: bool) -> bool:
+    """A recurrent network's, of layers x batch x width, whose free size is no sequence.
+
+    `batched` says that another input has a free batch, which this one would otherwise lack.
+    """
+    match port.dims:
+        case (int(layers), str() | None as free, int()) if not _SEQUENCE.search(free or ""):
+            signs = (batched, layers > 1, bool(_STATE.search(port.name.partition(":")[0])))
+            return role_of(port.name) == "data" and sum(signs) >= 2
+    return False
 
 
 def _meaning(port: Input, axis: int, decoder: bool) -> _Meaning | None:

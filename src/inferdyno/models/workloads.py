@@ -11,7 +11,7 @@ from pathlib import Path
 
 from inferdyno.models import values
 from inferdyno.models.array_files import StoredArray, check_memory, list_arrays, write_array
-from inferdyno.models.flow import overlap
+from inferdyno.models.flow import Flow, overlap
 from inferdyno.models.graph import SMALL, Array, Input, Shape, Trace, format_shape
 from inferdyno.models.roles import role_of
 from inferdyno.models.shapes import DEFAULT_LENGTH, Sizing, choose_shapes, name_free_dims
@@ -165,7 +165,7 @@ def _feeds(
                 sizing.shapes[port.name],
                 (seed % 2**64, position),
                 role_of(port.name),
-                model.graph.flow.valid.get(port.name) if port.is_integer else None,
+                _valid(model.graph.flow, port, sizing.shapes[port.name], port.name in stored),
                 values.representable(port) or Recipe.real_range,
                 sizing.past,
                 length,
@@ -175,6 +175,17 @@ def _feeds(
         )
         for position, port in enumerate(inputs)
     )
+
+
+def _valid(flow: Flow, port: Input, shape: Shape, given: bool) -> range | None:
+    """A lone integer that chooses a branch is made up as the number that it is tested for."""
+    if not port.is_integer:
+        return None
+    decides = any(port.name in inputs for inputs in flow.data_dependent.values())
+    made_up = math.prod(shape) == 1 and role_of(port.name) == "data" and not given
+    if decides and made_up and port.name in flow.expected and port.name not in flow.valid:
+        return range(flow.expected[port.name], flow.expected[port.name] + 1)
+    return flow.valid.get(port.name)
 
 
 def _height_and_width(shape: Shape) -> tuple[int, int]:
@@ -334,12 +345,22 @@ def _notices(draft: _Draft) -> Iterable[Notice]:
     if draft.sizing.assumed:
         sizes = ", ".join(f"{name}={size}" for name, size in draft.sizing.assumed.items())
         yield Notice(Code.ASSUMED_SHAPE, f"Assumed {sizes}. Set others with --dim or --shape.")
-    users = {feed.port.name for feed in draft.feeds if feed.stored}
-    if ops := sorted(op for op, inputs in graph.flow.data_dependent.items() if inputs - users):
+    made_up = {feed.port.name: feed for feed in draft.feeds if not feed.stored}
+    deciding = {op: inputs & {*made_up} for op, inputs in graph.flow.data_dependent.items()}
+    if ops := sorted(op for op, inputs in deciding.items() if inputs):
+        names = set[str]().union(*deciding.values())
+        shown = [_with_value(feed) for name, feed in made_up.items() if name in names]
         yield Notice(
             Code.DATA_DEPENDENT,
-            f"The time of {', '.join(ops)} depends on the data, and the inputs are made up. "
-            "Give real ones with --input-data.",
+            f"The time of {', '.join(ops)} depends on the values of {_some(shown)}, which are "
+            "made up. Give real ones with --input-data.",
+        )
+    if graph.replaceable_weights:
+        yield Notice(
+            Code.WEIGHTS_AS_INPUTS,
+            f"The file lists the weights {_some([*map(repr, graph.replaceable_weights)])} among "
+            "its inputs, so ONNX Runtime cannot fold or fuse them and may run it more slowly. "
+            "Export it without them, as with keep_initializers_as_inputs=False.",
         )
     if graph.denormal_weights:
         first, *others = graph.denormal_weights
@@ -349,3 +370,14 @@ def _notices(draft: _Draft) -> Iterable[Notice]:
             f"The weights {first!r}{more} hold denormal numbers (below 1.2e-38), which can slow a "
             "CPU many times over, and some engines more than others. Round them to zero.",
         )
+
+
+def _with_value(feed: _Feed) -> str:
+    """An input's name, and its value if it has only one."""
+    if math.prod(feed.recipe.shape) != 1:
+        return repr(feed.port.name)
+    return f"{feed.port.name!r} ({values.make_up_whole(feed.port, feed.recipe).flat[0]!s})"
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -124,4 +124,5 @@ class Code(str, Enum):
     VERSION_MISMATCH = "version-mismatch", "A fleet's machines have different versions of Dask or of an engine."
     VIRTUAL_MACHINE = "virtual-machine", "Other guests on the host can shift times, and ratios less so."
     WARM_UP_DROPPED = "warm-up-dropped", "A trace's slow first inference was left out."
+    WEIGHTS_AS_INPUTS = "weights-as-inputs", "An ONNX file lists weights among its inputs, which blocks some of ONNX Runtime's optimisations."
     # fmt: on

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import TensorProto, helper
 
 from inferdyno.models.flow import follow
-from inferdyno.models.formats.onnx_nodes import declared_shape, subgraphs
+from inferdyno.models.formats.onnx_nodes import attribute, declared_shape, subgraphs
 from inferdyno.models.formats.onnx_precision import precision_of
 from inferdyno.models.formats.onnx_steps import steps_of
 from inferdyno.models.formats.onnx_trace import trace
@@ -50,6 +50,7 @@ def read(path: Path) -> Graph:
     graph = model.graph
     weights = {tensor.name for tensor in graph.initializer}
     weights.update(sparse.values.name for sparse in graph.sparse_initializer)
+    _name_recurrent_dims(graph)
     inputs = tuple(
         _input(value, path)
         for value in graph.input
@@ -67,7 +68,21 @@ def read(path: Path) -> Graph:
         partial(trace, model),
         side_files,
         tuple(denormal),
+        # Before version 4, every weight had to be listed so, and was a constant all the same.
+        tuple(v.name for v in graph.input if v.name in weights and model.ir_version >= 4),
     )
+
+
+def _name_recurrent_dims(graph: onnx.GraphProto) -> None:
+    """A recurrent layer says which axis of its input is the batch: usually the second."""
+    inputs = {value.name: value.type.tensor_type.shape.dim for value in graph.input}
+    for node in graph.node:
+        if node.op_type in ("RNN", "GRU", "LSTM") and not attribute(node, "layout"):
+            axes = {0: ("sequence", "batch"), 5: ("", "batch"), 6: ("", "batch")}
+            for place, tensor in enumerate(node.input):
+                for dim, name in zip(inputs.get(tensor, ()), axes.get(place, ()), strict=False):
+                    if name and _dim(dim) is None:
+                        dim.dim_param = name
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -111,7 +126,7 @@ def _tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
     yield from model.graph.initializer
     while pending:
         for node in pending.pop():
-            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+            yield from (each.t for each in node.attribute if each.HasField("t"))
             for graph in subgraphs(node):
                 yield from graph.initializer
                 pending.append(graph.node)

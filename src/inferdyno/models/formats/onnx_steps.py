@@ -20,6 +20,8 @@ _KINDS: dict[str, Kind] = {
 _SAME_SHAPE = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear")
 _GATHERS = ("Gather", "GatherElements", "GatherBlockQuantized")
 _SCATTERS = ("Scatter", "ScatterElements")
+_FIRST_SIZE = {"Range": 0, "ConstantOfShape": 0, "Expand": 1, "Tile": 1}
+"""From this input on, values decide how much the operator makes."""
 
 
 def steps_of(graph: onnx.GraphProto) -> list[Step]:
@@ -39,6 +41,8 @@ class _Lister:
         for index, node in enumerate(graph.node):
             if (constant := constant_tensor(node)) is not None:
                 self._note(node.output[0], constant)
+            elif (number := attribute(node, "value_int")) is not None:
+                self._numbers[node.output[0]] = number
             elif node.op_type in _SAME_SHAPE and node.input and node.input[0] in self._dims:
                 self._dims[node.output[0]] = self._dims[node.input[0]]
             name = node.name or f"{node.op_type}_{index}"
@@ -62,6 +66,8 @@ class _Lister:
             yield Step(op, "view", inputs[:1], outputs)
         elif op in ("Concat", "Where", "Min", "Max"):
             yield Step(op, "view", inputs[1:] if op == "Where" else inputs, outputs)
+        if op in _FIRST_SIZE:
+            yield Step(op, "control", inputs[_FIRST_SIZE[op] :], [])
         if len(inputs) < 2:
             return
         first, second = inputs[:2]
@@ -74,6 +80,9 @@ class _Lister:
             yield Step(op, "lookup", [first], [], self._rows(inputs[2]))
         elif op in ("Div", "Mod"):
             yield Step(op, "divide", [second], [])
+        elif op == "Equal":
+            yield Step(op, "equals", [first], [], self._numbers.get(second))
+            yield Step(op, "equals", [second], [], self._numbers.get(first))
         elif op == "Compress":
             yield Step(op, "filter", [second], outputs)
         elif op in ("Add", "Sub") and second in self._numbers:
