@@ -37,6 +37,8 @@ class Choice:
     options: Mapping[str, str] = field(default_factory=dict)
     """The engine's settings that the command itself chose. The user's come over them."""
     concurrency: int = 1
+    file: Artifact | None = None
+    """One of the user's files, in place of the one that suits the engine best."""
 
 
 class Planner:
@@ -51,6 +53,7 @@ class Planner:
         self.notices: list[Notice] = []
         self._tested: list[ModelUnderTest] = []
         self._envs: dict[int, str | None] = {}
+        self._used: set[str] = set()
         self._groups: list[tuple[int, ...]] = []
         self._converter = Converter()
         self._cores = usable_cores(list(settings.pin)) if settings.pin else machine.usable_cores
@@ -103,7 +106,7 @@ class Planner:
         """Plan one case, converting its model if need be. Returns its index."""
         tested, offer = self._tested[workload], choice.offer
         info = self.engines.describe(offer)
-        native = _native_file(tested, choice)
+        native = choice.file or _native_file(tested, choice)
         precision = choice.precision or (native or tested.workload.source).precision
         options = {**choice.options, **self.settings.option.get(offer.traits.name, {})}
         target = Target(offer.traits.name, choice.device, precision, choice.threads, options)
@@ -115,6 +118,8 @@ class Planner:
             if isinstance(info, Failure)
             else refusal or self._artifact(tested, native, offer, info, target)
         )
+        if native and (outcome is native or isinstance(outcome, Failure)):
+            self._used.add(native.path)
         model = None if tested.workload.operator else workload
         case = Case(
             workload,
@@ -138,6 +143,7 @@ class Planner:
         """A model on every one of these targets, with a group for each level of concurrency."""
         workload = self.add_model(tested)
         choices = self.choices([file.format for file in tested.artifacts], targets)
+        choices += _for_other_files(tested, choices)
         for level in dict.fromkeys(choice.concurrency for choice in choices):
             alike = (choice for choice in choices if choice.concurrency == level)
             self.add_group([self.add_case(workload, choice) for choice in alike])
@@ -224,6 +230,8 @@ class Planner:
             for index in cases if reference is None else {*cases, reference}:
                 self.cases[index] = replace(self.cases[index], reference=reference)
         groups = self._own_groups()
+        files = (file.path for tested in self._tested for file in tested.native_files)
+        self.notices += (_unused(path) for path in dict.fromkeys(files) if path not in self._used)
         return Plan(
             tuple(self._portable(tested.workload) for tested in self._tested),
             tuple(
@@ -281,4 +289,28 @@ def _native_file(tested: ModelUnderTest, choice: Choice) -> Artifact | None:
     wanted = choice.precision or tested.workload.source.precision
     return min(
         readable, key=lambda a: (a.precision != wanted, formats.index(a.format)), default=None
+    )
+
+
+def _for_other_files(tested: ModelUnderTest, choices: Sequence[Choice]) -> list[Choice]:
+    """A file that no choice takes runs at its own precision, where that tells its row apart."""
+    taken = [_native_file(tested, choice) for choice in choices]
+    more: list[Choice] = []
+    for choice, best in zip(choices, taken, strict=True):
+        if best is None or choice.precision is not None:
+            continue
+        precisions = {best.precision}
+        for file in tested.artifacts:
+            readable = file.format in choice.offer.traits.formats
+            if readable and file not in taken and file.precision not in precisions:
+                precisions.add(file.precision)
+                more.append(replace(choice, file=file))
+    return more
+
+
+def _unused(path: str) -> Notice:
+    return Notice(
+        Code.UNUSED_FILE,
+        f"No row ran {path}: each engine and precision takes one file, and none took this one. "
+        "Name an --engine and a --precision for it, or give it as a model of its own.",
     )

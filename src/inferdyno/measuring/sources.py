@@ -33,6 +33,10 @@ class Opened:
     model: Model
     others: Sequence[Model]
 
+    def native_files(self, workload: Workload) -> tuple[Artifact, ...]:
+        """The others, lined up with the model's own inputs and outputs."""
+        return tuple(native_artifact(other, self.model, workload) for other in self.others)
+
 
 @dataclass(frozen=True)
 class ModelUnderTest:
@@ -201,7 +205,7 @@ def _tested(
     if settings.calibration is not None:
         check_calibration(settings.calibration, workloads)
     return [
-        ModelUnderTest(workload, tuple(native_artifact(other, workload) for other in each.others))
+        ModelUnderTest(workload, each.native_files(workload))
         for workload, each in zip(workloads, opened, strict=True)
     ]
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from inferdyno.models.flow import Flow
+from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Port
 
 if TYPE_CHECKING:
@@ -95,6 +96,14 @@ class Graph:
     """Those that are also inputs, so that a caller could give others."""
     typed: bool = True
     """False where the file does not give its inputs' dtypes, so that those here are guesses."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """What a signature calls the inputs and outputs, by their tensors' names."""
+    notices: tuple[Notice, ...] = ()
+
+    def plain_name(self, tensor: str) -> str:
+        """What the model's author called an input or an output, before converters added to it."""
+        plain = tensor.removeprefix("serving_default_").removesuffix(":0")
+        return self.aliases.get(tensor, plain)
 
 
 def dtype_precision(dtype: str | None) -> str:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
-from inferdyno.models.graph import Dim, Input, format_shape
+from inferdyno.models.graph import Dim, Graph, Input, format_shape
 from inferdyno.models.sources import Model
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
@@ -13,6 +14,7 @@ from inferdyno.spec.target import Notice
 from inferdyno.spec.words import count
 from inferdyno.spec.workload import Artifact, Port, Workload
 
+_Own = TypeVar("_Own", Input, Port)
 _CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
@@ -51,8 +53,31 @@ def _output(own: Port, source: Port) -> Port:
     return replace(own, axes=_moved(_layout(source.shape, own.shape)))
 
 
-def native_artifact(model: Model, workload: Workload) -> Artifact:
-    """`model` as an artifact of `workload`. Tensors pair by name, or else in order."""
+def _paired(
+    own: Sequence[_Own], graph: Graph, theirs: Sequence[Port], first: Graph
+) -> tuple[list[_Own], bool]:
+    """`own` in the order of `theirs`, and whether only their order decided between any two."""
+    left, found, guessed = list(own), dict[int, _Own](), False
+    for spell, spell_theirs in ((str, str), (graph.plain_name, first.plain_name)):
+        for place, port in enumerate(theirs):
+            namesakes = [each for each in left if spell(each.name) == spell_theirs(port.name)]
+            if place not in found and len(namesakes) == 1:
+                found[place] = left.pop(left.index(namesakes[0]))
+    for place, port in enumerate(theirs):
+        if place not in found:
+            fitting = [each for each in left if _may_be(each, port)] or left
+            guessed |= len(fitting) > 1
+            found[place] = left.pop(left.index(fitting[0]))
+    return [found[place] for place in range(len(theirs))], guessed
+
+
+def _may_be(own: Input | Port, source: Port) -> bool:
+    dims = own.dims if isinstance(own, Input) else own.shape
+    return dims is None or source.shape is None or _layout(source.shape, dims) is not None
+
+
+def native_artifact(model: Model, first: Model, workload: Workload) -> Artifact:
+    """`model` as an artifact of `first`'s workload. Tensors pair by name, shape, or else order."""
     source, inputs, outputs = workload.source, list(model.graph.inputs), list(model.graph.outputs)
     if not model.graph.typed:
         inputs = [Input(port.name, None, port.dtype or "float32") for port in source.inputs]
@@ -62,18 +87,18 @@ def native_artifact(model: Model, workload: Workload) -> Artifact:
             f"{workload.model} has {len(source.inputs)}. Files under one name must take the same "
             "inputs."
         )
-    for ports, theirs in ((inputs, source.inputs), (outputs, source.outputs)):
-        names = [port.name for port in theirs]
-        if sorted(names) == sorted(port.name for port in ports):
-            ports.sort(key=lambda port: names.index(port.name))
+    inputs, guessed = _paired(inputs, model.graph, source.inputs, first.graph)
     if len(outputs) == len(source.outputs):
-        outputs = list(map(_output, outputs, source.outputs))
-    notice = Notice(Code.NATIVE_FILE, f"Ran {model.path.name} (SHA-256 {model.sha256}).")
+        outputs, by_order = _paired(outputs, model.graph, source.outputs, first.graph)
+        outputs, guessed = list(map(_output, outputs, source.outputs)), guessed or by_order
+    message = f"Ran {model.path.name} (SHA-256 {model.sha256})."
+    if guessed:
+        message += f" Tensors whose names are not in {first.path.name} were paired in order."
     return Artifact(
         str(model.path),
         model.format,
         model.precision,
         tuple(_input(own, port, model) for own, port in zip(inputs, source.inputs, strict=True)),
         tuple(outputs),
-        notices=(notice,),
+        notices=(Notice(Code.NATIVE_FILE, message), *model.graph.notices),
     )

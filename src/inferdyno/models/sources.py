@@ -21,6 +21,7 @@ _FORMATS = {
     ".pt2": "pt2",
     ".pt": "torchscript",
     ".ts": "torchscript",
+    ".jit": "torchscript",
     ".mlpackage": "mlpackage",
 }
 MODEL_SUFFIXES = tuple(_FORMATS)

@@ -249,11 +249,12 @@ def _share(drafts: Sequence[_Draft]) -> list[_Draft]:
         groups.setdefault(tuple(sorted(map(_signature, draft.feeds))), []).append(index)
     shared = list(drafts)
     for indices in groups.values():
-        names = {frozenset(feed.port.name for feed in drafts[index].feeds) for index in indices}
+        plain = {index: drafts[index].model.graph.plain_name for index in indices}
+        names = {frozenset(plain[i](feed.port.name) for feed in drafts[i].feeds) for i in indices}
         # Inputs of one shape and type pair up by name where the names agree, or else by position.
         by_name = len(names) == 1
         aligned = [
-            sorted(drafts[i].feeds, key=lambda f: (_signature(f), f.port.name if by_name else ""))
+            sorted(drafts[i].feeds, key=lambda f: (_signature(f), by_name and plain[i](f.port.name)))
             for i in indices
         ]
         merged = [_merge(matching) for matching in zip(*aligned, strict=True)]
@@ -342,6 +343,7 @@ def _write(feed: _Feed, folder: Path, written: set[Path]) -> Path:
 
 def _notices(draft: _Draft) -> Iterable[Notice]:
     graph = draft.model.graph
+    yield from graph.notices
     if draft.sizing.assumed:
         sizes = ", ".join(f"{name}={size}" for name, size in draft.sizing.assumed.items())
         yield Notice(Code.ASSUMED_SHAPE, f"Assumed {sizes}. Set others with --dim or --shape.")

@@ -26,7 +26,6 @@ from inferdyno.measuring.flags import as_tuple, require_positive
 from inferdyno.measuring.options import Settings
 from inferdyno.measuring.sources import ModelUnderTest, Opened
 from inferdyno.models.conversion.calibration import check_calibration
-from inferdyno.models.native_files import native_artifact
 from inferdyno.models.preprocessing import preprocessing_for
 from inferdyno.models.workloads import make_workloads
 from inferdyno.reading.folders import find_child
@@ -193,5 +192,5 @@ def labelled_model(
         mixed = random.Random(settings.seed).sample(selection.scored, len(selection.scored))
         calibration = save("calibration", selection.spare if enough else mixed, CALIBRATION_IMAGES)
         notices = () if enough else (_SAME_IMAGES,)
-    natives = tuple(native_artifact(other, workload) for other in opened.others)
+    natives = opened.native_files(workload)
     return ModelUnderTest(workload, natives, calibration, notices)

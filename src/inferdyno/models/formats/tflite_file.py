@@ -6,7 +6,7 @@ import math
 import mmap
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,9 @@ from inferdyno.models.graph import (
     total_macs,
 )
 from inferdyno.models.weights import file_has_denormals
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Port
 
 _DTYPES = {
@@ -93,7 +95,7 @@ def read(path: Path) -> Graph:
         if data[4:8] != b"TFL3":
             raise MalformedError("it lacks the format's mark")
         try:
-            return _graph(_parse(data), path)
+            return _with_signatures(_graph(_parse(data), path), data, path)
         except (struct.error, LookupError, ValueError, TypeError, AttributeError) as error:
             raise MalformedError("its tables lead outside the file") from error
 
@@ -121,6 +123,30 @@ def _graph(net: _Net, path: Path) -> Graph:
     return Graph(
         inputs, outputs, _precision(net), flow, partial(_trace, net), denormal_weights=denormal
     )
+
+
+def _with_signatures(graph: Graph, data: mmap.mmap, path: Path) -> Graph:
+    """Engines run the first subgraph, whichever signature that is."""
+    model = tflite.Model.GetRootAs(data, 0)
+    signatures = {_text(each.SignatureKey()): each for each in _each(model, "SignatureDefs")}
+    own = [key for key, signature in signatures.items() if not signature.SubgraphIndex()]
+    aliases = {
+        _text(model.Subgraphs(0).Tensors(entry.TensorIndex()).Name()): _text(entry.Name())
+        for key in own[:1]
+        for entry in (*_each(signatures[key], "Inputs"), *_each(signatures[key], "Outputs"))
+    }
+    notices = []
+    if others := [key for key in signatures if key not in own]:
+        message = (
+            f"Only {repr(own[0]) if own else 'the first subgraph'} of {path.name} was run, and not "
+            f"{', '.join(map(repr, others))}. To time another signature, convert it alone."
+        )
+        notices.append(Notice(Code.OTHER_SIGNATURES, message))
+    return replace(graph, aliases=aliases, notices=tuple(notices))
+
+
+def _text(name: bytes | None) -> str:
+    return (name or b"").decode(errors="replace")
 
 
 def _parse(data: mmap.mmap) -> _Net:
@@ -198,7 +224,7 @@ def _tensor(tensor: Any, spans: Sequence[tuple[int, int]]) -> _Tensor:
         scale = float(quantization.Scale(0))
         zero_point = int(quantization.ZeroPoint(0)) if quantization.ZeroPointLength() else 0
     return _Tensor(
-        (tensor.Name() or b"").decode(errors="replace"),
+        _text(tensor.Name()),
         [None if size < 0 else size for size in sizes],
         dtype,
         scale,
