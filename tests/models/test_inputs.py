@@ -371,7 +371,9 @@ def test_a_recurrent_states_free_size_is_the_batch(tmp_path, inputs, given, shap
 def test_a_recurrent_layer_says_which_axis_is_its_batch(tmp_path):
     text = """g (float[?, ?, 6] x, float[1, ?, 5] start) => (float[] y) {
         y = GRU<hidden_size = 5>(x, w, r, , , start) }"""
-    workload = workload_of(save_onnx(tmp_path / "m.onnx", text, w=noise(1, 15, 6), r=noise(1, 15, 5)))
+    workload = workload_of(
+        save_onnx(tmp_path / "m.onnx", text, w=noise(1, 15, 6), r=noise(1, 15, 5))
+    )
     assert shapes_of(workload) == {"x": (128, 1, 6), "start": (1, 1, 5)}
     assert run_onnx(workload)[0].shape == (128, 1, 1, 5)
 

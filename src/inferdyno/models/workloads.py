@@ -254,7 +254,9 @@ def _share(drafts: Sequence[_Draft]) -> list[_Draft]:
         # Inputs of one shape and type pair up by name where the names agree, or else by position.
         by_name = len(names) == 1
         aligned = [
-            sorted(drafts[i].feeds, key=lambda f: (_signature(f), by_name and plain[i](f.port.name)))
+            sorted(
+                drafts[i].feeds, key=lambda f: (_signature(f), by_name and plain[i](f.port.name))
+            )
             for i in indices
         ]
         merged = [_merge(matching) for matching in zip(*aligned, strict=True)]

@@ -106,6 +106,7 @@ class Code(str, Enum):
     SMT = "smt", "Cores run several threads, so other processes can slow ours unseen."
     SLOWS_DOWN = "slows-down", "Under `--sustain`, the last calls were slower than the first."
     SPLIT_GRAPH = "split-graph", "Part of the graph ran on another device."
+    STALLS = "stalls", "Some of a trace's inferences took over 1.5 times the median."
     THREADS_CHANGED = "threads-changed", "The engine used another thread count than was asked for."
     THROTTLED = "throttled", "The CPU quota held the case back; use fewer `--threads`."
     TOO_LARGE = "too-large", "A sweep skipped a shape that is too large to run here."

@@ -169,6 +169,38 @@ def test_a_trace_leaves_out_a_cold_first_and_an_unfinished_last_inference(
     assert ("warm-up-dropped" in codes(profile)) == (inferences == 2)
 
 
+def trace_with(read, slow, gap_us=20_000):
+    """Twelve inferences of a Conv and a Softmax. The eighth has the `slow` steps instead."""
+    events = []
+    for call in range(12):
+        start = now = call * gap_us
+        for op, length in slow if call == 7 else [("Conv", 400), ("Softmax", 10)]:
+            events.append(node_event(op, op, now, length, thread=call))
+            now += length
+        events.append(run_event(start, now - start + 5))
+    return read(json.dumps(events))
+
+
+def test_a_stalled_inference_is_in_the_latency_and_in_no_kernel(read):
+    profile = trace_with(read, [("Conv", 400), ("Softmax", 12_010)])
+    assert {k.name: k.ms for k in profile.kernels} == pytest.approx({"Conv": 0.4, "Softmax": 0.01})
+    assert (profile.inferences, profile.unaccounted_ms) == (11, pytest.approx(0.005))
+    assert profile.latency_ms["mean"] == pytest.approx(1.415)
+    assert codes(profile) == {"stalls"}
+
+
+def test_an_inference_that_did_more_is_no_stall(read):
+    profile = trace_with(read, [("Conv", 400), ("Softmax", 10), ("Gemm", 12_000)])
+    assert (profile.inferences, profile.total_ms) == (12, pytest.approx(1.41))
+    assert not profile.warnings
+
+
+def test_a_stall_among_overlapping_inferences_is_kept_and_said(read):
+    profile = trace_with(read, [("Conv", 400), ("Softmax", 12_010)], gap_us=300)
+    assert (profile.inferences, profile.total_ms) == (12, pytest.approx(1.41))
+    assert "include those stalls" in profile.warnings[0].message
+
+
 def test_nodes_on_other_threads_are_not_nested(read):
     events = [node_event("a", "Relu", 0, 90), node_event("b", "Relu", 5, 60, thread=2)]
     profile = read(json.dumps([*events, run_event(0, 100)]))

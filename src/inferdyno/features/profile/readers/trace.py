@@ -1,6 +1,7 @@
 """ONNX Runtime's traces, and our own, streamed: memory grows by a few numbers for each event."""
 
 import io
+import itertools
 import math
 import re
 import statistics
@@ -36,7 +37,7 @@ TITLE = "trace"
 SOURCE = "onnxruntime-trace"
 _SUFFIX = "_kernel_time"
 _COLD = 1.5
-"""A first inference that takes this many times the others' median is a warm-up."""
+"""An inference that takes this many times the median is a warm-up, or was stalled."""
 _ASYNCHRONOUS = ("cuda", "tensorrt", "rocm", "migraphx", "dml", "webgpu")
 _ADDED = ("MemcpyFromHost", "MemcpyToHost", "ReorderInput", "ReorderOutput")
 _NO_ARITHMETIC = ("Cast", "Reshape", "Shape", "If", "Loop", "Scan")
@@ -239,6 +240,33 @@ def _without_warm_up(runs: list[tuple[float, float]]) -> tuple[int, list[Notice]
     return 1, [Notice(Code.WARM_UP_DROPPED, message)]
 
 
+def _without_stalls(
+    runs: list[tuple[float, float]], spans: _Spans, inference: NDArray[np.intp]
+) -> tuple[NDArray[np.bool_], list[Notice]]:
+    """Which runs count. `inference` has the run of each event within them.
+
+    A long one may have had more to do, so it is left out only where it ran the usual nodes.
+    """
+    lengths = np.array([length for _, length in runs])
+    overlap = any(sum(run) > after[0] for run, after in itertools.pairwise(runs))
+    if len(runs) < 3 or any(node.shapes_vary for _, node in spans.nodes.values()):
+        return np.full(max(len(runs), 1), True), []
+    work = np.bincount(inference, minlength=len(runs))
+    usual_us = statistics.median_low(lengths)
+    stalled = (lengths > _COLD * usual_us) & (overlap | (work == statistics.median_low(work)))
+    if not stalled.any():
+        return ~stalled, []
+    message = (
+        f"{stalled.sum()} of {len(runs)} inferences took up to {lengths[stalled].max() / 1e3:g} ms,"
+        f" against the usual {usual_us / 1e3:g} ms. "
+    )
+    if overlap:
+        message += "Inferences overlap, so the kernels' times include those stalls."
+    else:
+        message += "The kernels' times leave those out, and the latency includes them."
+    return ~stalled | overlap, [Notice(Code.STALLS, message)]
+
+
 def _profile(name: str, spans: _Spans, runs: list[tuple[float, float]], gpu_us: float) -> Profile:
     skipped, warnings = _without_warm_up(runs)
     gpu_ms, runs = gpu_us / 1e3 / max(len(runs), 1), runs[skipped:]
@@ -246,7 +274,11 @@ def _profile(name: str, spans: _Spans, runs: list[tuple[float, float]], gpu_us: 
     # The profiler stops at a million events, which may be in the middle of an inference.
     first, last = (runs[0][0], max(map(sum, runs))) if runs else (0, math.inf)
     kept = (starts >= first) & (starts <= last)
-    nodes, inferences = [node for _, node in spans.nodes.values()], max(len(runs), 1)
+    inference = np.searchsorted([start for start, _ in runs[1:]], starts[kept], side="right")
+    counted, stalls = _without_stalls(runs, spans, inference)
+    warnings += stalls
+    kept[np.flatnonzero(kept)] = counted[inference]
+    nodes, inferences = [node for _, node in spans.nodes.values()], int(counted.sum())
     calls = np.bincount(owners[kept], minlength=len(nodes))
     times_us = np.bincount(owners[kept], _own_times(spans)[kept], minlength=len(nodes))
     first_starts = np.full(len(nodes), math.inf)
@@ -272,14 +304,15 @@ def _profile(name: str, spans: _Spans, runs: list[tuple[float, float]], gpu_us: 
     if len(runs) + skipped == 1:
         message = "The trace holds one inference, so its times include warming up."
         warnings.append(Notice(Code.ONE_INFERENCE, message))
-    latency = statistics_of([length / 1e3 for _, length in runs])
-    left_ms = latency["mean"] - math.fsum(kernel.ms or 0 for kernel in kernels)
+    lengths_ms = [length / 1e3 for _, length in runs]
+    mean_ms = statistics.fmean(itertools.compress(lengths_ms, counted))
+    left_ms = mean_ms - math.fsum(kernel.ms or 0 for kernel in kernels)
     return assemble(
         name,
         SOURCE,
         kernels,
-        inferences=len(runs),
-        latency_ms=latency,
+        inferences=inferences,
+        latency_ms=statistics_of(lengths_ms),
         # The parallel executor's nodes overlap, and can add up to more than the call.
         unaccounted_ms=left_ms if left_ms >= 0 else None,
         warnings=tuple(warnings),
