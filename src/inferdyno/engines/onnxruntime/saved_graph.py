@@ -36,7 +36,8 @@ def nodes_for(kernels: Sequence[Kernel], graphs: Sequence[Sequence[Node]]) -> li
 
     named = {node.name: node for graph in graphs for node in graph if node.name}
     unnamed: defaultdict[str, list[Node]] = defaultdict(list)
-    for node in reversed(min(graphs, key=misfit, default=())):
+    taken: Sequence[Node] = min(graphs, key=misfit) if graphs else ()
+    for node in reversed(taken):
         if not node.name:
             unnamed[node.op].append(node)
     return [
