@@ -186,7 +186,7 @@ def test_a_stalled_inference_is_in_the_latency_and_in_no_kernel(read):
     assert {k.name: k.ms for k in profile.kernels} == pytest.approx({"Conv": 0.4, "Softmax": 0.01})
     assert (profile.inferences, profile.unaccounted_ms) == (11, pytest.approx(0.005))
     assert profile.latency_ms["mean"] == pytest.approx(1.415)
-    assert codes(profile) == {"stalls"}
+    assert codes(profile) == ["stalls"]
 
 
 def test_an_inference_that_did_more_is_no_stall(read):

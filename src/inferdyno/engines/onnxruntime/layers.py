@@ -175,8 +175,7 @@ class SessionProfiler:
         for call in calls:
             times = dict.fromkeys(events, 0.0)
             for place, event in _placed(call):
-                inner_us = sum(inner["dur"] for inner in event.get("inner", ()))
-                times[place] += max(event["dur"] - inner_us, 0) * 1000
+                times[place] += _own_us(event) * 1000
             rows.append(list(times.values()))
         queued = self._target.device.partition(":")[0] in ("cuda", "dml")
         return Recording(
@@ -236,6 +235,13 @@ def _calls(events: list[_Event], starts: list[int]) -> list[list[_Event]]:
     for event in sorted(itertools.chain(*threads.values()), key=lambda event: event["ts"]):
         calls[bisect.bisect_right(starts, event["ts"]) - 1].append(event)
     return calls
+
+
+def _own_us(event: _Event) -> float:
+    """The gaps between inner kernels are mostly the profiler's, and no kernel's, as outside."""
+    inner = event.get("inner")
+    span = inner[-1]["ts"] + inner[-1]["dur"] - inner[0]["ts"] if inner else 0
+    return float(max(event["dur"] - span, 0))
 
 
 def _placed(events: list[_Event], around: _Place = ()) -> Iterator[tuple[_Place, _Event]]:
