@@ -17,6 +17,7 @@ from support.model_files import (
     workloads_of,
 )
 
+import inferdyno
 from inferdyno.models.formats.pt2_sizes import size_of
 from inferdyno.models.sources import fingerprint, open_model
 from inferdyno.spec.errors import UsageError
@@ -334,3 +335,19 @@ def test_a_program_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch,
         archive.writestr("m/code/m.py", "")
     with pytest.raises(UsageError, match="unpacks to 2 MiB"):
         open_model(tmp_path / file)
+
+
+def test_a_program_that_does_not_load_gives_the_cause_and_no_pointer_to_a_log(tmp_path, torch):
+    @torch.library.custom_op("elsewhere::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return 2 * x
+
+    twice.register_fake(torch.empty_like)
+
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            return twice(x)
+
+    torch.export.save(torch.export.export(Net(), (torch.ones(4),)), tmp_path / "net.pt2")
+    run = inferdyno.run(tmp_path / "net.pt2", engine="torch", time=0.01, run_dir=tmp_path / "r")
+    assert "elsewhere.twice" in run.results[0].reason

@@ -9,7 +9,7 @@ import torch
 from torch.utils import _pytree
 
 from inferdyno.convert.serving import Job
-from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.errors import UnsupportedError, cause_from_log
 from inferdyno.spec.workload import Port
 
 CHANNELS_LAST = (0, 2, 3, 1)
@@ -48,7 +48,8 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
 
 def load_program(job: Job) -> Any:
     """The job's .pt2 file."""
-    with open(job.path, "rb") as file:  # Given a path, it insists on the suffix.
+    # Given a path, it insists on the suffix.
+    with open(job.path, "rb") as file, cause_from_log("torch.export"):
         program = torch.export.load(file)
     if program.call_spec.in_spec.num_leaves != len(job.inputs):
         raise UnsupportedError("the program has arguments that are not tensors")

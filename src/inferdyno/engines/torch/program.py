@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Iterable
 
 from inferdyno.engines import settings
-from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.errors import UnsupportedError, cause_from_log
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 
@@ -46,7 +46,8 @@ def load_exported(artifact: Artifact, target: Target, device: Any, dtype: Any) -
 
     if artifact.precision == "int8":
         import torch.ao.quantization.fx._decomposed  # Registers the quantize operators.
-    with open(artifact.path, "rb") as file:  # Given a path, it insists on the suffix.
+    # Given a path, it insists on the suffix.
+    with open(artifact.path, "rb") as file, cause_from_log("torch.export"):
         exported = torch.export.load(file)
     module, signature = exported.graph_module, exported.graph_signature
     stored = {**exported.state_dict, **exported.constants}
