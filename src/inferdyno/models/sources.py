@@ -16,6 +16,7 @@ from inferdyno.spec.errors import UsageError
 
 _FORMATS = {
     ".onnx": "onnx",
+    ".ort": "ort",
     ".tflite": "tflite",
     ".xml": "ir",
     ".pt2": "pt2",
@@ -30,6 +31,7 @@ _CONFIGURATION_FILES = ("preprocessor_config.json", "config.json")
 
 _TITLES = {
     "onnx": "ONNX",
+    "ort": "ORT format",
     "tflite": "TFLite",
     "ir": "OpenVINO IR",
     "pt2": "torch.export",

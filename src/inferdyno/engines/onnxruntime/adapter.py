@@ -24,8 +24,8 @@ _BFLOAT16_CODE = 16
 class OnnxRuntime:
     traits = settings.built_in(
         "onnxruntime",
-        formats=("onnx",),
-        reference_for=("onnx",),
+        formats=("onnx", "ort"),
+        reference_for=("onnx", "ort"),
         tunable=(
             ("cpu", "optimization=extended"),
             ("cpu", "memory_arena=false"),

@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from inferdyno.models.flow import Kind, Step, follow
+from inferdyno.models.formats.denormals import file_has_denormals
 from inferdyno.models.formats.ir_rules import flag, rule_for
 from inferdyno.models.formats.propagation import Node, Partial, Tensor, propagate
 from inferdyno.models.graph import (
@@ -32,7 +33,6 @@ from inferdyno.models.graph import (
     fixed_shape,
     total_macs,
 )
-from inferdyno.models.weights import file_has_denormals
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.workload import Port
 

@@ -14,12 +14,12 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import TensorProto, helper
 
 from inferdyno.models.flow import follow
+from inferdyno.models.formats.denormals import file_has_denormals, has_denormals
 from inferdyno.models.formats.onnx_nodes import attribute, declared_shape, subgraphs
 from inferdyno.models.formats.onnx_precision import precision_of
 from inferdyno.models.formats.onnx_steps import steps_of
 from inferdyno.models.formats.onnx_trace import trace
 from inferdyno.models.graph import SMALL, Dim, Graph, Input, MalformedError
-from inferdyno.models.weights import file_has_denormals, has_denormals
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.side_files import stays_beside
 from inferdyno.spec.workload import Port
@@ -39,7 +39,11 @@ _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_da
 
 
 def read(path: Path) -> Graph:
-    model = _parse(path)
+    return describe(_parse(path), path)
+
+
+def describe(model: onnx.ModelProto, path: Path) -> Graph:
+    """Drops the weights of `model`, which came from `path`."""
     side_files: dict[Path, int] = {}
     denormal = []
     for tensor in _tensors(model):

@@ -15,6 +15,7 @@ import numpy as np
 import tflite
 
 from inferdyno.models.flow import Kind, Step, follow
+from inferdyno.models.formats.denormals import file_has_denormals
 from inferdyno.models.formats.propagation import Node, Partial, Tensor, propagate
 from inferdyno.models.formats.tflite_rules import rule_for
 from inferdyno.models.graph import (
@@ -32,7 +33,6 @@ from inferdyno.models.graph import (
     fixed_shape,
     total_macs,
 )
-from inferdyno.models.weights import file_has_denormals
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Notice

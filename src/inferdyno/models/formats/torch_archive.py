@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from inferdyno.models.formats.denormals import file_has_denormals
 from inferdyno.models.graph import MalformedError
-from inferdyno.models.weights import file_has_denormals
 from inferdyno.spec.errors import UsageError
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
