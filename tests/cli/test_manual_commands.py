@@ -43,6 +43,7 @@ CUT_DOWN = {
     r"vgg16": "4_8_4_3 --library onnxruntime openvino",
     r"(conv pick .*)model\.onnx": r"\1yolo.onnx",
     r"a\.onnx(.b\.tflite)": r"twin.onnx\1",
+    r"net=\S+": "net=twin.onnx,b.tflite",
     r"^ops(?!.* (-op|--operators|--dry-run))": "ops -op relu",
     r"conv matmul": "relu",
     r"--trials \d+": "--trials 1",
