@@ -9,7 +9,8 @@ import torch
 from torch.utils import _pytree
 
 from inferdyno.convert.serving import Job
-from inferdyno.spec.errors import UnsupportedError, cause_from_log
+from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.logged import cause_from_log
 from inferdyno.spec.workload import Port
 
 CHANNELS_LAST = (0, 2, 3, 1)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Callable, Iterable
 
 from inferdyno.engines import settings
-from inferdyno.spec.errors import UnsupportedError, cause_from_log
+from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.logged import cause_from_log
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 
