@@ -63,6 +63,7 @@ def test_a_code_stands_in_for_its_text():
     assert [str(code), f"{code}", json.dumps(code)] == [code, "no-interval", '"no-interval"']
 
 
+@pytest.mark.route
 def test_the_readmes_commands_run(tmp_path, monkeypatch, cli):
     """On a tiny model, with a cap on time, and with the sweeps cut to one operator."""
     monkeypatch.chdir(tmp_path)

@@ -42,10 +42,10 @@ def test_a_saved_run_has_one_answer(sample, cli, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "words",
     [
-        "run {} --concurrency 1 2",
-        "run {} --rate 50",
+        "run {} --concurrency 1 2 --time 2",
+        "run {} --rate 50 --time 2",
         "compare {} --explain --markdown m.md",
-        "fleet run --local 2 -- run {}",
+        "fleet run --local 2 -- run {} --time 1",
     ],
 )
 def test_a_measured_run_has_one_answer(words, cli, model, mock_env):

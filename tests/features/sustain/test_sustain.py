@@ -16,6 +16,8 @@ from inferdyno.features.sustain import passes
 QUICK = {"time": 0.5, "threads": 1, "sustain": 0.5}
 LATE = 3000
 """More calls than any process makes while it is checked or timed."""
+UNTIL_LATE = {**QUICK, "sustain": 2}
+"""Long enough to make that many on a busy machine."""
 
 
 def findings(row):
@@ -64,7 +66,7 @@ def test_our_own_records_of_a_very_quick_model_are_no_leak(run_mocks):
 
 @pytest.mark.parametrize("fault", ["nan", "stale"])
 def test_outputs_that_go_wrong_late_cost_the_row_its_rank(run_mocks, fault):
-    run = run_mocks(a={"ms": 0.9, "fault": fault, "right_calls": LATE}, b={}, flags=QUICK)
+    run = run_mocks(a={"ms": 0.9, "fault": fault, "right_calls": LATE}, b={}, flags=UNTIL_LATE)
     wrong, right = run.results
     assert (wrong.status, wrong.relative, run.exit_status) == ("mismatch", None, 4)
     assert wrong.reason.startswith("The outputs went wrong after")
@@ -81,14 +83,14 @@ def test_a_model_that_samples_is_no_mismatch(tmp_path):
 
 @pytest.mark.parametrize(("fault", "status"), [("abort", "failed"), ("hang", "timeout")])
 def test_a_late_crash_or_hang_is_the_rows_status(run_mocks, fault, status):
-    flags = {**QUICK, "case_timeout": 3}
+    flags = {**UNTIL_LATE, "case_timeout": 3}
     (row,) = run_mocks(a={"fault": fault, "at_call": LATE}, flags=flags).results
     assert (row.status, row.reason[:22]) == (status, "It failed in long use,")
 
 
 def test_a_candidate_that_goes_wrong_gets_no_verdict(run_mocks):
     wrong = {"fault": "zeros", "right_calls": LATE}
-    run = run_mocks(command=inferdyno.compare, a={}, b=wrong, flags=QUICK)
+    run = run_mocks(command=inferdyno.compare, a={}, b=wrong, flags=UNTIL_LATE)
     assert (run.comparisons[0].ratio, run.exit_status) == (None, 4)
 
 

@@ -221,7 +221,7 @@ def test_shapes_in_turn_give_a_pick_however_short_the_time(for_throughput):
 
 def test_throughput_is_won_by_samples_a_second(for_throughput, all_tried):
     flags = {"dim": {"seq": 2}, "concurrency": 4, "precision": "fp32", "threads": 1}
-    run = for_throughput(batch=[1, 64], time=20, **flags)
+    run = for_throughput(batch=[1, 64], time=10, **flags)
     best, defaults = run.results[run.best], run.results[0]
     assert best.batch == 64
     assert run.tuning.gain == pytest.approx(64 * best.throughput / defaults.throughput, rel=0.5)
