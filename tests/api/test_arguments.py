@@ -166,3 +166,12 @@ def test_the_help_has_each_keyword_with_its_flags_words():
     assert FLAGS["sustain"].help in shown
     assert "\nHW: a whole number or a list" in inferdyno.conv_sweep.__doc__
     assert "\nshape:" not in inferdyno.eval.__doc__
+
+
+def test_a_dry_run_names_the_files_that_it_does_not_write(tmp_path):
+    (tmp_path / "b.py").write_text("def setup():\n    return lambda: 1\n")
+    sides = [f"{tmp_path}/b.py:setup"] * 2
+    run = inferdyno.compare(*sides, dry_run=True, junit=tmp_path / "out.xml")
+    assert [w.message for w in run.warnings if w.code == "unused-argument"] == [
+        "--junit had no effect: a dry run writes nothing."
+    ]

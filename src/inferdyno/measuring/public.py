@@ -7,12 +7,16 @@ import inspect
 import sys
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from inferdyno.measuring.arguments import conforming, described, keyword_hints
+from inferdyno.measuring.flags import unused_argument
 from inferdyno.measuring.options import FLAGS, IN_PYTHON
 from inferdyno.measuring.registry import commands
+
+_OUTPUTS = ("run_dir", "output", "markdown", "junit", "archive", "save_images")
 
 
 def _keyword_lines(function: Callable[..., Any]) -> Iterator[str]:
@@ -44,6 +48,12 @@ def _with_models_saved(value: Any, names: Counter[str]) -> Any:
     return value
 
 
+def _naming_unwritten(run: Any, keywords: Mapping[str, Any]) -> Any:
+    given = (name for name in _OUTPUTS if keywords.get(name))
+    unused = (unused_argument(name, "a dry run writes nothing") for name in given)
+    return replace(run, warnings=(*run.warnings, *unused))
+
+
 @functools.cache
 def public(function: Callable[..., Any]) -> Callable[..., Any]:
     """The same one each time."""
@@ -53,7 +63,8 @@ def public(function: Callable[..., Any]) -> Callable[..., Any]:
     def command(*args: Any, **keywords: Any) -> Any:
         names = Counter[str]()
         args = tuple(_with_models_saved(value, names) for value in args)
-        return checked(*args, **{k: _with_models_saved(v, names) for k, v in keywords.items()})
+        result = checked(*args, **{k: _with_models_saved(v, names) for k, v in keywords.items()})
+        return _naming_unwritten(result, keywords) if keywords.get("dry_run") else result
 
     command.__module__ = "inferdyno"
     if keywords := "\n".join(_keyword_lines(function)):

@@ -145,6 +145,12 @@ def test_other_kernels_fixed_settings_and_cards(box):
     assert outcomes(inferdyno.machine_tune(gpu_clock=5000))["gpu-clock"] == "skipped"
 
 
+def test_a_clock_for_a_gpu_that_is_not_there_is_shown_as_skipped(box):
+    for name in NVIDIA:
+        shutil.rmtree((box.root / name).parent, ignore_errors=True)
+    assert outcomes(inferdyno.machine_tune(gpu_clock=900))["gpu-clock"] == "skipped"
+
+
 def test_a_reboot_makes_the_old_values_void(box):
     inferdyno.machine_tune()
     tree(box.root, {BOOT: "second"})

@@ -34,7 +34,8 @@ _SWEEP = grouped_flags(
 @takes(_SWEEP, shared(Options))
 def ops(**flags: Any) -> int:
     """How does each operator scale on each engine?"""
-    return measure_and_show(inferdyno.ops, show_sweep, **{"output": DEFAULT_FILE, **flags})
+    usual = {} if flags.get("dry_run") else {"output": DEFAULT_FILE}
+    return measure_and_show(inferdyno.ops, show_sweep, **usual | flags)
 
 
 COMMANDS = {"ops": ops}

@@ -152,4 +152,6 @@ def find_knobs(system: System, gpu_clock_mhz: int | None = None) -> Iterator[lis
         else:
             for handle in handles.values():
                 knobs += _gpu(library, handle, gpu_clock_mhz)
+        if gpu_clock_mhz and not any(knob.kind == "gpu-clock" for knob in knobs):
+            knobs.append(Knob("gpu-clock", reason="No NVIDIA GPU was found for --gpu-clock."))
         yield knobs
