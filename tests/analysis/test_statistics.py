@@ -183,3 +183,17 @@ def test_a_latency_follows_its_ratio_and_its_interval_holds_its_own_reading():
     moved = in_proportion(row(121, 110, 133.1), row(73, 70, 76), 1.02).latency_ms
     assert moved.typical == pytest.approx(73 * 1.02)
     assert moved.low < moved.typical < 133.1 <= moved.high + 1e-9
+
+
+@pytest.mark.parametrize("count", [8, 11, 16, 40])
+@pytest.mark.parametrize("noise", [normal, heavy_tailed])
+def test_a_trimmed_interval_holds_the_truth(count, noise):
+    rng = random.Random(count)
+    samples = ([noise(rng, n, 0.02) for n in range(count)] for _ in range(TRIALS))
+    assert 20 < sum(estimate(logs, 0.05, 0.2).excludes(1) for logs in samples) < 75
+
+
+def test_one_unlucky_process_does_not_move_a_trimmed_ratio():
+    logs = [0.25, *(0.001 * n for n in range(-4, 5))]
+    assert estimate(logs, 0.05, 0.2).within(0.995, 1.005)
+    assert estimate(logs, 0.05).value > 1.02

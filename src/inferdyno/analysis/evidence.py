@@ -33,6 +33,7 @@ class Replicate:
     """The rounds in which another guest of the host slowed a CPU beside each case's slice."""
     of_a_set: bool = False
     """Rounds served different requests, so slices are averaged: a median would miss long ones."""
+    trim: float = 0
 
 
 @dataclass(frozen=True)
@@ -48,16 +49,17 @@ class Sample:
     """For latencies: too few processes found the host calm, so its other guests are in it."""
     of_typical_calls: bool = True
     """Otherwise, as for a mean, the fastest calls are no second reading of the value."""
+    trim: float = 0
 
     def estimate(self, alpha: float) -> Estimate:
         """With an interval that misses at this rate.
 
         It covers a cross-check too, and of two readings the value is the one nearer 1.
         """
-        own = estimate(self.logs, alpha)
+        own = estimate(self.logs, alpha, self.trim)
         if not self.cross_check:
             return own
-        other = estimate(self.cross_check, alpha)
+        other = estimate(self.cross_check, alpha, self.trim)
         nearer = abs(math.log(other.value)) < abs(math.log(own.value))
         value = other.value if nearer and self.of_typical_calls else own.value
         return replace(own.holding(other), value=value)
@@ -155,7 +157,8 @@ def ratios(replicates: Sequence[Replicate], base: int, candidate: int) -> Sample
     pairs = (r.fastest_calls for r in replicates if {base, candidate} <= set(r.fastest_calls))
     fastest = tuple(calls[candidate] - calls[base] for calls in pairs) if disturbed else ()
     of_calls = not any(replicate.of_a_set for replicate in replicates)
-    return Sample(tuple(logs), disturbed, fastest, of_typical_calls=of_calls)
+    trim = replicates[0].trim if replicates else 0
+    return Sample(tuple(logs), disturbed, fastest, of_typical_calls=of_calls, trim=trim)
 
 
 def drifts(replicates: Sequence[Replicate], case: int) -> tuple[float, ...]:
@@ -206,7 +209,8 @@ class Evidence:
 
     def _read(self, timed: Timed) -> Replicate:
         of_a_set = any(self.journal.plan.workload_of(t.case).requests for t in timed.processes)
-        replicate = Replicate({}, {}, timed.interleaved, of_a_set=of_a_set)
+        trim = self.journal.plan.method.trim
+        replicate = Replicate({}, {}, timed.interleaved, of_a_set=of_a_set, trim=trim)
         for times in timed.processes:
             case = times.case
             pairs = list(zip(times.slices, self.timed_calls_ms(times), strict=True))

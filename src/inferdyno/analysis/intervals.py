@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from scipy.special import stdtrit
 
 MIN_PROCESSES = 3
+_FEWEST_TO_TRIM = 8
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,14 @@ def log_half_width(spread: float, count: int, alpha: float) -> float:
     return float(stdtrit(count - 1, 1 - alpha / 2)) * spread / math.sqrt(count)
 
 
-def estimate(logs: Sequence[float], alpha: float) -> Estimate:
-    """From one logarithm for each process."""
-    mean = statistics.fmean(logs)
+def estimate(logs: Sequence[float], alpha: float, trim: float = 0) -> Estimate:
+    """From one logarithm for each process. With `trim`, Tukey and McLaughlin's trimmed mean."""
+    cut = int(trim * len(logs)) if len(logs) >= _FEWEST_TO_TRIM else 0
+    kept = sorted(logs)[cut:-cut] if cut else logs
+    mean = statistics.fmean(kept)
     if len(logs) < MIN_PROCESSES:
         return Estimate(math.exp(mean))
-    half = min(log_half_width(deviation(logs), len(logs), alpha), 50)
+    spread = deviation([*[kept[0]] * cut, *kept, *[kept[-1]] * cut])
+    spread *= math.sqrt((len(logs) - 1) / (len(kept) - 1))
+    half = min(log_half_width(spread, len(kept), alpha), 50)
     return Estimate(math.exp(mean), math.exp(mean - half), math.exp(mean + half))

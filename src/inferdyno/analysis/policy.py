@@ -198,7 +198,8 @@ class Policy:
         wanted = 0
         for sample in samples:
             passed = max((n for n in looks if n <= len(sample.logs)), default=0)
-            width = estimate(sample.logs[:passed], alpha).half_width if passed else math.inf
+            looked_at = sample.logs[:passed]
+            width = estimate(looked_at, alpha, sample.trim).half_width if passed else math.inf
             noisy = self._plan.method.shared_workers and (sample.disturbed or sample.busy_host)
             if noisy or width > goal.half_width:
                 needed = verdicts.processes_for(sample.logs, goal.half_width, alpha, looks)

@@ -100,6 +100,8 @@ class Method:
     """In this many of the first replicates, each process is new and starts alone."""
     forks: bool = False
     """The other replicates' processes may be forked, before any engine is imported."""
+    trim: float = 0
+    """The share of processes at each end that a typical ratio counts only by their rank."""
 
 
 @dataclass(frozen=True)

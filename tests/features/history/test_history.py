@@ -15,7 +15,7 @@ from inferdyno.features.history.search import changed_spans, next_probes
 def search(speeds, noise=0.0, seed=0):
     """None is a commit that does not load. Returns the spans that changed, and the probes made."""
     rng, ratios, skipped = random.Random(seed), {}, set()
-    while wanted := next_probes(len(speeds), ratios, skipped, 2):
+    while wanted := next_probes(len(speeds), ratios, skipped, changed_spans(ratios, 2)):
         for number in wanted:
             if speeds[number] is None:
                 skipped.add(number)
@@ -39,7 +39,22 @@ def test_a_slowdown_that_was_undone_is_two_steps():
 
 def test_noise_and_small_steps_lead_to_no_commit():
     assert search([1.004**n for n in range(30)])[0] == []
+    assert search([1.001**n for n in range(300)], noise=0.003)[1] < 60
     assert max(search([1] * 1000, noise=0.05, seed=seed)[1] for seed in range(20)) < 40
+
+
+def measured(**values):
+    return {int(name[1:]): Estimate(v, v / 1.02, v * 1.02) for name, v in values.items()}
+
+
+def test_a_commit_that_measured_halfway_up_a_step_does_not_hide_it():
+    assert changed_spans(measured(n0=1, n7=1, n10=1.017, n14=1.036, n29=1.036), 2) == [(10, 14)]
+
+
+def test_a_refuted_step_is_sought_beside_it():
+    ratios = measured(n0=1, n7=1, n10=1.025, n11=1.04, n29=1.04) | measured(n9=1)
+    assert changed_spans(ratios, 2) == [(9, 10)]
+    assert changed_spans(ratios, 2, refuted=[(9, 10)]) == [(10, 11)]
 
 
 def test_broken_commits_are_stepped_around():

@@ -51,8 +51,9 @@ _FINE_TURNS = {
     "luck": 0.005,
 }
 """The closer two slices are in time, the more of the machine's noise they share."""
-_LUCK_OF_OWN_CODE = 0.02
-"""Where its arrays fall in memory moves a function by more than it does an engine."""
+_FOR_OWN_CODE = {"luck": 0.02, "trim": 0.2}
+"""Where its arrays fall in memory moves a function more than an engine, and at times by far."""
+_MORE_IF_TRIMMED = 2.5
 _TURNS_FOR_P99 = {"slice_s": 0.025, "slice_calls": 7, "rounds": 16, "turns_s": 10.0}
 """Each process makes over 100 timed calls."""
 _TARGET_FLAGS = ("engine", "device", "precision", "threads", "env", "concurrency")
@@ -221,7 +222,9 @@ def planning(
                 )
                 planner.add_group([base, candidate])
         method = comparison_method(settings, goal, tested_models, explain)
-        return with_source_nodes(planner.finish(method, goal), planner.writer)
+        usual = round(goal.usual_processes * (_MORE_IF_TRIMMED if method.trim else 1))
+        plan = planner.finish(method, replace(goal, usual_processes=usual))
+        return with_source_nodes(plan, planner.writer)
 
     return make_plan
 
@@ -254,7 +257,7 @@ def comparison_method(
     """Fine turns, but for the metrics that need others."""
     turns = _TURNS_FOR_P99 if "p99" in goal.margins else _FINE_TURNS
     if "luck" in turns and any(tested.workload.source.function for tested in models):
-        turns = {**turns, "luck": _LUCK_OF_OWN_CODE}
+        turns = turns | _FOR_OWN_CODE
     cold_starts = COMPARISON_LOOKS[-1] if goal.margins.keys() & {"cold-start", "memory"} else 0
     profile = "if-slower" if explain else "never"
     return settings.method(**turns, profile=profile, cold_starts=cold_starts, forks=True)

@@ -108,7 +108,7 @@ def sample_of(evidence: Evidence, group: int, metric: MetricName) -> Sample:
     if _is_read_as_typical(evidence, group, metric):
         return typical
     logs = _logs_of_means(readings) if metric == "mean" else logs
-    return replace(typical, logs=tuple(logs), of_typical_calls=False)
+    return replace(typical, logs=tuple(logs), of_typical_calls=False, trim=0)
 
 
 def overall(changes: Mapping[MetricName, Change]) -> tuple[Verdict, MetricName]:

@@ -69,7 +69,13 @@ class Survey:
 
     def changed(self) -> list[Span]:
         """Between neighbours among the measured commits."""
-        return changed_spans(self.ratios, self.range.margin)
+        margin = self.range.margin
+        refuted = [
+            span
+            for span, test in self.confirmed.items()
+            if test and test.ratio and abs(test.ratio - 1) < margin / 100
+        ]
+        return changed_spans(self.ratios, margin, refuted)
 
     def _step(self, span: Span, size: Estimate) -> Step:
         before, at = (self.range.commits[number] for number in span)

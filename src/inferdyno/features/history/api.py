@@ -47,10 +47,10 @@ class _Search:
     def _next(self) -> tuple[list[int], bool]:
         """The commits of the next probe, and whether it confirms a step. None at the end."""
         survey = self._survey
-        commits, margin = len(survey.range.commits), survey.range.margin
-        if wanted := next_probes(commits, survey.ratios, survey.skipped, margin):
+        commits, changed = len(survey.range.commits), survey.changed()
+        if wanted := next_probes(commits, survey.ratios, survey.skipped, changed):
             return [*([] if survey.anchor is None else [survey.anchor]), *wanted], False
-        return next((list(s) for s in survey.changed() if s not in survey.confirmed), []), True
+        return next((list(s) for s in changed if s not in survey.confirmed), []), True
 
     def _time_s(self) -> float | None:
         """A cap is shared among the probes that are likely to come."""

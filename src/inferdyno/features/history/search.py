@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
+from typing import NamedTuple
 
 from inferdyno.analysis.intervals import Estimate
 
@@ -12,6 +13,9 @@ Span = tuple[int, int]
 _FIRST_SPANS = 4
 _MOST_SKIPPED = 8
 """In one span. Each costs a load, and a long stretch of broken commits is seldom worth more."""
+_MOST_REFUTED = 3
+"""After so many false leads it is a slope, where levels would lead to every commit in turn."""
+_EXACT = 1e-12
 
 
 def first_probes(commits: int) -> list[int]:
@@ -34,19 +38,52 @@ def across(before: Estimate, after: Estimate) -> Estimate:
     return Estimate(value, value / math.exp(half), value * math.exp(half))
 
 
-def changed_spans(ratios: Mapping[int, Estimate], margin: float) -> list[Span]:
-    """Those between measured neighbours that differ by the margin, and by more than noise would.
+class _Level(NamedTuple):
+    """Measured commits in a row that seem equally fast, with their pooled ratio as a logarithm."""
 
-    Half of the interval is about two standard errors. A false lead only costs time, since a step
-    is named on other evidence.
+    first: int
+    last: int
+    log: float
+    variance: float
+
+    @classmethod
+    def of(cls, number: int, ratio: Estimate) -> _Level:
+        """Half of an interval is about two standard errors. Without one, the value must do."""
+        noise = 0 if ratio.high is None else math.log1p(ratio.half_width) / 2
+        return cls(number, number, math.log(ratio.value), max(noise**2, _EXACT))
+
+    def joined(self, later: _Level) -> _Level:
+        share = self.variance / (self.variance + later.variance)
+        log = self.log + share * (later.log - self.log)
+        return _Level(self.first, later.last, log, share * later.variance)
+
+
+def changed_spans(
+    ratios: Mapping[int, Estimate], margin: float, refuted: Collection[Span] = ()
+) -> list[Span]:
+    """Those between levels that differ by the margin, and by more than noise would.
+
+    The most alike neighbours are pooled first, so a commit that measured halfway up a step joins
+    one side and cannot hide it. The change that a `refuted` span did not have is sought beside it.
+    A false lead only costs time, since a step is named on other evidence.
     """
-    spans = []
-    for first, last in pairwise(sorted(ratios)):
-        change = across(ratios[first], ratios[last])
-        noise = 0 if change.high is None else math.log1p(change.half_width) / 2
-        if abs(math.log(change.value)) > max(math.log1p(margin / 100), noise):
-            spans.append((first, last))
-    return spans
+
+    def gap(before: _Level, after: _Level) -> float:
+        """At 1, it just counts."""
+        if (before.last, after.first) in refuted:
+            return 0
+        noise = math.sqrt(before.variance + after.variance)
+        return abs(after.log - before.log) / max(math.log1p(margin / 100), noise)
+
+    levels = [_Level.of(number, ratios[number]) for number in sorted(ratios)]
+    while len(refuted) < _MOST_REFUTED and len(levels) > 1:
+        at = min(range(len(levels) - 1), key=lambda n: gap(levels[n], levels[n + 1]))
+        if gap(levels[at], levels[at + 1]) > 1:
+            break
+        levels[at : at + 2] = [levels[at].joined(levels[at + 1])]
+    spans = [(one.last, other.first) for one, other in pairwise(levels) if gap(one, other) > 1]
+    # A slope has levels too, but the commits on either side of their borders are alike.
+    return [s for s in spans if abs(across(*map(ratios.__getitem__, s)).value - 1) > margin / 200]
 
 
 def _middle(span: Span, skipped: Collection[int]) -> int | None:
@@ -57,10 +94,10 @@ def _middle(span: Span, skipped: Collection[int]) -> int | None:
 
 
 def next_probes(
-    commits: int, ratios: Mapping[int, Estimate], skipped: Collection[int], margin: float
+    commits: int, measured: Collection[int], skipped: Collection[int], changed: Iterable[Span]
 ) -> list[int]:
     """One in each span that changed, and towards an end of the range that did not load."""
-    if not ratios:
+    if not measured:
         return [] if skipped else first_probes(commits)
-    spans = [(-1, min(ratios)), *changed_spans(ratios, margin), (max(ratios), commits)]
+    spans = [(-1, min(measured)), *changed, (max(measured), commits)]
     return [n for span in spans if (n := _middle(span, skipped)) is not None]
