@@ -119,7 +119,7 @@ def main():
         log.once("same", seed, same_against_same, seed)
         log.once("step", seed, search, seed, 30, True)
         log.once("none", seed, search, seed, 30, False)
-        if seed % 4 == 1:
+        if seed % 5 == 1:
             log.once("long", seed, search, seed, 240, True)
 
     def median(line, key):
