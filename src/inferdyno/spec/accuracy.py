@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 TOP_K = 5
+Figure = Literal["top1", "map", "same_top", "cosine"]
+"""The one that decides: with labels, of a classifier or a detector; without, against the reference."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,17 @@ SCORE_FIELDS = [
 
 
 @dataclass(frozen=True)
+class ClassScore:
+    """A detector's average precision on one category."""
+
+    name: str
+    boxes: int
+    map: float
+    map50: float
+    change: float | None = None
+
+
+@dataclass(frozen=True)
 class Accuracy:
     """Shares from 0 to 1, with 95% intervals."""
 
@@ -88,7 +101,7 @@ class Accuracy:
     top5_low: float | None = None
     top5_high: float | None = None
     change: float | None = None
-    """Top-1 less the reference's, paired by sample. None for the reference itself."""
+    """`figure` less the reference's, paired by sample. None for the reference itself."""
     change_low: float | None = None
     change_high: float | None = None
     lost: tuple[str, ...] = ()
@@ -97,6 +110,18 @@ class Accuracy:
     unreadable: dict[str, str] = field(default_factory=dict)
     """The images that were left out, and why."""
     preprocessing: Preprocessing | None = None
+    figure: Figure = "top1"
+    map_low: float | None = None
+    map_high: float | None = None
+    by_class: tuple[ClassScore, ...] = ()
+    same_top: float | None = None
+    """The share of samples whose top class is the reference's."""
+    kl: float | None = None
+    """The mean divergence from the reference's probabilities, in nats."""
+    cosine: float | None = None
+    """The mean, between each embedding and the reference's."""
+    same_neighbour: float | None = None
+    """The share of samples whose nearest other sample is the same as for the reference."""
 
 
 @dataclass(frozen=True)

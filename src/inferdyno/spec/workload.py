@@ -8,6 +8,7 @@ from typing import Any, Literal
 from inferdyno.spec.accuracy import Samples
 from inferdyno.spec.functions import Function
 from inferdyno.spec.pipeline import Pipeline
+from inferdyno.spec.quantizing import Task
 from inferdyno.spec.requests import RequestSet
 from inferdyno.spec.target import Notice
 
@@ -106,6 +107,7 @@ class Workload:
     """Under `--git`, the one that the source was taken from."""
     requests: RequestSet | None = None
     """Those that are timed. The inputs above are then one of them, of middling length."""
+    task: Task | None = None
 
     @property
     def shapes_vary(self) -> bool:
