@@ -18,7 +18,7 @@ import pytest
 from support.engine_models import write_onnx
 from support.labelled import colour_model, write_images
 from support.manual import lines_in
-from support.pipelines import filter_model, red_finder, red_squares
+from support.pipelines import SQUARES, filter_model, red_finder, red_squares
 from support.places import ROOT
 from support.profile_files import DRP_TABLE, NVPROF_SUMMARY, ORT_TRACE, TRT_PROFILE
 from support.repositories import BENCH, commit, git, work_of
@@ -113,6 +113,11 @@ def write_data():
     np.savez("samples.npz", x=np.random.default_rng(0).random((4, 3, 16, 16), np.float32))
     red_squares(Path("photos"))
     shutil.move(red_squares(Path("val2017")), "instances_val2017.json")
+    red_squares(Path("yolo-set")).with_name("cut.jpg").unlink()
+    for name, (left, top) in SQUARES.items():
+        label = f"0 {(left + 16) / 128} {(top + 16) / 64} 0.25 0.5"
+        Path("yolo-set", name).with_suffix(".txt").write_text(label)
+    Path("data.yaml").write_text("val: yolo-set\nnames: [red]\n")
     video = cv2.VideoWriter("street.mp4", cv2.VideoWriter_fourcc(*"mp4v"), 10, (64, 48))
     for _ in range(5):
         video.write(np.zeros((48, 64, 3), np.uint8))

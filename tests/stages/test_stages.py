@@ -9,7 +9,7 @@ from PIL import Image
 
 from inferdyno.spec.workload import Port
 from inferdyno.stages.decoding import decode
-from inferdyno.stages.heads import Head, suppress
+from inferdyno.stages.heads import Head, OtherHeadError, suppress
 from inferdyno.stages.recipes import recognise
 from inferdyno.stages.tensors import Batch, Fit
 from inferdyno.stages.upright import UnreadableImageError, open_upright
@@ -120,6 +120,10 @@ def test_each_family_gets_its_own_values(head, port, first, last):
         ("images", {"output0": (1, 300, 84)}, "dfine-raw"),
         ("pixel_values", {"logits": (1, 100, 92), "pred_boxes": (1, 100, 4)}, "detr"),
         ("input", {"labels": (1, 300, 91), "dets": (1, 300, 4)}, "detr-sigmoid"),
+        ("input", {"dets": (1, 300, 4), "labels": (1, 300, 4)}, "detr-sigmoid"),
+        ("images", {"output0": (1, 116, 8400), "output1": (1, 32, 160, 160)}, "yolov8"),
+        ("images", {"masks": (1, 160, 160, 32), "table": (1, 25200, 117)}, "yolov5"),
+        ("images", {"output0": (1, 300, 38), "output1": (1, 32, 160, 160)}, "yolo-end2end"),
         ("x", {"y": (4, 1000)}, "classifier"),
         ("x", {"y": (1, 1000, 1, 1)}, "classifier"),
         ("x", {"y": (1, 21, 640, 640)}, "none"),
@@ -140,10 +144,20 @@ def table(shape, at, values, otherwise=0.0):
 # A box from (16, 24) to (48, 40) in a tensor of 64x64, of class 1 out of 2, that scores 0.9.
 FRACTIONS = [0.5, 0.5, 0.5, 0.25]
 LOGIT = np.log(9)
+MASKS = np.ones((1, 2, 16, 16))
+UPRIGHT = np.pi / 2
 OUTPUTS = [
     ("yolov8", [table((1, 6, 84), np.s_[0, :, 5], [32, 32, 32, 16, 0.1, 0.9])]),
     ("yolov8", [table((1, 84, 6), np.s_[0, 5], [*FRACTIONS, 0.1, 0.9])]),
     ("yolov5", [table((1, 252, 7), np.s_[0, 5], [32, 32, 32, 16, 0.9, 0.1, 1])]),
+    ("yolov8", [table((1, 8, 84), np.s_[0, :, 5], [32, 32, 32, 16, 0.1, 0.9, 3, -1]), MASKS]),
+    ("yolov8", [table((1, 9, 84), np.s_[0, :, 5], [32, 32, 32, 16, 0.1, 0.9, 30, 31, 1])]),
+    ("yolov5", [MASKS, table((1, 252, 9), np.s_[0, 5], [32, 32, 32, 16, 0.9, 0.1, 1, 3, 3])]),
+    ("yolov6", [table((1, 84, 7), np.s_[0, 5], [32, 32, 32, 16, 1, 0.1, 0.9])]),
+    ("yolo-obb", [table((1, 7, 84), np.s_[0, :, 5], [32, 32, 16, 32, 0.1, 0.9, UPRIGHT])]),
+    ("yolo-obb", [table((1, 9, 7), np.s_[0, 5], [32, 32, 16, 32, 0.9, 1, UPRIGHT])]),
+    ("yolo-end2end", [table((1, 9, 8), np.s_[0, 2], [16, 24, 48, 40, 0.9, 1, 3, 3]), MASKS]),
+    ("dfine-raw", [table((1, 3, 6), (0, 1), [*FRACTIONS, 0.9, 1])]),
     ("yolox", [table((1, 84, 7), np.s_[0, 64 + 6], [0, 1, np.log(2), 0, 0.9, 0.1, 1])]),
     ("yolox", [table((1, 84, 7), np.s_[0, -1], [33, 32, 32, 16, 0.9, 0.1, 1])]),
     ("yolo-end2end", [table((1, 9, 6), np.s_[0, 2], [16, 24, 48, 40, 0.9, 1])]),
@@ -161,6 +175,40 @@ def test_each_head_gives_the_box_in_the_images_own_pixels(name, outputs):
     found = Head(name, (), (64, 64)).detect(outputs, 0, Fit(0, 16, 64, 32, (128, 64)), 0.5, 0.4)
     np.testing.assert_allclose(found[:, :4], [[32, 16, 96, 48]], atol=2.01)
     np.testing.assert_allclose(found[:, 4:], [[0.9, 1]], atol=1e-4)
+
+
+WHOLE = Fit(0, 0, 64, 64, (64, 64))
+
+
+def test_keypoints_in_fractions_are_no_classes_where_metadata_counts_those():
+    outputs = [table((1, 8, 84), np.s_[0, :, 5], [*FRACTIONS, 0.6, 0.7, 0.8, 0.9])]
+    found = Head("yolov8", (), (64, 64), 1).detect(outputs, 0, WHOLE, 0.5, 0.4)
+    np.testing.assert_allclose(found, [[16, 24, 48, 40, 0.6, 0]], atol=1e-4)
+
+
+def test_slanted_boxes_side_by_side_are_both_kept():
+    cells = np.zeros((1, 6, 84), np.float32)
+    cells[0, :, :3] = np.transpose(
+        [[30, 34, 40, 2, 0.9, 0.8], [33, 31, 40, 2, 0.8, 0.8], [30, 34, 39, 2, 0.7, 0.8]]
+    )
+    found = Head("yolo-obb", (), (64, 64)).detect([cells], 0, WHOLE, 0.5, 0.4)
+    np.testing.assert_allclose(found[:, 4], [0.9, 0.8])
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "other"),
+    [
+        ("yolox", table((1, 84, 7), np.s_[0, :], [60, 60, 8, 8, 1, 0.1, 0.2]), "yolov6"),
+        ("yolov8", table((1, 7, 84), np.s_[0, :, 5], [32, 32, 8, 8, 0.1, 0.9, -0.3]), "yolo-obb"),
+    ],
+)
+def test_values_that_show_another_head_are_refused(name, output, other):
+    with pytest.raises(OtherHeadError, match=f"--head {other}"):
+        Head(name, (), (64, 64)).detect([output], 0, WHOLE, 0.5, 0.4)
+
+
+def test_rt_detr_is_no_yolo_on_a_grid_of_84_cells():
+    assert recognise(["images"], ["output0"], [(1, 300, 84)], (64, 64)) == "dfine-raw"
 
 
 def test_a_classifier_gives_its_confident_classes():

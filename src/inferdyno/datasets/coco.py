@@ -1,4 +1,4 @@
-"""COCO's annotation files, which of their categories a model's classes mean, and mAP."""
+"""Annotations in COCO's form, from its own files or from YOLO's."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ from typing import Any
 
 import msgspec
 
+from inferdyno.datasets import yolo
+from inferdyno.datasets.pairing import Category as Category
+from inferdyno.datasets.pairing import category_ids as category_ids
+from inferdyno.datasets.pairing import class_names as class_names
 from inferdyno.reading.folders import children, find_child
 from inferdyno.reading.text import read_text
 from inferdyno.spec.errors import UsageError
@@ -16,16 +20,8 @@ from inferdyno.spec.errors import UsageError
 CONFIDENCE, NMS = 0.001, 0.7
 """The thresholds at which detectors are scored."""
 _MOST_BYTES = 1 << 30
-_UNUSED_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
-_COCO_IDS = tuple(number for number in range(1, 91) if number not in _UNUSED_IDS)
-_COCO_NAMES = """person, bicycle, car, motorcycle, airplane, bus, train, truck, boat,
-traffic light, fire hydrant, stop sign, parking meter, bench, bird, cat, dog, horse, sheep, cow,
-elephant, bear, zebra, giraffe, backpack, umbrella, handbag, tie, suitcase, frisbee, skis,
-snowboard, sports ball, kite, baseball bat, baseball glove, skateboard, surfboard, tennis racket,
-bottle, wine glass, cup, fork, knife, spoon, bowl, banana, apple, sandwich, orange, broccoli,
-carrot, hot dog, pizza, donut, cake, chair, couch, potted plant, bed, dining table, toilet, tv,
-laptop, mouse, remote, keyboard, cell phone, microwave, oven, toaster, sink, refrigerator, book,
-clock, vase, scissors, teddy bear, hair drier, toothbrush"""
+BESIDE_IMAGES = "_annotations.coco.json"
+"""Roboflow's name for the file of each split."""
 
 
 class Image(msgspec.Struct, frozen=True):
@@ -39,11 +35,6 @@ class Box(msgspec.Struct, frozen=True):
     bbox: tuple[float, float, float, float]
     area: float | None = None
     iscrowd: int | bool = 0
-
-
-class Category(msgspec.Struct, frozen=True):
-    id: int
-    name: str = ""
 
 
 class Annotations(msgspec.Struct, frozen=True):
@@ -60,7 +51,8 @@ def _the_file(path: Path) -> Path:
     nested = find_child(path, "annotations")
     files = [*children(path), *(children(nested) if nested else ())]
     inside = [file for file in files if file.suffix.lower() == ".json"]
-    chosen = [file for file in inside if file.name.lower().startswith("instances")] or inside
+    usual = ("instances", BESIDE_IMAGES)
+    chosen = [file for file in inside if file.name.lower().startswith(usual)] or inside
     if len(chosen) != 1:
         raise UsageError(
             f"{path} is a folder with {len(chosen)} JSON files. Give --annotations one file, "
@@ -69,8 +61,23 @@ def _the_file(path: Path) -> Path:
     return chosen[0]
 
 
+def _from_yolo(split: yolo.Split) -> Annotations:
+    names = (image.relative_to(split.folder).as_posix() for image in split.images)
+    return Annotations(
+        [Image(number, name) for number, name in enumerate(names)],
+        [
+            Box(number, kind, box)
+            for number, objects in enumerate(yolo.read_objects(split))
+            for kind, box in objects
+        ],
+        [Category(number, name) for number, name in enumerate(split.names)],
+    )
+
+
 def read_annotations(path: Path) -> Annotations:
-    """A file of up to 1 GiB, or a folder that holds one."""
+    """A COCO file of up to 1 GiB, YOLO's `data.yaml`, or a folder that holds either."""
+    if yolo.is_set(path):
+        return _from_yolo(yolo.read_split(path))
     path = _the_file(path)
     try:
         text = read_text(path, _MOST_BYTES, "COCO annotations")
@@ -118,36 +125,6 @@ def write_subset(annotations: Annotations, images: Sequence[Image], path: Path) 
         annotations.categories,
     )
     path.write_bytes(msgspec.json.encode(subset))
-
-
-def _by_name(categories: Sequence[Category]) -> dict[int, int]:
-    """For a model of COCO's 80 classes. Empty unless every category has one of their names."""
-    places = {name.strip(): place for place, name in enumerate(_COCO_NAMES.split(","))}
-    named = {places.get(c.name.strip().lower(), -1): c.id for c in categories}
-    return {} if -1 in named else named
-
-
-def category_ids(classes: int | None, categories: Sequence[Category]) -> dict[int, int]:
-    """The category of each of a model's classes. Their number is None where outputs hide it."""
-    ids = sorted({category.id for category in categories})
-    if classes == len(ids):
-        return dict(enumerate(ids))
-    if classes in (80, None):
-        if named := _by_name(categories):
-            return named
-        if set(ids) <= set(_COCO_IDS) and not any(c.name for c in categories):
-            return dict(enumerate(_COCO_IDS))
-    if classes in (91, max(ids, default=0) + 1):  # DETR's classes are the ids themselves.
-        return {number: number for number in ids}
-    return dict(enumerate(ids))
-
-
-def class_names(classes: int | None, categories: Sequence[Category]) -> dict[int, str]:
-    """By the categories, or with none by COCO's, for a model with as many classes as it has."""
-    if not categories and classes in (80, 91):
-        categories = list(map(Category, _COCO_IDS, map(str.strip, _COCO_NAMES.split(","))))
-    names = {category.id: category.name for category in categories}
-    return {at: names[id_] for at, id_ in category_ids(classes, categories).items() if id_ in names}
 
 
 def mean_average_precision(

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from inferdyno.datasets.names import places_in, some_of
 from inferdyno.reading.documents import MOST_BYTES, read_document
-from inferdyno.reading.folders import children, files_below, find_child
+from inferdyno.reading.folders import find_child
 from inferdyno.reading.text import read_text
 from inferdyno.spec.errors import UsageError
 from inferdyno.stages.classifying import WITH_BACKGROUND
-from inferdyno.stages.upright import IMAGE_SUFFIXES
 
 MANIFEST = "manifest.csv"
 _CLASS_INDEX = "imagenet_class_index.json"
@@ -29,34 +29,10 @@ class Labelled:
     folder: Path
     files: Sequence[str]
     classes: Sequence[str]
-
-
-def data_root(folder: Path) -> Path:
-    """Down through the lone folders in which archives wrap their content."""
-    while not find_child(folder, MANIFEST):
-        inside = [child for child in children(folder) if child.is_dir()]
-        if len(inside) != 1:
-            break
-        if not any(c.is_dir() or c.name.lower() == MANIFEST for c in children(inside[0])):
-            break
-        folder = inside[0]
-    return folder
-
-
-def read_class_folders(folder: Path) -> Labelled:
-    """Each folder in `folder` is a class."""
-    files = [
-        file.relative_to(folder).as_posix()
-        for child in children(folder)
-        for file in files_below(child)
-        if file.suffix.lower() in IMAGE_SUFFIXES
-    ]
-    if not files:
-        raise UsageError(
-            f"{folder} has no {MANIFEST}, and no folders of images. Put each class's images in a "
-            f"folder of its own, or list them in a {MANIFEST} with the columns rel_path and wnid."
-        )
-    return Labelled(folder, files, [file.partition("/")[0] for file in files])
+    order: Sequence[str] = ()
+    """The whole data set's classes, of which one split may lack some, in their usual order."""
+    root: Path | None = None
+    """The folder of all the splits, if this is one of them."""
 
 
 def _class_list(path: Path, names: Sequence[str], outputs: int | None) -> list[str]:
@@ -92,26 +68,49 @@ def _listed_classes(folder: Path, names: Sequence[str], outputs: int | None) -> 
     return None
 
 
-def _numbers(data: Labelled, names: list[str], outputs: int | None, model: str) -> dict[str, int]:
+def _numbers(
+    data: Labelled, names: list[str], outputs: int | None, model: str, own: Sequence[str]
+) -> dict[str, int]:
+    by_metadata = places_in(own, names)
+    if len(by_metadata) == len(names):
+        return by_metadata
     order = _listed_classes(data.folder, names, outputs)
-    if all(map(str.isdecimal, names)) and not {*names} <= {*(order or ())}:
+    if order is None and data.root:
+        order = _listed_classes(data.root, names, outputs)
+    listed = places_in(order or (), names)
+    if all(map(str.isdecimal, names)) and len(listed) < len(names) and not by_metadata:
         return {name: int(name) for name in names}
-    if order is None and outputs != len(names):
-        if all(map(_WNID.fullmatch, names)):
-            order = Path(__file__).with_name("imagenet_wnids.txt").read_text().split()
-        elif outputs is not None:
-            raise UsageError(
-                f"{model} has {outputs:,} classes and the data {len(names):,}, so their names "
-                f"cannot be numbered. List the model's classes in {data.folder / _CLASS_LIST}, one "
-                "a line, or name each class by its number or WordNet ID."
-            )
-    return {name: number for number, name in enumerate(order or names)}
+    if order is not None:
+        return listed
+    fix = f"List the model's classes in {data.folder / _CLASS_LIST}, one a line"
+    usual = data.order if outputs in (None, len(data.order)) and data.order else names
+    if all(map(_WNID.fullmatch, names)) and not by_metadata:
+        if outputs != len(usual):
+            usual = Path(__file__).with_name("imagenet_wnids.txt").read_text().split()
+    elif own:
+        lacking = [name for name in names if name not in by_metadata]
+        raise UsageError(
+            f"The data has {some_of(lacking)}, and the classes of {model} are {some_of(own)}. "
+            f"{fix}, as the data spells them."
+        )
+    elif outputs not in (None, len(usual)):
+        raise UsageError(
+            f"{model} has {outputs:,} classes and the data {len(names):,}, so their names cannot "
+            f"be numbered. {fix}, or name each class by its number or WordNet ID."
+        )
+    return {name: number for number, name in enumerate(usual)}
 
 
-def class_numbers(data: Labelled, outputs: int | None, model: str) -> dict[str, int]:
-    """Each class's place among a model's outputs, which leave out any background class."""
+def class_numbers(
+    data: Labelled, outputs: int | None, model: str, own: Sequence[str] = ()
+) -> dict[str, int]:
+    """Each class's place among a model's outputs, which leave out any background class.
+
+    `own` are the names in the model's metadata. They count only if it has as many outputs.
+    """
     names = sorted(set(data.classes))
-    numbers = _numbers(data, names, outputs, model)
+    own = own[1:] if len(own) == WITH_BACKGROUND else own
+    numbers = _numbers(data, names, outputs, model, own if outputs in (None, len(own)) else ())
     for name in names:
         if name not in numbers or (outputs is not None and numbers[name] >= outputs):
             raise UsageError(

@@ -101,6 +101,8 @@ class Graph:
     aliases: Mapping[str, str] = field(default_factory=dict)
     """What a signature calls the inputs and outputs, by their tensors' names."""
     notices: tuple[Notice, ...] = ()
+    properties: Mapping[str, str] = field(default_factory=dict)
+    """The keys and values that its exporter added."""
 
     def plain_name(self, tensor: str) -> str:
         """What the model's author called an input or an output, before converters added to it."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from inferdyno.models.graph import Input, format_shape
+from inferdyno.models.metadata import metadata_of
 from inferdyno.models.sources import Model, configuration_files
 from inferdyno.reading.documents import read_document
 from inferdyno.spec.accuracy import INTERPOLATIONS, Crop, Preprocessing
@@ -45,7 +46,10 @@ def _from_transformers(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _own_settings(model: Model) -> tuple[dict[str, Any], str | None]:
-    """And the name of the file that gave them."""
+    """And what gave them."""
+    if (said := metadata_of(model)).task == "classify":
+        crop = said.size and min(said.size)
+        return {"crop": crop, "share": 1, "mean": (0,), "std": (1,)}, "Ultralytics' metadata"
     for path in configuration_files(model.path):
         try:
             config = read_document(path)
@@ -127,6 +131,11 @@ def _per_channel(name: str, values: Sequence[float], channels: int) -> tuple[flo
 
 def preprocessing_for(model: Model, flags: Mapping[str, Any]) -> Preprocessing:
     """`flags` holds those given of resize, crop, interpolation, mean, std and bgr."""
+    if (task := metadata_of(model).task) not in (None, "classify"):
+        raise UsageError(
+            f"The task of {model.name} is {task!r}, not 'classify'. For a detector, give --data a "
+            "data.yaml, or add --annotations."
+        )
     port, channels_last, dims = _layout(model)
     own, file = _own_settings(model)
     crop = _crop(model, dims, own, flags)

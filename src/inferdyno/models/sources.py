@@ -33,8 +33,8 @@ _FORMATS = {
     ".mlpackage": "mlpackage",
 }
 MODEL_SUFFIXES = tuple(_FORMATS)
-_CONFIGURATION_FILES = ("preprocessor_config.json", "config.json")
-"""Where transformers and timm keep a model's preprocessing."""
+_CONFIGURATION_FILES = ("preprocessor_config.json", "config.json", "metadata.yaml")
+"""Where transformers, timm and Ultralytics keep a model's preprocessing and classes."""
 
 _TITLES = {
     "onnx": "ONNX",

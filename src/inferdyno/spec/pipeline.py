@@ -15,8 +15,10 @@ DETECTORS = (
     "dfine-raw",
     "detr",
     "detr-sigmoid",
+    "yolov6",
+    "yolo-obb",
 )
-HEADS = (*DETECTORS, "classifier", "none")
+HEADS = (*DETECTORS, "classifier", "yolo-classifier", "none")
 SAMPLE_COLUMNS = ("seconds", "calls", "memory_mib", *STAGES)
 """One stretch of a pipeline's run alone. Its calls, memory and stages' nanoseconds are summed
 over the streams."""
@@ -59,6 +61,9 @@ class ImageFeed:
     sizes_input: int | None
     confidence: float
     nms: float
+    classes: int | None = None
+    """By the model's metadata."""
+    class_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

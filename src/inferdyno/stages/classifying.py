@@ -54,6 +54,11 @@ def model_input(pixels: Any, preprocessing: Preprocessing, port: Port) -> Any:
     return (values if preprocessing.channels_last else values.transpose(2, 0, 1))[None]
 
 
+def two_classes(score: Any, threshold: float) -> Any:
+    """A binary classifier's lone output, as a score for each class: probabilities, or logits."""
+    return np.concatenate([2 * threshold - score if threshold else np.zeros(1), score])
+
+
 def top_classes(scores: Any) -> list[int]:
     """The best first, and among equals the lowest. Scores that hold NaN give none."""
     scores = scores[1:] if scores.size == WITH_BACKGROUND else scores

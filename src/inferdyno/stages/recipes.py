@@ -19,19 +19,24 @@ class Recipe:
     rgb: bool = True
     mean: tuple[float, float, float] = (0, 0, 0)
     deviation: tuple[float, float, float] = (255, 255, 255)
+    share: float = 1
+    """Of the short side, that a crop keeps."""
 
 
 _IMAGENET = ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 RECIPES = {
     "yolov5": Recipe("centre"),
+    "yolov6": Recipe("centre"),
     "yolov8": Recipe("centre"),
+    "yolo-obb": Recipe("centre"),
     "yolo-end2end": Recipe("centre"),
     "yolox": Recipe("corner", rgb=False, deviation=(1, 1, 1)),
     "dfine": Recipe("stretch"),
     "dfine-raw": Recipe("stretch"),
     "detr": Recipe("stretch", True, *_IMAGENET),
     "detr-sigmoid": Recipe("stretch", True, *_IMAGENET),
-    "classifier": Recipe("crop", True, *_IMAGENET),
+    "classifier": Recipe("crop", True, *_IMAGENET, 224 / 256),
+    "yolo-classifier": Recipe("crop"),
     "none": Recipe("stretch"),
 }
 
@@ -59,6 +64,16 @@ def strides_of(cells: int, size: tuple[int, int]) -> tuple[int, ...] | None:
     return None
 
 
+def mask_count(shapes: Sequence[tuple[int, ...]], size: tuple[int, int]) -> int:
+    """How many prototype masks a YOLO that segments gives, beside its table. 0 for any other."""
+    if sorted(map(len, shapes)) == [3, 4]:
+        _, *dims = max(shapes, key=len)
+        for count, height, width in (dims, (dims[2], *dims[:2])):
+            if (width * 4, height * 4) == tuple(size):
+                return count
+    return 0
+
+
 def _single_output(shape: tuple[int, ...], size: tuple[int, int], batch: int) -> str:
     if len(shape) == 2 and shape[1] == 7 and shape[0] != batch:
         return "yolo-end2end"
@@ -67,16 +82,25 @@ def _single_output(shape: tuple[int, ...], size: tuple[int, int], batch: int) ->
     if len(shape) != 3:
         return "none"
     _, rows, columns = shape
+    # Ultralytics joins RT-DETR's boxes and scores. Only COCO's 84 tells that from a feature map.
+    if (rows, columns) == (300, 84):
+        return "dfine-raw"
     if rows > 4 and strides_of(columns, size):
         return "yolov8"
     if columns > 5 and strides_of(rows, size):
         return "yolov8" if columns == 84 else "yolox"
     if columns > 5 and rows % 3 == 0 and strides_of(rows // 3, size):
         return "yolov5"
-    if columns == 6 and rows <= _MOST_QUERIES:
-        return "yolo-end2end"
-    # Ultralytics joins RT-DETR's boxes and scores. Only COCO's 84 tells that from a feature map.
-    return "dfine-raw" if (rows, columns) == (300, 84) else "none"
+    return "yolo-end2end" if columns == 6 and rows <= _MOST_QUERIES else "none"
+
+
+def _segmenter(table: tuple[int, ...], masks: int, size: tuple[int, int]) -> str:
+    """Each detection ends in a coefficient for each mask."""
+    batch, rows, columns = table
+    across = strides_of(columns, size) and rows > masks + 4
+    without = (batch, rows - masks, columns) if across else (batch, rows, columns - masks)
+    head = _single_output(without, size, batch)
+    return "yolov8" if head == "yolox" else head if head.startswith("yolo") else "none"
 
 
 def _logits_and_boxes(logits: tuple[int, ...], inputs: Sequence[str]) -> str:
@@ -100,6 +124,10 @@ def recognise(
     known = [shape for shape in shapes if shape is not None]
     if not known or len(known) < len(shapes):
         return None
+    if list(names[:2]) == ["dets", "labels"] and known[0][2:] == (4,) and len(known[1]) == 3:
+        return "detr-sigmoid"  # RF-DETR's, with any number of classes, and perhaps with masks.
+    if masks := mask_count(known, size):
+        return _segmenter(min(known, key=len), masks, size)
     if len(known) == 2 and all(len(shape) == 3 for shape in known):
         boxes = find(names, "box")
         boxes = int(known[1][2] == 4) if boxes is None else boxes

@@ -13,7 +13,6 @@ from inferdyno.spec.workload import Port
 from inferdyno.stages.recipes import RECIPES, channels_last, width_and_height
 
 _PADDING = 114
-_CROP = 224 / 256
 _ALIGNMENT = 64
 
 
@@ -68,7 +67,7 @@ class Batch:
         source, fit = (image.shape[1], image.shape[0]), self._recipe.fit
         (width, height), left, top = self.size, 0, 0
         if fit == "crop":
-            scale = min(source[0] / width, source[1] / height) * _CROP
+            scale = min(source[0] / width, source[1] / height) * self._recipe.share
             across, down = max(1, round(width * scale)), max(1, round(height * scale))
             x, y = (source[0] - across) // 2, (source[1] - down) // 2
             image = image[y : y + down, x : x + across]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from typing import IO, Any
 
@@ -21,6 +22,20 @@ _TURNS = {
 
 class UnreadableImageError(Exception):
     """The message says why, without the file's name."""
+
+
+def upright_size(path: str) -> tuple[int, int]:
+    """The width and height that `open_upright` gives, from the header alone where it can be."""
+    from PIL import Image
+
+    # Whether a TIFF's size is given before or after its turn depends on Pillow's version.
+    with contextlib.suppress(Exception), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        with Image.open(path, formats=("JPEG", "WEBP", "BMP")) as stored:
+            on_its_side = stored.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
+            return (stored.height, stored.width) if on_its_side else stored.size
+    width, height = open_upright(path).size
+    return width, height
 
 
 def open_upright(source: str | IO[bytes]) -> Any:

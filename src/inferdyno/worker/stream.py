@@ -26,7 +26,7 @@ try:
     import cv2
 
     from inferdyno.stages.decoding import decode
-    from inferdyno.stages.heads import Head
+    from inferdyno.stages.heads import Head, OtherHeadError
     from inferdyno.stages.tensors import Batch, Fit
 except ImportError as error:
     raise UnavailableError(
@@ -53,7 +53,8 @@ class PipelineScenario:
         port = session.source_inputs[feed.image_input]
         assert port.shape is not None
         size, self.batch_size = width_and_height(port.shape), port.shape[0]
-        self.head = Head(feed.head or self._recognise(size), feed.output_names, size)
+        head = feed.head or self._recognise(size)
+        self.head = Head(head, feed.output_names, size, feed.classes)
         self._batch = Batch(self.head.name, port)
         self._fits: list[Fit] = []
         self._outputs: list[Any] = []
@@ -67,10 +68,11 @@ class PipelineScenario:
     def _recognise(self, size: tuple[int, int]) -> str:
         session = self._session
         fetched = session.loaded.get(session.loaded.run(session.inputs))
-        outputs = arrays.comparable_outputs(fetched, session.artifact.outputs).values()
+        outputs = list(arrays.comparable_outputs(fetched, session.artifact.outputs).values())
         inputs = [port.name for port in session.source_inputs]
         shapes = [output.shape for output in outputs]
-        return recognise(inputs, self.feed.output_names, shapes, size, self.batch_size) or "none"
+        head = recognise(inputs, self.feed.output_names, shapes, size, self.batch_size) or "none"
+        return "yolov6" if head == "yolox" and (outputs[0][..., 4] == 1).all() else head
 
     def in_order(self, start: int) -> Iterator[int]:
         """The images from this one on, round and round."""
@@ -146,6 +148,8 @@ class PipelineScenario:
                 self.head.detect(self._outputs, slot, fit, confidence, overlap)
                 for slot, fit in enumerate(self._fits)
             ]
+        except OtherHeadError as error:
+            raise UnsupportedError(str(error)) from error
         except (ValueError, IndexError) as error:
             shapes = ", ".join("x".join(map(str, output.shape)) for output in self._outputs)
             raise UnsupportedError(

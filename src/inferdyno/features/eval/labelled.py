@@ -12,13 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from inferdyno.datasets.labelled import (
-    MANIFEST,
-    Labelled,
-    class_numbers,
-    data_root,
-    read_class_folders,
-)
+from inferdyno.datasets.labelled import Labelled, class_numbers
+from inferdyno.datasets.layouts import read_labelled
 from inferdyno.datasets.sources import locate, pending_download
 from inferdyno.host.extras import require
 from inferdyno.host.folders import cache_folder
@@ -29,8 +24,6 @@ from inferdyno.measuring.sources import Opened
 from inferdyno.models.conversion.calibration import check_calibration
 from inferdyno.models.preprocessing import preprocessing_for
 from inferdyno.models.workloads import make_workloads
-from inferdyno.reading.folders import find_child
-from inferdyno.reading.manifest import read_manifest
 from inferdyno.spec.accuracy import Preprocessing, Samples
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
@@ -107,14 +100,9 @@ def open_data(data: str, settings: Settings) -> Labelled:
     """Downloads and unpacks it if need be."""
     require("PIL.Image", "images", "Reading images")
     path = locate(data, _data_store(), settings.progress)
-    if path.is_dir():
-        root = data_root(path)
-        if not (manifest := find_child(root, MANIFEST)):
-            return read_class_folders(root)
-        path = manifest
     if path.suffix.lower() == ".json":
         raise UsageError(f"{path} is no manifest. Give COCO's JSON to --annotations.")
-    return Labelled(path.parent, *read_manifest(path))
+    return read_labelled(path)
 
 
 def select(data: Labelled, count: int, seed: int) -> Selection:

@@ -18,7 +18,9 @@ from cyclopts import CycloptsError
 from inferdyno.cli.flags import flags_of
 from inferdyno.cli.main import misuse, parse
 from inferdyno.cli.spelling import command_in
-from inferdyno.datasets.labelled import CLASS_FILES, MANIFEST
+from inferdyno.datasets import yolo
+from inferdyno.datasets.labelled import CLASS_FILES
+from inferdyno.datasets.layouts import listing_in
 from inferdyno.features.fleet.cluster.certificates import is_key
 from inferdyno.features.fleet.cluster.jobs import MAX_FILES
 from inferdyno.measuring.flags import Flag, as_tuple, spelled
@@ -110,11 +112,15 @@ def _configured_paths(value: object, key: str = "") -> Iterator[str]:
 
 
 def _named_within(file: Path) -> list[str]:
-    """The images of a manifest, and the models and images of a pipeline's configuration."""
+    """The images of a data set, and the models and images of a pipeline's configuration."""
     try:
-        if file.suffix.lower() == ".csv":
+        if file.suffix.lower() in (".csv", ".jsonl"):
             lists = (find_child(file.parent, name) for name in CLASS_FILES)
             return [*read_manifest(file)[0], *(path.name for path in lists if path)]
+        if yolo.is_set(file):
+            split = yolo.read_split(file)
+            named = filter(None, (*split.lists, *split.images, *yolo.label_files(split)))
+            return [os.path.relpath(path, file.parent) for path in named]
         if file.suffix.lower() == ".json":
             return list(_configured_paths(plain_keys(read_document(file))))
     except (UsageError, ValueError, OSError):
@@ -149,13 +155,13 @@ class _Packer:
         if not word or not (os.path.isfile(path) or os.path.isdir(path)):
             return None
         self._add(path)
-        if self.inputs.command in ("eval", "tune") and _is_model(word):
+        if self.inputs.command in ("eval", "tune", "pipeline") and _is_model(word):
             for file in configuration_files(path):
                 self._add(file)
         if self.takes_requests and _is_model(word):
             for found in filter(None, (file_beside(path, name) for name in _FOR_REQUESTS)):
                 self._add(found)
-        if listing := find_child(path, MANIFEST) if path.is_dir() else path:
+        if listing := listing_in(path) if path.is_dir() else path:
             self._add_named_by(listing)
         if not os.path.isabs(os.path.expanduser(word)):
             return word.replace(os.sep, "/")

@@ -10,6 +10,8 @@ import numpy as np
 
 from inferdyno.models.array_files import check_memory
 from inferdyno.models.graph import Array, Input, Shape, format_shape
+from inferdyno.models.heads import detector_metadata, head_of
+from inferdyno.models.metadata import Metadata
 from inferdyno.models.roles import role_of
 from inferdyno.models.shapes import choose_shapes, name_free_dims
 from inferdyno.models.sources import Model
@@ -18,11 +20,11 @@ from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.pipeline import ScenarioSpec
 from inferdyno.spec.workload import Port, Workload
 from inferdyno.stages.decoding import decode
-from inferdyno.stages.recipes import channels_last, recognise, width_and_height
+from inferdyno.stages.recipes import channels_last, width_and_height
 from inferdyno.stages.tensors import Batch
 
-_FREE_SIDE = 640
-_CLASSIFIER_SIDE = 224
+_FREE_SIZE = (640, 640)
+_CLASSIFIER_SIZE = (224, 224)
 _CALIBRATION_IMAGES = 16
 
 
@@ -35,6 +37,7 @@ class Fitting:
     image_input: int
     sizes_input: int | None
     head: str | None
+    metadata: Metadata = Metadata()
 
     @property
     def image_shape(self) -> Shape:
@@ -60,13 +63,13 @@ def _image_shape(model: Model, port: Input, size: tuple[int, int], batch: int | 
     return tuple(dim if isinstance(dim, int) else free for dim, free in pairs)
 
 
-def _at(model: Model, scenario: ScenarioSpec, free_side: int) -> Fitting:
+def _at(model: Model, scenario: ScenarioSpec, free_size: tuple[int, int]) -> Fitting:
     inputs = name_free_dims(model.graph.inputs)
     at = next((place for place, port in enumerate(inputs) if _is_image(port)), None)
     if at is None:
         listed = ", ".join(f"{p.name} ({format_shape(p.dims or ('?',))})" for p in inputs)
         raise UnsupportedError(f"{model.name} has no input for a batch of RGB images: {listed}.")
-    size = scenario.resolution or (free_side, free_side)
+    size = scenario.resolution or free_size
     shape = _image_shape(model, inputs[at], size, scenario.batch_size)
     width, height = width_and_height(shape)
     if scenario.resolution not in (None, (width, height)):
@@ -82,26 +85,18 @@ def _at(model: Model, scenario: ScenarioSpec, free_side: int) -> Fitting:
             given[port.name] = tuple(dim if isinstance(dim, int) else n for dim, n in pairs)
     shapes = choose_shapes(model.name, inputs, given, {"batch": shape[0]}).shapes
     sizes = [role_of(p.name) == "image-size" and shapes[p.name] == (shape[0], 2) for p in inputs]
-    graph = model.graph
-    traced = graph.trace(shapes, {}).output_shapes if graph.trace and not scenario.head else {}
-    head = scenario.head or recognise(
-        list(shapes),
-        [port.name for port in graph.outputs],
-        [traced.get(port.name, port.shape) for port in graph.outputs],
-        (width, height),
-        shape[0],
-    )
-    return Fitting(
-        model, tuple(shapes.items()), at, sizes.index(True) if any(sizes) else None, head
-    )
+    head = scenario.head or head_of(model, shapes, (width, height), shape[0])
+    sizes_at = sizes.index(True) if any(sizes) else None
+    return Fitting(model, tuple(shapes.items()), at, sizes_at, head, detector_metadata(model, head))
 
 
 def fit_model(model: Model, scenario: ScenarioSpec) -> Fitting:
     """Raises UnsupportedError for a size or a batch that the model does not take."""
-    fitting = _at(model, scenario, _FREE_SIDE)
-    if fitting.head == "classifier" and scenario.resolution is None:
-        return _at(model, scenario, _CLASSIFIER_SIDE)
-    return fitting
+    fitting = _at(model, scenario, _FREE_SIZE)
+    own = fitting.metadata.size or (
+        _CLASSIFIER_SIZE if fitting.head == "classifier" else _FREE_SIZE
+    )
+    return fitting if scenario.resolution or own == _FREE_SIZE else _at(model, scenario, own)
 
 
 def _arrays(fitting: Fitting, files: Sequence[Path], start: int) -> dict[str, Array]:

@@ -74,6 +74,7 @@ def describe(model: onnx.ModelProto, path: Path) -> Graph:
         tuple(denormal),
         # Before version 4, every weight had to be listed so, and was a constant all the same.
         tuple(v.name for v in graph.input if v.name in weights and model.ir_version >= 4),
+        properties={entry.key: entry.value for entry in model.metadata_props},
     )
 
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from inferdyno.host.extras import require
 from inferdyno.models.graph import Array, Input, Shape, format_shape
+from inferdyno.models.heads import head_of
+from inferdyno.models.metadata import metadata_of
 from inferdyno.models.preprocessing import preprocessing_for
 from inferdyno.models.request_kinds import Given, Prepared
 from inferdyno.models.roles import role_of
@@ -21,7 +23,7 @@ from inferdyno.spec.pipeline import DETECTORS
 from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Port
 from inferdyno.stages.classifying import crop_pixels, model_input
-from inferdyno.stages.recipes import channels_last, recognise, width_and_height
+from inferdyno.stages.recipes import channels_last, width_and_height
 from inferdyno.stages.upright import UnreadableImageError
 
 _Reader = Callable[[Path], dict[str, Array]]
@@ -39,14 +41,12 @@ def _is_image(port: Input) -> bool:
 
 def _detector(model: Model, shapes: dict[str, Shape], port: Input) -> str | None:
     """Its family, if its outputs show one."""
-    graph, shape = model.graph, shapes[port.name]
+    shape = shapes[port.name]
     if not (shape[1] == 3 or channels_last(shape)):
         return None
-    traced = graph.trace(shapes, {}).output_shapes if graph.trace else {}
-    outputs = [traced.get(output.name, output.shape) for output in graph.outputs]
-    names = [output.name for output in graph.outputs]
-    head = recognise(list(shapes), names, outputs, width_and_height(shape))
-    return head if head in DETECTORS else None
+    head = head_of(model, shapes, width_and_height(shape))
+    is_ultralytics = head == "none" and metadata_of(model).task
+    return "yolov8" if is_ultralytics else head if head in DETECTORS else None
 
 
 def _for_detector(head: str, port: Port, shapes: dict[str, Shape]) -> _Reader:
@@ -93,7 +93,7 @@ def image_preparer(
         read, usual = _for_detector(head, port, shapes), f"a {head} detector"
     else:
         read, usual = _for_classifier(model, image, port), "an ImageNet classifier"
-    if head or not configuration_files(model.path):
+    if not metadata_of(model).task and (head or not configuration_files(model.path)):
         message = f"Images were prepared as for {usual}. For another way, save them as .npy files."
         notices.append(Notice(Code.ASSUMED_PREPROCESSING, message))
 
