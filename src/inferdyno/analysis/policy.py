@@ -62,8 +62,11 @@ class Policy:
         precisions |= {self._plan.workloads[case.workload].source.precision for case in cases}
         tolerance = self._plan.method.tolerance
         limit = max(LIMITS.get(precision, LIMITS["fp32"]) for precision in precisions)
+        # What rounding costs another case is for its samples to say, where they mean anything.
+        scored = workload.samples and not workload.samples.random_weights and len(set(indices)) > 1
+        usual = math.inf if scored and limit > LIMITS["fp32"] else limit
         return Standard(
-            limit if tolerance is None else tolerance,
+            usual if tolerance is None else tolerance,
             # One image decides no more than made-up inputs do. Its samples will, later.
             (workload.made_up_inputs and not workload.source.function)
             or workload.samples is not None,

@@ -22,6 +22,8 @@ class Given:
     sound: Path | None = None
     arrays: Callable[[], Mapping[str, Array] | Sequence[Array]] | None = None
     """Reads them, by input name or in the inputs' order."""
+    class_name: str | None = None
+    """Its right answer as the user wrote it, which may be a number."""
 
 
 @dataclass(frozen=True)

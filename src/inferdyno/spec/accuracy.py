@@ -1,4 +1,4 @@
-"""Accuracy on labelled images: how they are prepared, what is recorded, and the figures."""
+"""Accuracy on samples: how they are prepared, what is recorded, and the figures."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from typing import Any, Literal
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 TOP_K = 5
 Figure = Literal["top1", "map", "same_top", "cosine"]
-"""The one that decides: with labels, of a classifier or a detector; without, against the reference."""
+"""The one that decides: of a classifier or a detector with labels, or against the reference."""
+Noun = Literal["image", "text", "request"]
+MOST_KEPT_VALUES = 1 << 25
+"""Of one case's outputs on all samples, which agreement needs: 128 MiB."""
 
 
 @dataclass(frozen=True)
@@ -39,15 +42,33 @@ class Preprocessing:
 
 @dataclass(frozen=True)
 class Samples:
-    """The images that a workload is scored on."""
+    """What a workload is scored on: image files, or else its own set of requests."""
 
     folder: str
     count: int
     files: str
-    """The array of their paths, from `folder`."""
-    labels: str
+    """The array of the images' paths from `folder`, or of where the user finds each request."""
+    labels: str | None
     """The array of their classes, numbered as this model's outputs are."""
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | None
+    requests: str | None = None
+    """The array of each one's number in the workload's set."""
+    noun: Noun = "image"
+    random_weights: bool = False
+    mask: int | None = None
+    """The input that marks the tokens whose embeddings count."""
+
+
+@dataclass(frozen=True)
+class Readout:
+    """How a worker makes one vector of a call's outputs."""
+
+    output: int = 0
+    is_embedding: bool = False
+    mask: int | None = None
+    path: str | None = None
+    """Each vector is appended to this file, as float32."""
+    widest: int = MOST_KEPT_VALUES
 
 
 @dataclass(frozen=True)
@@ -63,6 +84,8 @@ class Scored:
     classes: int
     unreadable: tuple[tuple[int, str], ...]
     """Each sample that could not be read, and why."""
+    vectors: str | None = None
+    """Without labels, the array of each readable sample's scores or embedding."""
 
 
 SCORE_FIELDS = [
@@ -105,7 +128,7 @@ class Accuracy:
     change_low: float | None = None
     change_high: float | None = None
     lost: tuple[str, ...] = ()
-    """The images that the reference got right and this did not."""
+    """The samples that the reference got right and this did not."""
     gained: tuple[str, ...] = ()
     unreadable: dict[str, str] = field(default_factory=dict)
     """The images that were left out, and why."""
@@ -122,6 +145,12 @@ class Accuracy:
     """The mean, between each embedding and the reference's."""
     same_neighbour: float | None = None
     """The share of samples whose nearest other sample is the same as for the reference."""
+    noun: Noun = "image"
+    paired_with: str | None = None
+    """The model or file that `change` is from, where that is another of the user's files."""
+    random_weights: bool = False
+    fault: str | None = None
+    """Set where the figure shows that something is broken: what it shows, and the likely cause."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +159,7 @@ class SampleTable:
 
     files: Any
     labels: Any
+    """None where the samples have none."""
     top: Any
     latency_ms: Any
     host_peak_mib: Any
@@ -139,3 +169,5 @@ class SampleTable:
     trace: Any
     """Rows of seconds, host MiB and device MiB. Processes follow one another without a gap."""
     device_loaded_mib: float | None
+    agreement: dict[str, Any] = field(default_factory=dict)
+    """Without labels, how each sample compares with the reference's, by column."""

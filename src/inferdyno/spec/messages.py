@@ -16,7 +16,7 @@ from inferdyno.spec.target import Traits
 if TYPE_CHECKING:  # A worker imports a type only when a message holds one.
     from typing import dataclass_transform
 
-    from inferdyno.spec.accuracy import Crop, Preprocessing
+    from inferdyno.spec.accuracy import Crop, Preprocessing, Readout
     from inferdyno.spec.layers import Burst, Profiled  # noqa: F401
     from inferdyno.spec.load import Load, Served
     from inferdyno.spec.requests import RequestSet
@@ -256,6 +256,7 @@ class CropImages(Request["Sequence[str | None]"]):
 
 class Classified(NamedTuple):
     classes: int
+    """Or the size of an embedding."""
     rows: Sequence[Sequence[Any]]
     """They follow `SCORE_FIELDS`, less the sample's number."""
 
@@ -267,6 +268,14 @@ class Classify(Request[Classified]):
     first: int
     count: int
     preprocessing: Preprocessing
+    readout: Readout
+
+
+class ScoreRequests(Request[Classified]):
+    """One timed call on each of these requests of the case's set."""
+
+    numbers: Sequence[int]
+    readout: Readout
 
 
 class Stretch(NamedTuple):

@@ -45,6 +45,7 @@ CASE_HANDLERS: dict[type, str] = {
     messages.ProfileBurst: "profiling.burst",
     messages.FinishProfile: "profiling.finish",
     messages.Classify: "samples.classify",
+    messages.ScoreRequests: "samples.score_requests",
     messages.RunStretch: "stream.stretch",
     messages.Detect: "stream.detect",
 }

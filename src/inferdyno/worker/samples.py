@@ -1,17 +1,20 @@
-"""Labelled images: one worker crops a chunk of them into a file, and each case classifies it."""
+"""Scores a case on a chunk of images, which one worker cropped into a file, or on its requests."""
 
 from __future__ import annotations
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Callable, Iterable, Iterator
 
 import numpy as np
 
-from inferdyno.spec.messages import Classified, Classify, CropImages
+from inferdyno.spec.accuracy import TOP_K, Readout
+from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.messages import Classified, Classify, CropImages, ScoreRequests
 from inferdyno.stages.classifying import crop_pixels, model_input, top_classes
 from inferdyno.stages.upright import UnreadableImageError
 from inferdyno.worker import arrays, memory
+from inferdyno.worker.requests import scenario_of
 from inferdyno.worker.session import Session
 from inferdyno.worker.timing import time_calls
 
@@ -31,16 +34,54 @@ def crop(request: CropImages) -> list[str | None]:
     return [outcome if isinstance(outcome, str) else None for outcome in outcomes]
 
 
-def classify(session: Session, request: Classify) -> Classified:
+def _vector(output: Any, mask: Any, readout: Readout) -> Any:
+    """The embeddings of tokens are averaged, without those that the mask leaves out."""
+    values = output.astype(np.float64)
+    if readout.is_embedding and values.ndim == 3 and len(values) == 1 and values.shape[2] > 1:
+        counts = mask is not None and mask.size == values.shape[1] and mask.any()
+        values = (values[0, mask.reshape(-1) != 0] if counts else values[0]).mean(axis=0)
+    is_vector = values.size == max(values.shape, default=1)
+    if readout.path and not (is_vector and values.size <= readout.widest):
+        raise UnsupportedError(
+            f"Output {readout.output} is {'x'.join(map(str, output.shape))}, which is "
+            + ("too large to keep. Lower --samples." if is_vector else "no one vector to score.")
+        )
+    return values.reshape(-1)
+
+
+def _score(
+    session: Session, run: Callable[[Any], Any], feeds: Iterable[Any], readout: Readout
+) -> Classified:
+    """`run` is timed on each feed."""
+    mask = None if readout.mask is None else session.artifact.inputs[readout.mask].name
+    returned: list[Any] = [None]
+    rows = []
+
+    def call(feed: Any) -> None:
+        returned[0] = run(feed)
+
+    for feed in feeds:
+        memory.forget_peak()
+        resident_mib, _peak = memory.resident_and_peak()
+        start_ns = time.monotonic_ns()
+        (duration_ns,) = time_calls(call, feed, 1, 0)
+        _now, peak_mib = memory.resident_and_peak()
+        fetched = session.loaded.get(returned[0])
+        output = arrays.comparable_outputs(fetched, session.artifact.outputs)[str(readout.output)]
+        vector = _vector(output, mask and feed[mask], readout)
+        if readout.path:
+            with open(readout.path, "ab") as file:
+                file.write(vector.astype("<f4").tobytes())
+        top = [-1] * TOP_K if readout.is_embedding else top_classes(vector)
+        rows.append([top, start_ns, duration_ns, resident_mib, peak_mib])
+    return Classified(vector.size, rows)
+
+
+def _images(session: Session, request: Classify) -> Iterator[Any]:
+    """Each as the engine holds it."""
     path, steps = request.path, request.preprocessing
     pixels = np.empty((steps.crop.height, steps.crop.width, steps.crop.channels), np.uint8)
     source, port = session.source_inputs[0], session.artifact.inputs[0]
-    loaded, rows = session.loaded, []
-    outputs: list[Any] = [None]
-
-    def call(inputs: Any) -> None:
-        outputs[0] = loaded.run(inputs)
-
     # Read rather than mapped, since mapped pages would count as the engine's memory.
     with open(path, "rb", buffering=0) as chunk:
         chunk.seek(request.first * pixels.size)
@@ -48,13 +89,25 @@ def classify(session: Session, request: Classify) -> Classified:
             if chunk.readinto(pixels.data) != pixels.size:
                 raise OSError(f"{path} was cut short")
             tensor = arrays.as_port(model_input(pixels, steps, source), source, port)
-            session.inputs = loaded.put({port.name: tensor})
-            memory.forget_peak()
-            resident_mib, _peak = memory.resident_and_peak()
-            start_ns = time.monotonic_ns()
-            (duration_ns,) = time_calls(call, session.inputs, 1, 0)
-            _now, peak_mib = memory.resident_and_peak()
-            fetched = arrays.comparable_outputs(loaded.get(outputs[0]), session.artifact.outputs)
-            scores = fetched["0"].reshape(-1).astype(np.float64)
-            rows.append([top_classes(scores), start_ns, duration_ns, resident_mib, peak_mib])
-    return Classified(scores.size, rows)
+            session.inputs = session.loaded.put({port.name: tensor})
+            yield session.inputs
+
+
+def classify(session: Session, request: Classify) -> Classified:
+    return _score(session, session.loaded.run, _images(session, request), request.readout)
+
+
+def score_requests(session: Session, request: ScoreRequests) -> Classified:
+    scenario, model = scenario_of(session), session.loaded
+
+    def serve(feed: Any) -> Any:
+        return model.run(model.put(feed))
+
+    def feeds() -> Iterator[Any]:
+        for number in request.numbers:
+            _, (feed,) = scenario.fetch([number])
+            if scenario.unseen(0, [feed]):
+                serve(feed)
+            yield feed
+
+    return _score(session, serve, feeds(), request.readout)

@@ -135,8 +135,9 @@ def test_channels_last_raw_pixels_and_a_background_class_need_no_flags(images, c
 
 def test_shifted_labels_are_named_as_the_cause_of_chance_accuracy(images):
     model = colour_model(Path("m.onnx"), classes=10, first=1)
-    (row,) = inferdyno.eval(model, data=images, **QUICK).results
-    assert row.accuracy.top1 == 0
+    run = inferdyno.eval(model, data=images, **QUICK)
+    (row,) = run.results
+    assert (row.accuracy.top1, run.exit_status, "shifted by one" in run.answer[-1]) == (0, 4, True)
     assert "shifted by one" in next(n.message for n in row.warnings if n.code == "near-chance")
 
 
@@ -145,7 +146,8 @@ def test_shifted_labels_are_named_as_the_cause_of_chance_accuracy(images):
     [
         ((), "--data DIR"),
         (("--data", "absent"), "does not exist"),
-        (("--data", "images/0"), "no folders of images"),
+        (("--data", "images", "--input-data", "lost.csv"), "--input-data both"),
+        (("--data", "images", "--task", "boxes"), "classes, embedding"),
         (("--data", "images", "--blaze", "--samples", 5), "Drop one"),
         (("--data", "images", "--crop", 32), "only 16x16"),
         (("--data", "images", "--resize", 8), "--resize from 16"),

@@ -10,7 +10,15 @@ from PIL import Image
 from support.labelled import colour_model
 
 from inferdyno import UsageError
-from inferdyno.features.eval.analysis import _accuracy, paired_difference, wilson
+from inferdyno.features.eval.analysis_figures import (
+    against_labels,
+    divergences,
+    embedding_agreement,
+    mean_gap,
+    paired_difference,
+    same_neighbours,
+    wilson,
+)
 from inferdyno.features.eval.render.spreadsheet import sheet_names
 from inferdyno.models.preprocessing import preprocessing_for
 from inferdyno.models.sources import open_model
@@ -87,7 +95,7 @@ def test_the_change_is_paired_and_names_the_images_that_flipped():
         files = np.array(list("abcd"))
         return SimpleNamespace(files=files, labels=np.zeros(4), top=np.array(guesses)[:, None])
 
-    accuracy = _accuracy(table(1, 1, 0, 0), table(0, 0, 0, 1))
+    accuracy = against_labels(table(1, 1, 0, 0), table(0, 0, 0, 1))
     assert (accuracy.change, accuracy.lost, accuracy.gained) == (-0.25, ("a", "b"), ("d",))
 
 
@@ -98,6 +106,34 @@ def test_intervals_cover_the_truth(total):
     changes = (paired_difference(gained, lost, total) for gained, lost, _, _ in draws)
     assert np.mean([low <= 0.78 <= high for low, high in shares]) > 0.93
     assert np.mean([low <= -0.02 <= high for low, high in changes]) > 0.94
+
+
+def test_a_mean_cosines_interval_covers_the_truth_though_a_few_samples_are_far_off():
+    gaps = np.random.default_rng(0).lognormal(-5, 1, (1000, 100))
+    truth = np.exp(-5 + 1 / 2)
+    assert np.mean([low <= truth <= high for _, low, high in map(mean_gap, gaps)]) > 0.92
+
+
+def test_divergence_is_the_same_from_logits_probabilities_and_one_sigmoid():
+    ours, theirs = np.array([[0.5, 0.5]]), np.array([[0.1, 0.9]])
+    expected = 0.1 * np.log(0.1 / 0.5) + 0.9 * np.log(0.9 / 0.5)
+    forms = (lambda p: p, lambda p: np.log(p) + 3, lambda p: p[:, 1:], lambda p: np.diff(np.log(p)))
+    for form in forms:
+        assert divergences(form(ours), form(theirs)) == pytest.approx([expected])
+
+
+def test_neighbours_leave_out_the_sample_itself_and_allow_a_tie():
+    def at(*degrees):
+        return np.stack([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))], 1)
+
+    assert same_neighbours(at(0, 10, 50, 80), at(0, 10, 25, 80)).tolist() == [1, 1, 0, 1]
+    assert same_neighbours(at(0, 21, 20), at(0, 20, 20)).tolist() == [1, 1, 1]
+
+
+def test_an_embedding_of_zeros_or_nan_agrees_with_nothing():
+    ours = np.array([[0, 0], [np.nan, 1], [2, 0], [0, 3]], np.float32)
+    accuracy, columns = embedding_agreement(ours, np.eye(2, dtype=np.float32)[[0, 1, 0, 1]])
+    assert (columns["cosine"].tolist(), accuracy.change) == ([0, 0, 1, 1], -0.5)
 
 
 def test_sheet_names_are_cut_and_kept_apart():

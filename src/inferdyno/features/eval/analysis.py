@@ -1,11 +1,12 @@
-"""Top-1 and top-5, the change from the reference, and what a bad score most likely means."""
+"""Each scored case's accuracy, and what it does to the case's row and to the exit status."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,22 @@ from numpy.typing import NDArray
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.intervals import Estimate
 from inferdyno.analysis.latency import histogram, latency_figures
-from inferdyno.spec.accuracy import Accuracy, Samples, SampleTable, Scored
+from inferdyno.analysis.outputs import LIMITS
+from inferdyno.analysis.pairing import float_counterpart
+from inferdyno.analysis.ranking import rank, valid_cases
+from inferdyno.features.eval.analysis_faults import (
+    collapse,
+    is_near_chance,
+    likely_cause,
+    rules_out_skill,
+)
+from inferdyno.features.eval.analysis_figures import (
+    against_labels,
+    class_agreement,
+    embedding_agreement,
+    own_agreement,
+)
+from inferdyno.spec.accuracy import TOP_K, Accuracy, Samples, SampleTable, Scored
 from inferdyno.spec.codes import Code
 from inferdyno.spec.results import ExitStatus, Outcome, Result, Run
 from inferdyno.spec.target import Notice
@@ -21,10 +37,25 @@ from inferdyno.spec.words import count
 from inferdyno.store.journal import Journal
 
 _Array = NDArray[Any]
-_Z = 1.959964
 _NAMED = 3
 _AGREEMENT = 0.8
 """Quantization flips the samples that were near ties. Wrong arithmetic flips most."""
+_NO_REFERENCE = Notice(
+    Code.OUTPUTS_UNCHECKED,
+    "There are no labels, and the reference was not scored, so nothing shows its accuracy.",
+)
+
+
+@dataclass(frozen=True)
+class _Score:
+    table: SampleTable
+    accuracy: Accuracy | None = None
+    notices: tuple[Notice, ...] = ()
+    collapse: str | None = None
+
+
+_known: WeakKeyDictionary[Journal, dict[tuple[int, ...], _Score | None]] = WeakKeyDictionary()
+"""A search asks after every turn, and a search for neighbours would disturb the next."""
 
 
 def _during(trace: _Array, column: int, records: _Array) -> tuple[_Array, _Array]:
@@ -52,7 +83,7 @@ def sample_table(journal: Journal, samples: Samples, chunks: Sequence[Scored]) -
     trace[:, 0] = np.cumsum(np.concatenate(steps)) / 1e9
     return SampleTable(
         files=journal.array(samples.files)[records["sample"]],
-        labels=journal.array(samples.labels)[records["sample"]],
+        labels=journal.array(samples.labels)[records["sample"]] if samples.labels else None,
         top=records["top"],
         latency_ms=np.maximum(records["duration_ns"], 1) / 1e6,
         host_peak_mib=records["peak_mib"],
@@ -64,114 +95,10 @@ def sample_table(journal: Journal, samples: Samples, chunks: Sequence[Scored]) -
     )
 
 
-def wilson(right: int, total: int) -> tuple[float, float]:
-    """Wilson's score interval, which holds near 0 and 1 and for few samples."""
-    centre = (right + _Z**2 / 2) / (total + _Z**2)
-    half = _Z * math.sqrt(right * (total - right) / total + _Z**2 / 4) / (total + _Z**2)
-    return max(0.0, centre - half), min(1.0, centre + half)
-
-
-def paired_difference(gained: int, lost: int, total: int) -> tuple[float, float]:
-    """Bonett and Price's adjusted Wald interval, which adds one flip each way."""
-    up, down = (gained + 1) / (total + 2), (lost + 1) / (total + 2)
-    half = _Z * math.sqrt((up + down - (up - down) ** 2) / (total + 2))
-    return max(-1.0, up - down - half), min(1.0, up - down + half)
-
-
-def _right(table: SampleTable) -> Any:
-    return table.top[:, 0] == table.labels
-
-
-def _accuracy(table: SampleTable, reference: SampleTable | None) -> Accuracy:
-    total, right = len(table.files), _right(table)
-    first, five = int(right.sum()), int((table.top == table.labels[:, None]).any(axis=1).sum())
-    (low1, high1), (low5, high5) = wilson(first, total), wilson(five, total)
-    accuracy = Accuracy(
-        total, first / total, five / total,
-        top1_low=low1, top1_high=high1, top5_low=low5, top5_high=high5,
-    )  # fmt: skip
-    if reference is None:
-        return accuracy
-    lost, gained = table.files[_right(reference) & ~right], table.files[right & ~_right(reference)]
-    low, high = paired_difference(len(gained), len(lost), total)
-    return replace(
-        accuracy,
-        change=(len(gained) - len(lost)) / total,
-        change_low=low,
-        change_high=high,
-        lost=tuple(lost.tolist()),
-        gained=tuple(gained.tolist()),
-    )
-
-
-def _is_near_chance(table: SampleTable, classes: int) -> bool:
-    right = int(_right(table).sum())
-    chance, total = 1 / classes, len(table.files)
-    return right / total < 1.5 * chance + 0.03 and wilson(right, total)[0] < chance + 0.03
-
-
-def _likely_cause(table: SampleTable, reference: SampleTable | None, classes: int) -> str:
-    guesses = table.top[:, 0]
-    if reference is not None and not _is_near_chance(reference, classes):
-        return "The reference does well, so the conversion or the precision is at fault."
-    if (guesses < 0).mean() > 0.5:
-        return "The outputs hold NaN."
-    if classes > 3 and max((guesses == table.labels + step).mean() for step in (-1, 1)) > 0.3:
-        return "The predictions are the labels shifted by one: look for a background class."
-    if len(np.unique(guesses)) <= max(1, len(np.unique(table.labels)) // 4):
-        return (
-            "Most images get the same few classes, so the pixels are probably scaled wrongly "
-            "(see --mean and --std), or the weights are random."
-        )
-    return "The predictions vary, so the classes are in another order, or the weights are random."
-
-
-def _notices(
-    accuracy: Accuracy, table: SampleTable, reference: SampleTable | None, classes: int
-) -> Iterator[Notice]:
-    if names := [f"{name} ({why})" for name, why in accuracy.unreadable.items()]:
-        more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-        listing = "; ".join(names[:_NAMED]) + more
-        yield Notice(Code.UNREADABLE_IMAGES, f"Left out {count(len(names), 'image')}: {listing}.")
-    if _is_near_chance(table, classes):
-        cause = _likely_cause(table, reference, classes)
-        yield Notice(Code.NEAR_CHANCE, f"Top-1 is {accuracy.top1:.1%}, near chance. {cause}")
-
-
-def _with_samples(row: Result, table: SampleTable) -> Result:
-    """The distribution is that of the samples, and the peaks cover them too."""
-    memory, latency = row.memory_mib, row.latency_ms
-    host, device = (np.fmax.reduce(v) for v in (table.host_peak_mib, table.device_peak_mib))
-    if host >= (memory.peak or 0):
-        memory = replace(memory, peak=float(host))
-    if device >= (memory.device_peak or 0):
-        memory = replace(memory, device_peak=float(device))
-    row = replace(row, samples=table, memory_mib=memory)
-    if latency.typical is None:
-        return row
-    typical = Estimate(latency.typical, latency.low, latency.high)
-    return replace(
-        row,
-        latency_ms=latency_figures(typical, table.latency_ms),
-        histogram=histogram(table.latency_ms),
-        calls=len(table.latency_ms),
-    )
-
-
-def _with_agreement(row: Result, table: SampleTable, reference: SampleTable) -> Result:
-    """Where one image could not decide whether the outputs are right, all of them can."""
-    others = tuple(notice for notice in row.warnings if notice.code != Code.OUTPUTS_UNCHECKED)
-    if len(others) == len(row.warnings):
-        return row
-    agreement = float((table.top[:, 0] == reference.top[:, 0]).mean())
-    if agreement >= _AGREEMENT:
-        return replace(row, warnings=others)
-    message = f"Only {agreement:.0%} of its predictions are the reference's."
-    return replace(row, warnings=(*others, Notice(Code.OUTPUTS_UNCHECKED, message)))
-
-
-def _chunks(journal: Journal, case: int | None, samples: Samples) -> list[Scored]:
+def _chunks(journal: Journal, case: int | None) -> list[Scored]:
     """Empty until every sample has had its turn: a part would pass for the whole."""
+    if case is None or (samples := journal.plan.workload_of(case).samples) is None:
+        return []
     chunks = sorted((e for e in journal.events(Scored) if e.case == case), key=lambda e: e.start)
     scored = sum(len(journal.array(chunk.array)) for chunk in chunks)
     whole = scored + sum(len(chunk.unreadable) for chunk in chunks) == samples.count
@@ -183,29 +110,165 @@ def _stand_in(journal: Journal, case: int | None) -> int | None:
     return case if other is None else other
 
 
+def _vectors(journal: Journal, chunks: Sequence[Scored]) -> _Array:
+    parts = [journal.array(chunk.vectors) for chunk in chunks if chunk.vectors and chunk.classes]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _width(chunks: Sequence[Scored]) -> int:
+    return max(chunk.classes for chunk in chunks)
+
+
+def _reference(journal: Journal, index: int, table: SampleTable) -> tuple[int, SampleTable] | None:
+    """The user's fp32 file of this model, or else the case's own reference, which may be itself."""
+    plan, own = journal.plan, _stand_in(journal, index)
+    for case in (float_counterpart(journal, index), plan.cases[index].reference):
+        if (other := _stand_in(journal, case)) is None or not (chunks := _chunks(journal, other)):
+            continue
+        samples = plan.workload_of(other).samples
+        assert samples is not None
+        theirs = table if other == own else sample_table(journal, samples, chunks)
+        if table.labels is None:
+            alike = theirs.labels is None and _width(chunks) == _width(_chunks(journal, own))
+        else:
+            alike = theirs.labels is not None
+        # Images that changed before a resumed run would leave nothing to pair.
+        if alike and np.array_equal(theirs.files, table.files):
+            return other, theirs
+    return None
+
+
+def _paired_with(journal: Journal, index: int, other: int) -> str | None:
+    """Its name, where the two ran different files of the user's."""
+    case, theirs = journal.plan.cases[index], journal.plan.workload_of(other)
+    if case.workload != journal.plan.cases[other].workload:
+        return theirs.model
+    file = case.artifact
+    is_another = file and not file.converter and file.path != theirs.source.path
+    return PurePath(theirs.source.path).name if is_another else None
+
+
+def _agreement(
+    journal: Journal, own: int, table: SampleTable, other: int, reference: SampleTable
+) -> tuple[Accuracy, SampleTable]:
+    task = journal.plan.workload_of(own).task
+    is_embedding = task is not None and task.kind == "embedding"
+    if own == other:
+        return own_agreement(len(table.files), is_embedding), table
+    ours, theirs = (_vectors(journal, _chunks(journal, case)) for case in (own, other))
+    accuracy, columns = (
+        embedding_agreement(ours, theirs)
+        if is_embedding
+        else class_agreement(table, reference, ours, theirs)
+    )
+    return accuracy, replace(table, agreement=columns)
+
+
+def _left_out(accuracy: Accuracy) -> Iterator[Notice]:
+    if names := [f"{name} ({why})" for name, why in accuracy.unreadable.items()]:
+        more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+        listing = "; ".join(names[:_NAMED]) + more
+        yield Notice(Code.UNREADABLE_IMAGES, f"Left out {count(len(names), 'image')}: {listing}.")
+
+
+def _judged(
+    accuracy: Accuracy, table: SampleTable, reference: SampleTable | None, classes: int
+) -> _Score:
+    notices = list(_left_out(accuracy))
+    fault = fallen = collapse(accuracy, reference, classes) if reference else None
+    if table.labels is not None and is_near_chance(table, classes):
+        cause = likely_cause(accuracy, table, reference, classes)
+        message = f"Top-1 is {accuracy.top1:.1%}, near chance. {cause}"
+        notices.append(Notice(Code.NEAR_CHANCE, message))
+        fault = message if rules_out_skill(table, classes) else fault
+    if accuracy.random_weights:
+        fault = fallen = None
+    return _Score(table, replace(accuracy, fault=fault), tuple(notices), fallen)
+
+
+def _score(journal: Journal, index: int, samples: Samples) -> _Score | None:
+    own = _stand_in(journal, index)
+    if own is None or not (chunks := _chunks(journal, own)):
+        return None
+    table, classes = sample_table(journal, samples, chunks), max(_width(chunks), 2)
+    found = _reference(journal, index, table)
+    other, reference = found if found and found[0] != own else (None, None)
+    if table.labels is not None:
+        accuracy = against_labels(table, reference)
+    elif found:
+        accuracy, table = _agreement(journal, own, table, *found)
+    else:
+        return _Score(table, notices=(_NO_REFERENCE,))
+    if samples.requests and classes <= TOP_K:
+        accuracy = replace(accuracy, top5=None, top5_low=None, top5_high=None)
+    files = journal.array(samples.files)
+    accuracy = replace(
+        accuracy,
+        unreadable={str(files[n]): why for chunk in chunks for n, why in chunk.unreadable},
+        preprocessing=samples.preprocessing,
+        noun=samples.noun,
+        paired_with=None if other is None else _paired_with(journal, index, other),
+        random_weights=samples.random_weights,
+    )
+    return _judged(accuracy, table, reference, classes)
+
+
+def _with_samples(row: Result, table: SampleTable, own_times: bool) -> Result:
+    """The peaks cover the samples too. With `own_times`, the distribution is theirs."""
+    memory, latency = row.memory_mib, row.latency_ms
+    host, device = (np.fmax.reduce(v) for v in (table.host_peak_mib, table.device_peak_mib))
+    if host >= (memory.peak or 0):
+        memory = replace(memory, peak=float(host))
+    if device >= (memory.device_peak or 0):
+        memory = replace(memory, device_peak=float(device))
+    row = replace(row, samples=table, memory_mib=memory)
+    if latency.typical is None or not own_times:
+        return row
+    typical = Estimate(latency.typical, latency.low, latency.high)
+    return replace(
+        row,
+        latency_ms=latency_figures(typical, table.latency_ms),
+        histogram=histogram(table.latency_ms),
+        calls=len(table.latency_ms),
+    )
+
+
+def _with_agreement(row: Result, accuracy: Accuracy) -> Result:
+    """Where one sample could not decide whether the outputs are right, all of them can."""
+    others = tuple(notice for notice in row.warnings if notice.code != Code.OUTPUTS_UNCHECKED)
+    doubtful = len(others) < len(row.warnings) or (row.output_error or 0) > LIMITS["int8"]
+    if accuracy.change is None or not doubtful:
+        return row
+    if accuracy.same_top is None or accuracy.same_top >= _AGREEMENT or accuracy.fault:
+        return replace(row, warnings=others)
+    message = f"Only {accuracy.same_top:.0%} of its predictions are the reference's."
+    return replace(row, warnings=(*others, Notice(Code.OUTPUTS_UNCHECKED, message)))
+
+
 def scored_row(row: Result, journal: Journal, index: int) -> Result:
-    """With its accuracy, once every sample has been scored."""
+    """With its accuracy, once every sample has been scored. A search's own limit judges it."""
     samples = journal.plan.workload_of(index).samples
     if samples is None or index in journal.failures:
         return row
-    own, other = _stand_in(journal, index), _stand_in(journal, journal.plan.cases[index].reference)
-    if not (chunks := _chunks(journal, own, samples)):
+    known = _known.setdefault(journal, {})
+    key = (index, len(journal.events(Scored)), len(journal.failures))
+    if key not in known:
+        known[key] = _score(journal, index, samples)
+    if (score := known[key]) is None:
         return row
-    table, reference = sample_table(journal, samples, chunks), None
-    if other != own and (theirs := _chunks(journal, other, samples)):
-        reference = sample_table(journal, samples, theirs)
-        # Images that changed before a resumed run would leave nothing to pair.
-        reference = reference if np.array_equal(reference.files, table.files) else None
-    files = journal.array(samples.files)
-    unreadable = {str(files[n]): why for chunk in chunks for n, why in chunk.unreadable}
-    accuracy = replace(
-        _accuracy(table, reference), unreadable=unreadable, preprocessing=samples.preprocessing
-    )
-    notices = _notices(accuracy, table, reference, max(chunk.classes for chunk in chunks))
+    row = replace(row, accuracy=score.accuracy, warnings=(*row.warnings, *score.notices))
     if journal.plan.goal.search is None:  # A search compares its candidates' turns alone.
-        row = _with_samples(row, table)
-    row = replace(row, accuracy=accuracy, warnings=(*row.warnings, *notices))
-    return _with_agreement(row, table, reference) if reference else row
+        row = _with_samples(row, score.table, own_times=samples.requests is None)
+        if score.collapse and row.status == "ok":
+            row = replace(row, status="mismatch", reason=score.collapse, relative=None)
+    return _with_agreement(row, score.accuracy) if score.accuracy else row
+
+
+def _ranked_again(rows: dict[int, Result], evidence: Evidence, group: int) -> dict[int, Result]:
+    """Without those that their samples ruled out."""
+    valid = [case for case in valid_cases(evidence, group) if rows[case].status == "ok"]
+    ranking = rank(evidence.replicates(group), valid)
+    return {case: replace(rows[case], relative=relative) for case, relative in ranking.items()}
 
 
 def with_accuracy(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
@@ -213,12 +276,17 @@ def with_accuracy(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     journal = evidence.journal
     if not any(workload.samples for workload in journal.plan.workloads):
         return run
-    rows = tuple(scored_row(r, journal, case) for r, case in zip(run.results, cases, strict=True))
-    return replace(run, results=rows)
+    before = dict(zip(cases, run.results, strict=True))
+    rows = {case: scored_row(row, journal, case) for case, row in before.items()}
+    for group in {row.group for case, row in rows.items() if row.status != before[case].status}:
+        rows |= _ranked_again(rows, evidence, group or 0)
+    return replace(run, results=tuple(rows.values()))
 
 
 def accuracy_outcome(run: Run, evidence: Evidence) -> Outcome:
-    """Images were to be scored, and none was. A search has an outcome of its own."""
-    asked = any(workload.samples for workload in evidence.journal.plan.workloads)
-    unscored = asked and not run.tuning and not any(row.accuracy for row in run.results)
-    return Outcome(ExitStatus.NO_RESULT if unscored else ExitStatus.FINE)
+    """Nothing was scored, or a figure shows a fault. A search expects some candidates to fail."""
+    if not any(workload.samples for workload in evidence.journal.plan.workloads):
+        return Outcome()
+    faults = [bool(row.accuracy.fault) for row in run.results if row.accuracy]
+    bad = bool(faults and all(faults)) if run.tuning else not faults or any(faults)
+    return Outcome(ExitStatus.NO_RESULT if bad else ExitStatus.FINE)

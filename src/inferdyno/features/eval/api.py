@@ -1,4 +1,4 @@
-"""`inferdyno eval`: accuracy, per-sample latency, memory and energy on labelled images."""
+"""`inferdyno eval`: accuracy, per-sample latency, memory and energy on the user's samples."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from inferdyno.features.eval.labelled import (
     select,
 )
 from inferdyno.features.eval.render.files import write_evaluation
+from inferdyno.features.eval.scoring import scored_models
+from inferdyno.features.eval.tasks import task_flag
 from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.archives import write_archive
 from inferdyno.measuring.flags import require_positive
@@ -87,14 +89,17 @@ def _plan(
 ) -> Plan:
     """No models stand for the suite."""
     settings = planner.settings
-    weights = not (models or settings.random_weights or settings.dry_run)
-    announce_downloads(data, settings, SUITE_DOWNLOADS if weights else None)
-    opened = open_models(models, settings, with_configuration=True) if models else None
-    selection = select(open_data(data, settings), count, settings.seed)
-    targets = settings if models or settings.engine else replace(settings, engine=SUITE_ENGINES)
-    for each in opened or _open_suite(planner):
-        tested = labelled_model(each, selection, flags, settings, planner.writer)
-        planner.add_rivals(tested, targets)
+    if models:
+        for tested in scored_models(planner, models, data, count, flags):
+            planner.add_rivals(tested, settings)
+    else:
+        weights = not (settings.random_weights or settings.dry_run)
+        announce_downloads(data, settings, SUITE_DOWNLOADS if weights else None)
+        selection = select(open_data(data, settings), count, settings.seed)
+        targets = settings if settings.engine else replace(settings, engine=SUITE_ENGINES)
+        for each in _open_suite(planner):
+            tested = labelled_model(each, selection, flags, settings, planner.writer)
+            planner.add_rivals(tested, targets)
     plan = planner.finish(settings.method(canary=is_virtual(), probe_s=1.0), _GOAL)
     return replace(plan, cases=tuple(_for_a_paper(case, planner) for case in plan.cases))
 
@@ -113,12 +118,16 @@ def eval(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     bgr: bool = False,
+    task: str | None = None,
     **options: Unpack[ModelOptions],
 ) -> Run:
-    """Score each classifier on every target, one image at a time.
+    """Score each model on every target, one sample at a time.
 
-    `data` is a `manifest.csv`, a folder with a folder for each class, an archive or its URL, or
-    `imagenetv2`. With COCO `annotations` it is a folder of images, and the models are detectors.
+    `data` is a `manifest.csv`, a folder with a folder for each class, an archive or its URL,
+    `imagenetv2`, or a `.csv` or `.jsonl` file with `text` and `label`. Requests with no labels, as
+    `data` or `input_data`, are scored on agreement with the reference, and `task` says whether the
+    output is `classes` or an `embedding` where its name does not.
+    With COCO `annotations`, `data` is a folder of images, and the models are detectors.
     `samples` defaults to 1000, and `blaze` makes it 10. `suite` stands for thirteen classifiers.
     Tables go into the run folder's `results/`, and with `archive` into a tarball in this folder.
     The other keywords override the models' own preprocessing.
@@ -131,17 +140,19 @@ def eval(
         raise UsageError("--suite names its own models. Drop it, or drop yours.")
     if suite and settings.weights:
         raise UsageError("--weights fits one architecture, and --suite has thirteen. Drop one.")
-    refuse_other_inputs(settings)
+    if suite or annotations:
+        refuse_other_inputs(settings)
     if not any(map(is_module, models)):
-        settings = settings.ignoring("the inputs are the labelled images", "example_inputs")
+        settings = settings.ignoring("the inputs are the samples", "example_inputs")
     count = BLAZE_SAMPLES if blaze else samples
-    flags = preprocessing_flags(resize, crop, interpolation, mean, std, bgr)
+    flags = preprocessing_flags(resize, crop, interpolation, mean, std, bgr) | task_flag(task)
     sources, images = tuple(map(source_text, models)), data and os.fspath(data)
 
     def make_plan(planner: Planner) -> Plan:
-        if not (suite or (models and images)):
-            raise UsageError("Name a model and labelled images: inferdyno eval MODEL --data DIR.")
-        return _plan(planner, models, images or SUITE_DATA, count or DEFAULT_SAMPLES, flags)
+        given = images or (settings.input_data and os.fspath(settings.input_data))
+        if not (suite or (models and given)):
+            raise UsageError("Name a model and samples to score: inferdyno eval MODEL --data DIR.")
+        return _plan(planner, models, given or SUITE_DATA, count or DEFAULT_SAMPLES, flags)
 
     if annotations is None:
         own = {"data": images, "samples": count, "suite": bool(suite), **flags}

@@ -19,18 +19,24 @@ _DATA = grouped_flags(
     "Data",
     data=Flag(
         str,
-        "A manifest.csv, a folder with a folder for each class, an archive or its URL, or "
-        "imagenetv2.",
+        "Images: a manifest.csv, a folder for each class, an archive or its URL, or imagenetv2. "
+        "Text: a .csv or .jsonl with text and label. Without labels: .txt, a flat folder, .npz.",
     ),
     annotations=Flag(
         Path, "COCO's JSON. The models are then detectors, and --data is their folder of images."
     ),
-    samples=Flag(int, "How many images to draw, by --seed. Default: 1000."),
+    samples=Flag(int, "How many to draw, by --seed. Default: 1000."),
     blaze=Flag(bool, "Draw only 10."),
     suite=Flag(
         bool, "Thirteen classifiers on PyTorch, ONNX Runtime and LiteRT. Default data: imagenetv2."
     ),
     archive=Flag(bool, "Also write results_TIMESTAMP.tar.gz here, with provenance and logs."),
+)
+TASK = grouped_flags(
+    "Data",
+    task=Flag(
+        str, "classes or embedding: what the output is, where its name does not say.", role="name"
+    ),
 )
 PREPROCESSING = grouped_flags(
     "Preprocessing (default: the model's own, else ImageNet's)",
@@ -52,17 +58,17 @@ def _view(run: Run) -> Iterable[RenderableType]:
     return show_pipelines(run) if detectors else show_accuracy(run)
 
 
-@takes(_DATA, PREPROCESSING, shared(ModelOptions, without=("shape", "dim", "input_data")))
+@takes(_DATA, TASK, PREPROCESSING, shared(ModelOptions))
 def evaluate(*models: str, **flags: Any) -> int:
-    """Accuracy, per-sample latency, memory and energy on labelled images.
+    """Accuracy, per-sample latency, memory and energy on your own samples.
 
-    Workbooks, a CSV of every sample, and LaTeX and Markdown tables go into the run folder's
-    results/.
+    Without labels, the score is agreement with the unconverted model. Workbooks, a CSV of every
+    sample, and LaTeX and Markdown tables go into the run folder's results/.
 
     Parameters
     ----------
     models
-        Classifiers, named as for run.
+        Classifiers, embedding models or detectors, named as for run.
     """
     return measure_and_show(inferdyno.eval, _view, *models, **flags)
 

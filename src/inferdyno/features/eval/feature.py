@@ -1,4 +1,4 @@
-"""What labelled images add to a run."""
+"""What scored samples add to a run."""
 
 from inferdyno.features.eval.analysis import accuracy_outcome, with_accuracy
 from inferdyno.features.eval.passes import score_cases

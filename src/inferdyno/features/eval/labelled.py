@@ -1,10 +1,11 @@
-"""From classifiers and `--data` to models that carry their samples."""
+"""From models and the images of `--data` to models that carry their samples."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import random
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 from inferdyno.datasets.labelled import Labelled, class_numbers
 from inferdyno.datasets.layouts import read_labelled
 from inferdyno.datasets.sources import locate, pending_download
+from inferdyno.features.eval.tasks import with_task
 from inferdyno.host.extras import require
 from inferdyno.host.folders import cache_folder
 from inferdyno.measuring.flags import as_tuple, require_positive
@@ -24,6 +26,7 @@ from inferdyno.measuring.sources import Opened
 from inferdyno.models.conversion.calibration import check_calibration
 from inferdyno.models.preprocessing import preprocessing_for
 from inferdyno.models.workloads import make_workloads
+from inferdyno.reading.folders import children, files_below
 from inferdyno.spec.accuracy import Preprocessing, Samples
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
@@ -31,11 +34,13 @@ from inferdyno.spec.plan import Progress
 from inferdyno.spec.target import Notice
 from inferdyno.spec.workload import Port, Workload
 from inferdyno.stages.classifying import WITH_BACKGROUND, crop_pixels, model_input
-from inferdyno.stages.upright import UnreadableImageError
+from inferdyno.stages.upright import IMAGE_SUFFIXES, UnreadableImageError
 from inferdyno.store.writer import RunWriter
 
 DEFAULT_SAMPLES = 1000
 CALIBRATION_IMAGES = 32
+_NOT_LABELS = re.compile(r"readme|licen[sc]e|copying|notice", re.IGNORECASE)
+_LABEL_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".txt", ".xml", ".yaml", ".yml")
 _FILES = "sample-files.npy"
 _SAME_IMAGES = Notice(
     Code.CALIBRATED_ON_SAMPLES,
@@ -96,13 +101,34 @@ def _data_store() -> Path:
     return cache_folder() / "datasets"
 
 
-def open_data(data: str, settings: Settings) -> Labelled:
+def locate_data(data: str, settings: Settings) -> Path:
     """Downloads and unpacks it if need be."""
+    return locate(data, _data_store(), settings.progress)
+
+
+def open_data(data: str, settings: Settings) -> Labelled:
+    """Images and their classes."""
     require("PIL.Image", "images", "Reading images")
-    path = locate(data, _data_store(), settings.progress)
+    path = locate_data(data, settings)
     if path.suffix.lower() == ".json":
         raise UsageError(f"{path} is no manifest. Give COCO's JSON to --annotations.")
     return read_labelled(path)
+
+
+def unlabelled_images(folder: Path) -> Labelled | None:
+    """Those of a flat folder, with no classes. None if anything in it may give them some."""
+    own = [child for child in children(folder) if child.is_file()]
+    names = [file.name for file in own if file.suffix.lower() in IMAGE_SUFFIXES]
+    tables = (file for file in own if file.suffix.lower() in _LABEL_SUFFIXES)
+    below = (file for file in files_below(folder) if file.parent != folder)
+    if (
+        not names
+        or any(not _NOT_LABELS.match(file.name) for file in tables)
+        or any(file.suffix.lower() in (*IMAGE_SUFFIXES, *_LABEL_SUFFIXES) for file in below)
+    ):
+        return None
+    require("PIL.Image", "images", "Reading images")
+    return Labelled(folder, names, ())
 
 
 def select(data: Labelled, count: int, seed: int) -> Selection:
@@ -131,7 +157,8 @@ def _inputs(
 
 
 def _class_count(workload: Workload) -> int | None:
-    shape = workload.source.outputs[0].shape if workload.source.outputs else None
+    outputs, task = workload.source.outputs, workload.task
+    shape = outputs[task.output].shape if outputs and task else None
     if shape is None:
         return None
     if math.prod(shape) != max(shape, default=1) or math.prod(shape) < 2:
@@ -151,7 +178,7 @@ def labelled_model(
 ) -> ModelUnderTest:
     """Its input is the first image, and int8 is calibrated on images that are not scored."""
     model, data = opened.model, selection.data
-    steps = preprocessing_for(model, flags)
+    steps = preprocessing_for(model, {name: flags[name] for name in flags.keys() - {"task"}})
     given = model.graph.inputs[0]
     port = Port(given.name, None, given.dtype, given.scale, given.zero_point)
     stem = f"{model.sha256[:16]}-{len(list(writer.scratch.iterdir()))}"
@@ -165,11 +192,15 @@ def labelled_model(
     (workload,) = make_workloads(
         [model], shapes={}, dims={}, input_data=first, seed=settings.seed, folder=writer.arrays
     )
-    numbers = class_numbers(data, _class_count(workload), model.name)
-    labels = f"sample-labels-{stem}.npy"
+    total, labels = len(selection.scored), None
+    workload = with_task(workload, model, flags.get("task"), total, labelled=bool(data.classes))
+    if data.classes and workload.task and workload.task.kind == "classes":
+        numbers = class_numbers(data, _class_count(workload), model.name)
+        labels = f"sample-labels-{stem}.npy"
+        np.save(writer.arrays / labels, [numbers[data.classes[i]] for i in selection.scored])
     np.save(writer.arrays / _FILES, np.array([data.files[i] for i in selection.scored]))
-    np.save(writer.arrays / labels, np.array([numbers[data.classes[i]] for i in selection.scored]))
-    samples = Samples(str(data.folder), len(selection.scored), _FILES, labels, steps)
+    random_weights = settings.random_weights and opened.from_architecture
+    samples = Samples(str(data.folder), total, _FILES, labels, steps, random_weights=random_weights)
     workload = replace(workload, samples=samples)
 
     calibration = None
@@ -177,7 +208,7 @@ def labelled_model(
     if settings.calibration is not None:
         check_calibration(settings.calibration, [workload])
     elif "int8" in settings.precision and model.precision != "int8":
-        enough = len(selection.spare) >= CALIBRATION_IMAGES // 4
+        enough = len(selection.spare) >= min(CALIBRATION_IMAGES // 4, len(data.files) // 2 or 1)
         mixed = random.Random(settings.seed).sample(selection.scored, len(selection.scored))
         calibration = save("calibration", selection.spare if enough else mixed, CALIBRATION_IMAGES)
         notices = () if enough else (_SAME_IMAGES,)

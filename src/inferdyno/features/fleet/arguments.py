@@ -215,7 +215,7 @@ def pack(asked: FleetCommand) -> JobInputs:
     packer, flags = _Packer(asked, command), flags_of(call.func)
     if not flags:
         raise UsageError("With --help or --version there is nothing to run. Leave it out.")
-    inputs, packer.takes_requests = packer.inputs, "input_data" in call.keywords
+    inputs, packer.takes_requests = packer.inputs, bool({"input_data", "data"} & {*call.keywords})
     inputs.words += [packer.input(word) for word in call.args if word is not None]
     for name, given in call.keywords.items():
         if given is not False:

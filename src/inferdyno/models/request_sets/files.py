@@ -41,6 +41,11 @@ def _kind(file: Path) -> str | None:
     return next((kind for kind, known in _KINDS.items() if file.suffix.lower() in known), None)
 
 
+def is_request_file(file: Path) -> bool:
+    """Whether it is of a kind that holds requests, going by its name."""
+    return bool(_kind(file) or _TEST_DATA.fullmatch(file.name))
+
+
 def _in_file(file: Path, name: str, inputs: Sequence[Input]) -> Listing:
     match _kind(file):
         case "sound":

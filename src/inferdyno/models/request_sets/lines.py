@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,42 @@ import numpy as np
 from inferdyno.models.graph import Array, Input
 from inferdyno.models.request_kinds import Given
 from inferdyno.models.roles import role_of
+from inferdyno.reading.table import column_name
 from inferdyno.reading.text import lines_of
 from inferdyno.spec.errors import UsageError
 
 _PAIRS = (
     ("text", "text_pair"), ("question", "context"), ("sentence1", "sentence2"),
     ("premise", "hypothesis"), ("query", "passage"), ("query", "document"),
-    ("instruction", "input"),
+    ("instruction", "input"), ("question", "sentence"), ("question1", "question2"),
+    ("text1", "text2"), ("text_a", "text_b"), ("sentence_a", "sentence_b"),
 )  # fmt: skip
-_TEXTS = ("text", "sentence", "prompt", "instruction", "input", "inputs")
+_TEXTS = (
+    "text", "sentence", "prompt", "instruction", "input", "inputs", "review", "content", "comment",
+    "comment_text", "tweet", "message", "sms", "utterance", "question", "query", "document",
+)  # fmt: skip
+_CLASSES = (
+    "label", "labels", "gold_label", "class", "target", "sentiment", "category", "intent",
+    "label_text",
+)  # fmt: skip
 _IMAGES, _SOUNDS = ("image",), ("audio", "audio_filepath", "sound")
+
+
+def text_fields(names: Collection[str]) -> tuple[str, ...] | None:
+    """Of these names in lower case, those of a request's text or pair of texts."""
+    choices = (*_PAIRS, *((name,) for name in _TEXTS))
+    return next((keys for keys in choices if all(key in names for key in keys)), None)
+
+
+def class_field(names: Collection[str]) -> str | None:
+    """Of these names in lower case, that of a request's right answer."""
+    return next((name for name in _CLASSES if name in names), None)
+
+
+def _class_name(fields: Any) -> str | None:
+    named = {column_name(key): v for key, v in fields.items()} if isinstance(fields, dict) else {}
+    value = named.get(class_field(named) or "")
+    return None if value is None else str(value).strip() or None
 
 
 def _numbered(file: Path, name: str) -> Iterator[tuple[str, str]]:
@@ -48,7 +75,9 @@ def json_lines(file: Path, name: str, inputs: Sequence[Input]) -> Iterator[tuple
                 f"Cannot read {label} as JSON: {cause}. Put each request on one line, with "
                 "no list around them."
             ) from error
-        yield _request({"text": value} if isinstance(value, str) else value, label, file, inputs)
+        fields = {"text": value} if isinstance(value, str) else value
+        size, given = _request(fields, label, file, inputs)
+        yield size, replace(given, class_name=_class_name(fields))
 
 
 def _request(fields: Any, label: str, file: Path, inputs: Sequence[Input]) -> tuple[int, Given]:
@@ -66,8 +95,7 @@ def _request(fields: Any, label: str, file: Path, inputs: Sequence[Input]) -> tu
         return size, Given(label, arrays=functools.partial(_arrays, values, label))
 
     words = {k.strip().lower(): v for k, v in fields.items() if isinstance(v, str) and v.strip()}
-    choices = (*_PAIRS, *((key,) for key in _TEXTS))
-    keys = next((keys for keys in choices if words.keys() >= set(keys)), None)
+    keys = text_fields(words)
     data = [port for port in inputs if role_of(port.name) == "data"]
     sees = any(len(port.dims or ()) == 4 for port in data)
     media = (*_IMAGES, *_SOUNDS) if sees else (*_SOUNDS, *_IMAGES)

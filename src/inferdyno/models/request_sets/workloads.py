@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from inferdyno.models.request_kinds import Given
 from inferdyno.models.request_sets.choosing import choose
 from inferdyno.models.request_sets.completing import Completer
 from inferdyno.models.request_sets.preparing import prepare
@@ -55,12 +56,30 @@ def request_workloads(
     """One for each model, all on the same requests in the same order. Raises UsageError."""
     check_flags(models, shapes, dims)
     requests, given = choose(path, Completer(models[0], shapes, dims, seed).inputs)
+    flags = {"shapes": shapes, "dims": dims, "seed": seed, "folder": folder, "scratch": scratch}
+    return workloads_on(models, requests, given, MOST_BYTES, announce=announce, **flags)  # type: ignore[arg-type]
+
+
+def workloads_on(
+    models: Sequence[Model],
+    requests: Sequence[Given],
+    given: int,
+    most_bytes: float,
+    *,
+    shapes: Mapping[str, Sequence[int]],
+    dims: Mapping[str, int],
+    seed: int,
+    folder: Path,
+    scratch: Path,
+    announce: Callable[[str], None],
+) -> list[Workload]:
+    """On as many of the first `requests` as fit in `most_bytes`. The user has `given` in all."""
     workloads: list[Workload] = []
     for model in models:
         announce(f"Preparing {count(len(requests), 'request')} for {model.name}")
         completer, assumed = Completer(model, shapes, dims, seed), list[Notice]()
         prepared = prepare(model, completer.inputs, requests, scratch, assumed)
-        most_bytes = math.inf if workloads else MOST_BYTES
+        most_bytes = math.inf if workloads else most_bytes
         stored = store(completer, zip(requests, prepared, strict=True), given, folder, most_bytes)
         requests = requests[: stored.requests.count]
         first = scratch / f"request-{stored.requests.sha256[:16]}.npz"

@@ -2,11 +2,20 @@
 
 from collections.abc import Sequence
 
-from inferdyno.features.eval.render.wording import Scored, percent, top1_text
-from inferdyno.render.cases import interval_ms, precision_of, valid_time_ms
+from inferdyno.features.eval.render.wording import (
+    Scored,
+    figure_bounds,
+    figure_name,
+    figure_text,
+    figure_value,
+    model_title,
+    percent,
+)
+from inferdyno.render.cases import grouped, interval_ms, precision_of, valid_time_ms
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis, zero_axis
 from inferdyno.render.rankings import numbered, side_labels
 from inferdyno.render.wording import timing
+from inferdyno.spec.accuracy import Accuracy
 from inferdyno.spec.results import Result
 
 _TRACE_POINTS = 300
@@ -17,32 +26,45 @@ def _series(result: Result) -> str:
     return f"{result.engine} {result.requested.device} {precision_of(result)}"
 
 
+def _point(result: Result, accuracy: Accuracy, scale: float) -> Spec:
+    ms, value = valid_time_ms(result) or 0, figure_value(accuracy) or 0
+    low, high = figure_bounds(accuracy) or (value, value)
+    five = "" if accuracy.top5 is None else f", top-5 {percent(accuracy.top5)}"
+    return {
+        "series": _series(result),
+        "model": model_title(result),
+        "ms": ms,
+        "score": scale * value,
+        "low": scale * low,
+        "high": scale * high,
+        "tip": f"{result.model}\n{_series(result)}\n{timing(ms, interval_ms(result))}\n"
+        f"{figure_name(accuracy)} {figure_text(accuracy)}{five}",
+    }
+
+
 def tradeoff_charts(pairs: Sequence[Scored]) -> list[Chart]:
-    """Each valid result, with its model's name beside the slowest of that model."""
-    valid = [(result, accuracy) for result, accuracy in pairs if valid_time_ms(result)]
-    if not valid:
-        return []
-    rows: list[Spec] = [
-        {
-            "series": _series(result),
-            "model": result.model,
-            "ms": (ms := valid_time_ms(result) or 0),
-            "top1": 100 * (accuracy.top1 or 0),
-            "low": 100 * (accuracy.top1_low or 0),
-            "high": 100 * (accuracy.top1_high or 0),
-            "tip": f"{result.model}\n{_series(result)}\n{timing(ms, interval_ms(result))}\n"
-            f"Top-1 {top1_text(accuracy)}, top-5 {percent(accuracy.top5)}",
-        }
-        for result, accuracy in valid
-    ]
+    """One for each figure."""
+    valid = (pair for pair in pairs if valid_time_ms(pair[0]))
+    return list(map(_tradeoff, grouped(valid, lambda pair: pair[1].figure).values()))
+
+
+def _tradeoff(valid: Sequence[Scored]) -> Chart:
+    """Each result, with its model's name beside the slowest of that model."""
+    first = valid[0][1]
+    name, is_share = figure_name(first), first.figure != "cosine"
+    top = 100 if is_share else 1
+    rows = [_point(result, accuracy, top) for result, accuracy in valid]
     names = list({row["model"]: row for row in sorted(rows, key=lambda row: row["ms"])}.values())
     colour, shape = Key({_series(r): r.engine for r, _ in valid}).channels(
         r["series"] for r in rows
     )
     times = [row["ms"] for row in rows]
-    x = log_axis("ms", "Time per image", [*times, max(times) * 1.5], "time")
-    domain = [max(0, min(r["low"] for r in rows) - 2), min(100, max(r["high"] for r in rows) + 2)]
-    y = {"type": "quantitative", "title": "Top-1, %", "scale": {"domain": domain, "nice": False}}
+    x = log_axis("ms", f"Time per {first.noun}", [*times, max(times) * 1.5], "time")
+    lowest, highest = min(r["low"] for r in rows), max(r["high"] for r in rows)
+    margin = 2 if is_share else max(0.1 * (1 - lowest), 0.001)
+    domain = [max(0 if is_share else -1, lowest - margin), min(top, highest + margin)]
+    axis = f"{name}, %" if is_share else name
+    y = {"type": "quantitative", "title": axis, "scale": {"domain": domain, "nice": False}}
     label = {"type": "text", "align": "left", "dx": 9, "fontSize": 11, "limit": 140}
     spec = layered(
         rows,
@@ -55,7 +77,7 @@ def tradeoff_charts(pairs: Sequence[Scored]) -> list[Chart]:
         {
             "mark": {"type": "point", "filled": True, "size": 80, "opacity": 1},
             "encoding": {
-                "y": {**y, "field": "top1"},
+                "y": {**y, "field": "score"},
                 "color": colour,
                 "shape": shape,
                 "tooltip": TOOLTIP,
@@ -64,11 +86,11 @@ def tradeoff_charts(pairs: Sequence[Scored]) -> list[Chart]:
         {
             "data": {"values": names},
             "mark": label,
-            "encoding": {"y": {**y, "field": "top1"}, "text": {"field": "model"}},
+            "encoding": {"y": {**y, "field": "score"}, "text": {"field": "model"}},
         },
     )
-    note = "Up and to the left is better. Whiskers are 95% intervals of top-1."
-    return [Chart("Accuracy against latency", note, spec)]
+    note = "Up and to the left is better. Whiskers are 95% intervals."
+    return Chart(f"{'Accuracy' if first.figure == 'top1' else name} against latency", note, spec)
 
 
 def memory_charts(results: Sequence[Result]) -> list[Chart]:
@@ -93,5 +115,5 @@ def memory_charts(results: Sequence[Result]) -> list[Chart]:
         "color": colour,
     }
     spec = layered(rows, 240, encoding, {"mark": {"type": "line", "strokeWidth": 1.5}})
-    note = "From the start of the process, through loading, to the last image."
+    note = "From the start of the process, through loading, to the last sample."
     return [Chart(f"Host memory: {traced[0].model}", note, spec)]

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from inferdyno.features.eval.render.sheets import SAMPLE_COLUMNS, engine_sheets, sample_rows
+from inferdyno.features.eval.render.sheets import engine_sheets, sample_columns, sample_rows
 from inferdyno.features.eval.render.spreadsheet import workbook
-from inferdyno.features.eval.render.wording import change_text, top1_text, top5_text
+from inferdyno.features.eval.render.wording import measures, model_title, pairings
 from inferdyno.render.cases import grouped, precision_of, target_labels
 from inferdyno.render.wording import figure, markdown_text
 from inferdyno.render.writing import write_csv, write_whole
@@ -23,26 +23,28 @@ def write_evaluation(run: Run) -> None:
     for engine, results in grouped(run.results, lambda result: result.engine).items():
         name = re.sub(r"\W", "_", WORKBOOK_SPELLINGS.get(engine, engine))
         write_whole(folder / f"frm_{name}_results.ods", workbook(engine_sheets(run, results)))
+    columns = sample_columns(run.results)
     rows = (
         [*row, r.model, r.engine, r.requested.device, precision_of(r), r.requested.threads, r.env]
         for r in run.results
-        for row in sample_rows(r)
+        for row in sample_rows(r, columns)
     )
-    write_csv(folder / "samples.csv", (*SAMPLE_COLUMNS, *_TARGET_COLUMNS), rows)
+    write_csv(folder / "samples.csv", (*columns, *_TARGET_COLUMNS), rows)
     write_whole(folder / "table.md", markdown_table(run))
     write_whole(folder / "table.tex", latex_table(run))
 
 
-_HEADER = (
-    "Model", "Target", "Top-1 %", "Top-5 %", "Change, points", "Latency, ms", "Peak, MiB",
-    "Energy, mJ",
-)  # fmt: skip
+_COSTS = ("Latency, ms", "Peak, MiB", "Energy, mJ")
 _NAMES = 2
 _NOTE = "Brackets hold 95% intervals. A dash is a figure that was not measured."
 _LATEX_WORDS = {
     "\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater",
     "|": "bar",
 }  # fmt: skip
+
+
+def _note(run: Run) -> str:
+    return " ".join(" ".join((_NOTE, *pairings(run.results))).split())
 
 
 def _latency(result: Result) -> str:
@@ -54,14 +56,12 @@ def _latency(result: Result) -> str:
 
 
 def _rows(run: Run) -> list[list[str]]:
-    rows = [list(_HEADER)]
+    columns = measures(run.results)
+    rows = [["Model", "Target", *(column.title for column in columns), *_COSTS]]
     for result, label in zip(run.results, target_labels(run.results), strict=True):
-        scores = (
-            text(result.accuracy) if result.accuracy else "-"
-            for text in (top1_text, top5_text, change_text)
-        )
+        scores = (column.cell(result.accuracy) for column in columns)
         costs = (result.memory_mib.peak, result.energy_j and result.energy_j * 1000)
-        rows.append([result.model, label, *scores, _latency(result), *map(figure, costs)])
+        rows.append([model_title(result), label, *scores, _latency(result), *map(figure, costs)])
     return rows if any(result.energy_j for result in run.results) else [row[:-1] for row in rows]
 
 
@@ -69,7 +69,8 @@ def markdown_table(run: Run) -> str:
     """A row for each result."""
     header, *rows = ([*map(markdown_text, row)] for row in _rows(run))
     rule = ["---"] * _NAMES + ["--:"] * (len(header) - _NAMES)
-    return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows)) + f"\n{_NOTE}\n"
+    note = markdown_text(_note(run))
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows)) + f"\n{note}\n"
 
 
 def _latex(words: str) -> str:
@@ -88,5 +89,6 @@ def latex_table(run: Run) -> str:
     cells = _rows(run)
     header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in cells)
     layout = "l" * _NAMES + "r" * (len(cells[0]) - _NAMES)
-    lines = (f"% {_NOTE}", rf"\begin{{tabular}}{{{layout}}}", r"\hline", header, r"\hline", *rows)
+    top = (f"% {_note(run)}", rf"\begin{{tabular}}{{{layout}}}")
+    lines = (*top, r"\hline", header, r"\hline", *rows)
     return "\n".join((*lines, r"\hline", r"\end{tabular}", ""))

@@ -5,14 +5,20 @@ from collections.abc import Iterator, Sequence
 from inferdyno.features.eval.render.charts import memory_charts, tradeoff_charts
 from inferdyno.features.eval.render.wording import (
     Scored,
+    decimals,
+    figure_bounds,
+    model_title,
     percent,
     points,
     preprocessing_text,
     scored,
+    spelling,
 )
 from inferdyno.render.blocks import (
+    Block,
     Charts,
     Choice,
+    Column,
     Section,
     Table,
     if_measured,
@@ -25,59 +31,101 @@ from inferdyno.render.charts.style import Chart
 from inferdyno.render.rankings import numbered
 from inferdyno.render.tables import date_columns
 from inferdyno.render.wording import duration
+from inferdyno.spec.accuracy import Accuracy
 from inferdyno.spec.results import Run
 
 _MOST_FLIPS = 500
 
 
-def _table(pairs: Sequence[Scored]) -> Table:
-    results, scores = [result for result, _ in pairs], [accuracy for _, accuracy in pairs]
+def _interval(scores: Sequence[Accuracy]) -> list[Column]:
+    spell = spelling(scores[0].figure)
+    bounds = map(figure_bounds, scores)
+    return if_measured(number_column("95% interval", bounds, lambda e: "–".join(map(spell, e))))
+
+
+def _with_labels(scores: Sequence[Accuracy]) -> list[Column]:
     changes = (None if a.change is None else (a.change_low, a.change_high) for a in scores)
-    columns = [
-        text_column("Model", (r.model for r in results), "name", menu=True),
-        text_column("Target", target_labels(results), menu=True),
-        *if_varied(
-            text_column("Machine", (r.system for r in results), menu=True),
-            text_column("Status", (r.status for r in results), "status"),
-        ),
+    return [
         number_column("Top-1 %", (a.top1 for a in scores), percent),
-        number_column(
-            "95% interval",
-            ((a.top1_low, a.top1_high) for a in scores),
-            lambda ends: "–".join(map(percent, ends)),
-        ),
-        number_column("Top-5 %", (a.top5 for a in scores), percent),
+        *_interval(scores),
         *if_measured(
+            number_column("Top-5 %", (a.top5 for a in scores), percent),
             number_column("Change, points", (a.change for a in scores), points),
             number_column(
                 "Change's interval", changes, lambda ends: " to ".join(map(points, ends))
             ),
         ),
+    ]
+
+
+def _of_classes(scores: Sequence[Accuracy]) -> list[Column]:
+    return [
+        number_column("Same top class %", (a.same_top for a in scores), percent),
+        *_interval(scores),
+        number_column("KL, nats", (a.kl for a in scores), decimals),
+    ]
+
+
+def _of_embeddings(scores: Sequence[Accuracy]) -> list[Column]:
+    return [
+        number_column("Cosine", (a.cosine for a in scores), decimals),
+        *_interval(scores),
+        number_column("Same neighbour %", (a.same_neighbour for a in scores), percent),
+    ]
+
+
+_TABLES = {
+    "top1": ("Scores", _with_labels, "A change is from"),
+    "same_top": ("Agreement of classes", _of_classes, "Each is compared with"),
+    "cosine": ("Agreement of embeddings", _of_embeddings, "Each is compared with"),
+}
+
+
+def _table(pairs: Sequence[Scored]) -> Table:
+    """For results with one figure."""
+    results, scores = [result for result, _ in pairs], [accuracy for _, accuracy in pairs]
+    title, figures_of, start = _TABLES[scores[0].figure]
+    noun = _noun(pairs)
+    columns = [
+        text_column("Model", map(model_title, results), "name", menu=True),
+        text_column("Target", target_labels(results), menu=True),
+        *if_varied(
+            text_column("Machine", (r.system for r in results), menu=True),
+            text_column("Status", (r.status for r in results), "status"),
+        ),
+        *figures_of(scores),
+        text_column("Against", (a.paired_with for a in scores), "name"),
         number_column("Latency", map(valid_time_ms, results), duration),
-        number_column("Images", (a.samples for a in scores), "{:,}".format),
+        number_column(f"{noun.title()}s", (a.samples for a in scores), "{:,}".format),
         *date_columns(results),
         text_column(
             "Preprocessing",
             (preprocessing_text(a.preprocessing) if a.preprocessing else None for a in scores),
         ),
     ]
-    note = "A change is from the unconverted model on its own engine, image by image."
-    return Table("Scores", columns, note)
+    others = ", or the file under Against" if any(a.paired_with for a in scores) else ""
+    note = f"{start} the unconverted model on its own engine{others}, {noun} by {noun}."
+    return Table(title, columns, note)
+
+
+def _noun(pairs: Sequence[Scored]) -> str:
+    nouns = {accuracy.noun for _, accuracy in pairs}
+    return nouns.pop() if len(nouns) == 1 else "sample"
 
 
 def _flips(pairs: Sequence[Scored]) -> Table:
-    labels = target_labels([result for result, _ in pairs])
+    labels, noun = target_labels([result for result, _ in pairs]), _noun(pairs).title()
     rows = [
-        (result.model, label, file, way)
+        (model_title(result), label, file, way)
         for (result, accuracy), label in zip(pairs, labels, strict=True)
         for way, files in (("now wrong", accuracy.lost), ("now right", accuracy.gained))
         for file in files[:_MOST_FLIPS]
     ]
     columns = [
-        text_column(title, (row[place] for row in rows), "name", menu=title != "Image")
-        for place, title in enumerate(("Model", "Target", "Image", "Flip"))
+        text_column(title, (row[place] for row in rows), "name", menu=title != noun)
+        for place, title in enumerate(("Model", "Target", noun, "Flip"))
     ]
-    return Table("Images that flipped", columns, f"At most {_MOST_FLIPS} each way for a target.")
+    return Table(f"{noun}s that flipped", columns, f"At most {_MOST_FLIPS} each way for a target.")
 
 
 def _traces(runs: Sequence[Run]) -> list[Chart]:
@@ -93,7 +141,8 @@ def section(runs: Sequence[Run]) -> Section:
     traces = _traces(runs)
     names = numbered([chart.title for chart in traces])
     memory = Choice("Trace", [(n, Charts([c])) for n, c in zip(names, traces, strict=True)])
-    blocks = (_table(pairs), Charts(tradeoff_charts(pairs)), _flips(pairs), memory)
+    tables = map(_table, grouped(pairs, lambda pair: pair[1].figure).values())
+    blocks: list[Block] = [*tables, Charts(tradeoff_charts(pairs)), _flips(pairs), memory]
     return Section("Accuracy", blocks)
 
 

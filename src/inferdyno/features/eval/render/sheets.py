@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from inferdyno.features.eval.render.spreadsheet import Sheet, sheet_names
-from inferdyno.features.eval.render.wording import preprocessing_text, scored
+from inferdyno.features.eval.render.wording import RANDOM_WEIGHTS, preprocessing_text, scored
 from inferdyno.render.cases import precision_of, target_labels
 from inferdyno.spec.results import Result, Run
 
@@ -18,6 +18,9 @@ SAMPLE_COLUMNS = (
     "dev_peak_delta_mib", "dev_mean_delta_mib", "energy_j_per_sample", "energy_host_j_per_sample",
     "energy_gpu_j_per_sample", "energy_dram_j_per_sample", "energy_per_gflop",
 )  # fmt: skip
+_OF_LABELS: tuple[str, ...] = ("correct_label", "top1_correct")
+_OF_CLASSES = ("pred_top1", "top5_preds")
+_AGREEMENT = ("figure", "same_top", "kl", "cosine", "same_neighbour", "paired_with")
 _PERCENTILES = (50, 90, 95, 99)
 _STATISTICS = ("mean", "median", "std", "min", "max", *(f"p{p}" for p in _PERCENTILES))
 _BOUNDS = ("top1_low", "top1_high", "top5_low", "top5_high")
@@ -30,7 +33,23 @@ _ENERGY_NOTE = (
 )
 
 
-def sample_rows(result: Result) -> Iterator[list[Any]]:
+def sample_columns(results: Sequence[Result]) -> list[str]:
+    """Those that mean something for these results. Agreement takes the place of labels."""
+    tables = [result.samples for result in results if result.samples]
+    if all(table.labels is not None for table in tables):
+        return list(SAMPLE_COLUMNS)
+    unused = () if any(table.labels is not None for table in tables) else _OF_LABELS
+    unused += () if any((table.top >= 0).any() for table in tables) else _OF_CLASSES
+    agreement = dict.fromkeys(name for table in tables for name in table.agreement)
+    return [*(name for name in SAMPLE_COLUMNS if name not in unused), *agreement]
+
+
+def _agreement(values: Any, row: int) -> float | None:
+    value = float(values[row])
+    return None if np.isnan(value) else int(value) if value.is_integer() else round(value, 7)
+
+
+def sample_rows(result: Result, columns: Sequence[str]) -> Iterator[list[Any]]:
     """Memory is what a sample took beyond the loaded model's."""
     table, energy = result.samples, result.energy
     if table is None:
@@ -44,13 +63,17 @@ def sample_rows(result: Result) -> Iterator[list[Any]]:
     )
     joules = [getattr(energy, f"{part}_j", None) for part in ("host", "gpu", "dram", "per_gflop")]
     for row, file in enumerate(table.files):
-        top, label = [n for n in table.top[row].tolist() if n >= 0], int(table.labels[row])
-        ms = float(table.latency_ms[row])
-        yield [
-            *(str(file), label, top[0] if top else None, int(top[:1] == [label]), str(top)),
+        top, ms = [n for n in table.top[row].tolist() if n >= 0], float(table.latency_ms[row])
+        label = None if table.labels is None else int(table.labels[row])
+        right = None if label is None else int(top[:1] == [label])
+        values = (
+            *(str(file), label, top[0] if top else None, right, str(top)),
             *(ms, round(1000 / ms, 3), *(round(float(mib[row]), 2) for mib in memory)),
             *(result.energy_j, *joules),
-        ]
+        )
+        cells = dict(zip(SAMPLE_COLUMNS, values, strict=True))
+        cells |= {name: _agreement(own, row) for name, own in table.agreement.items()}
+        yield [cells.get(name) for name in columns]
 
 
 def _statistics(values: Any, result: Result) -> list[float | None]:
@@ -99,12 +122,15 @@ def _summary(name: str, result: Result) -> dict[str, Any]:
         **{key: getattr(accuracy, key, None) for key in (*_BOUNDS, *_CHANGE)},
         "unreadable": accuracy and len(accuracy.unreadable),
         "warnings": " ".join(notice.message for notice in result.warnings),
+        **{key: getattr(accuracy, key, None) for key in _AGREEMENT},
+        "weights": RANDOM_WEIGHTS if accuracy and accuracy.random_weights else None,
     }
 
 
 def _run_info(run: Run, results: Sequence[Result]) -> list[Sequence[Any]]:
     machine = vars(run.machine) if run.machine else {}
     steps = {r.model: a.preprocessing for r, a in scored(results) if a.preprocessing}
+    untrained = dict.fromkeys(r.model for r, a in scored(results) if a.random_weights)
     return [
         ("key", "value"),
         ("workbook_format", WORKBOOK_FORMAT),
@@ -115,6 +141,7 @@ def _run_info(run: Run, results: Sequence[Result]) -> list[Sequence[Any]]:
         *sorted({("engine", f"{r.engine} {r.engine_version} in {r.env}") for r in results}),
         *((key, " ".join(v) if isinstance(v, tuple) else v) for key, v in machine.items()),
         *((f"preprocessing of {model}", preprocessing_text(s)) for model, s in steps.items()),
+        *((f"weights of {model}", RANDOM_WEIGHTS) for model in untrained),
     ]
 
 
@@ -132,8 +159,8 @@ def _model_sheet(result: Result) -> Iterator[Sequence[Any]]:
     if result.samples is None:
         yield from (("Status", "Error", "Model"), (result.status, result.reason, result.model))
     else:
-        yield SAMPLE_COLUMNS
-        yield from sample_rows(result)
+        yield (columns := sample_columns([result]))
+        yield from sample_rows(result, columns)
 
 
 def engine_sheets(run: Run, results: Sequence[Result]) -> list[Sheet]:

@@ -5,43 +5,38 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 
 from inferdyno.features.eval.render.wording import (
-    change_text,
-    percent,
+    measures,
+    model_title,
+    pairings,
     preprocessing_text,
+    samples_text,
     scored,
-    top1_text,
 )
 from inferdyno.render.cases import grouped, target_labels
-from inferdyno.render.terminal import notes_on, plain, run_warnings, table
+from inferdyno.render.terminal import note, notes_on, plain, run_warnings, table
 from inferdyno.render.wording import figure
 from inferdyno.spec.results import Result, Run
 
 
+def _heading(rows: list[Result]) -> RenderableType:
+    if not (found := scored(rows)):
+        return plain(rows[0].model, "bold")
+    row, first = found[0]
+    facts = [samples_text(first) + ("" if first.figure == "top1" else ", against the reference")]
+    facts += [preprocessing_text(first.preprocessing)] if first.preprocessing else []
+    return plain(model_title(row), "bold") + plain(f"  {'; '.join(facts)}", "not bold")
+
+
 def _model(rows: list[Result]) -> Iterator[RenderableType]:
-    heading = plain(rows[0].model, "bold")
-    if found := scored(rows):
-        _, first = found[0]
-        steps = preprocessing_text(first.preprocessing) if first.preprocessing else ""
-        heading += plain(f"  {first.samples:,} images; {steps}", "not bold")
-    grid = table(
-        "target",
-        "top-1 %\n(95% interval)",
-        "top-5\n%",
-        "change,\npoints",
-        "time\nms",
-        "peak\nMiB",
-    )
+    columns = measures(rows)
+    grid = table("target", *(column.heading for column in columns), "time\nms", "peak\nMiB")
     for row, label in zip(rows, target_labels(rows), strict=True):
-        accuracy = row.accuracy
-        cells = (
-            [top1_text(accuracy), percent(accuracy.top5), change_text(accuracy)]
-            if accuracy
-            else ["-"] * 3
-        )
+        cells = (column.cell(row.accuracy, briefly=True) for column in columns)
         time = figure(row.latency_ms.typical) if row.status == "ok" else row.status
         grid.add_row(*map(plain, (label, *cells, time, figure(row.memory_mib.peak))))
-    yield from (heading, grid, "")
-    if notes := notes_on(rows):
+    yield from (_heading(rows), grid, "")
+    paired = [note("paired", f": {sentence}", "dim") for sentence in pairings(rows)]
+    if notes := [*paired, *notes_on(rows)]:
         yield Group(*notes, "")
 
 
