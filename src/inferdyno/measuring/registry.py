@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from inferdyno.measuring.feature import Feature
 
 NAMES = (
-    "run", "compare", "history", "tune", "ops", "load", "requests", "eval", "pipeline", "energy",
-    "sustain", "profile", "conv", "fleet", "report", "admin",
+    "run", "compare", "history", "tune", "ops", "load", "requests", "eval", "pipeline", "detection",
+    "energy", "sustain", "profile", "conv", "fleet", "report", "admin",
 )  # fmt: skip
 """In the order of `--help`. In the other orders, `...` stands for the rest, in this one."""
 

@@ -51,6 +51,7 @@ class Code(str, Enum):
     ESTIMATED = "estimated", "Kernel times are the engine's forecast, not measurements."
     EXPORTED = "exported", "A published model was exported here; the message names the exporter."
     FASTEST_CALLS = "fastest-calls", "Disturbed shapes are judged by each library's fastest call."
+    FEW_CALIBRATION_IMAGES = "few-calibration-images", "A detector's int8 was calibrated on under 8 images; leave more unscored, or give `--calibration`."
     GOVERNOR = "governor", "The CPU's clock follows the load; `machine tune` holds it."
     GUESSED_ENCODING = "guessed-encoding", "A table is not Unicode; save it as UTF-8 if names look wrong."
     HOST_SIDE_TIMES = "host-side-times", "An imported profile has the host's times for GPU or DLA work."

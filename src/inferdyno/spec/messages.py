@@ -306,6 +306,12 @@ class Detections(NamedTuple):
     found: Sequence[Sequence[Any]]
 
 
+class AddStages(Request[None]):
+    """Make a bare model a pipeline, for `Detect`. `feed` is the file of an `ImageFeed`."""
+
+    feed: str
+
+
 class Detect(Request[Detections]):
     """One batch's detections at each pair of a confidence and an overlap."""
 

@@ -67,6 +67,16 @@ class ImageFeed:
 
 
 @dataclass(frozen=True)
+class Annotated:
+    """The images that a detector is scored on. Both files are in the run folder."""
+
+    images: int
+    feed: str
+    annotations: str
+    """A COCO file, whose images are the feed's, in order."""
+
+
+@dataclass(frozen=True)
 class Watch:
     """Run until stopped, or for `seconds`, in place of a number of iterations."""
 
@@ -134,6 +144,13 @@ class Detected:
     map50: float | None = None
     caution: str | None = None
     """Why there is no mAP, or why it may mislead."""
+    matches: str | None = None
+    """The file of the detections' `Matches`, with the names of the categories and the images."""
+
+
+def is_near_zero(mean: float | None, at_half: float | None) -> bool:
+    """Whether an mAP and its mAP50 are those of a mistake, and not just of a weak model."""
+    return mean is not None and at_half is not None and (mean < 0.01 or at_half < 0.05)
 
 
 @dataclass(frozen=True)

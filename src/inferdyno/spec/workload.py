@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from inferdyno.spec.accuracy import Samples
 from inferdyno.spec.functions import Function
-from inferdyno.spec.pipeline import Pipeline
+from inferdyno.spec.pipeline import Annotated, Pipeline
 from inferdyno.spec.quantizing import Task
 from inferdyno.spec.requests import RequestSet
 from inferdyno.spec.target import Notice
@@ -108,6 +108,7 @@ class Workload:
     requests: RequestSet | None = None
     """Those that are timed. The inputs above are then one of them, of middling length."""
     task: Task | None = None
+    annotated: Annotated | None = None
 
     @property
     def shapes_vary(self) -> bool:

@@ -48,6 +48,7 @@ CASE_HANDLERS: dict[type, str] = {
     messages.ScoreRequests: "samples.score_requests",
     messages.RunStretch: "stream.stretch",
     messages.Detect: "stream.detect",
+    messages.AddStages: "detecting.add_stages",
 }
 """These take the loaded case's `Session`, and then the request."""
 SCENARIOS = {

@@ -1,4 +1,4 @@
-"""A pipeline's figures: frames a second, its stages, what it used alone, and its mAP."""
+"""A pipeline's figures: frames a second, its stages, and what it used alone."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from inferdyno.analysis.intervals import estimate
 from inferdyno.analysis.ranking import rank, valid_cases
 from inferdyno.analysis.verdicts import RANKING_ALPHA
 from inferdyno.features.sustain.trends import keeps_growing
-from inferdyno.spec.accuracy import Accuracy
 from inferdyno.spec.codes import Code
 from inferdyno.spec.events import is_quiet
 from inferdyno.spec.pipeline import (
@@ -129,13 +128,6 @@ def _with_stream(row: Result, journal: Journal, event: Streamed, asked: Pipeline
     )
 
 
-def _with_scores(row: Result, event: Detected) -> Result:
-    cautions = (Notice(Code.MAP_DOUBTFUL, event.caution),) if event.caution else ()
-    scored = Accuracy(samples=event.images, map=event.map, map50=event.map50)
-    accuracy = None if event.map is None else scored
-    return replace(row, accuracy=accuracy, warnings=(*row.warnings, *cautions))
-
-
 def _ranked_by_frame(evidence: Evidence, group: int) -> dict[int, Relative]:
     """A call's time would count against the larger batch."""
 
@@ -176,8 +168,6 @@ def _row(row: Result, evidence: Evidence, case: int, relative: Relative | None) 
     row = replace(row, error_rate=asked.broken / asked.images, gflops=gflops)
     for streamed in (event for event in journal.events(Streamed) if event.case == case):
         row = _with_stream(row, journal, streamed, asked)
-    for detected in (event for event in journal.events(Detected) if event.case == case):
-        row = _with_scores(row, detected)
     return row
 
 

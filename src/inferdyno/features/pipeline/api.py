@@ -44,9 +44,9 @@ class PipelineOptions(Options, total=False):
     calibration: AnyPath | Any
 
 
-def require_image_libraries(*, scoring: bool) -> None:
+def require_image_libraries() -> None:
     """Raise UsageError, with the command that installs them, unless they are here."""
-    for module in ("cv2", "PIL", *(["faster_coco_eval"] if scoring else [])):
+    for module in ("cv2", "PIL"):
         require(module, "images", "A pipeline")
 
 
@@ -143,7 +143,7 @@ def pipeline(
         unused = unused_argument("model", f"no scenario takes {idle[0]}")
         settings = replace(settings, notices=(unused,))
     saved_to = _images_folder(save_images)
-    require_image_libraries(scoring=annotations is not None)
+    require_image_libraries()
 
     def make_plan(planner: Planner) -> Plan:
         from inferdyno.features.pipeline.plan import Job, plan_job
@@ -210,7 +210,7 @@ def eval_detectors(
     models: Sequence[str], images: Path, annotations: Path, samples: int | None, settings: Settings
 ) -> Run:
     """Each model at its own size, on `samples` annotated images or on all."""
-    require_image_libraries(scoring=True)
+    require_image_libraries()
 
     def make_plan(planner: Planner) -> Plan:
         from inferdyno.features.pipeline.plan import Job, plan_job

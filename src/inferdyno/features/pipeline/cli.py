@@ -81,7 +81,9 @@ _SOURCES = grouped_flags(
     annotations=Flag(
         Path, "A COCO file. Adds mAP, from an untimed pass over every annotated image."
     ),
-    calibration=Flag(Path, "An .npz file of samples for int8. Default: the first 16 images."),
+    calibration=Flag(
+        Path, "An .npz file of samples for int8. Default: images that are not scored, if any."
+    ),
 )
 _PRESETS = grouped_flags(
     "Presets",

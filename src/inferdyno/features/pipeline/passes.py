@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from inferdyno.features.detection.passes import unscored_cases
 from inferdyno.host.sensors.memory import resident_reader
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.hooks import PassContext
@@ -178,31 +179,35 @@ def _stream(work: PassContext, case: int, pipeline: Pipeline) -> Streamed:
     )
 
 
-def _asked(work: PassContext, done: type[Streamed | Detected]) -> list[tuple[int, Pipeline]]:
+def _asked(
+    work: PassContext, cases: Sequence[int], done: type[Streamed | Detected]
+) -> list[tuple[int, Pipeline]]:
     journal = work.writer.journal
     plan, recorded = journal.plan, {event.case for event in journal.events(done)}
     return [
         (case, pipeline)
-        for case in journal.sound_cases()
+        for case in dict.fromkeys(cases)
         if case not in recorded and (pipeline := plan.workload_of(case).pipeline)
     ]
 
 
 def stream_cases(work: PassContext) -> None:
     """Does nothing unless the plan asks for it."""
-    for case, pipeline in _asked(work, Streamed):
+    journal = work.writer.journal
+    for case, pipeline in _asked(work, journal.sound_cases(), Streamed):
         try:
             work.writer.append(_stream(work, case, pipeline))
         except WorkerError as error:
             work.writer.append(Failed(case, error.failure))
         except psutil.NoSuchProcess:
             work.writer.append(Failed(case, Failure("failed", "The engine's process ended.")))
-    for case, pipeline in _asked(work, Detected):
+    wanted = [*journal.sound_cases(), *unscored_cases(journal)]
+    for case, pipeline in _asked(work, wanted, Detected):
         if pipeline.annotations or pipeline.save_images:
             # Deferred, since it imports OpenCV.
-            from inferdyno.features.pipeline.passes_detecting import detect_all
+            from inferdyno.features.pipeline.passes_detecting import detect_and_draw
 
             try:
-                work.writer.append(detect_all(work, case, pipeline))
+                work.writer.append(detect_and_draw(work, case, pipeline))
             except WorkerError as error:
                 work.writer.append(Failed(case, error.failure))

@@ -3,30 +3,41 @@
 from __future__ import annotations
 
 import json
-import random
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from inferdyno.datasets import coco, frames
+import numpy as np
+
+from inferdyno.datasets import frames
+from inferdyno.features.detection.images import (
+    CALIBRATION_IMAGES,
+    announcer,
+    broken_notices,
+    calibration_notices,
+    decoded,
+    drawn,
+    open_annotated,
+    require_some,
+)
 from inferdyno.features.pipeline.inputs import Fitting, fit_model, make_workload, write_calibration
 from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.inputs import ModelUnderTest
+from inferdyno.measuring.options import Settings
 from inferdyno.measuring.planner import Planner
 from inferdyno.measuring.sources import open_models
 from inferdyno.models.published.opening import is_published
 from inferdyno.models.sources import Model, open_model
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnsupportedError, UsageError
-from inferdyno.spec.pipeline import DETECTORS, ImageFeed, Pipeline, ScenarioSpec
+from inferdyno.spec.pipeline import DETECTORS, Annotated, ImageFeed, Pipeline, ScenarioSpec
 from inferdyno.spec.plan import Failure, Goal, Plan, Progress
 from inferdyno.spec.target import Notice
-from inferdyno.spec.words import count
 from inferdyno.spec.workload import Artifact, Workload
 from inferdyno.stages.recipes import width_and_height
 
 _GOAL = Goal(half_width=0.03, give_up_s=8.0)
-_NAMED_IN_A_NOTICE = 3
+_CALIBRATION_FOR_TIMING = 16
 _INTERLEAVED_SHARE = 0.5
 """Of a timeout. The rest is for each scenario's own iterations, and for mAP."""
 _Images = tuple[frames.Frames, str | None]
@@ -51,70 +62,46 @@ class Job:
     timeout_s: float | None = None
 
 
-def _annotated(
-    planner: Planner, job: Job, truth: coco.Annotations, names: Sequence[str]
-) -> dict[str, coco.Image]:
-    matched = coco.match_images(truth, names)
-    if not matched:
-        example = f", such as {truth.images[0].file_name}," if truth.images else ""
-        raise UsageError(
-            f"None of the images that {job.annotations} lists{example} is in {job.images}. "
-            "Name the folder that holds them."
-        )
-    if absent := len(truth.images) - len(matched):
-        message = f"{absent:,} of the {len(truth.images):,} annotated images are not in the folder."
-        planner.notices.append(Notice(Code.IMAGES_MISSING, f"{message} mAP leaves them out."))
-    if job.samples is not None and job.samples < len(matched):
-        drawn = random.Random(planner.settings.seed).sample(list(matched), job.samples)
-        return {name: matched[name] for name in sorted(drawn)}
-    return matched
-
-
-def _prepare_images(planner: Planner, job: Job) -> Mapping[str | None, _Images]:
+def _prepare_images(planner: Planner, job: Job) -> tuple[Mapping[str | None, _Images], list[Path]]:
+    """In each format, and any others that are left over to calibrate int8 on."""
     settings, scratch = planner.settings, planner.writer.scratch
     formats = list(dict.fromkeys(scenario.image_format for scenario in job.scenarios))
-
-    def announce(done: int) -> None:
-        if done % 10 == 0:
-            settings.progress(Progress(f"Preparing the images: {done:,} done"))
-
     if frames.is_video(job.images):
         if job.annotations:
             raise UsageError("--annotations name image files, and --images is a video. Drop one.")
         most = 1 if settings.dry_run else frames.MOST_VIDEO_FRAMES
-        made = frames.from_video(job.images, most, formats, scratch / "images", announce)
-        return {image_format: (found, None) for image_format, found in made.items()}
+        made = frames.from_video(job.images, most, formats, scratch / "images", announcer(planner))
+        return {image_format: (found, None) for image_format, found in made.items()}, []
 
-    truth = coco.read_annotations(job.annotations) if job.annotations else None
-    listed = frames.list_images(job.images)
-    matched = _annotated(planner, job, truth, list(listed)) if truth else {}
-    names = list(matched) or frames.spread(list(listed), frames.MOST_IMAGES)
-    if not truth and len(names) < len(listed):
+    annotated = open_annotated(planner, job.images, job.annotations) if job.annotations else None
+    listed = annotated.files if annotated else frames.list_images(job.images)
+    if annotated:
+        names = drawn(list(annotated.matched), job.samples, settings.seed)
+    else:
+        names = frames.spread(list(listed), frames.MOST_IMAGES)
+    if not annotated and len(names) < len(listed):
         message = f"Of the {len(listed):,} images, {len(names)} at even steps are used."
         planner.notices.append(Notice(Code.IMAGES_SAMPLED, message))
     chosen = {name: listed[name] for name in (names[:10] if settings.dry_run else names)}
     prepared = {}
-    for kind, found in frames.from_images(chosen, formats, scratch / "images", announce).items():
-        if not found.files:
-            name, why = next(iter(found.broken.items()))
-            raise UsageError(f"No image in {job.images} can be used. As for {name}, {why}.")
+    for kind, found in decoded(planner, chosen, formats).items():
+        require_some(found, job.images)
         subset = scratch / f"annotations-{kind}.json"
-        if truth:
-            coco.write_subset(truth, [matched[name] for name in found.files], subset)
-        prepared[kind] = found, _inside(planner, subset) if truth else None
-    return prepared
+        if annotated:
+            annotated.write(list(found.files), subset)
+        prepared[kind] = found, inside(planner, subset) if annotated else None
+    spare = annotated.spare(names) if annotated and _needs_samples(settings) else []
+    others = decoded(planner, {name: listed[name] for name in spare})[None]
+    return prepared, list(others.files.values())
 
 
-def _inside(planner: Planner, path: Path) -> str:
+def _needs_samples(settings: Settings) -> bool:
+    return settings.calibration is None and "int8" in settings.precision and not settings.dry_run
+
+
+def inside(planner: Planner, path: Path) -> str:
+    """As the plan names a file of its run folder."""
     return path.relative_to(planner.writer.path).as_posix()
-
-
-def _broken_notices(found: frames.Frames) -> tuple[Notice, ...]:
-    named = [f"{name} ({why})" for name, why in found.broken.items()]
-    more = len(named) - _NAMED_IN_A_NOTICE
-    listed = "; ".join([*named[:_NAMED_IN_A_NOTICE], *([f"{more} more"] if more > 0 else [])])
-    message = f"{count(len(named), 'image')} could not be decoded, and went into no FPS or mAP"
-    return (Notice(Code.BROKEN_IMAGES, f"{message}: {listed}."),) if named else ()
 
 
 def _named(scenario: ScenarioSpec, model: Model, taken: set[str]) -> ScenarioSpec:
@@ -134,7 +121,8 @@ def _named(scenario: ScenarioSpec, model: Model, taken: set[str]) -> ScenarioSpe
     return replace(scenario, name=name)
 
 
-def _write_feed(path: Path, fitting: Fitting, scenario: ScenarioSpec, found: frames.Frames) -> None:
+def write_feed(path: Path, fitting: Fitting, scenario: ScenarioSpec, found: frames.Frames) -> None:
+    """What a worker needs to run the stages on these images."""
     files = (
         file.relative_to(path.parent) if file.is_relative_to(path.parent) else file
         for file in found.files.values()
@@ -148,8 +136,20 @@ def _write_feed(path: Path, fitting: Fitting, scenario: ScenarioSpec, found: fra
         fitting.sizes_input,
         scenario.confidence,
         scenario.nms,
+        fitting.metadata.classes,
+        fitting.metadata.names,
     )
     path.write_text(json.dumps(asdict(feed)))
+
+
+def write_samples(fitting: Fitting, workload: Workload, files: Sequence[Path], path: Path) -> None:
+    """For int8, from every one of these images, in order."""
+    batch, calls = fitting.image_shape[0], []
+    for start in range(0, len(files), batch):
+        write_calibration(fitting, workload, files[start : start + batch], path)
+        with np.load(path) as call:
+            calls.append(dict(call))
+    np.savez(path, **{name: np.concatenate([call[name] for call in calls]) for name in calls[0]})
 
 
 def _fit(job: Job, model: Model, scenario: ScenarioSpec) -> Fitting | Failure:
@@ -176,7 +176,7 @@ class _Scenarios:
             else open_model(path)
             for path in paths
         }
-        self._images = _prepare_images(planner, job)
+        self._images, self._spare = _prepare_images(planner, job)
         self._workloads: dict[Fitting, tuple[Workload, Path | None]] = {}
         self._names: set[str] = set()
         self.feeds: dict[int, str] = {}
@@ -188,11 +188,18 @@ class _Scenarios:
             stem = self._planner.writer.scratch / f"first-{len(self._workloads)}"
             workload = make_workload(fitting, files, settings.seed, stem)
             calibration = settings.calibration
-            if calibration is None and "int8" in settings.precision and not settings.dry_run:
+            if _needs_samples(settings):
                 calibration = stem.with_name(f"calibration-{len(self._workloads)}.npz")
-                write_calibration(fitting, workload, files, calibration)
+                most = CALIBRATION_IMAGES if self._job.annotations else _CALIBRATION_FOR_TIMING
+                samples = self._spare or frames.spread(files, most)
+                write_samples(fitting, workload, samples, calibration)
             self._workloads[fitting] = workload, calibration
         return self._workloads[fitting]
+
+    def _doubts_on_calibration(self) -> tuple[Notice, ...]:
+        remedy = "Lower --samples" if self._job.only_detectors else "Add images with no annotations"
+        needed = _needs_samples(self._settings)
+        return calibration_notices(len(self._spare), remedy) if needed else ()
 
     def add(self, asked: ScenarioSpec) -> list[int]:
         planner, job, settings = self._planner, self._job, self._settings
@@ -215,14 +222,17 @@ class _Scenarios:
             broken=len(found.broken),
             annotations=annotations,
         )
-        notices = (*workload.notices, *_broken_notices(found))
-        index = planner.add_model(
-            ModelUnderTest(replace(workload, pipeline=pipeline, notices=notices))
-        )
+        notices = (*workload.notices, *broken_notices(found))
+        workload = replace(workload, pipeline=pipeline, notices=notices)
+        feed = planner.writer.scratch / f"feed-{len(self.feeds)}.json"
+        if annotations:
+            scored = Annotated(len(found.files), inside(planner, feed), annotations)
+            workload = replace(workload, annotated=scored)
+        doubts = self._doubts_on_calibration() if annotations else ()
+        index = planner.add_model(ModelUnderTest(workload, calibration_notices=doubts))
         if isinstance(fitting, Fitting):
-            feed = planner.writer.scratch / f"feed-{index}.json"
-            _write_feed(feed, fitting, scenario, found)
-            self.feeds[index] = _inside(planner, feed)
+            write_feed(feed, fitting, scenario, found)
+            self.feeds[index] = inside(planner, feed)
 
         own = replace(settings, engine=(scenario.engine,)) if scenario.engine else settings
         planner.engines.check_names({scenario.engine} if scenario.engine else set(), "engine_type")

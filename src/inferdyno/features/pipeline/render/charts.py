@@ -1,5 +1,6 @@
 """Charts of pipelines: stacked stages, mAP against FPS, and memory over time."""
 
+from inferdyno.features.detection.render import map_text
 from inferdyno.features.pipeline.render.wording import Named, fps_range, frame_stages_ms
 from inferdyno.render.charts.style import (
     TOOLTIP,
@@ -67,8 +68,10 @@ def accuracy_charts(named: Named, where: str) -> list[Chart]:
             "label": label,
             "fps": row.fps,
             "map": row.accuracy.map,
+            "low": row.accuracy.map_low,
+            "high": row.accuracy.map_high,
             "colour": engine_colour(row.engine),
-            "tip": f"{label}\nmAP {row.accuracy.map:.3f} on {row.accuracy.samples:,} images\n"
+            "tip": f"{label}\nmAP {map_text(row.accuracy)} on {row.accuracy.samples:,} images\n"
             f"{figure(row.fps)} FPS (95%: {fps_range(row) or 'no interval'})",
         }
         for label, row in named
@@ -78,7 +81,7 @@ def accuracy_charts(named: Named, where: str) -> list[Chart]:
         return []
     speeds = [row["fps"] * margin for row in rows for margin in (0.9, 1.1)]
     middle = (min(speeds) * max(speeds)) ** 0.5
-    top = 1.15 * max(0.01, *(row["map"] for row in rows))
+    top = 1.15 * max(0.01, *(row["high"] or row["map"] for row in rows))
     names = [
         {
             "transform": [{"filter": f"datum.fps {side} {middle}"}],
@@ -95,10 +98,20 @@ def accuracy_charts(named: Named, where: str) -> list[Chart]:
             "y": zero_axis("map", "mAP", top, "plain"),
             "tooltip": TOOLTIP,
         },
+        {
+            "transform": [{"filter": "isValid(datum.low)"}],
+            "mark": {"type": "rule"},
+            "encoding": {
+                "y": zero_axis("low", "mAP", top, "plain"),
+                "y2": {"field": "high"},
+                "color": row_colour(),
+            },
+        },
         {"mark": {"type": "circle", "size": 90, "opacity": 1}, "encoding": {"color": row_colour()}},
         *names,
     )
-    return [Chart(f"mAP against FPS{where}", "Higher and further right is better.", spec)]
+    note = "Higher and further right is better. A line is the 95% interval."
+    return [Chart(f"mAP against FPS{where}", note, spec)]
 
 
 def memory_charts(named: Named, where: str) -> list[Chart]:

@@ -19,8 +19,9 @@ _FORMAT = 1
 _SUMMARY = (
     "Scenario", "Model", "Resolution", "Format", "FPS", "Total_Duration_ms", "Avg_Memory_MB",
     "Detections", "Error_Rate", "Status", "Engine", "Device", "Precision", "Threads", "Batch_Size",
-    "Concurrency", "FPS_Low", "FPS_High", "mAP", "mAP50",
+    "Concurrency", "FPS_Low", "FPS_High", "mAP", "mAP50", "mAP_Low", "mAP_High", "mAP_Change",
 )  # fmt: skip
+_SCORES = ("map", "map50", "map_low", "map_high")
 _DISK = ("read_bytes", "write_bytes", "read_ops", "write_ops")
 
 
@@ -42,6 +43,11 @@ def _speed(row: Result) -> tuple[float | None, float | None, float | None]:
         return None, None, None
     several = row.concurrency > 1
     return (row.throughput, None, None) if several else (row.fps, row.fps_low, row.fps_high)
+
+
+def _scores(row: Result) -> dict[str, float | None]:
+    scores = {name: getattr(row.accuracy, name, None) for name in _SCORES}
+    return {**scores, "map_change": row.accuracy.change if row.accuracy else None}
 
 
 def _scenario(row: Result) -> dict[str, Any]:
@@ -99,14 +105,12 @@ def _document(row: Result, cpus: int | None) -> dict[str, Any]:
         "frames_per_second_high": high,
         "concurrency": row.concurrency,
         "stage_durations": stages,
-        "map": row.accuracy and row.accuracy.map,
-        "map50": row.accuracy and row.accuracy.map50,
+        **_scores(row),
     }
 
 
 def _summary_row(row: Result) -> list[object]:
     scenario, alone, (fps, low, high) = _scenario(row), _alone(row), _speed(row)
-    scores = (row.accuracy.map, row.accuracy.map50) if row.accuracy else (None, None)
     return [
         scenario["name"],
         scenario["model_type"],
@@ -126,7 +130,7 @@ def _summary_row(row: Result) -> list[object]:
         row.concurrency,
         _fixed(low),
         _fixed(high),
-        *(_fixed(score, 4) for score in scores),
+        *(_fixed(score, 4) for score in _scores(row).values()),
     ]
 
 

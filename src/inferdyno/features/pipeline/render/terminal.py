@@ -9,6 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from inferdyno.features.detection.render import show_maps
 from inferdyno.features.pipeline.render.wording import (
     Named,
     fps_range,
@@ -29,22 +30,19 @@ def _ms(value: float) -> str:
 
 
 def _speed_table(named: Named) -> Table:
-    scored = any(row.accuracy for _, row in named)
     errors = ["errors"] if any(row.error_rate for _, row in named) else []
-    headers = ("FPS", "95%\ninterval", *(("mAP", "mAP50") if scored else ()), "found", *errors)
+    headers = ("FPS", "95%\ninterval", "found", *errors)
     grid = table("scenario", "head", *headers, text_columns=2)
     for label, row in named:
         if not is_timed(row):
             style = "red" if row.status in ("failed", "mismatch") else "yellow"
             grid.add_row(plain(label), plain(row.status, style))
             continue
-        scores = (row.accuracy.map, row.accuracy.map50) if row.accuracy else (None, None)
         cells = (
             label,
             (row.pipeline and row.pipeline.head) or "-",
             figure(row.fps),
             fps_range(row) or "-",
-            *("-" if score is None else f"{score:.3f}" for score in scores if scored),
             "-" if row.detections is None else f"{row.detections:,}",
             *(f"{row.error_rate:.1%}" for _ in errors),
         )
@@ -81,7 +79,7 @@ def _alone_table(named: Named) -> Table:
 
 
 def show_pipelines(run: Run) -> Iterator[RenderableType]:
-    """Frame rates, stages and resources, then notes."""
+    """Frame rates, stages, resources and accuracy, then notes."""
     named = labelled(run)
     timed = [(label, row) for label, row in named if is_timed(row)]
     if targets := dict.fromkeys(target_label(row) for _, row in timed):
@@ -89,6 +87,7 @@ def show_pipelines(run: Run) -> Iterator[RenderableType]:
     for grid in (_speed_table(named), _stage_table(timed), _alone_table(timed)):
         if grid.row_count:
             yield from (grid, "")
+    yield from show_maps(named)
     by_scenario = [replace(row, model=row.scenario or row.model) for _, row in named]
     yield from notes_on(by_scenario)
     yield from run_warnings(run)

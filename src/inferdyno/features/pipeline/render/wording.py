@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from inferdyno.features.detection.render import is_hopeless, map_change_text, map_of, map_text
 from inferdyno.render.cases import options_text
 from inferdyno.render.leads import is_settled, lead_remark, rank_against, rate_bounds
 from inferdyno.render.rankings import numbered
 from inferdyno.render.wording import distinct_label, figure
 from inferdyno.spec.results import Result, Run
+from inferdyno.spec.words import count
 
 Named = Sequence[tuple[str, Result]]
 """Results, with their labels."""
@@ -56,12 +58,31 @@ def fps_range(row: Result) -> str | None:
     return f"{figure(row.fps_low)}-{figure(row.fps_high)}" if row.fps_low else None
 
 
+def _accuracy_answers(timed: Named, name: str) -> list[str]:
+    """The mAP of the scenario that is called `name`, and the highest if that is another's."""
+    scored = {label: (accuracy, row) for label, row in timed if (accuracy := map_of(row))}
+    sentences = []
+    if name in scored and not is_hopeless(scored[name][1]):
+        own, _ = scored[name]
+        text = f"Its mAP is {map_text(own)} on {count(own.samples, 'image')}"
+        change = f", a change of {map_change_text(own)} from the reference" if own.change else ""
+        sentences.append(f"{text}{change}.")
+    if scored:
+        label = max(scored, key=lambda key: (round(scored[key][0].map or 0, 3), key == name))
+        accuracy, row = scored[label]
+        if label != name and not is_hopeless(row):
+            figures = f"{map_text(accuracy)} at {figure(row.fps)} FPS"
+            sentences.append(f"Highest mAP on these images: {label}, with {figures}.")
+    return sentences
+
+
 def answers(run: Run) -> list[str]:
-    """The scenario with the highest frame rate and what limits it, then the highest mAP."""
+    """The scenario with the highest frame rate and what limits it, then its mAP."""
     named = labelled(run)
     timed = [(label, row) for label, row in named if is_timed(row)]
     if not timed:
         return ["No scenario gave a valid result."] if named else []
+    timed = [pair for pair in timed if not is_hopeless(pair[1])] or timed
     name, best = max(timed, key=lambda pair: pair[1].fps or 0)
     ranks = {
         label: rank_against(best, row, lambda row: rate_bounds(row.fps_low, row.fps_high))
@@ -75,10 +96,4 @@ def answers(run: Run) -> list[str]:
     limit = max(stages, key=stages.__getitem__)
     part = stages[limit] / sum(stages.values())
     cause = f"{_LIMITS[limit]} is its limit, at {part:.0%} of a frame."
-    sentences = [f"{speed} {cause}{lead_remark(run, ranks)}"]
-    scored = [(row.accuracy.map, label, row) for label, row in timed if row.accuracy]
-    if len(scored) > 1:
-        score, label, row = max(scored, key=lambda entry: (entry[0] or 0, entry[2].fps or 0))
-        figures = f"{label} ({score:.3f}, {figure(row.fps)} FPS)"
-        sentences.append(f"Highest mAP on these images, with no interval: {figures}.")
-    return sentences
+    return [f"{speed} {cause}{lead_remark(run, ranks)}", *_accuracy_answers(timed, name)]

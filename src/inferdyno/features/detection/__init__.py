@@ -1,0 +1,1 @@
+"""The accuracy of detectors, for `pipeline`, `eval` and `tune`."""
