@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from faster_coco_eval import COCO, COCOeval_faster
 
-from inferdyno.features.detection.resampling import change_interval, map_interval, resampled_maps
+from inferdyno.features.detection.resampling import change_interval, map_interval, resample
 from inferdyno.stages.precision import Matches, average_precisions, match, precisions_on
 
 
@@ -84,11 +84,11 @@ def test_intervals_hold_the_figures_of_a_far_larger_set_although_small_sets_scor
     for _ in range(trials):
         pair = list(simulated(rng, images))
         (own, other), halves = zip(
-            *((precisions_on(m, images).mean(), resampled_maps(m, images, 60)) for m in pair),
+            *((precisions_on(m, images).mean(), resample(m, images, 60)) for m in pair),
             strict=True,
         )
-        low, high = map_interval(own, halves[0], 3 * images)
-        least, most = change_interval(other - own, halves[1] - halves[0])
+        low, high = map_interval(own, halves[0])
+        least, most = change_interval(other - own, halves[1], halves[0])
         maps.append(own)
         held.append((low <= right <= high, least <= worse - right <= most, most < 0))
     assert np.mean(maps) > right + np.std(maps) / 2
@@ -98,7 +98,7 @@ def test_intervals_hold_the_figures_of_a_far_larger_set_although_small_sets_scor
 def test_few_images_get_no_interval_and_a_perfect_score_gets_a_real_one():
     def perfect(images):
         box = np.array([[0, 0, 9, 9, 0, 0.0]])
-        return resampled_maps(match([box] * images, [box] * images), images)
+        return resample(match([box] * images, [box] * images), images)
 
     assert perfect(9) is None
-    assert map_interval(1.0, perfect(30), 30) == pytest.approx((0.9, 1))
+    assert map_interval(1.0, perfect(30)) == pytest.approx((0.9, 1))

@@ -5,15 +5,13 @@ from __future__ import annotations
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.analysis.outputs import LIMITS
 from inferdyno.analysis.pairing import float_counterpart
-from inferdyno.features.detection.resampling import change_interval, map_interval, resampled_maps
+from inferdyno.features.detection.resampling import Halves, change_interval, map_interval, resample
 from inferdyno.spec.accuracy import Accuracy, ClassScore
 from inferdyno.spec.codes import Code
 from inferdyno.spec.pipeline import Detected, is_near_zero
@@ -27,7 +25,7 @@ from inferdyno.store.journal import Journal
 class _Scores:
     accuracy: Accuracy
     images: tuple[str, ...] = ()
-    resampled: NDArray[Any] | None = None
+    halves: Halves | None = None
 
 
 _KNOWN = weakref.WeakKeyDictionary[Journal, dict[Detected, _Scores]]()
@@ -49,12 +47,12 @@ def _work_out(journal: Journal, event: Detected) -> _Scores:
             places, counts, precisions_on(matches, len(images)), strict=True
         )
     )
-    resampled = resampled_maps(matches, len(images))
+    halves = resample(matches, len(images))
     accuracy = replace(accuracy, by_class=by_class)
-    if resampled is not None:
-        low, high = map_interval(event.map, resampled, len(matches.wanted))
+    if halves:
+        low, high = map_interval(event.map, halves)
         accuracy = replace(accuracy, map_low=low, map_high=high)
-    return _Scores(accuracy, tuple(images.tolist()), resampled)
+    return _Scores(accuracy, tuple(images.tolist()), halves)
 
 
 def _scores(journal: Journal, event: Detected) -> _Scores:
@@ -73,9 +71,9 @@ def _paired(own: _Scores, reference: _Scores) -> Accuracy:
     pairs = zip(ours.by_class, theirs.by_class, strict=True)
     by_class = tuple(replace(one, change=one.map - other.map) for one, other in pairs)
     ours = replace(ours, change=change, by_class=by_class)
-    if own.resampled is None or reference.resampled is None:
+    if own.halves is None or reference.halves is None:
         return ours
-    low, high = change_interval(change, own.resampled - reference.resampled)
+    low, high = change_interval(change, own.halves, reference.halves)
     return replace(ours, change_low=low, change_high=high)
 
 
