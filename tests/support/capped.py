@@ -22,7 +22,6 @@ def main():
     for name in inferdyno.__all__:  # Libraries reserve address space that they never use.
         getattr(inferdyno, name)
     import cv2  # noqa: F401
-    import faster_coco_eval  # noqa: F401
 
     cap = psutil.Process().memory_info().vms + SPARE_BYTES
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

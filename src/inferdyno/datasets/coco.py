@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import msgspec
 
@@ -17,8 +16,6 @@ from inferdyno.reading.folders import children, find_child
 from inferdyno.reading.text import read_text
 from inferdyno.spec.errors import UsageError
 
-CONFIDENCE, NMS = 0.001, 0.7
-"""The thresholds at which detectors are scored."""
 _MOST_BYTES = 1 << 30
 BESIDE_IMAGES = "_annotations.coco.json"
 """Roboflow's name for the file of each split."""
@@ -125,45 +122,3 @@ def write_subset(annotations: Annotations, images: Sequence[Image], path: Path) 
         annotations.categories,
     )
     path.write_bytes(msgspec.json.encode(subset))
-
-
-def mean_average_precision(
-    truth: Annotations, found: Any, ids: Mapping[int, int]
-) -> tuple[float, float] | None:
-    """Over IoU 0.5 to 0.95, and at 0.5, for the rows of `Detected.array`. None with no boxes."""
-    from faster_coco_eval import COCO, COCOeval_faster
-
-    known = {category.id for category in truth.categories}
-    boxes = [
-        {
-            **msgspec.structs.asdict(box),
-            "id": number,
-            "bbox": list(box.bbox),
-            "area": box.area or box.bbox[2] * box.bbox[3],
-            "iscrowd": int(box.iscrowd),
-        }
-        for number, box in enumerate(truth.annotations, start=1)
-        if box.category_id in known
-    ]
-    if all(box["iscrowd"] for box in boxes):
-        return None
-    results = [
-        {
-            "image_id": int(image),
-            "category_id": ids[int(kind)],
-            "bbox": [left, top, right - left, bottom - top],
-            "score": score,
-        }
-        for image, left, top, right, bottom, score, kind in found.tolist()
-        if ids.get(int(kind)) in known
-    ]
-    if not results:
-        return 0.0, 0.0
-    wanted = COCO({**msgspec.to_builtins(truth), "annotations": boxes})
-    scorer = COCOeval_faster(
-        wanted, wanted.loadRes(results), "bbox", print_function=lambda *_: None
-    )
-    scorer.evaluate()
-    scorer.accumulate()
-    scorer.summarize()
-    return float(scorer.stats[0]), float(scorer.stats[1])

@@ -151,14 +151,6 @@ def test_cocos_classes_find_their_categories_by_name_whatever_the_ids():
     assert coco.category_ids(80, categories) == {2: 1, 0: 2}
 
 
-def test_map_counts_a_loose_box_only_at_low_overlaps():
-    box = coco.Box(0, 7, (0, 0, 100, 100))
-    truth = coco.Annotations([coco.Image(0, "a")], [box], [coco.Category(7)])
-    loose = np.array([[0, 0, 0, 100, 72, 0.9, 0]])
-    assert coco.mean_average_precision(truth, loose, {0: 7}) == pytest.approx((0.5, 1))
-    assert coco.mean_average_precision(truth, loose, {0: 8}) == (0, 0)
-
-
 def test_only_memory_that_keeps_growing_is_a_leak():
     steps = np.arange(40)
     assert keeps_growing((100 + 0.3 * steps + 9 * (steps % 2)).tolist())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from inferdyno.datasets import coco, frames
+from inferdyno.datasets.detection import detection_set
 from inferdyno.measuring.planner import Planner
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
@@ -43,6 +44,7 @@ class AnnotatedImages:
 
 def open_annotated(planner: Planner, images: Path, annotations: Path) -> AnnotatedImages:
     """Raises UsageError unless some annotated image is in the folder."""
+    images, annotations = detection_set(images, annotations) or (images, annotations)
     truth = coco.read_annotations(annotations)
     files = frames.list_images(images)
     matched = coco.match_images(truth, list(files))

@@ -12,6 +12,7 @@ from typing import Any, Unpack
 
 from onnx import ModelProto
 
+from inferdyno.datasets import yolo
 from inferdyno.features.pipeline.analysis import alert_monitor, timed_out
 from inferdyno.features.pipeline.presets import checked, engine_name, from_presets, parse_size
 from inferdyno.features.pipeline.render.exports import write_exports
@@ -162,11 +163,14 @@ def pipeline(
             min_fps=min_fps,
             watch=watch and Watch(settings.time or timeout),
         )
+        data, boxes = Path(source).expanduser(), Path(annotations or source).expanduser()
+        # A folder may hold annotations too, but scoring all of it must be asked for.
+        is_annotated = annotations or (data.is_file() and yolo.is_set(data))
         job = Job(
             every,
-            Path(source).expanduser(),
+            data,
             shared,
-            Path(annotations).expanduser() if annotations else None,
+            boxes if is_annotated else None,
             optional=() if sizes else made,
             time_s=_BEFORE_WATCHING_S if watch else settings.time,
             timeout_s=timeout,

@@ -70,7 +70,7 @@ def _images_folder(flag: str, folders: list[Path]) -> Path | bool:
 
 _SOURCES = grouped_flags(
     "Sources",
-    images=Flag(Path, "A folder of images, or a video.", alias="-images"),
+    images=Flag(Path, "A folder of images, a video, or YOLO's data.yaml.", alias="-images"),
     model=Flag(list[str], "Files, saved folders, or hf:OWNER/REPO[/FILE].", alias="-model"),
     config=Flag(
         Path,
@@ -79,7 +79,7 @@ _SOURCES = grouped_flags(
     ),
     scenarios=Flag(Path, "A JSON file of scenarios.", alias="-scenarios"),
     annotations=Flag(
-        Path, "A COCO file. Adds mAP, from an untimed pass over every annotated image."
+        Path, "COCO's JSON or YOLO's data.yaml. Adds mAP, from an untimed pass over its images."
     ),
     calibration=Flag(
         Path, "An .npz file of samples for int8. Default: images that are not scored, if any."
