@@ -63,7 +63,8 @@ class Policy:
         tolerance = self._plan.method.tolerance
         limit = max(LIMITS.get(precision, LIMITS["fp32"]) for precision in precisions)
         # What rounding costs another case is for its samples to say, where they mean anything.
-        scored = workload.samples and not workload.samples.random_weights and len(set(indices)) > 1
+        telling = workload.annotated or (workload.samples and not workload.samples.random_weights)
+        scored = telling and len(set(indices)) > 1
         usual = math.inf if scored and limit > LIMITS["fp32"] else limit
         return Standard(
             usual if tolerance is None else tolerance,

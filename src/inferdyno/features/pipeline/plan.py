@@ -149,7 +149,8 @@ def write_samples(fitting: Fitting, workload: Workload, files: Sequence[Path], p
         write_calibration(fitting, workload, files[start : start + batch], path)
         with np.load(path) as call:
             calls.append(dict(call))
-    np.savez(path, **{name: np.concatenate([call[name] for call in calls]) for name in calls[0]})
+    stacks = {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
+    np.savez(path, **stacks)  # type: ignore[arg-type]
 
 
 def _fit(job: Job, model: Model, scenario: ScenarioSpec) -> Fitting | Failure:
