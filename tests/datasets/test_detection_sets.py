@@ -151,6 +151,7 @@ def test_other_data_is_no_detection_set(tmp_path):
     write(
         tmp_path, {"val/cat/a.jpg": None, "train/cat/a.jpg": None, "ci.yml": "on: [", "a.csv": ""}
     )
+    write(tmp_path, {"val/dog/a.jpg": None, "data.yaml": "val: val\nnames: [cat, dog]"})
     for data in ("", "val/cat", "a.csv", "absent"):
         assert detection_set(tmp_path / data, None) is None
 

@@ -193,6 +193,7 @@ def test_slanted_boxes_side_by_side_are_both_kept():
     )
     found = Head("yolo-obb", (), (64, 64)).detect([cells], 0, WHOLE, 0.5, 0.4)
     np.testing.assert_allclose(found[:, 4], [0.9, 0.8])
+    assert not len(Head("yolo-obb", (), (64, 64)).detect([cells], 0, WHOLE, 0.95, 0.4))
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,11 @@ def _coco_file(folder: Path) -> Path | None:
 
 def _recognised(path: Path) -> tuple[Path, Path] | None:
     if yolo.is_set(path):
-        return yolo.read_split(path).folder, path
+        split = yolo.read_split(path)
+        # People also write a data.yaml for a classifier, whose `val` has a folder for each class.
+        by_class = all(image.parent != split.folder for image in split.images)
+        is_classifiers = path.is_dir() and by_class and not any(yolo.label_files(split))
+        return None if is_classifiers else (split.folder, path)
     file = _coco_file(path) if path.is_dir() else path
     if file and file.suffix.lower() == ".json" and file.is_file():
         images = _images_of(file.absolute())
@@ -49,10 +53,9 @@ def detection_set(data: Path, annotations: Path | None = None) -> tuple[Path, Pa
 
     Raises UsageError for a data set of boxes that cannot be used.
     """
-    if annotations is not None:
-        return (
-            yolo.read_split(data).folder if data.is_file() and yolo.is_set(data) else data
-        ), annotations
+    if annotations is not None and annotations != data:
+        is_yaml = data.is_file() and yolo.is_set(data)
+        return yolo.read_split(data).folder if is_yaml else data, annotations
     for _level in range(_MOST_WRAPPERS):
         if found := _recognised(data):
             return found

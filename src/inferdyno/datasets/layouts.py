@@ -27,10 +27,6 @@ _FOREIGN = {
 }
 
 
-class NoLabelsError(UsageError):
-    """Nothing in a folder gives its images classes."""
-
-
 def listing_in(folder: Path) -> Path | None:
     """The table of its images' classes."""
     return next(filter(None, (find_child(folder, name) for name in LISTINGS)), None)
@@ -69,7 +65,7 @@ def read_class_folders(folder: Path) -> Labelled:
     classes = [file.partition("/")[0] for file in files]
     if not files or {name.lower() for name in classes} & _NO_CLASSES:
         _refuse_foreign(folder)
-        raise NoLabelsError(
+        raise UsageError(
             f"{folder} has no {MANIFEST}, and no folders of images that are named for classes. Put "
             f"each class's images in a folder of its own, or list them in a {MANIFEST} with the "
             "columns rel_path and label."
@@ -104,9 +100,9 @@ def read_labelled(path: Path) -> Labelled:
     if listing := listing_in(root):
         try:
             return _listed(listing)
-        except NotLabelsError as error:
+        except NotLabelsError:
             if not _folders(root):
-                raise NoLabelsError(str(error)) from error
+                raise
     if splits := splits_among([folder.name for folder in _folders(root)]):
         return _one_split(root, splits)
     return read_class_folders(root)

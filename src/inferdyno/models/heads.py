@@ -72,6 +72,11 @@ def _is_yolov6(model: Model) -> bool:
     return joined == [True, False, True] or model.graph.inputs[0].name == "image_arrays"
 
 
+def _samples_features(model: Model) -> bool:
+    """RT-DETR's attention does, and no YOLO's layer."""
+    return any("gridsample" in _op(step) for step in model.graph.flow.operators)
+
+
 def _ultralytics_head(
     model: Model, said: Metadata, shapes: Sequence[Shape | None], size: tuple[int, int]
 ) -> str:
@@ -79,9 +84,7 @@ def _ultralytics_head(
         return "yolo-classifier" if said.task == "classify" else "none"
     if said.task == "obb":
         return "yolo-obb"
-    # A model that was trained further is described only by its file's name.
-    samples = any("gridsample" in _op(step) for step in model.graph.flow.operators)
-    if samples or "rtdetr" in said.family.replace("-", ""):
+    if _samples_features(model) or "rtdetr" in said.family.replace("-", ""):
         return "dfine-raw"
     table = next((shape[1:] for shape in shapes if shape and len(shape) == 3), None)
     if table is None:
@@ -104,6 +107,9 @@ def head_of(
     if said.task:
         return _ultralytics_head(model, said, outputs, size)
     head = recognise(list(shapes), [port.name for port in graph.outputs], outputs, size, batch)
+    is_queries = len(outputs) == 1 and outputs[0] and outputs[0][1:-1] == (_QUERIES,)
+    if is_queries and head in ("yolo-end2end", "none") and _samples_features(model):
+        return "dfine-raw"
     if head in (None, *_DETRS) and len(outputs) > 1:
         return _BY_MODEL_TYPE.get(said.family, head)
     return "yolov6" if head == "yolox" and _is_yolov6(model) else head

@@ -57,6 +57,8 @@ class Samples:
     random_weights: bool = False
     mask: int | None = None
     """The input that marks the tokens whose embeddings count."""
+    threshold: float | None = None
+    """Above it, a lone output means the second of two classes."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Readout:
     path: str | None = None
     """Each vector is appended to this file, as float32."""
     widest: int = MOST_KEPT_VALUES
+    threshold: float | None = None
 
 
 @dataclass(frozen=True)

@@ -55,8 +55,8 @@ def model_input(pixels: Any, preprocessing: Preprocessing, port: Port) -> Any:
 
 
 def two_classes(score: Any, threshold: float) -> Any:
-    """A binary classifier's lone output, as a score for each class: probabilities, or logits."""
-    return np.concatenate([2 * threshold - score if threshold else np.zeros(1), score])
+    """A score for each class, from a lone probability, whose threshold is 0.5, or a lone logit."""
+    return np.concatenate([1 - score if threshold else np.zeros(1), score])
 
 
 def top_classes(scores: Any) -> list[int]:

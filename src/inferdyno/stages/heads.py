@@ -55,7 +55,7 @@ def suppress(rows: Any, overlap: float) -> Any:
 def _upright_around(centres: Any, angles: Any) -> Any:
     """The corners of the smallest upright boxes that hold these turned ones."""
     cos, sin = np.abs(np.cos(angles))[:, None], np.abs(np.sin(angles))[:, None]
-    sizes = centres[:, 2:4]
+    sizes = np.abs(centres[:, 2:4])
     return _corners(np.hstack([centres[:, :2], sizes * cos + sizes[:, ::-1] * sin]))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from inferdyno.spec.accuracy import TOP_K, Readout
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.messages import Classified, Classify, CropImages, ScoreRequests
-from inferdyno.stages.classifying import crop_pixels, model_input, top_classes
+from inferdyno.stages.classifying import crop_pixels, model_input, top_classes, two_classes
 from inferdyno.stages.upright import UnreadableImageError
 from inferdyno.worker import arrays, memory
 from inferdyno.worker.requests import scenario_of
@@ -49,6 +49,18 @@ def _vector(output: Any, mask: Any, readout: Readout) -> Any:
     return values.reshape(-1)
 
 
+def _top(vector: Any, readout: Readout) -> list[int]:
+    if readout.is_embedding:
+        return [-1] * TOP_K
+    if vector.size > 1:
+        return top_classes(vector)
+    if readout.threshold is None:
+        raise UnsupportedError(
+            "The model gives one score, which may be a probability or a logit. Export it to ONNX."
+        )
+    return top_classes(two_classes(vector, readout.threshold))
+
+
 def _score(
     session: Session, run: Callable[[Any], Any], feeds: Iterable[Any], readout: Readout
 ) -> Classified:
@@ -72,8 +84,7 @@ def _score(
         if readout.path:
             with open(readout.path, "ab") as file:
                 file.write(vector.astype("<f4").tobytes())
-        top = [-1] * TOP_K if readout.is_embedding else top_classes(vector)
-        rows.append([top, start_ns, duration_ns, resident_mib, peak_mib])
+        rows.append([_top(vector, readout), start_ns, duration_ns, resident_mib, peak_mib])
     return Classified(vector.size, rows)
 
 

@@ -11,6 +11,7 @@ from typing import Any, Unpack
 from inferdyno.features.eval.labelled import (
     DEFAULT_SAMPLES,
     announce_downloads,
+    boxes_in,
     labelled_model,
     open_data,
     preprocessing_flags,
@@ -127,7 +128,8 @@ def eval(
     `imagenetv2`, or a `.csv` or `.jsonl` file with `text` and `label`. Requests with no labels, as
     `data` or `input_data`, are scored on agreement with the reference, and `task` says whether the
     output is `classes` or an `embedding` where its name does not.
-    With COCO `annotations`, `data` is a folder of images, and the models are detectors.
+    The models are detectors if `data` is YOLO's `data.yaml`, an export with boxes, or a folder of
+    images with COCO `annotations`.
     `samples` defaults to 1000, and `blaze` makes it 10. `suite` stands for thirteen classifiers.
     Tables go into the run folder's `results/`, and with `archive` into a tarball in this folder.
     The other keywords override the models' own preprocessing.
@@ -140,7 +142,7 @@ def eval(
         raise UsageError("--suite names its own models. Drop it, or drop yours.")
     if suite and settings.weights:
         raise UsageError("--weights fits one architecture, and --suite has thirteen. Drop one.")
-    if suite or annotations:
+    if suite:
         refuse_other_inputs(settings)
     if not any(map(is_module, models)):
         settings = settings.ignoring("the inputs are the samples", "example_inputs")
@@ -154,18 +156,24 @@ def eval(
             raise UsageError("Name a model and samples to score: inferdyno eval MODEL --data DIR.")
         return _plan(planner, models, given or SUITE_DATA, count or DEFAULT_SAMPLES, flags)
 
-    if annotations is None:
+    boxes = (
+        None
+        if suite or not images
+        else boxes_in(images, Path(annotations).expanduser() if annotations else None, settings)
+    )
+    if annotations is None and boxes is None:
         own = {"data": images, "samples": count, "suite": bool(suite), **flags}
         run = measure(Request("eval", settings, sources, own), make_plan, export=write_evaluation)
-    elif flags or not (models and images):
+    elif flags or not (models and boxes):
         raise UsageError(
-            "With --annotations, name detectors and a folder of images as --data. Preprocessing "
-            "then follows each one's head; `inferdyno pipeline` has flags to change it."
+            "For mAP, name detectors, and give their images as --data. Preprocessing then follows "
+            "each one's head; `inferdyno pipeline` has flags to change it."
         )
     else:
         from inferdyno.features.pipeline.api import eval_detectors
 
-        run = eval_detectors(sources, Path(images), Path(annotations), count, settings)
+        refuse_other_inputs(settings)
+        run = eval_detectors(sources, *boxes, count, settings)
     if archive and run.run_dir:
         settings.progress(Progress(f"Archive: {write_archive(run, Path())}", lasting=True))
     return run

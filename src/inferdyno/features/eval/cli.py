@@ -20,6 +20,7 @@ _DATA = grouped_flags(
     data=Flag(
         str,
         "Images: a manifest.csv, a folder for each class, an archive or its URL, or imagenetv2. "
+        "Boxes: YOLO's data.yaml, or Roboflow's export. "
         "Text: a .csv or .jsonl with text and label. Without labels: .txt, a flat folder, .npz.",
     ),
     annotations=Flag(

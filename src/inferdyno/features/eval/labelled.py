@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from inferdyno.datasets.detection import detection_set
 from inferdyno.datasets.labelled import Labelled, class_numbers
 from inferdyno.datasets.layouts import read_labelled
 from inferdyno.datasets.sources import locate, pending_download
-from inferdyno.features.eval.tasks import with_task
+from inferdyno.features.eval.tasks import threshold_of, with_task
 from inferdyno.host.extras import require
 from inferdyno.host.folders import cache_folder
 from inferdyno.measuring.flags import as_tuple, require_positive
@@ -24,6 +25,7 @@ from inferdyno.measuring.inputs import ModelUnderTest
 from inferdyno.measuring.options import Settings
 from inferdyno.measuring.sources import Opened
 from inferdyno.models.conversion.calibration import check_calibration
+from inferdyno.models.metadata import metadata_of
 from inferdyno.models.preprocessing import preprocessing_for
 from inferdyno.models.workloads import make_workloads
 from inferdyno.reading.folders import children, files_below
@@ -106,10 +108,19 @@ def locate_data(data: str, settings: Settings) -> Path:
     return locate(data, _data_store(), settings.progress)
 
 
+def boxes_in(data: str, annotations: Path | None, settings: Settings) -> tuple[Path, Path] | None:
+    """The images and annotations of a local data set of boxes, which may be an archive."""
+    if Path(data).expanduser().exists():
+        return detection_set(locate_data(data, settings), annotations)
+    return None if annotations is None else (Path(data), annotations)
+
+
 def open_data(data: str, settings: Settings) -> Labelled:
     """Images and their classes."""
     require("PIL.Image", "images", "Reading images")
     path = locate_data(data, settings)
+    if detection_set(path):
+        raise UsageError(f"{data} holds boxes, not classes. Name a detector, with --data {path}.")
     if path.suffix.lower() == ".json":
         raise UsageError(f"{path} is no manifest. Give COCO's JSON to --annotations.")
     return read_labelled(path)
@@ -161,12 +172,12 @@ def _class_count(workload: Workload) -> int | None:
     shape = outputs[task.output].shape if outputs and task else None
     if shape is None:
         return None
-    if math.prod(shape) != max(shape, default=1) or math.prod(shape) < 2:
+    if math.prod(shape) != max(shape, default=1):
         raise UsageError(
             f"The first output of {workload.model} is {'x'.join(map(str, shape))}, which is not a "
             "score for each class. For a detector, add --annotations."
         )
-    return math.prod(shape) - (math.prod(shape) == WITH_BACKGROUND)
+    return max(2, math.prod(shape) - (math.prod(shape) == WITH_BACKGROUND))
 
 
 def labelled_model(
@@ -195,12 +206,13 @@ def labelled_model(
     total, labels = len(selection.scored), None
     workload = with_task(workload, model, flags.get("task"), total, labelled=bool(data.classes))
     if data.classes and workload.task and workload.task.kind == "classes":
-        numbers = class_numbers(data, _class_count(workload), model.name)
+        numbers = class_numbers(data, _class_count(workload), model.name, metadata_of(model).names)
         labels = f"sample-labels-{stem}.npy"
         np.save(writer.arrays / labels, [numbers[data.classes[i]] for i in selection.scored])
     np.save(writer.arrays / _FILES, np.array([data.files[i] for i in selection.scored]))
     random_weights = settings.random_weights and opened.from_architecture
     samples = Samples(str(data.folder), total, _FILES, labels, steps, random_weights=random_weights)
+    samples = replace(samples, threshold=threshold_of(workload, model))
     workload = replace(workload, samples=samples)
 
     calibration = None

@@ -107,7 +107,9 @@ def _score(work: PassContext, case: int, samples: Samples, chunk: _Chunk) -> Non
     kept = work.writer.scratch / "vectors"
     kept.write_bytes(b"")
     path, widest = None if samples.labels else str(kept), MOST_KEPT_VALUES // samples.count
-    readout = Readout(task.output, task.kind == "embedding", samples.mask, path, widest)
+    readout = Readout(
+        task.output, task.kind == "embedding", samples.mask, path, widest, samples.threshold
+    )
     try:
         with (
             work.pool.loading(case) as handle,

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from inferdyno.features.eval.request_classes import has_class, request_classes
-from inferdyno.features.eval.tasks import width_of, with_task
+from inferdyno.features.eval.tasks import threshold_of, width_of, with_task
 from inferdyno.measuring.calibrating import write_samples
 from inferdyno.measuring.inputs import ModelUnderTest
 from inferdyno.measuring.options import Settings
@@ -156,6 +156,7 @@ def _with_samples(
     samples = Samples(
         "", len(requests), _NAMES, labels, None, _NUMBERS, _noun(requests), mask=_mask(workload)
     )
+    samples = replace(samples, threshold=threshold_of(workload, opened.model))
     return replace(workload, samples=samples)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from inferdyno.measuring.flags import require_choice
 from inferdyno.models.graph import format_shape
+from inferdyno.models.heads import binary_threshold
 from inferdyno.models.request_sets.beside import settings_beside
 from inferdyno.models.roles import role_of
 from inferdyno.models.sources import Model
@@ -62,6 +63,20 @@ def width_of(workload: Workload) -> int | None:
     if not (outputs and task) or (shape := (port := outputs[task.output]).shape) is None:
         return None
     return math.prod(shape) if _is_vector(port) else shape[-1]
+
+
+def threshold_of(workload: Workload, model: Model) -> float | None:
+    """Of a classifier that may have just one output. Raises UsageError if it needs one in vain."""
+    width = width_of(workload)
+    if not workload.task or workload.task.kind != "classes" or width not in (1, None):
+        return None
+    if (threshold := binary_threshold(model)) is None and width:
+        raise UsageError(
+            f"{workload.model} gives one score, and its graph does not show whether that is a "
+            "probability or a logit. Export it with that output alone, from a sigmoid or a linear "
+            "layer."
+        )
+    return threshold
 
 
 def _sequence_length(workload: Workload) -> int | None:
