@@ -22,3 +22,15 @@ def test_each_kind_of_mistake_is_named(tmp_path, row, words):
     event = scored(Detected(0, 1), [np.array([row])], truth, {0: 5, 1: 6}, tmp_path)
     assert event.map == 0
     assert words in event.caution
+
+
+def test_wrong_classes_are_doubted_where_one_that_is_right_lifts_the_map(tmp_path):
+    boxes = [coco.Box(0, n, (30 * n, 10, 20, 20)) for n in range(5)]
+    truth = coco.Annotations([coco.Image(0, "a")], boxes, list(map(coco.Category, range(5))))
+    found = [np.array([[30 * n, 10, 30 * n + 20, 30, 0.9, n] for n in range(5)])]
+    reversed_, right = (
+        scored(Detected(0, 1), found, truth, dict(enumerate(order)), tmp_path)
+        for order in ((4, 3, 2, 1, 0), range(5))
+    )
+    assert (reversed_.map, right.map, right.caution) == (pytest.approx(0.2), 1, None)
+    assert "under the wrong classes" in reversed_.caution

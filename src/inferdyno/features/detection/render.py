@@ -50,10 +50,16 @@ def map_change_text(accuracy: Accuracy) -> str:
 
 def _scores_table(scored: Sequence[tuple[str, Accuracy]]) -> Table:
     changes = ["change from\nthe reference"] if any(a.change is not None for _, a in scored) else []
-    grid = table("accuracy", "mAP\n(95% interval)", "mAP50", *changes)
+    numbers = [""] if len(scored) > 1 else []
+    headers = (*numbers, "accuracy", "mAP\n(95% interval)", "mAP50", *changes)
+    grid = table(*headers, text_columns=len(numbers) + 1)
     for number, (label, accuracy) in enumerate(scored, start=1):
-        name = f"{number}. {label}" if len(scored) > 1 else label
-        cells = (name, map_text(accuracy), f"{accuracy.map50:.3f}")
+        cells = (
+            *(str(number) for _ in numbers),
+            label,
+            map_text(accuracy),
+            f"{accuracy.map50:.3f}",
+        )
         grid.add_row(*map(plain, (*cells, *(map_change_text(accuracy) for _ in changes))))
     return grid
 
@@ -62,7 +68,7 @@ def _classes_table(scores: Sequence[Accuracy]) -> Table:
     classes = max((accuracy.by_class for accuracy in scores), key=len)
     shown = sorted(classes, key=lambda one: -one.boxes)[:_MOST_CLASSES]
     title = f"the {len(shown)} commonest of\n{len(classes)} classes"
-    headers = [f"AP of\n{number}." for number in range(1, len(scores) + 1)]
+    headers = [f"AP of\nrow {number}" for number in range(1, len(scores) + 1)]
     grid = table(
         title if len(shown) < len(classes) else "class",
         "boxes",

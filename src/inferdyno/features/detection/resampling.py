@@ -45,8 +45,9 @@ def resample(matches: Matches, images: int, count: int = _HALVES) -> Halves | No
     has_boxes = np.isin(np.arange(images), matches.wanted["image"])
     if has_boxes.sum() < _FEWEST_IMAGES:
         return None
-    alternate = np.tile(np.arange(images) % 2, (count, 1)).astype(np.uint8)
-    chosen = np.random.default_rng(0).permuted(alternate, axis=1)
+    # Unlike a Generator's, its numbers never change with NumPy's version, nor then a saved run's.
+    orders = np.random.RandomState(0).random_sample((count, images)).argsort(axis=1)
+    chosen = (orders % 2).astype(np.uint8)
     chosen = chosen[chosen[:, has_boxes].any(axis=1)]
     parts = np.array_split(chosen, math.ceil((len(matches.found) + 1) * count / _AT_ONCE))
     by_class = np.concatenate([average_precisions(matches, part).mean(axis=2) for part in parts])

@@ -18,6 +18,11 @@ _Boxes = Sequence[NDArray[Any]]
 _CONFIDENT = 0.25
 _WELL_PLACED = 0.15
 """An mAP50, with every class taken for one."""
+_GAIN = 4
+_MISNAMED = (
+    "Most boxes are in the right places under the wrong classes. List the categories in the "
+    "model's own order."
+)
 
 
 def _places(truth: coco.Annotations) -> dict[int, int]:
@@ -42,16 +47,18 @@ def true_boxes(truth: coco.Annotations, images: Sequence[coco.Image]) -> list[ND
     return [np.array(rows[str(image.id)], np.float64).reshape(-1, 6) for image in images]
 
 
-def _likely_cause(found: _Boxes, boxes: _Boxes) -> str:
-    if np.concatenate(boxes)[:, :4].max() <= 2:
-        return "The true boxes are fractions of the image. Give each bbox in pixels."
+def _is_misnamed(found: _Boxes, boxes: _Boxes, map50: float) -> bool:
+    """Whether it would score far higher with every class taken for one."""
+    if map50 * _GAIN > 1:
+        return False
     one_class = np.array([1, 1, 1, 1, 1, 0])
     unnamed = match(*([rows * one_class for rows in side] for side in (found, boxes)))
-    if precisions_on(unnamed, len(found))[0, 0] > _WELL_PLACED:
-        return (
-            "The boxes are in the right places under the wrong classes. List the categories in "
-            "the model's own order."
-        )
+    return bool(precisions_on(unnamed, len(found))[0, 0] > max(_WELL_PLACED, _GAIN * map50))
+
+
+def _other_cause(found: _Boxes, boxes: _Boxes) -> str:
+    if np.concatenate(boxes)[:, :4].max() <= 2:
+        return "The true boxes are fractions of the image. Give each bbox in pixels."
     if sum((rows[:, 4] > _CONFIDENT).any() for rows in found) < len(found) / 4:
         return (
             "The model finds almost nothing, so its head may scale the pixels wrongly (see "
@@ -61,6 +68,13 @@ def _likely_cause(found: _Boxes, boxes: _Boxes) -> str:
         "The boxes are in the wrong places, so the head may be wrong (see pipeline --head), or a "
         "bbox is not the left, top, width and height in pixels of these images."
     )
+
+
+def _caution(found: _Boxes, boxes: _Boxes, mean: float, map50: float) -> str | None:
+    misnamed = _is_misnamed(found, boxes, map50)
+    if is_near_zero(mean, map50):
+        return f"mAP is near zero. {_MISNAMED if misnamed else _other_cause(found, boxes)}"
+    return f"mAP is low. {_MISNAMED}" if misnamed else None
 
 
 def scored(
@@ -82,5 +96,5 @@ def scored(
     )
     precisions = precisions_on(matches, len(found))
     scores = float(precisions.mean()), float(precisions[:, 0].mean())
-    caution = f"mAP is near zero. {_likely_cause(found, boxes)}" if is_near_zero(*scores) else None
+    caution = _caution(found, boxes, *scores)
     return replace(event, map=scores[0], map50=scores[1], caution=caution, matches=file)
