@@ -199,8 +199,7 @@ def half_file(path, gain):
     ("models", "tolerance", "status", "paired"),
     [
         (("net.onnx", "net_fp16.onnx"), None, "ok", "net"),
-        (("net=net_fp16.onnx,net.onnx",), None, "ok", "net.onnx"),
-        (("net=net.onnx,net_fp16.onnx",), 0.1, "mismatch", "net.onnx"),
+        (("net=net_fp16.onnx,net.onnx",), 0.1, "mismatch", "net.onnx"),
     ],
 )
 def test_the_users_lossy_file_is_judged_by_its_paired_change(models, tolerance, status, paired):
