@@ -18,7 +18,7 @@ def _shift(index: int | None, by: int) -> int | None:
 def _joined(runs: Sequence[Run]) -> Run:
     results: list[Result] = []
     profiles: list[Profile] = []
-    comparisons, gates, differences, groups = [], [], [], 0
+    comparisons, gates, differences, errors, groups = [], [], [], [], 0
     for run in runs:
         rows, before = len(results), len(profiles)
         results += [replace(row, group=_shift(row.group, groups)) for row in run.results]
@@ -31,6 +31,7 @@ def _joined(runs: Sequence[Run]) -> Run:
             replace(d, base=d.base + before, candidate=d.candidate + before)
             for d in run.differences
         ]
+        errors += [replace(each, result=each.result + rows) for each in run.errors]
         groups += 1 + max((row.group for row in run.results if row.group is not None), default=-1)
     return replace(
         runs[0],
@@ -39,6 +40,7 @@ def _joined(runs: Sequence[Run]) -> Run:
         gates=tuple(gates),
         profiles=tuple(profiles),
         differences=tuple(differences),
+        errors=tuple(errors),
     )
 
 

@@ -124,7 +124,8 @@ class Policy:
             [(str(labels[number]), _load(own), _load(right)) for number, own, right in calls],
             standard,
         )
-        return replace(check, requests=len({number for number, _, _ in calls}))
+        number = None if check.worst is None else calls[check.worst][0]
+        return replace(check, requests=len({number for number, _, _ in calls}), worst=number)
 
     def check_peer(
         self, case: int, outputs: tuple[Path, ...], theirs: tuple[Path, ...] | None

@@ -47,7 +47,7 @@ def _is_near_tie(check: OutputCheck) -> bool:
 
 
 def check_requests(calls: Sequence[tuple[str, Arrays, Arrays]], standard: Standard) -> OutputCheck:
-    """Each call has its request's label, our outputs and theirs.
+    """Each call has its request's label, our outputs and theirs. `worst` is a place among them.
 
     In fp32 each must agree. In a coarser precision, all of them together must. Rounding is large
     beside outputs that happen to be near zero, as a classifier's are when it is in doubt. A request
@@ -68,7 +68,8 @@ def check_requests(calls: Sequence[tuple[str, Arrays, Arrays]], standard: Standa
     if not failed:
         return worst([check for check in checks if check.passed] or checks)
     gravest = worst(list(failed.values()))
-    label = next(labels[place] for place, check in failed.items() if check is gravest)
+    at = next(place for place, check in failed.items() if check is gravest)
+    label = labels[at]
     wrong, tried = len({labels[place] for place in failed}), len(set(labels))
     if (
         standard.selects
@@ -81,4 +82,4 @@ def check_requests(calls: Sequence[tuple[str, Arrays, Arrays]], standard: Standa
         )
         return OutputCheck(None, gravest.error, reason)
     where = f"{wrong} of {tried} requests went wrong, the worst {label}."
-    return replace(gravest, reason=f"{where} {gravest.reason}")
+    return replace(gravest, reason=f"{where} {gravest.reason}", worst=at)

@@ -11,6 +11,7 @@ from inferdyno.spec.workload import Artifact
 
 if TYPE_CHECKING:
     from inferdyno.engines.profiling import Profiler
+    from inferdyno.engines.taps import Operations, Tapper
 
 Arrays = Dict[str, "np.ndarray[Any, Any]"]
 
@@ -108,6 +109,18 @@ class HasSiblings(Protocol, metaclass=_Capability):
 class Profilable(Protocol, metaclass=_Capability):
     def profiler(self, arrays: Arrays, scratch: str) -> Profiler:
         """Takes the arrays of `put` and an empty folder. Only the profiler is used afterwards."""
+
+
+@runtime_checkable
+class Tappable(Protocol, metaclass=_Capability):
+    def tapper(self, scratch: str, every: int) -> Tapper:
+        """On the same kernels, for one in `every` of their tensors. Only it is used afterwards."""
+
+
+@runtime_checkable
+class Divisible(Protocol, metaclass=_Capability):
+    def operations(self) -> Operations:
+        """For a reference: its file's nodes, unfused. Only these are used afterwards."""
 
 
 @runtime_checkable

@@ -9,6 +9,7 @@ from inferdyno.spec.accuracy import Scored
 from inferdyno.spec.convolutions import Counted, ImportedTimes, Trained
 from inferdyno.spec.energy import Metered
 from inferdyno.spec.history import Probed, Ranged
+from inferdyno.spec.layer_errors import Traced
 from inferdyno.spec.layers import Profiled
 from inferdyno.spec.load import Arrivals, Served
 from inferdyno.spec.pipeline import Detected, Streamed
@@ -38,6 +39,8 @@ class OutputCheck:
     reason: str | None = None
     requests: int | None = None
     """How many of a set it covers."""
+    worst: int | None = None
+    """The number of the request that went most wrong, where any did by itself."""
 
 
 @dataclass(frozen=True)
@@ -136,5 +139,6 @@ Event = Union[
     Inspected, Timed, Failed, Finished, Scored, Metered, Streamed, Detected, Profiled, ProfileRead,
     Counted, ImportedTimes, Trained, Endured,
     Ranged, Probed,
+    Traced,
 ]  # fmt: skip
 """Each is stored under its class's name in lower case, so none may be renamed."""

@@ -24,6 +24,8 @@ class SourceNode:
     varies: bool = True
     """False for work on weights and shapes alone, which most engines do once."""
     macs: int = 0
+    selects: bool = False
+    """It ranks or filters values, as top-k and NMS do."""
 
 
 @dataclass(frozen=True)

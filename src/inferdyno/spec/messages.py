@@ -17,7 +17,8 @@ if TYPE_CHECKING:  # A worker imports a type only when a message holds one.
     from typing import dataclass_transform
 
     from inferdyno.spec.accuracy import Crop, Preprocessing, Readout
-    from inferdyno.spec.layers import Burst, Profiled  # noqa: F401
+    from inferdyno.spec.layer_errors import Traced  # noqa: F401
+    from inferdyno.spec.layers import Burst, Profiled, SourceNode  # noqa: F401
     from inferdyno.spec.load import Load, Served
     from inferdyno.spec.requests import RequestSet
     from inferdyno.spec.target import EngineInfo, Kernel, Placement, Target  # noqa: F401
@@ -244,6 +245,40 @@ class FinishProfile(Request["Profiled"]):
     case: int
     array: str
     graph: str
+
+
+class StartTaps(Request[None]):
+    """Get ready to save one in `every` of the inner tensors, on each of these requests."""
+
+    scratch: str
+    samples: Sequence[int]
+    every: int
+
+
+class SaveTaps(Request[float]):
+    """Replies with how far the outputs then are from those of the untapped model."""
+
+    sample: int
+    path: str
+
+
+class StartTrace(Request[int]):
+    """Take the reference apart. Replies with the bytes of all its tensors on this request."""
+
+    sample: int
+    source: Sequence[SourceNode]
+
+
+class TraceSample(Request[bool]):
+    """Take in what `SaveTaps` wrote. Replies with whether the target's outputs are finite."""
+
+    sample: int
+    path: str
+    budget_s: float
+
+
+class FinishTrace(Request["Traced"]):
+    case: int
 
 
 class CropImages(Request["Sequence[str | None]"]):

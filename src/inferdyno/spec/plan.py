@@ -102,6 +102,8 @@ class Method:
     """The other replicates' processes may be forked, before any engine is imported."""
     trim: float = 0
     """The share of processes at each end that a typical ratio counts only by their rank."""
+    errors: bool = False
+    """Also find the layers that add each case's error."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from inferdyno.spec.convolutions import SelectorFigures
 from inferdyno.spec.energy import Energy
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.history import History
+from inferdyno.spec.layer_errors import Errors
 from inferdyno.spec.layers import Difference
 from inferdyno.spec.load import Pacing
 from inferdyno.spec.machine import Machine
@@ -345,6 +346,8 @@ class Run:
     dirty: bool | None = None
     """Whether files that git tracks had changes that were not committed."""
     label: str | None = None
+    errors: tuple[Errors, ...] = ()
+    """From `profile --errors`, for each result that ran and is not its own reference."""
 
     def to_dict(self) -> dict[str, Any]:
         """The `--json` document."""

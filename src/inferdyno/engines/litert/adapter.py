@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import re
 from dataclasses import replace
 from typing import Any
@@ -136,6 +137,34 @@ class _Interpreter:
         with file_to_run(self._artifact.path) as path:
             model = ProfiledModel(path, named, self._target.threads, delegated)
         return KernelProfiler(model, operators)
+
+    def tapper(self, scratch: str, every: int) -> Any:
+        from inferdyno.engines.litert.taps import real_values, write_exposed
+
+        outputs = [tensor["index"] for tensor in self._outputs]
+        written = (int(name[1:]) for step in self._operators().values() for name in step.writes)
+        inner = [index for index in written if index not in outputs][::every]
+        path = os.path.join(scratch, "tapped.tflite")
+        self.close()
+        write_exposed(self._artifact.path, inner, path)
+        tapped = _Interpreter(replace(self._artifact, path=path), self._target)
+        details = {each["index"]: each for each in tapped._interpreter.get_output_details()}
+
+        def run(arrays: Arrays, keep: Any) -> list[Any]:
+            tapped.run(tapped.put(arrays))
+            for index in inner:
+                if (values := real_values(tapped._copy(index), details[index])).dtype.kind == "f":
+                    keep([details[index]["name"]], values)
+            return list(map(tapped._copy, outputs))
+
+        return run
+
+    def operations(self) -> Any:
+        from inferdyno.engines.litert.taps import operations
+
+        self.close()
+        ends = ([tensor["index"] for tensor in side] for side in (self._inputs, self._outputs))
+        return operations(self._artifact.path, *ends)
 
     def _operators(self) -> dict[int, Step]:
         """Those that depend on an input, by their indices in the file."""

@@ -123,6 +123,27 @@ class _Plain:
             artifact, target, arrays, scratch, lambda session: type(self)(session, artifact, target)
         )
 
+    def tapper(self, scratch: str, every: int) -> Any:
+        from inferdyno.engines.onnx_taps import file_tapper
+        from inferdyno.engines.onnxruntime.taps import tapper
+
+        self._close_for_onnx()
+        if self._target.device.partition(":")[0] in ("cpu", "cuda"):
+            return tapper(self._artifact, self._target, scratch, every)
+        # A graph in which a provider has compiled nodes cannot be saved.
+        return file_tapper(OnnxRuntime(), self._artifact, self._target, scratch, every)
+
+    def operations(self) -> Any:
+        from inferdyno.engines.onnxruntime.operations import operations
+
+        self._close_for_onnx()
+        return operations(self._artifact.path, [name for name, _ in self._inputs], self._names)
+
+    def _close_for_onnx(self) -> None:
+        if self._artifact.format != "onnx":
+            raise UnsupportedError("An .ort file cannot be taken apart. Give its ONNX file.")
+        self.close()
+
     def close(self) -> None:
         self._session = self._native = None
         self._arrays = {}

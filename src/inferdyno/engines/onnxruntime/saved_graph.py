@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import Collection, Iterator, NamedTuple, Sequence
 
+from inferdyno.engines.onnx_wire import fields, texts
 from inferdyno.spec.target import Kernel
 
 
@@ -19,11 +20,12 @@ class Node(NamedTuple):
     activation: str | None = None
     bodies: tuple[Sequence[Node], ...] = ()
     """The branches of an If, or the body of a Loop or a Scan."""
+    domain: str = ""
 
 
 def read_graphs(model: bytes) -> list[Sequence[Node]]:
     """The model's one graph; none if `model` is empty."""
-    return [_graph(graph) for graph in _fields(memoryview(model), 7)]
+    return [_graph(graph) for graph in fields(memoryview(model), 7)]
 
 
 def nodes_for(kernels: Sequence[Kernel], graphs: Sequence[Sequence[Node]]) -> list[Node]:
@@ -59,46 +61,18 @@ def untaken(ran: Collection[Node]) -> Iterator[Node]:
 
 
 def _graph(proto: memoryview) -> list[Node]:
-    return [_node(node) for node in _fields(proto, 1)]
+    return [_node(node) for node in fields(proto, 1)]
 
 
 def _node(proto: memoryview) -> Node:
-    attributes = list(_fields(proto, 5))
+    attributes = list(fields(proto, 5))
     activations = (
         text
         for attribute in attributes
-        if _texts(attribute, 1) == ("activation",)
-        for text in _texts(attribute, 4)
+        if texts(attribute, 1) == ("activation",)
+        for text in texts(attribute, 4)
     )
-    bodies = tuple(_graph(body) for attribute in attributes for body in _fields(attribute, 6))
-    name, op = ("".join(_texts(proto, number)) for number in (3, 4))
-    return Node(name, op, _texts(proto, 1), _texts(proto, 2), next(activations, None), bodies)
-
-
-def _texts(message: memoryview, number: int) -> tuple[str, ...]:
-    return tuple(str(field, "utf-8", "replace") for field in _fields(message, number))
-
-
-def _fields(message: memoryview, number: int) -> Iterator[memoryview]:
-    """A protocol buffer's strings or messages."""
-    place = 0
-    while place < len(message):
-        key, place = _varint(message, place)
-        if key & 7 == 0:
-            _, place = _varint(message, place)
-        elif key & 7 == 2:
-            size, place = _varint(message, place)
-            if key >> 3 == number:
-                yield message[place : place + size]
-            place += size
-        else:
-            place += 8 if key & 7 == 1 else 4
-
-
-def _varint(message: memoryview, place: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        byte = message[place]
-        value, place, shift = value | (byte & 0x7F) << shift, place + 1, shift + 7
-        if byte < 0x80:
-            return value, place
+    bodies = tuple(_graph(body) for attribute in attributes for body in fields(attribute, 6))
+    name, op, domain = ("".join(texts(proto, number)) for number in (3, 4, 7))
+    reads, writes = texts(proto, 1), texts(proto, 2)
+    return Node(name, op, reads, writes, next(activations, None), bodies, domain)

@@ -62,26 +62,29 @@ class OpenVino:
         return EngineInfo(openvino.__version__.partition("-")[0], tuple(devices))
 
     def load(self, artifact: Artifact, target: Target) -> _Request:
-        device = find_device(target)
-        properties = properties_for(artifact, target, device)
-        try:
-            model, inputs, outputs = read_model(artifact)
-            shapes = {index: list(port.shape or ()) for index, port in zip(inputs, artifact.inputs)}
-            if not target.any_shape:
-                _reshape(model, shapes)
-            compiled = _compile(model, device, properties)
-        except RuntimeError as error:
-            raise UnsupportedError(_refusal(error, target)) from error
-        actual = _placement(compiled, artifact, target)
-        if artifact.precision == "int8" and _has_bodies(model):
-            actual = replace(actual, notices=(_HIDDEN_PRECISION,))
+        return _load(artifact, target)
 
-        def counted() -> _Request:
-            return self.load(
-                artifact, replace(target, options={**target.options, "PERF_COUNT": "YES"})
-            )
 
-        return _Request(compiled, inputs, outputs, actual, bool(model.get_sinks()), counted)
+def _load(
+    artifact: Artifact, target: Target, change: Callable[[Any, Any], None] | None = None
+) -> _Request:
+    """`change` is given the model and what that compiles into, and it is then compiled again."""
+    device = find_device(target)
+    properties = properties_for(artifact, target, device)
+    try:
+        model, inputs, outputs = read_model(artifact)
+        shapes = {index: list(port.shape or ()) for index, port in zip(inputs, artifact.inputs)}
+        if not target.any_shape:
+            _reshape(model, shapes)
+        if change:
+            change(model, _compile(model, device, properties))
+        compiled = _compile(model, device, properties)
+    except RuntimeError as error:
+        raise UnsupportedError(_refusal(error, target)) from error
+    actual = _placement(compiled, artifact, target)
+    if artifact.precision == "int8" and _has_bodies(model):
+        actual = replace(actual, notices=(_HIDDEN_PRECISION,))
+    return _Request(compiled, inputs, outputs, actual, bool(model.get_sinks()), artifact, target)
 
 
 class _Request:
@@ -94,7 +97,8 @@ class _Request:
         outputs: list[int],
         actual: Placement,
         stateful: bool,
-        load_counted: Callable[[], _Request],
+        artifact: Artifact,
+        target: Target,
     ) -> None:
         from openvino import _pyopenvino
 
@@ -102,7 +106,7 @@ class _Request:
         self._compiled, self._inputs, self._outputs = compiled, inputs, outputs
         self._request = compiled.create_infer_request()
         self._tensors: list[Any] = []
-        self._stateful, self._load_counted = stateful, load_counted
+        self._stateful, self._artifact, self._target = stateful, artifact, target
         # The Python wrapper inspects the inputs and wraps the outputs on every call.
         self._infer: Any = _pyopenvino.InferRequest.infer.__get__(self._request)
 
@@ -140,16 +144,45 @@ class _Request:
         return [kernel for _, kernel in runtime_nodes(graph, self.actual.device)]
 
     def sibling(self) -> _Request:
-        ports = self._inputs, self._outputs
-        return _Streamed(self._compiled, *ports, self.actual, self._stateful, self._load_counted)
+        ports, loaded = (self._inputs, self._outputs), (self._artifact, self._target)
+        return _Streamed(self._compiled, *ports, self.actual, self._stateful, *loaded)
 
     def profiler(self, arrays: Arrays, scratch: str) -> Any:
+        counted = replace(self._target, options={**self._target.options, "PERF_COUNT": "YES"})
+
         def load() -> Counted:
-            new = self._load_counted()
+            new = _load(self._artifact, counted)
             return Counted(functools.partial(new.run, new.put(arrays)), new._request, new._compiled)
 
         self.close()
         return CounterProfiler(load, self.actual.device, scratch)
+
+    def tapper(self, scratch: str, every: int) -> Any:
+        from inferdyno.engines.openvino.taps import expose, kernel_ends
+
+        if self.actual.device == "npu":
+            raise UnsupportedError("OpenVINO does not say which tensors the NPU keeps.")
+        names: list[list[str]] = []
+
+        def exposing(model: Any, compiled: Any) -> None:
+            values = kernel_ends(model, compiled.get_runtime_model(), self.actual.device)
+            names.extend(expose(model, values[::every], compiled.get_property(_HINT)))
+
+        def run(arrays: Arrays, keep: Any) -> list[Any]:
+            outputs = tapped.get(tapped.run(tapped.put(arrays)))
+            for index, own in enumerate(names, len(tapped._compiled.outputs) - len(names)):
+                keep(own, _host_copy(tapped._request.get_output_tensor(index)))
+            return outputs
+
+        self.close()
+        tapped = _load(self._artifact, self._target, exposing)
+        return run
+
+    def operations(self) -> Any:
+        from inferdyno.engines.openvino.operations import operations
+
+        self.close()
+        return operations(_core(), *read_model(self._artifact))
 
     def close(self) -> None:
         self._infer = self._request = self._compiled = None

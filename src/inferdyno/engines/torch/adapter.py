@@ -153,6 +153,20 @@ class _Module:
         inputs = self.put(arrays)
         return OperatorProfiler(self.run, self._program, inputs, self.actual.device, self._compiled)
 
+    def tapper(self, scratch: str, every: int) -> Any:
+        from inferdyno.engines.torch.taps import run_tapped
+
+        if self._compiled:
+            raise UnsupportedError("torch.compile fuses the tensors away. Leave out that option.")
+        return lambda arrays, keep: self.get(
+            run_tapped(self._program, self.put(arrays), keep, every)
+        )
+
+    def operations(self) -> Any:
+        from inferdyno.engines.torch.taps import operations
+
+        return operations(self._program)
+
     def close(self) -> None:
         import torch
 

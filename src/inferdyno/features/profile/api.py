@@ -31,12 +31,18 @@ _MODEST_GOAL = Goal(half_width=0.1, min_processes=3, give_up_s=4.0)
 """The unprofiled latency is only a yardstick here. `run` and `compare` measure it closely."""
 
 
-def _on_one_request(tested: ModelUnderTest) -> ModelUnderTest:
-    """A kernel's time means little without its shapes, so of a set only request 0 is run."""
+def _on_one_request(tested: ModelUnderTest, *, errors: bool) -> ModelUnderTest:
+    """A kernel's time means little without its shapes, so of a set only request 0 is run.
+
+    For `errors` the set stays, so that a row is a mismatch here whenever it is one in `run`.
+    """
     workload = tested.workload
     if workload.requests is None or workload.requests.count == 1:
         return replace(tested, workload=replace(workload, requests=None))
     message = f"Of the {workload.requests.given:,} requests, one of middling length was profiled."
+    if errors:
+        notice = Notice(Code.ONE_REQUEST, message.replace("profiled", "profiled for time"))
+        return replace(tested, workload=replace(workload, notices=(*workload.notices, notice)))
     notices = [
         n for n in workload.notices if n.code not in (Code.REQUESTS_SAMPLED, Code.REQUESTS_CUT)
     ]
@@ -54,12 +60,13 @@ def with_source_nodes(plan: Plan, writer: RunWriter) -> Plan:
     return plan
 
 
-def profile(*sources: AnyPath | Any, **options: Unpack[ModelOptions]) -> Run:
+def profile(*sources: AnyPath | Any, errors: bool = False, **options: Unpack[ModelOptions]) -> Run:
     """Profile models on every target, or read the profiles that other tools wrote.
 
     Models are named as for `run`; with none, a built-in ResNet-18 runs. The kernels are in
     `Run.profiles`. `Run.differences` sets each model's other targets against its first, and on
-    each target, the other models against the first.
+    each target, the other models against the first. With `errors`, `Run.errors` names the layers
+    that add each target's error against the reference, also where that makes it a mismatch.
 
     Raises UsageError for bad input, and Interrupted on Ctrl-C. A case that fails is a result.
     """
@@ -72,16 +79,22 @@ def profile(*sources: AnyPath | Any, **options: Unpack[ModelOptions]) -> Run:
             f"{files[0]} is taken for another tool's profile, and {model} for a model. "
             "Give only models, or only profiles."
         )
+    if files and errors:
+        raise UsageError(
+            f"--errors is for profiling a model, and {files[0]} is read as another profiler's "
+            "file. Leave it out."
+        )
     if files:
         return read_profiles(files, settings.ignoring("no model is run", "example_inputs"))
 
     def make_plan(planner: Planner) -> Plan:
         for tested in prepare_models(sources or [None], settings, planner.writer):
-            planner.add_rivals(_on_one_request(tested), settings)
-        method = settings.method(profile="always", probe_s=0.5, canary=is_virtual())
+            planner.add_rivals(_on_one_request(tested, errors=errors), settings)
+        method = settings.method(profile="always", probe_s=0.5, canary=is_virtual(), errors=errors)
         return with_source_nodes(planner.finish(method, _MODEST_GOAL), planner.writer)
 
-    return measure(Request("profile", settings, texts), make_plan, export=write_profile_files)
+    request = Request("profile", settings, texts, {"errors": errors})
+    return measure(request, make_plan, export=write_profile_files)
 
 
 _STORED = ("Constant", "Const", "Parameter", "Result", "const")
@@ -102,7 +115,6 @@ def source_nodes(graph: Graph, shapes: Mapping[str, Shape]) -> list[SourceNode]:
         tensors = tuple(filter(None, step.tensor_names or step.outputs))
         varies = not graph.flow.varying.isdisjoint(step.outputs)
         makers.update(dict.fromkeys(filter(None, step.outputs), len(nodes)))
-        nodes.append(
-            SourceNode(name, step.op, reads, tensors, varies, macs.get(step.outputs[0]) or 0)
-        )
+        work, selects = macs.get(step.outputs[0]) or 0, step.kind in ("rank", "filter")
+        nodes.append(SourceNode(name, step.op, reads, tensors, varies, work, selects))
     return nodes

@@ -8,9 +8,12 @@ from rich.console import RenderableType
 import inferdyno
 from inferdyno.cli.flags import shared, takes
 from inferdyno.cli.output import measure_and_show
+from inferdyno.measuring.flags import Flag
 from inferdyno.measuring.options import ModelOptions
 from inferdyno.render.terminal import notes_on, warning_lines
 from inferdyno.spec.results import Run
+
+_ERRORS = Flag(bool, "Also name the layers that add each target's error, against the reference.")
 
 
 def _notes(run: Run) -> Iterator[RenderableType]:
@@ -19,7 +22,7 @@ def _notes(run: Run) -> Iterator[RenderableType]:
     yield from warning_lines(run.warnings)
 
 
-@takes(shared(ModelOptions))
+@takes({"errors": _ERRORS}, shared(ModelOptions))
 def profile(*sources: str, **flags: Any) -> int:
     """Which layers and devices take the time?
 

@@ -19,6 +19,7 @@ from inferdyno.spec.layers import NODES_FILE, Burst, Profiled, SourceNode
 from inferdyno.spec.messages import FinishProfile, ProfileBurst, StartProfile
 from inferdyno.spec.plan import Progress
 from inferdyno.store.journal import Journal
+from inferdyno.store.writer import RunWriter
 
 GRAPHS = "graphs"
 _MOST_TOGETHER = 8
@@ -144,14 +145,19 @@ def _burst(work: PassContext, state: _CaseState) -> Burst:
     return replace(burst, lost_share=max(burst.lost_share or 0, shared)) if shared else burst
 
 
+def listed_nodes(writer: RunWriter, workload: int) -> tuple[SourceNode, ...]:
+    """Those of a workload's source, as planning saved them."""
+    nodes = writer.scratch / NODES_FILE.format(workload=workload)
+    listed = nodes.read_bytes() if nodes.exists() else b"[]"
+    return msgspec.json.decode(listed, type=tuple[SourceNode, ...])
+
+
 def _finish(work: PassContext, state: _CaseState, together: Sequence[int]) -> Profiled:
     writer, index = work.writer, state.handle.case
     case, array = writer.journal.plan.cases[index], f"case-{index}-profile.npy"
     (writer.path / GRAPHS).mkdir(exist_ok=True)
     graph = writer.path / GRAPHS / f"case-{index}-{case.target.engine}"
     seen = state.handle.ask(FinishProfile(index, str(writer.arrays / array), str(graph)))
-    nodes = writer.scratch / NODES_FILE.format(workload=case.workload)
-    listed = nodes.read_bytes() if nodes.exists() else b"[]"
-    source, bursts = msgspec.json.decode(listed, type=tuple[SourceNode, ...]), tuple(state.bursts)
+    source, bursts = listed_nodes(writer, case.workload), tuple(state.bursts)
     seen = replace(seen, source=source, array=array, bursts=bursts, together=tuple(together))
     return conformed(seen, Profiled)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.features.profile.analysis.differences import Side, difference
+from inferdyno.features.profile.analysis.errors import with_errors
 from inferdyno.features.profile.analysis.layers import live_profile
 from inferdyno.spec.codes import Code
 from inferdyno.spec.layers import Profiled
@@ -16,7 +17,7 @@ from inferdyno.spec.words import count
 
 
 def with_profiles(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
-    """The profiles, and the differences between them."""
+    """The profiles, the differences between them, and the layers' errors."""
     journal = evidence.journal
     events = {event.case: event for event in journal.events(Profiled)}
     profiles, sides = [], {}
@@ -30,11 +31,11 @@ def with_profiles(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     run = replace(run, profiles=(*profiles, *read))
     for base, candidate in _pairs(journal.plan, list(sides)):
         run = _with_difference(run, sides[base], sides[candidate])
-    return run
+    return with_errors(run, journal, cases, lambda row: _name(row, run.results))
 
 
 def profile_outcome(run: Run, evidence: Evidence) -> Outcome:
-    """Every file must be usable, and every target that was named must give a profile."""
+    """Every file must be usable, and every target that was named must give what was asked for."""
     journal, plan = evidence.journal, evidence.journal.plan
     if run.profiles and not run.results:
         usable = all(profile.status == "ok" for profile in run.profiles)
@@ -43,6 +44,8 @@ def profile_outcome(run: Run, evidence: Evidence) -> Outcome:
         return Outcome()
     demands = [plan.cases[case].demand for group in plan.groups for case in group]
     met = {demands[p.result] for p in run.profiles if p.status == "ok" and p.result is not None}
+    traced = {demands[each.result] for each in run.errors if each.status == "ok"}
+    met -= {demands[each.result] for each in run.errors} - traced
     return Outcome(ExitStatus.FINE if met >= set(demands) else ExitStatus.NO_RESULT)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from inferdyno.features.profile.render import wording
 from inferdyno.features.profile.render.charts import profile_charts
 from inferdyno.features.profile.render.differences import difference_blocks
+from inferdyno.features.profile.render.errors import error_blocks, error_charts, named_errors
 from inferdyno.features.profile.render.wording import percent, shortened, time_text
 from inferdyno.render.blocks import (
     Block,
@@ -33,6 +34,7 @@ def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
     named = _named(runs)
     blocks: list[Block] = [
+        *error_blocks(runs),
         *(block for run in runs for block in difference_blocks(run)),
         Choice("Profile", [(name, Charts(profile_charts(p, name))) for name, p in named]),
         Choice("Totals of", [(name, _totals(profile)) for name, profile in named]),
@@ -48,6 +50,8 @@ def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
     """The charts that `report` also writes as files, by name."""
     for name, profile in _named(runs):
         yield f"profile_{name}", profile_charts(profile, name)
+    for name, errors in named_errors(runs):
+        yield f"errors_{name}", error_charts(errors, name)
 
 
 def _named(runs: Sequence[Run]) -> _Named:

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from inferdyno.features.profile.render import wording
 from inferdyno.features.profile.render.differences import show_differences
+from inferdyno.features.profile.render.errors import show_errors
 from inferdyno.features.profile.render.wording import percent, scaled, shortened
 from inferdyno.render.terminal import plain, table, warning_lines
 from inferdyno.render.wording import figure, unit_for
@@ -29,6 +30,7 @@ def show_profiles(run: Run) -> Iterator[RenderableType]:
         for part in _show(run, profile, limit):
             yield from (part, "")
     yield from show_differences(run)
+    yield from show_errors(run)
 
 
 def _show(run: Run, profile: Profile, limit: int) -> Iterator[RenderableType]:
