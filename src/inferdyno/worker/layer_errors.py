@@ -114,6 +114,7 @@ def start_trace(session: Session, request: messages.StartTrace) -> int:
             f"{session.target.engine} cannot run the source model node by node. "
             "Give an ONNX file of it first."
         )
+    _outputs(session, request.sample)  # A first draw of random numbers is the same every time.
     right = _outputs(session, request.sample)
     network = Network(loaded.operations())
     source = _source_of(network, request.source)

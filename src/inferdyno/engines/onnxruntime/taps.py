@@ -89,7 +89,8 @@ def _exposed(
 ) -> tuple[dict[str, str], bytes]:
     """Each new output with the tensor that it stands for, and what the graph must gain."""
     scales: dict[str, tuple[str, ...]] = {}
-    varying, written = set(inputs), []
+    written: list[str] = []
+    varying = set(inputs)
     for node in nodes:
         if node.op in _SCALE_AT and any(own := node.reads[_SCALE_AT[node.op] :][:2]):
             scales[node.writes[0]] = own

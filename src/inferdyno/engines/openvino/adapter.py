@@ -158,15 +158,14 @@ class _Request:
         return CounterProfiler(load, self.actual.device, scratch)
 
     def tapper(self, scratch: str, every: int) -> Any:
-        from inferdyno.engines.openvino.taps import expose, kernel_ends
+        from inferdyno.engines.openvino.taps import expose
 
         if self.actual.device == "npu":
             raise UnsupportedError("OpenVINO does not say which tensors the NPU keeps.")
         names: list[list[str]] = []
 
         def exposing(model: Any, compiled: Any) -> None:
-            values = kernel_ends(model, compiled.get_runtime_model(), self.actual.device)
-            names.extend(expose(model, values[::every], compiled.get_property(_HINT)))
+            names.extend(expose(model, compiled, self.actual.device, every))
 
         def run(arrays: Arrays, keep: Any) -> list[Any]:
             outputs = tapped.get(tapped.run(tapped.put(arrays)))

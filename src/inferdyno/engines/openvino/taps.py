@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
 
 from inferdyno.engines.openvino.layers import runtime_nodes
 
@@ -11,53 +11,86 @@ _BYTES = ("i8", "u8")
 _DEQUANTIZING = ("Convert", "Subtract", "Multiply")
 
 
-def kernel_ends(model: Any, graph: Any, device: str) -> list[Any]:
-    """Values of `model`, in order. `graph` is the runtime model that it was compiled into."""
+class _Kernel(NamedTuple):
+    op: str
+    layers: list[Any]
+    """Those of the model that it names, in order."""
+    rounds: bool
+    """It writes bytes."""
+
+
+def expose(model: Any, compiled: Any, device: str, every: int) -> list[list[str]]:
+    """Make what the kernels of `compiled` write the model's last outputs. Returns their names."""
+    from openvino import opset8
+
     layers = [op for op in model.get_ordered_ops() if op.get_type_name() != "Result"]
-    places = {op.get_name(): place for place, op in enumerate(layers)}
-    named = {n: op for op in layers for value in op.outputs() for n in value.get_names()}
-    named.update((op.get_friendly_name(), op) for op in layers)
-    ends = set()
+    kernels = list(_kernels(layers, compiled.get_runtime_model(), device))
+    claimed = {op.get_name() for kernel in kernels for op in kernel.layers}
+    ends = {_end_of(kernel, claimed).get_name() for kernel in kernels}
+    convolutions = (kernel for kernel in kernels if kernel.op == "convolution")
+    sums = {op.get_name() for k in convolutions for op in k.layers if op.get_type_name() == "Add"}
+    values = [value for op in layers if op.get_name() in ends for value in op.outputs()]
+    # Asked for fp32, the engine would compute the layers before each output in fp32 too.
+    kind, names = compiled.get_property("INFERENCE_PRECISION_HINT"), []
+    for value in [value for value in values if value.get_element_type().is_real()][::every]:
+        if (tap := _before_overwriting(value, sums)) is not None:
+            names.append([*value.get_names(), value.get_node().get_friendly_name()])
+            model.add_results([opset8.result(opset8.convert(tap, kind))])
+    return names
+
+
+def _kernels(layers: list[Any], graph: Any, device: str) -> Iterator[_Kernel]:
+    """Those that do more than copy."""
+    places = {n: i for i, op in enumerate(layers) for out in op.outputs() for n in out.get_names()}
+    places.update((op.get_friendly_name(), place) for place, op in enumerate(layers))
     for node, kernel in runtime_nodes(graph, device):
         facts = node.get_rt_info()
         listed = facts["originalLayersNames"].astype(str) if "originalLayersNames" in facts else ""
-        own = [places[named[n].get_name()] for n in listed.split(",") if n in named]
+        own = sorted(places[name] for name in listed.split(",") if name in places)
         if own and kernel.op.lower() not in _COPIES:
             rounds = node.get_output_element_type(0).get_type_name() in _BYTES
-            last = _past_rounding(layers[max(own)]) if rounds else layers[max(own)]
-            ends.add(places[last.get_name()])
-    values = (value for place in sorted(ends) for value in layers[place].outputs())
-    return [value for value in values if value.get_element_type().is_real()]
+            yield _Kernel(kernel.op.lower(), [layers[place] for place in own], rounds)
 
 
-def _readers(op: Any) -> Iterator[Any]:
-    return (each.get_node() for each in op.output(0).get_target_inputs())
+def _reader(op: Any, *kinds: str) -> Any:
+    readers = (each.get_node() for each in op.output(0).get_target_inputs())
+    return next((each for each in readers if each.get_type_name() in kinds), None)
 
 
-def _past_rounding(op: Any) -> Any:
-    """The layer that gives real values again, where `op` ends in a rounding to bytes."""
-    if op.get_type_name() != "FakeQuantize":
-        op = next((each for each in _readers(op) if each.get_type_name() == "FakeQuantize"), op)
-    if op.get_type_name() not in ("FakeQuantize", "Convert", "Subtract"):
-        return op
+def _end_of(kernel: _Kernel, claimed: set[str]) -> Any:
+    """The layer that gives the kernel's result as real values."""
+    last = kernel.layers[-1]
+    bias = _reader(last, "Add") if last.get_type_name() == "MatMul" else None
+    if bias is not None and bias.get_name() not in claimed:  # A product does not name its bias.
+        last = bias
+    if kernel.rounds and (following := _reader(last, "FakeQuantize")) is not None:
+        last = following
+    rounding = last.input_value(0).get_node() if last.get_type_name() == "Convert" else last
     # ONNX's pair becomes FakeQuantize, Convert to bytes, Convert back, Subtract and Multiply.
-    while op.get_type_name() != "Multiply":
-        wanted = ("Convert",) if op.get_type_name() == "FakeQuantize" else _DEQUANTIZING
-        following = next((each for each in _readers(op) if each.get_type_name() in wanted), None)
-        if following is None:
+    while rounding.get_type_name() == "FakeQuantize" and last.get_type_name() != "Multiply":
+        kinds = ("Convert",) if last.get_type_name() == "FakeQuantize" else _DEQUANTIZING
+        if (following := _reader(last, *kinds)) is None:
             break
-        op = following
-    return op
+        last = following
+    return last
 
 
-def expose(model: Any, values: list[Any], kind: Any) -> list[list[str]]:
-    """Make these the model's last outputs, and return each one's names.
+def _before_overwriting(value: Any, sums: set[str]) -> Any:
+    """The value, or a copy of it that keeps its fused sum. None where no copy can.
 
-    They get `kind`, the type in which the kernels compute. Asked for fp32, the engine would compute
-    the layers before each of them in fp32 too.
+    A convolution adds its result into the other term of a residual sum, but only if all else that
+    reads that term leads to the convolution. So those readers, and the tap, get a 1x1 pooling of it.
     """
-    from openvino import opset8
+    from openvino import opset1
 
-    names = [[*value.get_names(), value.get_node().get_friendly_name()] for value in values]
-    model.add_results([opset8.result(opset8.convert(value, kind)) for value in values])
-    return names
+    readers = list(value.get_target_inputs())
+    others = [each for each in readers if each.get_node().get_name() not in sums]
+    if len(others) == len(readers):
+        return value
+    if not others:
+        return None
+    ones = [1] * (len(value.get_partial_shape()) - 2)
+    copy = opset1.max_pool(value, ones, [0] * len(ones), [0] * len(ones), ones).output(0)
+    for reader in others:
+        reader.replace_source_output(copy)
+    return copy

@@ -31,18 +31,12 @@ _MODEST_GOAL = Goal(half_width=0.1, min_processes=3, give_up_s=4.0)
 """The unprofiled latency is only a yardstick here. `run` and `compare` measure it closely."""
 
 
-def _on_one_request(tested: ModelUnderTest, *, errors: bool) -> ModelUnderTest:
-    """A kernel's time means little without its shapes, so of a set only request 0 is run.
-
-    For `errors` the set stays, so that a row is a mismatch here whenever it is one in `run`.
-    """
+def _on_one_request(tested: ModelUnderTest) -> ModelUnderTest:
+    """A kernel's time means little without its shapes, so of a set only request 0 is run."""
     workload = tested.workload
     if workload.requests is None or workload.requests.count == 1:
         return replace(tested, workload=replace(workload, requests=None))
     message = f"Of the {workload.requests.given:,} requests, one of middling length was profiled."
-    if errors:
-        notice = Notice(Code.ONE_REQUEST, message.replace("profiled", "profiled for time"))
-        return replace(tested, workload=replace(workload, notices=(*workload.notices, notice)))
     notices = [
         n for n in workload.notices if n.code not in (Code.REQUESTS_SAMPLED, Code.REQUESTS_CUT)
     ]
@@ -89,7 +83,8 @@ def profile(*sources: AnyPath | Any, errors: bool = False, **options: Unpack[Mod
 
     def make_plan(planner: Planner) -> Plan:
         for tested in prepare_models(sources or [None], settings, planner.writer):
-            planner.add_rivals(_on_one_request(tested, errors=errors), settings)
+            # With the whole set, a row is a mismatch here whenever it is one in `run`.
+            planner.add_rivals(tested if errors else _on_one_request(tested), settings)
         method = settings.method(profile="always", probe_s=0.5, canary=is_virtual(), errors=errors)
         return with_source_nodes(planner.finish(method, _MODEST_GOAL), planner.writer)
 

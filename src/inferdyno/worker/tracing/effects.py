@@ -109,7 +109,7 @@ class Effects:
         known = ChainMap(dict(self._matches), dict(self._fixed))
         for (first, end), gaps in zip(self._spans, self._added):
             tensors = [name for layer in self._layers[first:end] for name in layer]
-            error = relative(*sum(self._errors[name] for name in self._layers[end - 1]))
+            error = relative(*np.sum([self._errors[name] for name in self._layers[end - 1]], 0))
             added = _finite(_worst(gaps, self._wholes))
             yield Effect(self._network.working(tensors, known), end - first, _finite(error), added)
             if added is None:
@@ -127,7 +127,8 @@ class Effects:
 
     def _split(self, moved: Callable[[int, int], float]) -> list[tuple[int, int]]:
         """Halves the span that moves the outputs most, so the worst layers come out first."""
-        until, done = monotonic() + self._budget_s, []
+        until = monotonic() + self._budget_s
+        done: list[tuple[int, int]] = []
         waiting = [(0.0, 0, len(self._layers))]
         while waiting:
             _, first, end = heapq.heappop(waiting)

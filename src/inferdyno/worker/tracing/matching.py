@@ -110,9 +110,7 @@ class _Matcher:
                 break
         best = fits[0] if fits else None
         best = self._without_doubts(tap, best, named) or best
-        claimed = next((f for f in fits if not f.unnamed and f.tensor in pool), None)
-        if claimed and claimed.tensor in self._known:
-            claimed = None
+        claimed = self._claimed(tap, fits, named.intersection(pool) - self._known.keys())
         if best and best.distance <= _LOOSE:
             # A tap that only repeats a tensor, under another's name, shows a layer doing nothing.
             self._accept(number, claimed if claimed and best.tensor in self._known else best)
@@ -120,6 +118,15 @@ class _Matcher:
             self._accept(number, fit)
         elif fits:
             self._strays.append(number)
+
+    def _claimed(self, tap: Tap, fits: Sequence[_Fit], named: Collection[str]) -> _Fit | None:
+        """The fit that its name alone asks for. Values that are far off cannot choose a layout."""
+        for fit in (fit for fit in fits if fit.tensor in named):
+            shape = self._kinds[fit.tensor][0]
+            ways = layouts(tap.values.shape, shape)
+            if fit.layout == (ways[1] if ways[1:] and tap.values.shape != shape else ways[0]):
+                return fit
+        return None
 
     def _ahead(self, reach: int) -> list[str]:
         """The tensors of the nodes to come that lie within reach, in order."""
