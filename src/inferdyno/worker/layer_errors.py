@@ -16,7 +16,7 @@ from inferdyno.engines.taps import Tapper
 from inferdyno.spec import messages
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnsupportedError
-from inferdyno.spec.families import MOVEMENT, family
+from inferdyno.spec.families import ACTIVATION, MOVEMENT, family
 from inferdyno.spec.layer_errors import LayerError, Traced
 from inferdyno.spec.layers import SourceNode
 from inferdyno.spec.target import Notice
@@ -29,6 +29,7 @@ from inferdyno.worker.tracing.matching import match
 from inferdyno.worker.tracing.network import Network, Sample, is_real
 from inferdyno.worker.tracing.tensors import Tap, read_taps, relative, squares, writing
 
+_MINOR = (*MOVEMENT, ACTIVATION)
 _SAME_MODEL = {"fp32": 0.01}
 _SAME_COARSE_MODEL = 0.25
 
@@ -178,11 +179,11 @@ def finish_trace(session: Session, request: messages.FinishTrace) -> Traced:
 
 
 def _layer(current: _Tracing, effect: Effect) -> LayerError:
-    """Named after its most work, or else its first node that does more than move values."""
+    """Named after its most work, or else its last node that does more than move or clip values."""
     network, source = current.network, current.source
     numbers = [n for n in effect.nodes if source[n]] or effect.nodes
     nodes = [source[n] or SourceNode(*network.nodes[n][:2]) for n in numbers]
-    main = max(nodes, key=lambda node: (node.macs, family(node.op) not in MOVEMENT))
+    main = max(reversed(nodes), key=lambda node: (node.macs, family(node.op) not in _MINOR))
     names = tuple(dict.fromkeys(node.name for node in nodes))
     return LayerError(names, effect.error, effect.added, main.name)
 

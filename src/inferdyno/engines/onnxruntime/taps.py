@@ -7,6 +7,7 @@ once it has optimised, which is then loaded as it stands.
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Sequence
@@ -101,14 +102,33 @@ def _exposed(
             varying.update(filter(None, node.writes))
             if node.op not in _COPIES:
                 written += (name for name in node.writes if name and name not in outputs)
+    rounded = _rounded_for_all(nodes)
     taps, more = {}, []
-    for name in written[::every]:
+    for name in (rounded.get(name, name) for name in written[::every]):
         tap = f"{name}/inferdyno" if name in scales else name
         if name in scales:
             more.append(wire.graph_node("DequantizeLinear", (name, *scales[name]), tap))
         taps[tap] = name
         more.append(wire.graph_output(tap))
     return taps, b"".join(more)
+
+
+def _rounded_for_all(nodes: Sequence[Node]) -> dict[str, str]:
+    """For a tensor that float kernels too read only once it is rounded: the rounded one.
+
+    A residual sum would otherwise be blamed for the rounding that was meant for a product.
+    """
+    readers: defaultdict[str, set[str]] = defaultdict(set)
+    for node in (node for node in nodes if node.op != "Shape"):
+        for name in node.reads:
+            readers[name].add(node.op)
+    return {
+        node.reads[0]: node.writes[0]
+        for node in nodes
+        if node.op == "QuantizeLinear"
+        and readers[node.reads[0]] == {node.op}
+        and "DequantizeLinear" in readers[node.writes[0]]
+    }
 
 
 def _blocked(nodes: Sequence[Node]) -> set[str]:

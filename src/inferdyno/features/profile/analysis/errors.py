@@ -63,7 +63,7 @@ def _tap_notice(event: Traced) -> Iterator[Notice]:
         yield Notice(
             Code.TAPS_CHANGE_OUTPUTS,
             f"Exposing its tensors moved the engine's outputs by {event.tap_error:.2g}, so these "
-            "kernels do not round quite as those that were timed.",
+            "may not be the errors of the kernels that were timed.",
         )
 
 
