@@ -25,6 +25,7 @@ ENGINES = ("onnxruntime", "openvino")
 BLOCKS = {"early": 0, "middle": 4, "late": 7}
 """Of the eight residual blocks, whose first convolution is the one that is scaled."""
 CALIBRATING, SCORED = 32, 8
+"""Images. Those that are scored go in as one batch."""
 
 
 def exported(images, folder):
@@ -97,7 +98,7 @@ def errors_of(model, name, folder):
 
 def print_trial(place, engine, name, drift, errors):
     first, second = (f"{each['name']}: {each['added']:.3f}" for each in errors["layers"][:2])
-    totals = f"{errors['output_error']:.3f}", f"{errors['tap_error']:.1g}", errors["samples"]
+    totals = f"{errors['output_error']:.3f}", f"{errors['tap_error']:.1g}"
     tools.print_row(place, engine, name, drift, first, second, *totals)
 
 
@@ -117,7 +118,7 @@ def main():
             np.savez(folder / file, **{original.graph.input[0].name: part})
         tools.print_header(
             "Place", "Engine", "Planted in", "Float outputs moved", "First, and what it adds",
-            "Second", "Output error", "Taps moved", "Images",
+            "Second", "Output error", "Taps moved",
         )  # fmt: skip
         for engine, errors in errors_of(original, "original", folder).items():
             print_trial("none", engine, "", "", errors)

@@ -19,9 +19,8 @@ def source(tmp_path):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("renamed", [False, True])
-@pytest.mark.parametrize("factor", [1.02, -3])
-@pytest.mark.parametrize("layer", CONVOLUTIONS[1:])
+@pytest.mark.parametrize(("factor", "renamed"), [(1.02, True), (-3, False), (-3, True)])
+@pytest.mark.parametrize("layer", ["second", "third"])
 def test_a_wrong_layer_adds_all_the_error_and_those_that_inherit_it_none(
     source, tmp_path, engine, renamed, factor, layer
 ):

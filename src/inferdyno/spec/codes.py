@@ -48,7 +48,7 @@ class Code(str, Enum):
     ENERGY_WITHOUT_LOAD = "energy-without-load", "Energy is for one request at a time, not the run's load."
     ENGINE_CACHED = "engine-cached", "Load time leaves out TensorRT's build; `--option tensorrt:cache=false` includes it."
     ENGINE_UNAVAILABLE = "engine-unavailable", "A sweep left out an engine or library that cannot run here."
-    ERRORS_PARTIAL = "errors-partial", "`profile --errors` left out the nodes after a selection, or measured layers in groups."
+    ERRORS_PARTIAL = "errors-partial", "`profile --errors` left out the nodes after a selection, grouped layers, or had a quantized source."
     ESTIMATED = "estimated", "Kernel times are the engine's forecast, not measurements."
     EXPORTED = "exported", "A published model was exported here; the message names the exporter."
     FASTEST_CALLS = "fastest-calls", "Disturbed shapes are judged by each library's fastest call."

@@ -32,6 +32,11 @@ from inferdyno.worker.tracing.tensors import Tap, read_taps, relative, squares, 
 _MINOR = (*MOVEMENT, ACTIVATION)
 _SAME_MODEL = {"fp32": 0.01}
 _SAME_COARSE_MODEL = 0.25
+_QUANTIZED_SOURCE = Notice(
+    Code.ERRORS_PARTIAL,
+    "The source is itself quantized, so its later roundings magnify any small difference and blur "
+    "this order. To find what quantizing cost, give the float file first, as in NAME=FLOAT,INT8.",
+)
 
 
 @dataclass
@@ -131,6 +136,8 @@ def start_trace(session: Session, request: messages.StartTrace) -> int:
                 f"Run node by node, the source model's output {place} moves by {error:.2g}, as "
                 "when a model draws random numbers or writes into its own tensors."
             )
+    if artifact.precision == "int8":
+        current.notices.append(_QUANTIZED_SOURCE)
     left = set(network.working(network.outputs, ())) - set(network.working(current.ends, ()))
     if left & selecting:
         first = network.nodes[min(left & selecting)].name

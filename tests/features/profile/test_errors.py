@@ -9,6 +9,9 @@ from support.engine_models import write_onnx
 from support.tracing import CONVOLUTIONS, IMAGES, changed, layered_model
 
 import inferdyno
+from inferdyno.cli.output import show
+from inferdyno.features.profile.render.errors import show_errors
+from inferdyno.features.profile.render.section import figures
 from inferdyno.spec.errors import UsageError
 from inferdyno.store.journal import read_journal
 
@@ -40,7 +43,7 @@ def test_the_layer_that_int8_harms_comes_first_although_its_own_result_looks_rig
         assert errors.tap_error < 1e-6
 
 
-def test_every_view_names_it(planted, cli, tmp_path):
+def test_every_view_names_it(planted, capsys):
     folder = Path(planted.run_dir)
     assert inferdyno.read_run(folder).to_dict() == planted.to_dict()
     document = json.loads(json.dumps(planted.to_dict(), allow_nan=False))
@@ -49,10 +52,10 @@ def test_every_view_names_it(planted, cli, tmp_path):
     assert "--errors" in planted.repeat
     assert "--errors" not in planted.results[0].reason
     assert "Errors by layer: net on openvino" in (folder / "report.html").read_text("utf-8")
-    status, shown, _ = cli("profile", "--resume", "--run-dir", folder)
-    assert status == 4
-    assert "third and 1 more" in shown
-    assert "Errors by layer: net on onnxruntime" in planted.charts()
+    show(show_errors(planted))
+    assert "third and 1 more" in capsys.readouterr().out
+    charts = dict(figures([planted]))["errors_net on onnxruntime"]
+    assert charts[0].spec["data"]["values"][0]["label"] == "third and 1 more"
 
 
 def test_a_mismatch_points_to_it_and_a_plugin_with_no_tapper_is_still_traced(run_mocks):
