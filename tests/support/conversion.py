@@ -82,7 +82,7 @@ def provide(converter, workload, engine, precision="fp32", **overrides):
         "log_folder": Path(workload.input_files[0]).parent / "logs",
         "announce": lambda _: None,
     }
-    return converter.provide(workload, precision=precision, **defaults | overrides)
+    return converter.provide(workload, precision=precision, **defaults | overrides)[0]
 
 
 @dataclass(frozen=True)

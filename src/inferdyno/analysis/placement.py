@@ -48,7 +48,7 @@ def substitution(case: Case, inspected: Inspected) -> Failure | None:
     if devices and _kind(asked.device) not in devices:
         elsewhere = " and the ".join(sorted(devices))
         return Failure("unsupported", f"{asked.engine} left every operator on the {elsewhere}.")
-    if case.precision_named and ran.precision not in (asked.precision, None):
+    if case.precision_named and not asked.recipe and ran.precision not in (asked.precision, None):
         share = precision_shares(inspected.kernels or ()).get(asked.precision, 0)
         return Failure(
             "unsupported",
@@ -91,7 +91,8 @@ def placement_notices(case: Case, inspected: Inspected, cpus: int) -> list[Notic
     if changed := _thread_notice(asked, ran.threads, cpus):
         notices.append(changed)
     if ran.precision not in (asked.precision, None):
-        message = f"The model is {asked.precision}, but most of it ran in {ran.precision}."
+        what = f"{asked.precision} ({asked.recipe})" if asked.recipe else asked.precision
+        message = f"The model is {what}, but most of it ran in {ran.precision}."
         notices.append(Notice(Code.PRECISION_CHANGED, message))
     elif ran.precision_share is not None and ran.precision_share < _NEARLY_ALL:
         message = f"Only {ran.precision_share:.0%} of the work ran in {ran.precision}."

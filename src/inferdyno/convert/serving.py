@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from inferdyno.spec.errors import UnsupportedError, UsageError
+from inferdyno.spec.quantizing import STATIC, Quantized, Task
 from inferdyno.spec.workload import Port
 
 
@@ -38,6 +39,8 @@ class Job:
     """For each input, an `.npz` file of samples, in the layout of the user's own model."""
     free: bool = False
     """Keep the source's free dimensions. The ports' shapes are then only an example."""
+    recipe: str = STATIC
+    task: Task | None = None
 
     def samples(self) -> list[list[Any]]:
         """Each sample's arrays, as this job's inputs store them."""
@@ -55,6 +58,9 @@ class Converted:
     file: str
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    quantized: tuple[Quantized, ...] = ()
+    """One for each file, of which a ladder has several."""
+    other_recipes: tuple[str, ...] = ()
 
 
 def _answer(name: str, request: dict[str, Any]) -> Any:
@@ -66,6 +72,7 @@ def _answer(name: str, request: dict[str, Any]) -> Any:
         request[key] = tuple(_port(fields) for fields in request[key])
     for key in ("folder", "scratch"):
         request[key] = Path(request[key])
+    request["task"] = request.get("task") and Task(**request["task"])
     return asdict(module.convert(Job(**request)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import platform
@@ -80,6 +81,13 @@ def _linux_accelerators(root: Path) -> list[str]:
             if vendor and not (vendor == "NVIDIA" and has_nvidia_names):
                 found.append(f"{vendor} {kind} {read_text(node / 'device/device')}")
     return found
+
+
+@functools.cache
+def cpu_kind() -> tuple[str, list[str]]:
+    """Its name and its instruction sets."""
+    other = {"darwin": _macos_cpu, "win32": _windows_cpu}.get(sys.platform)
+    return (other() if other else _linux_cpu(ROOT))[:2]
 
 
 def describe_machine(root: Path = ROOT) -> Machine:

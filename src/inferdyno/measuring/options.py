@@ -33,6 +33,7 @@ from inferdyno.spec.catalog import NAMES
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.load import Load, paced_slice_s
 from inferdyno.spec.plan import Method, Progress
+from inferdyno.spec.quantizing import MIXED, RECIPES
 from inferdyno.spec.target import PRECISIONS, Notice
 
 _LEAST_RATE_HZ = 0.1
@@ -46,8 +47,8 @@ Arrivals = Literal["fixed", "poisson"]
 TARGET = "Target (one or more values each; every combination is measured)"
 LOAD, INPUT, RUN = "Load", "Input", "Run"
 _REPEATED_FIRST = (
-    "engine", "device", "precision", "threads", "env", "pin", "concurrency",
-    "option", "shape", "dim",
+    "engine", "device", "precision", "recipe", "threads", "env", "pin",
+    "concurrency", "option", "shape", "dim",
 )  # fmt: skip
 """`Run.repeat` has the lists ahead of the other flags."""
 
@@ -116,6 +117,7 @@ class ModelOptions(Options, total=False):
     weights: AnyPath | None
     random_weights: bool
     example_inputs: Any
+    recipe: str | Sequence[str]
 
 
 class LoadOptions(ModelOptions, total=False):
@@ -152,6 +154,10 @@ def ignore_progress(_: Progress) -> None:
 def _check_device(_: str, device: str) -> None:
     if not re.fullmatch(r"[a-z][a-z0-9_-]*(:[a-z0-9]+)?", device):
         raise UsageError(f"'{device}' is not a device. Write it as in cpu, cuda, cuda:1 or npu.")
+
+
+def _check_recipe(_: str, recipe: str) -> None:
+    require_choice("recipe", MIXED if re.fullmatch(rf"{MIXED}-\d+", recipe) else recipe, RECIPES)
 
 
 def _check_pin(flag: str, cpu: int) -> None:
@@ -219,6 +225,10 @@ class Settings:
     precision: tuple[str, ...] = _flag(
         TARGET, list[str], "fp32, bf16, fp16 or int8. Default: the model's own.", role="words",
         check=lambda _, value: require_choice("precision", value, PRECISIONS),
+    )
+    recipe: tuple[str, ...] = _flag(
+        TARGET, list[str], f"How int8 is made: {', '.join(RECIPES)}. Default: static.",
+        role="words", check=_check_recipe,
     )
     threads: tuple[int, ...] = _flag(
         TARGET, list[int], "Default: the cores that this process may use.", role="words",
@@ -376,6 +386,8 @@ def _check_together(settings: Settings) -> None:
             "Shapes take turns one call at a time. Drop --concurrency and --rate, or give requests "
             "of those lengths with --input-data."
         )
+    if settings.recipe and "int8" not in settings.precision:
+        raise UsageError("--recipe says how int8 is made. Add int8 to --precision.")
     if settings.shard and not 1 <= settings.shard[0] <= settings.shard[1]:
         raise UsageError("--shard takes a part and the number of parts, as in --shard 2/3.")
     if settings.resume and settings.dry_run:
@@ -414,6 +426,8 @@ def check_options(options: Mapping[str, Any], allowed: type[Options]) -> Setting
     if len(turns) > 1 and allowed is not LoadOptions:
         raise UsageError("Only run, compare and tune take several shapes in turn. Give one.")
     given["shape"], given["dim"] = turns[0]
+    if given.get("recipe") and not given.get("precision"):
+        given["precision"] = ("int8",)
     given["label"] = given.get("label", "").strip() or None
     given["turns"] = turns if len(turns) > 1 else ()
     rates = {rate if isinstance(rate, int) else float(rate) for rate in given.get("rate", ())}

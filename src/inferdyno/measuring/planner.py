@@ -20,6 +20,7 @@ from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
 from inferdyno.spec.functions import TRAITS
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.plan import Case, Failure, Goal, Method, Plan, Progress
+from inferdyno.spec.quantizing import MIXED, STATIC, WITHOUT_RANGES
 from inferdyno.spec.target import Device, EngineInfo, Notice, Target
 from inferdyno.spec.workload import Artifact, Workload
 from inferdyno.store.writer import RunWriter
@@ -41,6 +42,7 @@ class Choice:
     concurrency: int = 1
     file: Artifact | None = None
     """One of the user's files, in place of the one that suits the engine best."""
+    recipe: str | None = None
 
 
 class Planner:
@@ -97,7 +99,12 @@ class Planner:
         ):
             load = (level,) if settings.concurrency else ()
             demand = (env, engine, device if settings.device else None, precision, threads, *load)
-            yield Choice(offer, env, device, precision, threads or self._cores, demand, {}, level)
+            choice = Choice(offer, env, device, precision, threads or self._cores, demand, {}, level)
+            if precision != "int8" or not settings.recipe:
+                yield choice
+            for recipe in dict.fromkeys(settings.recipe) if precision == "int8" else ():
+                named = None if recipe == STATIC else recipe
+                yield replace(choice, recipe=named, demand=(*demand, recipe))
 
     def add_model(self, tested: ModelUnderTest) -> int:
         """Returns the workload's index."""
@@ -105,23 +112,41 @@ class Planner:
         self.notices += (notice for notice in tested.notices if notice not in self.notices)
         return len(self._tested) - 1
 
+    def _target(self, tested: ModelUnderTest, choice: Choice) -> Target:
+        engine = choice.offer.traits.name
+        file = choice.file or _native_file(tested, choice) or tested.workload.source
+        return Target(
+            engine,
+            choice.device,
+            choice.precision or file.precision,
+            choice.threads,
+            {**choice.options, **self.settings.option.get(engine, {})},
+            concurrency=choice.concurrency,
+            any_shape=tested.workload.shapes_vary,
+            recipe=choice.recipe,
+        )
+
+    def files_for(self, workload: int, choice: Choice) -> list[Artifact]:
+        """What it would run, converted if need be: one file, a ladder, or none if it cannot."""
+        made = self._artifacts(self._tested[workload], choice)
+        return [] if isinstance(made, Failure) else made
+
+    def rungs(self, workload: int, choice: Choice) -> list[Choice]:
+        """For the recipe `mixed`, a choice for each model of its ladder. Otherwise itself."""
+        ladder = self.files_for(workload, choice) if choice.recipe == MIXED else ()
+        return [replace(choice, recipe=f.quantized.recipe) for f in ladder if f.quantized] or [choice]
+
     def add_case(
         self, workload: int, choice: Choice, *, refusal: Failure | None = None, **fields: object
     ) -> int:
         """Plan one case, converting its model if need be. Returns its index."""
         tested, offer = self._tested[workload], choice.offer
-        info = self.engines.describe(offer)
+        info, target = self.engines.describe(offer), self._target(tested, choice)
         native = choice.file or _native_file(tested, choice)
-        precision = choice.precision or (native or tested.workload.source).precision
-        options = {**choice.options, **self.settings.option.get(offer.traits.name, {})}
-        target = Target(offer.traits.name, choice.device, precision, choice.threads, options)
-        any_shape = tested.workload.shapes_vary
-        target = replace(target, concurrency=choice.concurrency, any_shape=any_shape)
-        outcome = (
-            info
-            if isinstance(info, Failure)
-            else refusal or self._artifact(tested, native, offer, info, target)
-        )
+        made = info if isinstance(info, Failure) else refusal or self._artifacts(tested, choice)
+        outcome = made if isinstance(made, Failure) else made[0]
+        if choice.recipe and isinstance(outcome, Artifact) and outcome.quantized:
+            target = replace(target, recipe=outcome.quantized.recipe)
         if native and (outcome is native or isinstance(outcome, Failure)):
             self._used.add(native.path)
         model = None if tested.workload.operator else workload
@@ -149,42 +174,41 @@ class Planner:
         for one in (tested, *more):
             workload = self.add_model(one)
             choices = self.choices([file.format for file in one.artifacts], targets)
-            entries += ((workload, each) for each in (*choices, *_for_other_files(one, choices)))
+            choices += _for_other_files(one, choices)
+            entries += ((workload, rung) for each in choices for rung in self.rungs(workload, each))
         levels = dict.fromkeys(choice.concurrency for _, choice in entries)
         swept: Sequence[float | None] = targets.rate if len(targets.rate) > 1 else [None]
         for rate_hz, level in itertools.product(swept, levels):
             alike = (entry for entry in entries if entry[1].concurrency == level)
             self.add_group([self.add_case(*entry, rate_hz=rate_hz) for entry in alike])
 
-    def _artifact(
-        self,
-        tested: ModelUnderTest,
-        native: Artifact | None,
-        offer: Offer,
-        info: EngineInfo,
-        target: Target,
-    ) -> Artifact | Failure:
+    def _artifacts(self, tested: ModelUnderTest, choice: Choice) -> list[Artifact] | Failure:
+        offer, target = choice.offer, self._target(tested, choice)
+        native = None if choice.recipe else choice.file or _native_file(tested, choice)
+        if isinstance(info := self.engines.describe(offer), Failure):
+            return info
         device = _find_device(info, target.device)
         if device is None:
             # The engine itself gives the truest cause, if it can be asked without converting.
             found = ", ".join(item.name for item in info.devices)
             reason = f"{target.engine} finds no {target.device} here, only {found}."
             askable = None if self.settings.dry_run else native
-            return askable or Failure("unavailable", reason)
+            return [askable] if askable else Failure("unavailable", reason)
         if native and (
             native.precision == target.precision
             or (native.precision == "fp32" and target.precision in device.casts)
         ):
-            return native
+            return [native]
         wanted = {
             "formats": offer.traits.formats,
             "precision": target.precision,
             "casts": device.casts,
+            "recipe": target.recipe,
         }
         try:
             if self.settings.dry_run:
                 routes = plan_route(tested.workload.source, free=target.any_shape, **wanted)  # type: ignore[arg-type]
-                return replace(tested.workload.source, converter=", ".join(routes) or None)
+                return [replace(tested.workload.source, converter=", ".join(routes) or None)]
             made = self._converter.provide(
                 tested.workload,
                 **wanted,  # type: ignore[arg-type]
@@ -200,8 +224,9 @@ class Planner:
             return Failure("unsupported", str(error))
         except UnavailableError as error:
             return Failure("unavailable", str(error))
-        calibrated = tested.calibration_notices if made.precision == "int8" else ()
-        return replace(made, notices=(*made.notices, *calibrated))
+        ranges = made[0].precision == "int8" and target.recipe not in WITHOUT_RANGES
+        calibrated = tested.calibration_notices if ranges else ()
+        return [replace(file, notices=(*file.notices, *calibrated)) for file in made]
 
     def _reference(self, workload: int, cases: Sequence[int]) -> int | None:
         """The source, unconverted, on the CPU in its own engine. A planned case may be that."""

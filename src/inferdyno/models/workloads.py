@@ -195,6 +195,7 @@ def _finish(draft: Draft, folder: Path, written: set[Path]) -> Workload:
         flops=2 * trace.macs if trace.macs else None,
         notices=tuple(_notices(draft)),
         revision=model.revision,
+        has_free_dims=any(not isinstance(d, int) for p in graph.inputs for d in p.dims or ()),
         batch_name=next(
             (str(dim) for dim in leading if draft.sizing.assumed.get(str(dim)) == 1), None
         ),

@@ -56,6 +56,21 @@ def as_run(requested: object, actual: object) -> str | None:
     return f"{actual} (asked for {requested})"
 
 
+def precision_text(result: Result) -> str:
+    """What really ran, with any recipe: `int8 dynamic`, or `fp32 with int8 weights`."""
+    asked, ran = result.requested, result.actual.precision or result.requested.precision
+    if not asked.recipe:
+        return ran or ""
+    return f"{'' if ran == asked.precision else f'{ran} with '}{asked.precision} {asked.recipe}"
+
+
+def precision_as_run(result: Result) -> str | None:
+    """With what was asked for, where that differs."""
+    if result.requested.recipe:
+        return precision_text(result)
+    return as_run(precision_of(result), result.actual.precision)
+
+
 def moment(timestamp: str | None) -> datetime | None:
     """In UTC. A time with no zone is taken to be in UTC already."""
     try:
@@ -159,7 +174,7 @@ def target_labels(results: Sequence[Result]) -> list[str]:
     labels = []
     for result, words in zip(results, qualifiers(results), strict=True):
         device = as_run(result.requested.device, result.actual.device)
-        target = (result.engine, device, as_run(precision_of(result), result.actual.precision))
+        target = (result.engine, device, precision_as_run(result))
         labels.append(", ".join((" ".join(filter(None, target)), *words)))
     return labels
 

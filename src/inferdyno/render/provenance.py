@@ -64,7 +64,8 @@ def _cases(results: Sequence[Result]) -> str:
 
 
 def _case(result: Result) -> str:
-    target = (result.library or result.engine, result.requested.device, result.requested.precision)
+    asked = result.requested
+    target = (result.library or result.engine, asked.device, asked.precision, asked.recipe)
     return f"{subject_text(result)} on {' '.join(filter(None, target))}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from inferdyno.render.blocks import Column, if_varied, text_column
-from inferdyno.render.cases import as_run, date_text, options_text, precision_of, rate_text
+from inferdyno.render.cases import as_run, date_text, options_text, precision_as_run, rate_text
 from inferdyno.render.metrics import OUTPUT_ERROR, metric_columns
 from inferdyno.render.origins import commit_text
 from inferdyno.spec.results import Result
@@ -12,7 +12,7 @@ from inferdyno.spec.results import Result
 def target_columns(results: Sequence[Result]) -> tuple[list[Column], str]:
     """The columns that tell targets apart, and a sentence on the rest: a phone shows few."""
     devices = (as_run(r.requested.device, r.actual.device) for r in results)
-    precisions = (as_run(precision_of(r), r.actual.precision) for r in results)
+    precisions = map(precision_as_run, results)
     threads = (as_run(r.requested.threads, r.actual.threads) for r in results)
     settings = [
         text_column("Device", devices, menu=True),

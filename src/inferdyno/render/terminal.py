@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from inferdyno.render.cases import options_text, rate_text
+from inferdyno.render.cases import precision_text
 from inferdyno.render.wording import distinct_label
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.target import Notice
@@ -73,10 +74,8 @@ def notes_on(rows: Sequence[Result]) -> list[Text]:
 def target_text(row: Result) -> str:
     """Such as `cpu fp32 2t`, by what really ran."""
     threads = row.actual.threads or row.requested.threads
-    precision = row.actual.precision or row.requested.precision
-    return " ".join(
-        filter(None, (row.actual.device or row.requested.device, precision, f"{threads}t"))
-    )
+    device = row.actual.device or row.requested.device
+    return " ".join(filter(None, (device, precision_text(row), f"{threads}t")))
 
 
 def show_plan(run: Run) -> Iterator[RenderableType]:

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 
+from inferdyno.render.cases import precision_text
 from inferdyno.spec.results import Relative, Result, Run
 from inferdyno.spec.words import count, rough_time
 
@@ -44,7 +45,7 @@ def _parts(result: Result) -> dict[str, str]:
         "engine": result.engine,
         "env": "" if result.env in (None, "default") else f"in {result.env}",
         "device": result.actual.device or result.requested.device,
-        "precision": result.actual.precision or result.requested.precision or "",
+        "precision": precision_text(result),
         "threads": count(threads, "thread") if threads else "",
         "load": f"{result.concurrency} in flight" if result.concurrency > 1 else "",
     }

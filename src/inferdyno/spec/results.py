@@ -19,6 +19,7 @@ from inferdyno.spec.load import Pacing
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.pipeline import PipelineFigures
 from inferdyno.spec.profiles import Profile
+from inferdyno.spec.quantizing import Quantized
 from inferdyno.spec.requests import RequestFigures
 from inferdyno.spec.search import Tuning
 from inferdyno.spec.sustain import Sustained
@@ -75,6 +76,8 @@ class Requested:
     device: str
     precision: str | None = None
     threads: int | None = None
+    recipe: str | None = None
+    """Of int8, where it is not `static`."""
 
 
 @dataclass(frozen=True)
@@ -233,6 +236,9 @@ class Result:
     dirty: bool | None = None
     label: str | None = None
     """These three are the run's, but a source that `--git` took has no branch and is clean."""
+    quantized: Quantized | None = None
+    fixed_shapes: bool = False
+    """Its converted file takes only these inputs' shapes, although the source takes others."""
 
     @property
     def kind(self) -> Kind:

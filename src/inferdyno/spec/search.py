@@ -20,7 +20,7 @@ class Search:
 
     objective: Objective = "latency"
     max_accuracy_drop: float | None = None
-    """In points of top-1."""
+    """In points of the figure that decides: top-1, mAP, top-class agreement or the cosine."""
     max_memory_mib: float | None = None
     max_p99_ms: float | None = None
     """For `rate`, the limit that defines it."""
@@ -28,6 +28,13 @@ class Search:
     """Drop nothing: every candidate within the limits is in the finals."""
     defaults_left_out: bool = False
     """The flags exclude the first case, which is measured only to give the gain."""
+    min_map: float | None = None
+    has_labels: bool = True
+
+    @property
+    def checks_accuracy(self) -> bool:
+        """Whether a lossy precision can be picked."""
+        return self.max_accuracy_drop is not None or self.min_map is not None
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ class Target:
     """Requests in flight. `threads` is for all of them together."""
     any_shape: bool = False
     """Load so that `put` may be given other shapes than the artifact's."""
+    recipe: str | None = None
+    """How an int8 file is made for it, where that is not `static`."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from inferdyno.spec.accuracy import Samples
 from inferdyno.spec.functions import Function
 from inferdyno.spec.pipeline import Annotated, Pipeline
-from inferdyno.spec.quantizing import Task
+from inferdyno.spec.quantizing import Quantized, Task
 from inferdyno.spec.requests import RequestSet
 from inferdyno.spec.target import Notice
 
@@ -56,6 +56,11 @@ class Artifact:
     weight_bytes: int | None = None
     function: Function | None = None
     """Set where the file is the user's own Python code."""
+    quantized: Quantized | None = None
+    other_recipes: tuple[str, ...] = ()
+    """Those that suit its source too, beside `static` and `mixed`."""
+    fixed_shapes: bool = False
+    """Its converter fixed dimensions that are free in the source."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,7 @@ class Workload:
     """Those that are timed. The inputs above are then one of them, of middling length."""
     task: Task | None = None
     annotated: Annotated | None = None
+    has_free_dims: bool = False
 
     @property
     def shapes_vary(self) -> bool:

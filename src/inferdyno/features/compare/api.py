@@ -56,7 +56,7 @@ _FOR_OWN_CODE = {"luck": 0.02, "trim": 0.2}
 _MORE_IF_TRIMMED = 2.5
 _TURNS_FOR_P99 = {"slice_s": 0.025, "slice_calls": 7, "rounds": 16, "turns_s": 10.0}
 """Each process makes over 100 timed calls."""
-_TARGET_FLAGS = ("engine", "device", "precision", "threads", "env", "concurrency")
+_TARGET_FLAGS = ("engine", "device", "precision", "recipe", "threads", "env", "concurrency")
 
 
 def _is_folder(side: Any) -> bool:

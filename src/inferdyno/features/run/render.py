@@ -74,7 +74,9 @@ def _what_to_ship(run: Run, rows: Sequence[Result]) -> str:
     caveat = ""
     if any(warning.code == Code.OUTPUTS_UNCHECKED for warning in best.warnings):
         caveat = ", once you have checked its outputs"
-    elif best.actual.precision in _LOSSY and any(r.actual.precision == "fp32" for r, _ in others):
+    elif best.requested.recipe or (
+        best.actual.precision in _LOSSY and any(r.actual.precision == "fp32" for r, _ in others)
+    ):
         caveat = ", if its accuracy holds on your data"
     return f"Ship {best.model} on {target_label(best)}{caveat}: {speed}."
 

@@ -4,37 +4,15 @@ from __future__ import annotations
 
 from inferdyno.analysis.intervals import MIN_PROCESSES
 from inferdyno.analysis.latency import P99_CALLS
+from inferdyno.features.tune.analysis_accuracy import accuracy_doubts, accuracy_objection
 from inferdyno.features.tune.analysis_queue import LATE_SHARE
 from inferdyno.spec.codes import Code
 from inferdyno.spec.results import Result
 from inferdyno.spec.search import RATE_PRECISION, Search
 from inferdyno.spec.target import Notice
 
-_ROUNDING = 1e-9
 _NOT_BY_CHANCE = 4
 """Late requests come in bunches, so a few thousand can show 3 times their true share."""
-
-
-def is_lossy(row: Result, own_precision: str) -> bool:
-    """Whether it computes more coarsely than the model was made to."""
-    return row.requested.precision not in (own_precision, "fp32")
-
-
-def _accuracy(row: Result, search: Search, own_precision: str) -> str | None:
-    change = row.accuracy.change if row.accuracy else None
-    if change is None or search.max_accuracy_drop is None:
-        if not is_lossy(row, own_precision):
-            return None
-        advice = "Check it with --data IMAGES --max-accuracy-drop POINTS."
-        return f"Nothing shows that {row.requested.precision} keeps its accuracy. {advice}"
-    if -100 * change <= search.max_accuracy_drop + _ROUNDING:
-        return None
-    assert row.accuracy is not None
-    low, high = (-100 * (end or 0) for end in (row.accuracy.change_high, row.accuracy.change_low))
-    return (
-        f"Top-1 drops {-100 * change:.1f} points ({low:.1f} to {high:.1f}), and "
-        f"{search.max_accuracy_drop:g} are allowed."
-    )
 
 
 def objection(row: Result, search: Search, own_precision: str) -> str | None:
@@ -42,7 +20,7 @@ def objection(row: Result, search: Search, own_precision: str) -> str | None:
     latency, peak = row.latency_ms, row.memory_mib.peak
     if row.load_ms is None or row.status == "mismatch":
         return row.reason
-    if reason := _accuracy(row, search, own_precision):
+    if reason := accuracy_objection(row, search, own_precision):
         return reason
     if row.pacing and row.pacing.overloaded:
         return f"It cannot keep up with {row.pacing.rate_hz:g} requests a second."
@@ -92,19 +70,7 @@ def _doubt_on_rate(row: Result) -> str | None:
 
 def doubts(row: Result, search: Search) -> list[Notice]:
     """The limits that the pick's evidence does not settle."""
-    found, accuracy = [], row.accuracy
-    limit = search.max_accuracy_drop
-    if (
-        accuracy
-        and accuracy.change_low is not None
-        and limit is not None
-        and -100 * accuracy.change_low > limit
-    ):
-        message = (
-            f"{accuracy.samples:,} images cannot rule out a drop of "
-            f"{-100 * accuracy.change_low:.1f} points, and {limit:g} are allowed. Score more."
-        )
-        found.append(Notice(Code.ACCURACY_UNRESOLVED, message))
+    found = [Notice(Code.ACCURACY_UNRESOLVED, doubt) for doubt in accuracy_doubts(row, search)]
     if search.objective == "rate":
         found += [Notice(Code.RATE_UNRESOLVED, doubt)] if (doubt := _doubt_on_rate(row)) else []
     elif search.max_p99_ms is not None and row.latency_ms.p99 is None:

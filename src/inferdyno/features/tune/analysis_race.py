@@ -14,7 +14,8 @@ from inferdyno.analysis.policy import Policy
 from inferdyno.analysis.rows import result_row
 from inferdyno.analysis.verdicts import RANKING_ALPHA
 from inferdyno.features.eval.analysis import scored_row
-from inferdyno.features.tune.analysis_limits import is_lossy, objection
+from inferdyno.features.tune.analysis_accuracy import is_lossy
+from inferdyno.features.tune.analysis_limits import objection
 from inferdyno.spec.accuracy import Scored
 from inferdyno.spec.events import ProcessTimes
 from inferdyno.spec.plan import Failure
@@ -150,7 +151,13 @@ class Race(Policy):
             return self._near_the_best(self.costs(SCREENING, sound), self.screenings[:done][-1])
         if self._plan.method.load:
             return list(sound)
-        return self._near_the_best(self._alone(sound), _BEHIND_ALONE)
+        near = self._near_the_best(self._alone(sound), _BEHIND_ALONE)
+        return [*near, *(case for case in sound if case not in near and self._is_charted(case))]
+
+    def _is_charted(self, case: int) -> bool:
+        """Each recipe is timed once however slow it is, to show speed against accuracy."""
+        one = self._plan.cases[case]
+        return self._search.checks_accuracy and bool(one.target.recipe) and one.scored_as is None
 
     def _alone(self, cases: Sequence[int]) -> dict[int, float]:
         inspected = self._journal.inspected
@@ -174,7 +181,7 @@ class Race(Policy):
         if plain not in sound:
             return None
         source = self._plan.workload_of(case).source
-        if self._search.max_accuracy_drop is None and is_lossy(self.row(plain), source.precision):
+        if not self._search.checks_accuracy and is_lossy(self.row(plain), source.precision):
             return Failure("skipped", "Not tried: without --data this precision cannot be picked.")
         with_option = self._first_like(case, "threads")
         with_neither = self._first_like(case, "options", "threads")

@@ -6,10 +6,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from inferdyno.features.tune.recipes import with_recipes
 from inferdyno.measuring.inputs import ModelUnderTest
 from inferdyno.measuring.planner import Choice, Planner
 from inferdyno.spec.codes import Code
 from inferdyno.spec.plan import Failure
+from inferdyno.spec.search import Search
 from inferdyno.spec.target import Notice
 
 
@@ -23,10 +25,10 @@ def _precisions(planner: Planner, choice: Choice, own: str) -> list[str | None]:
 
 
 def _variations(
-    planner: Planner, tested: ModelUnderTest, throughput: bool
+    planner: Planner, tested: ModelUnderTest, workload: int, search: Search, scored: int
 ) -> Iterator[tuple[int, Choice]]:
     """Each with how far it lies from the defaults."""
-    settings = planner.settings
+    settings, throughput = planner.settings, search.objective == "throughput"
     for choice in planner.choices([file.format for file in tested.artifacts], settings):
         cores, kind = choice.threads, choice.device.partition(":")[0]
         fixed = settings.threads or throughput or kind != "cpu"
@@ -36,21 +38,29 @@ def _variations(
         pairs = (text.split("=", 1) for on, text in choice.offer.traits.tunable if on == kind)
         options = [{}, *({key: value} for key, value in pairs)]
         precisions = _precisions(planner, choice, tested.workload.source.precision)
-        for precision, count, level, option in itertools.product(
-            precisions, threads, levels, options
-        ):
-            varied = replace(
-                choice, precision=precision, threads=count, concurrency=level, options=option
+        forms = [replace(choice, precision=precision) for precision in precisions]
+        forms = [
+            each
+            for form in forms
+            for each in (
+                with_recipes(planner, workload, form, search, scored)
+                if form.precision == "int8"
+                else [form]
             )
-            yield 2 * (count != cores) + bool(option), varied
+        ]
+        for form, count, level, option in itertools.product(forms, threads, levels, options):
+            if not (option and form.recipe and not settings.recipe):  # They would be too many.
+                varied = replace(form, threads=count, concurrency=level, options=option)
+                yield 2 * (count != cores) + bool(option), varied
 
 
 def add_candidates(
-    planner: Planner, tested_models: Sequence[ModelUnderTest], throughput: bool
+    planner: Planner, tested_models: Sequence[ModelUnderTest], search: Search, scored: int
 ) -> tuple[list[int], bool]:
     """The cases, and whether the flags leave out the first, which is the engine's defaults.
 
-    The likeliest come first, since `--time` may leave the last ones out.
+    The likeliest come first, since `--time` may leave the last ones out. `scored` is the number of
+    samples that will check their accuracy.
     """
     settings, first = planner.settings, tested_models[0]
     plain = replace(
@@ -58,6 +68,7 @@ def add_candidates(
         engine=(),
         device=("cpu",),
         precision=(),
+        recipe=(),
         threads=(),
         concurrency=settings.concurrency[:1],
     )
@@ -70,7 +81,7 @@ def add_candidates(
     varied = [
         (distance, workload, choice)
         for workload, tested in zip(workloads, tested_models, strict=True)
-        for distance, choice in _variations(planner, tested, throughput)
+        for distance, choice in _variations(planner, tested, workload, search, scored)
     ]
     defaults_left_out = bool(cases)
     for _, workload, choice in sorted(varied, key=lambda entry: entry[0]):

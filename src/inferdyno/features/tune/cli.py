@@ -1,5 +1,6 @@
 """The `tune` command."""
 
+from pathlib import Path
 from typing import Any
 
 import inferdyno
@@ -16,9 +17,18 @@ _SEARCH = grouped_flags(
     objective=Flag(
         Objective, "Default: latency. rate is the most Poisson arrivals a second within --max-p99."
     ),
-    data=Flag(str, "Labelled images, as for eval. Without them no lossy precision is recommended."),
+    data=Flag(
+        str,
+        "Samples as for eval, with labels or without. Without any, no lossy precision is picked.",
+    ),
+    annotations=Flag(Path, "COCO's JSON or YOLO's data.yaml, for a detector."),
     samples=Flag(int, "How many of them to score. Default: 1000."),
-    max_accuracy_drop=Flag(float, "In points of top-1. Default with --data: 1."),
+    max_accuracy_drop=Flag(
+        float,
+        "In points of top-1 or mAP; without labels, of top-class agreement or the cosine. "
+        "Default with --data: 1.",
+    ),
+    min_map=Flag(float, "A floor on a detector's mAP, from 0 to 1."),
     max_memory=Flag(float, "Peak memory, in MiB."),
     max_p99=Flag(float, "The 99th percentile of latency, in ms."),
     batch=Flag(

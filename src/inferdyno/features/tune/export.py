@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import shutil
 import textwrap
@@ -16,13 +17,16 @@ from inferdyno.render.writing import write_whole
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.messages import WriteLoader
 from inferdyno.spec.plan import Failure, Progress
-from inferdyno.spec.results import Run
+from inferdyno.spec.results import Result, Run
 from inferdyno.spec.side_files import side_files
 from inferdyno.spec.workload import Artifact, Port
 from inferdyno.store.journal import read_journal
 
 FOLDER = "ship"
 SCRIPT = "run_model.py"
+RECIPE = "recipe.json"
+_RECIPE_FORMAT = 1
+_CHECKED = ("samples", "figure", "change", "change_low", "change_high")
 
 _TEMPLATE = '''\
 """Runs the model beside this file with the settings that were measured as best.
@@ -115,6 +119,24 @@ def _copy_model(path: Path, folder: Path) -> None:
             shutil.copyfile(file, place)
 
 
+def recipe_text(row: Result) -> str:
+    """How a converted pick was made, and what it was checked on."""
+    made, accuracy = row.quantized, row.accuracy
+    document = {
+        "format": _RECIPE_FORMAT,
+        "source_sha256": row.model_sha256,
+        "precision": row.requested.precision,
+        "converter": row.converter,
+        "fixed_shapes": row.fixed_shapes,
+        "recipe": made and made.recipe,
+        "calibration_samples": made and made.samples,
+        "float_layers": made.float_layers if made else (),
+        "narrow_layers": made.narrow_layers if made else (),
+        "checked": accuracy and {name: getattr(accuracy, name) for name in _CHECKED},
+    }
+    return json.dumps(document, indent=2) + "\n"
+
+
 def write_pick(run: Run) -> Progress | None:
     """Into the run folder's `ship/`. Returns what to tell the user."""
     if run.best is None or not run.finished:
@@ -136,6 +158,8 @@ def write_pick(run: Run) -> Progress | None:
         raise UsageError(
             f"Cannot write {folder}: {error.strerror}. Make room, and --resume."
         ) from error
+    if case.artifact.converter:
+        write_whole(folder / RECIPE, recipe_text(run.results[run.best]))
     request = WriteLoader(replace(case.artifact, path=str(path)), case.target)
     (loader,) = ask_each([(case.environment, request)], tuple[str, ...])
     if isinstance(loader, Failure):

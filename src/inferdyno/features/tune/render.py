@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 
-from inferdyno.features.eval.render.wording import change_text
+from inferdyno.features.eval.render.wording import change_text, figure_name, figure_text, percent, points
 from inferdyno.features.load.render import typical_name
-from inferdyno.render.cases import grouped, options_text
+from inferdyno.render.cases import grouped, options_text, shape_text
 from inferdyno.render.leads import rank_by_bounds, rate_bounds
 from inferdyno.render.terminal import notes_on, plain, run_warnings, table
 from inferdyno.render.wording import duration, figure, more_time, rank_text, target_label
 from inferdyno.spec.results import Result, Run
+from inferdyno.spec.words import count
 
 _GAINS = {"latency": "as fast as", "throughput": "the throughput of", "rate": "the rate of"}
 
@@ -105,9 +106,29 @@ def _gain(run: Run) -> str:
 
 
 def _accuracy(best: Result) -> str:
-    if best.accuracy and best.accuracy.change is not None:
-        return f". Top-1 changes by {change_text(best.accuracy)} points"
-    return ""
+    accuracy, made = best.accuracy, best.quantized
+    if accuracy is None or accuracy.change is None:
+        return f". mAP is {figure_text(accuracy)}" if accuracy and accuracy.map is not None else ""
+    text = f". {figure_name(accuracy)} changes by {change_text(accuracy)} points"
+    text += f", to {accuracy.map:.3f}," if accuracy.map is not None else ""
+    text += f" on {accuracy.samples:,} samples"
+    if made and made.float_layers:
+        layers = count(len(made.float_layers), "layer")
+        text += f". The recipe leaves {layers} in float, chosen on {made.samples} calibration samples"
+    return text
+
+
+def _shapes(best: Result) -> str:
+    if not best.fixed_shapes:
+        return ""
+    return f" The converted file takes only {shape_text(best)}, although the source takes others."
+
+
+def _untried_recipes(run: Run) -> Iterator[str]:
+    rows = (row for row in run.results if row.requested.recipe and row.status == "unavailable")
+    for reason, alike in grouped(rows, lambda row: row.reason).items():
+        names = ", ".join(dict.fromkeys(str(row.requested.recipe) for row in alike))
+        yield f"Not tried: {names}. {reason}"
 
 
 def lacks_interval(run: Run, best: Result) -> bool:
@@ -145,7 +166,7 @@ def tuning_answers(run: Run) -> Sequence[str]:
         return []
     sentences = ["Nothing to ship: no candidate gave a valid result within the limits."]
     if run.best is not None:
-        sentences = [_pick(run, run.results[run.best])]
+        sentences = [_pick(run, best := run.results[run.best]) + _shapes(best)]
     for rank, ties in grouped(tuning.ties, lambda index: standing(run, index)).items():
         names = "; ".join(candidate_label(run.results[index]) for index in ties)
         sentences.append(
@@ -162,7 +183,7 @@ def tuning_answers(run: Run) -> Sequence[str]:
     skipped = (row for index, row in enumerate(run.results) if standing(run, index) == "skipped")
     for reason, rows in grouped(skipped, lambda row: row.reason).items():
         sentences.append(f"Skipped {len(rows)} of {len(run.results)} candidates. {reason}")
-    return sentences
+    return [*sentences, *_untried_recipes(run)]
 
 
 def _kind_of_tie(run: Run, result: Result) -> str:
@@ -199,14 +220,34 @@ def in_order(run: Run) -> list[int]:
     )
 
 
+def best_of_each_form(run: Run) -> list[int]:
+    """Of the scored candidates, the best with each precision and recipe."""
+    assert run.tuning is not None
+    rows, objective = run.results, run.tuning.objective
+    scored = (i for i in in_order(run) if rows[i].accuracy and objective_value(rows[i], objective))
+    forms = grouped(scored, lambda i: (rows[i].requested.precision, rows[i].requested.recipe))
+    return [first for first, *_ in forms.values()]
+
+
+def _accuracy_cell(row: Result) -> str:
+    accuracy = row.accuracy
+    if accuracy is None:
+        return "-"
+    value, scale = getattr(accuracy, accuracy.figure), accuracy.figure in ("map", "cosine")
+    level = f"{value:.3f}" if scale else percent(value)
+    return level if accuracy.change is None else f"{level} ({points(accuracy.change)})"
+
+
 def show_tuning(run: Run) -> Iterator[RenderableType]:
-    """The finalists and the Pareto front, then a count of the rest."""
+    """The finalists, the Pareto front and each recipe at its best, then a count of the rest."""
     tuning = run.tuning
     assert tuning is not None
-    notable = {*tuning.finalists, *tuning.pareto, tuning.defaults}
+    notable = {*tuning.finalists, *tuning.pareto, tuning.defaults, *best_of_each_form(run)}
     bounded = tuning.objective == "rate"
     title = objective_title(run, tuning.objective).replace(" ", "\n")
-    own = ("requests\na second", "95%\ninterval") if bounded else (title,)
+    own: tuple[str, ...] = ("requests\na second", "95%\ninterval") if bounded else (title,)
+    accuracy = next((row.accuracy for row in run.results if row.accuracy), None)
+    own += (f"{figure_name(accuracy)}\n(change)",) if accuracy else ()
     grid = table("candidate", *own, "peak\nMiB", "Pareto\nfront", "outcome")
     others = Counter[str]()
     for index in in_order(run):
@@ -214,7 +255,9 @@ def show_tuning(run: Run) -> Iterator[RenderableType]:
         if index in notable:
             value = objective_text(objective_value(row, tuning.objective), tuning.objective)
             front = "yes" if index in tuning.pareto else ""
-            figures = (figure(row.max_rate), rate_interval(row) or "-") if bounded else (value,)
+            figures: tuple[str, ...] = (value,)
+            figures = (figure(row.max_rate), rate_interval(row) or "-") if bounded else figures
+            figures += (_accuracy_cell(row),) if accuracy else ()
             cells = (candidate_label(row), *figures, figure(row.memory_mib.peak), front)
             grid.add_row(*map(plain, (*cells, standing(run, index))))
         else:

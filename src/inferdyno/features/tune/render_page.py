@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from inferdyno.features.eval.render.wording import points
+from inferdyno.features.eval.render.wording import change_text, figure_name, figure_text, points
 from inferdyno.features.tune.render import (
+    best_of_each_form,
     candidate_label,
     in_order,
     objective_text,
@@ -15,16 +16,29 @@ from inferdyno.features.tune.render import (
 from inferdyno.render.blocks import (
     Block,
     Charts,
+    Column,
     Section,
     Table,
     if_measured,
     number_column,
     text_column,
 )
-from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis, zero_axis
+from inferdyno.render.cases import precision_text
+from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, Unit, layered, log_axis, zero_axis
 from inferdyno.render.metrics import PEAK, metric_columns
-from inferdyno.spec.results import Run
+from inferdyno.spec.results import Result, Run
 from inferdyno.spec.search import Tuning
+
+_CHANGES = ("change", "low", "high")
+
+
+def _accuracy_columns(rows: Sequence[Result]) -> list[Column]:
+    scores = [row.accuracy for row in rows]
+    name = next((figure_name(one) for one in scores if one), "")
+    return [
+        text_column(name, (one and figure_text(one) for one in scores)),
+        *if_measured(number_column(f"{name} change", (a and a.change for a in scores), points)),
+    ]
 
 
 def _table(run: Run, tuning: Tuning) -> Table:
@@ -41,9 +55,7 @@ def _table(run: Run, tuning: Tuning) -> Table:
         ),
         text_column("95% interval", map(rate_interval, rows)),
         *metric_columns(rows, PEAK),
-        *if_measured(
-            number_column("Top-1 change", (r.accuracy and r.accuracy.change for r in rows), points)
-        ),
+        *_accuracy_columns(rows),
         text_column("Pareto front", ("yes" if index in tuning.pareto else None for index in order)),
         text_column("Why", (reasons.get(i) or run.results[i].reason for i in order), "prose"),
     ]
@@ -53,7 +65,52 @@ def _table(run: Run, tuning: Tuning) -> Table:
     return Table(f"Candidates for {rows[0].model}", columns, note)
 
 
+def _accuracy_chart(run: Run, tuning: Tuning) -> list[Chart]:
+    objective, rows, name = tuning.objective, list[Spec](), ""
+    for index in best_of_each_form(run):
+        row, value = run.results[index], objective_value(run.results[index], objective)
+        assert row.accuracy is not None
+        accuracy, name = row.accuracy, figure_name(row.accuracy)
+        changes = (accuracy.change, accuracy.change_low, accuracy.change_high)
+        lines = (candidate_label(row), objective_text(value, objective), change_text(accuracy))
+        rows.append(
+            {
+                "series": row.engine,
+                "value": value,
+                **{k: 100 * (v or 0) for k, v in zip(_CHANGES, changes, strict=True)},
+                "note": f"{precision_text(row)}{' (pick)' if index == run.best else ''}",
+                "tip": "\n".join(lines),
+            }
+        )
+    if len(rows) < 2:
+        return []
+    colour, shape = Key({r["series"]: r["series"] for r in rows}).channels(r["series"] for r in rows)
+    title, unit = objective_title(run, objective).capitalize(), _unit(objective)
+    change = {"field": "change", "type": "quantitative", "title": f"{name} change, in points"}
+    whisker = {"y": {**change, "field": "low"}, "y2": {"field": "high"}, "color": colour}
+    marks = {"color": colour, "shape": shape, "tooltip": TOOLTIP}
+    label = {"type": "text", "align": "left", "dx": 7, "dy": -7, "angle": 335}
+    spec = layered(
+        rows,
+        300,
+        {"x": log_axis("value", title, (row["value"] for row in rows), unit), "y": change},
+        {"mark": {"type": "rule", "opacity": 0.4}, "encoding": whisker},
+        {"mark": {"type": "point", "filled": True, "size": 80}, "encoding": marks},
+        {"mark": label, "encoding": {"text": {"field": "note"}}},
+    )
+    note = "Each precision and recipe on its best target, with the 95% interval of its change."
+    return [Chart(f"{title} against accuracy: {run.results[0].model}", note, spec)]
+
+
+def _unit(objective: str) -> Unit:
+    return "time" if objective == "latency" else "plain"
+
+
 def _charts(run: Run, tuning: Tuning) -> list[Chart]:
+    return [*_memory_chart(run, tuning), *_accuracy_chart(run, tuning)]
+
+
+def _memory_chart(run: Run, tuning: Tuning) -> list[Chart]:
     objective = "latency" if tuning.objective == "memory" else tuning.objective
     rows: list[Spec] = [
         {
@@ -73,10 +130,9 @@ def _charts(run: Run, tuning: Tuning) -> list[Chart]:
     colour, shape = Key({r["series"]: r["engine"] for r in rows}).channels(
         r["series"] for r in rows
     )
-    unit = "time" if objective == "latency" else "plain"
     title = objective_title(run, objective).capitalize()
     encoding = {
-        "x": log_axis("value", title, (row["value"] for row in rows), unit),  # type: ignore[arg-type]
+        "x": log_axis("value", title, (row["value"] for row in rows), _unit(objective)),
         "y": zero_axis("mib", "Peak MiB", 1.15 * max(row["mib"] for row in rows), "plain"),
     }
     size = {"field": "size", "type": "quantitative", "scale": None, "legend": None}

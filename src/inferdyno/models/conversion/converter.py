@@ -17,6 +17,7 @@ import numpy as np
 
 import inferdyno
 from inferdyno.host.folders import cache_folder
+from inferdyno.host.provenance import cpu_kind
 from inferdyno.models.conversion import cache
 from inferdyno.models.conversion.calibration import (
     Stack,
@@ -29,6 +30,7 @@ from inferdyno.models.conversion.routes import Chain, Route, chains
 from inferdyno.models.graph import Array
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
+from inferdyno.spec.quantizing import WITHOUT_RANGES, Quantized, family_of
 from inferdyno.spec.target import Environment, Notice
 from inferdyno.spec.workload import Artifact, Port, Workload
 
@@ -54,6 +56,11 @@ class _Request:
     announce: Callable[[str], None]
     release: str
     """The version of inferdyno under which entries are filed."""
+    recipe: str | None = None
+
+    def keeps_free(self, chain: Chain) -> bool:
+        workload = self.workload
+        return workload.shapes_vary or (workload.has_free_dims and all(r.keeps_free for r in chain))
 
     @functools.cached_property
     def calibration_set(self) -> list[Stack]:
@@ -69,6 +76,7 @@ class _Step:
     entry: Path
     label: str
     """This route and those before it, with their versions."""
+    free: bool
 
 
 class Converter(AbstractContextManager["Converter"]):
@@ -100,8 +108,11 @@ class Converter(AbstractContextManager["Converter"]):
         timeout_s: float | None,
         log_folder: Path,
         announce: Callable[[str], None],
-    ) -> Artifact:
+        recipe: str | None = None,
+    ) -> list[Artifact]:
         """The workload's source if the engine can use it at `precision`, or else a conversion.
+
+        There is one, but for the `recipe` `mixed`, which gives its ladder.
 
         The engine runs in `environment`, reads `formats` (best first) and reaches `casts` from
         fp32 by itself. `timeout_s` bounds each route; `announce` is called before each that
@@ -109,12 +120,13 @@ class Converter(AbstractContextManager["Converter"]):
         """
         release = inferdyno.__version__
         request = _Request(
-            workload, environment, calibration, timeout_s, log_folder, announce, release
+            workload, environment, calibration, timeout_s, log_folder, announce, release, recipe
         )
         errors: list[Exception] = []
-        for chain in chains(workload.source, formats, precision, casts, workload.shapes_vary):
+        source = workload.source
+        for chain in chains(source, formats, precision, casts, workload.shapes_vary, recipe):
             try:
-                return self._follow(chain, request) if chain else workload.source
+                return _named(recipe, self._follow(chain, request)) if chain else [source]
             except (UnsupportedError, UnavailableError) as error:
                 errors.append(error)
         first, last = errors[0], errors[-1]
@@ -140,14 +152,15 @@ class Converter(AbstractContextManager["Converter"]):
         UsageError if they are not here, and otherwise as `provide` does.
         """
         problem: Exception = UsageError("This version of inferdyno converts it in another way.")
-        for chain in chains(workload.source, [artifact.format], artifact.precision, ()):
+        recipe = artifact.quantized.recipe if artifact.quantized else None
+        for chain in chains(workload.source, [artifact.format], artifact.precision, (), recipe=recipe):
             if re.sub(r" \(.*?\)", "", artifact.converter or "") != ", ".join(
                 r.name for r in chain
             ):
                 continue
             for samples in calibrations:
                 request = _Request(
-                    workload, environment, samples, timeout_s, log_folder, announce, release
+                    workload, environment, samples, timeout_s, log_folder, announce, release, recipe
                 )
                 try:
                     last = self._steps(chain, request)[-1]
@@ -164,51 +177,55 @@ class Converter(AbstractContextManager["Converter"]):
                 )
         raise problem
 
-    def _follow(self, chain: Chain, request: _Request) -> Artifact:
+    def _follow(self, chain: Chain, request: _Request) -> list[Artifact]:
         steps = self._steps(chain, request)
-        artifact, pending = request.workload.source, steps
+        made, pending = [request.workload.source], steps
         # From the end, since an entry outlives the eviction of those that it was made from.
         for index in reversed(range(len(steps))):
             facts = cache.read_entry(steps[index].entry)
             if facts is not None:
-                artifact, pending = self._artifact(steps[index], facts), steps[index + 1 :]
+                made, pending = self._artifacts(steps[index], facts), steps[index + 1 :]
                 break
         for step in pending:
             if step.entry in self._failures:
                 raise UnsupportedError(self._failures[step.entry])
-            make = functools.partial(self._run, step, artifact, request)
-            artifact = self._artifact(step, cache.ensure_entry(step.entry, make))
-        return replace(artifact, notices=self._notices(steps[-1], request))
+            make = functools.partial(self._run, step, made[0], request)
+            made = self._artifacts(step, cache.ensure_entry(step.entry, make))
+        notices = self._notices(steps[-1], request)
+        fixed = request.workload.has_free_dims and not steps[-1].free
+        return [replace(artifact, notices=notices, fixed_shapes=fixed) for artifact in made]
 
     def _steps(self, chain: Chain, request: _Request) -> list[_Step]:
         places = [request.environment]
         for route in reversed(chain):
             reader = places[0] if route.writes.format in _TORCH_FORMATS else None
-            place = self._places.choose(route.needs, route.recipe, request.environment, reader)
+            place = self._places.choose(route.needs, route.environment, request.environment, reader)
             places.insert(0, place)
-        source = request.workload.source
+        source, free = request.workload.source, request.keeps_free(chain)
         key = cache.key_of(
             request.release,
             ROUTES_REVISION,
             request.workload.sha256,
             msgspec.to_builtins((source.inputs, source.outputs)),
-            *(["free"] if request.workload.shapes_vary else []),
+            *(["free"] if free else []),
         )
         steps, labels = [], []
         for route, place in zip(chain, places, strict=False):
             versions = [self._places.versions(place)[package] for package in route.needs]
-            samples = _digest(request.calibration_set) if route.calibrates else None
+            samples = _quantizing(request) if route.calibrates else None
             key = cache.key_of(key, route.name, route.writes, versions, samples)
             tool = "" if route.needs[0] == route.name else f"{route.needs[0]} "
             labels.append(f"{route.name} ({tool}{versions[0]})")
-            steps.append(_Step(route, place, cache_folder() / "converted" / key, ", ".join(labels)))
+            entry = cache_folder() / "converted" / key
+            steps.append(_Step(route, place, entry, ", ".join(labels), free))
         return steps
 
     def _run(
         self, step: _Step, source: Artifact, request: _Request, folder: Path
     ) -> dict[str, Any]:
         route = step.route
-        request.announce(f"Converting {request.workload.model}: {route.name}")
+        how = f", {family_of(request.recipe)}" if route.calibrates and request.recipe else ""
+        request.announce(f"Converting {request.workload.model}: {route.name}{how}")
         log = request.log_folder / f"convert-{route.name}.log"
         python = step.environment.python
         process = self._processes.setdefault(
@@ -222,7 +239,9 @@ class Converter(AbstractContextManager["Converter"]):
                 "inputs": msgspec.to_builtins(source.inputs),
                 "outputs": msgspec.to_builtins(source.outputs),
                 "precision": route.writes.precision,
-                "free": request.workload.shapes_vary,
+                "free": step.free,
+                "recipe": family_of(request.recipe),
+                "task": msgspec.to_builtins(request.workload.task),
                 "folder": str(folder),
                 "scratch": scratch,
                 "sample_files": _write_samples(route, request, Path(scratch)),
@@ -239,7 +258,7 @@ class Converter(AbstractContextManager["Converter"]):
         self._failures[step.entry] = message
         raise UnsupportedError(message)
 
-    def _artifact(self, step: _Step, facts: dict[str, Any]) -> Artifact:
+    def _artifacts(self, step: _Step, facts: dict[str, Any]) -> list[Artifact]:
         if "unsupported" in facts:
             raise UnsupportedError(f"{step.route.name}: {facts['unsupported'].rstrip('.')}.")
         done = facts["done"]
@@ -247,11 +266,15 @@ class Converter(AbstractContextManager["Converter"]):
             msgspec.convert(done[k], tuple[Port, ...]) for k in ("inputs", "outputs")
         )
         path = str(step.entry / done["file"])
-        return Artifact(path, *step.route.writes, inputs, outputs, converter=step.label)
+        others = tuple(done.get("other_recipes", ()))
+        first = Artifact(path, *step.route.writes, inputs, outputs, step.label, other_recipes=others)
+        ladder = msgspec.convert(done.get("quantized", ()), tuple[Quantized, ...])
+        return [replace(first, path=str(step.entry / q.file), quantized=q) for q in ladder] or [first]
 
     def _notices(self, last: _Step, request: _Request) -> tuple[Notice, ...]:
         notices = list(request.workload.source.notices)
-        if last.route.calibrates and request.calibration is None:
+        ranges = last.route.calibrates and request.recipe not in WITHOUT_RANGES
+        if ranges and request.calibration is None:
             requests = request.workload.requests
             if requests is None or requests.count < _ENOUGH_TO_CALIBRATE:
                 notices.append(_UNCALIBRATED)
@@ -264,6 +287,22 @@ class Converter(AbstractContextManager["Converter"]):
                 )
                 notices.append(Notice(Code.TORCH_VERSION, message))
         return tuple(notices)
+
+
+def _named(recipe: str | None, made: list[Artifact]) -> list[Artifact]:
+    """The one rung of a ladder that a recipe such as `mixed-4` names."""
+    if recipe is None or recipe == family_of(recipe):
+        return made
+    rungs = {artifact.quantized.recipe: artifact for artifact in made if artifact.quantized}
+    if recipe not in rungs:
+        raise UnsupportedError(f"These samples give no {recipe}, only {', '.join(rungs)}.")
+    return [rungs[recipe]]
+
+
+def _quantizing(request: _Request) -> list[Any]:
+    """What decides an int8 file. The CPU does, since some overflow."""
+    task = msgspec.to_builtins(request.workload.task)
+    return [_digest(request.calibration_set), family_of(request.recipe), task, cpu_kind()]
 
 
 def _digest(stacks: list[Stack]) -> list[Any]:

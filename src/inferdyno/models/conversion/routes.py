@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.quantizing import MIXED, STATIC, family_of
 from inferdyno.spec.workload import Artifact
 
 
@@ -27,12 +28,13 @@ class Route:
     writes: Form
     needs: tuple[str, ...]
     """Packages. The first is named on results; all their versions go into the cache key."""
-    recipe: str
+    environment: str
     """The managed environment that has them."""
     runs_model: bool = False
     fallback: bool = False
     keeps_free: bool = False
     """It can leave free the dimensions that are free in what it reads."""
+    recipes: tuple[str, ...] = (STATIC,)
 
     @property
     def calibrates(self) -> bool:
@@ -67,7 +69,14 @@ ROUTES = (
     Route("onnx-to-fp16", "onnx_to_fp16", _ONNX, Form("onnx", "fp16"),
           ("onnxruntime", "onnx"), "onnxruntime", keeps_free=True),
     Route("onnx-to-int8", "onnx_to_int8", _ONNX, Form("onnx", "int8"),
-          ("onnxruntime", "onnx"), "onnxruntime", runs_model=True, keeps_free=True),
+          ("onnxruntime", "onnx"), "onnxruntime", runs_model=True, keeps_free=True,
+          recipes=(STATIC, MIXED, "dynamic")),
+    Route("onnx-to-int8", "onnx_to_int8", _ONNX, Form("onnx", "int8"),
+          ("onnxruntime", "onnx", "onnx-ir"), "nncf", runs_model=True, keeps_free=True,
+          recipes=("blocks",)),
+    Route("nncf", "nncf_to_int8", _ONNX, Form("onnx", "int8"),
+          ("nncf", "onnxruntime", "onnx"), "nncf", runs_model=True, keeps_free=True,
+          recipes=("nncf", "smoothed", "weights")),
     Route("litert-to-int8", "litert_to_int8", _TFLITE, Form("tflite", "int8"),
           ("ai-edge-quantizer",), "litert-torch", runs_model=True),
     Route("torch-to-int8", "torch_to_int8", _PT2, Form("torchscript", "int8"),
@@ -83,12 +92,14 @@ def plan_route(
     precision: str,
     casts: Sequence[str],
     free: bool = False,
+    recipe: str | None = None,
 ) -> tuple[str, ...]:
     """The routes that `Converter.provide` would try first; empty if the source will do.
 
     Runs nothing. Raises UnsupportedError if there is no route.
     """
-    return tuple(route.name for route in chains(source, formats, precision, casts, free)[0])
+    best = chains(source, formats, precision, casts, free, recipe)[0]
+    return tuple(route.name for route in best)
 
 
 def chains(
@@ -97,6 +108,7 @@ def chains(
     precision: str,
     casts: Sequence[str],
     free: bool = False,
+    recipe: str | None = None,
 ) -> list[Chain]:
     """The best chain to a form that the engine can use, then its fallback if it has one.
 
@@ -106,11 +118,19 @@ def chains(
     usable = {Form(format, precision) for format in formats}
     if precision in casts:
         usable |= {Form(format, "fp32") for format in formats}
+    if recipe and start.precision != "fp32":
+        raise UnsupportedError(f"The model is {start.precision}. Give --recipe the fp32 model.")
     if start in usable:
         return [()]
     found = [chain for chain in _walk(start, {start}) if chain[-1].writes in usable]
     if not found:
         raise UnsupportedError(_why_not(start, formats, precision))
+    found = [chain for chain in found if family_of(recipe) in chain[-1].recipes]
+    if not found:
+        raise UnsupportedError(
+            f"The recipe {recipe} gives an ONNX file, which this engine does not read. "
+            "Use --recipe static."
+        )
     found = [chain for chain in found if not free or all(route.keeps_free for route in chain)]
     if not found:
         raise UnsupportedError(

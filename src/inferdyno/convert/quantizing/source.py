@@ -1,0 +1,133 @@
+"""The float model as every recipe takes it, with its samples and the judge of what becomes of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Sequence
+
+import onnx
+import onnxruntime
+from onnxruntime import quantization
+
+from inferdyno.convert.onnx_files import graphs_in, is_large, load_static, opset_of, save
+from inferdyno.convert.quantizing.judges import Judge, Outputs, judge_for
+from inferdyno.convert.serving import Converted, Job
+from inferdyno.spec.errors import UnsupportedError
+from inferdyno.spec.quantizing import Quantized
+
+PRODUCTS = ("Gemm", "MatMul")
+WEIGHTED = ("Conv", "ConvTranspose", *PRODUCTS)
+_PER_CHANNEL_OPSET = 13
+
+
+def session_of(model: Path | bytes, *, fused: bool = True) -> Any:
+    """Unless `fused`, quantized layers are only simulated, in float."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not fused:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = model if isinstance(model, bytes) else str(model)
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+class Source:
+    """Raises UnsupportedError for a model with nothing to quantize."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.path = job, job.scratch / "ready.onnx"
+        self.model = _folded(job)
+        self.large = is_large(self.model)
+        _name_nodes(self.model.graph)
+        _unshare_biases(self.model.graph)
+        save(self.copy(), self.path)
+        names = [port.name for port in job.inputs]
+        self.feeds = [dict(zip(names, sample)) for sample in job.samples()]
+
+    def copy(self) -> Any:
+        """Quantizers and savers both change what they are given."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.model)
+        return model
+
+    @cached_property
+    def weight_bytes(self) -> Counter[str]:
+        """By the kind of operator that they are the weights of."""
+        sizes = {tensor.name: len(tensor.raw_data) for tensor in self.model.graph.initializer}
+        found: Counter[str] = Counter()
+        for node in self.model.graph.node:
+            if node.op_type in WEIGHTED:
+                found[node.op_type] += sizes.get(node.input[1], 0)
+        return found
+
+    def require_products(self) -> None:
+        """For the recipes that leave convolutions alone."""
+        if not any(self.weight_bytes[op] for op in PRODUCTS):
+            raise UnsupportedError(
+                f"the recipe {self.job.recipe} is for matrix products with weights, and it has "
+                "none; try --recipe static"
+            )
+
+    def outputs(self, path: Path, count: int | None = None) -> list[Outputs]:
+        """Of that file, on the first samples."""
+        session = session_of(path)
+        return [session.run(None, feed) for feed in self.feeds[:count]]
+
+    @cached_property
+    def judge(self) -> Judge:
+        """Of outputs, against this model's own."""
+        return judge_for(self.job.task, self.outputs(self.path))
+
+    def judged(self, path: Path, recipe: str, **facts: Any) -> Quantized:
+        """What a finished file does to the calibration samples."""
+        outputs = self.outputs(path)
+        harm, drops = self.judge.harm(outputs), self.judge.drops(outputs)
+        return Quantized(recipe, len(outputs), harm, drops, **facts)
+
+    def converted(self, made: Sequence[Quantized], **more: Any) -> Converted:
+        """The job's reply, for files that are in its folder."""
+        return Converted(made[0].file, self.job.inputs, self.job.outputs, tuple(made), **more)
+
+
+def _folded(job: Job) -> Any:
+    model = load_static(job)
+    if opset_of(model) < _PER_CHANNEL_OPSET:
+        model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
+        model.ir_version = max(model.ir_version, 7)
+    if not any(node.op_type in WEIGHTED for node in model.graph.node):
+        if any(node.op_type in WEIGHTED for g in graphs_in(model.graph) for node in g.node):
+            raise UnsupportedError(
+                "all its products are inside an If, a Loop or a Scan, where the quantizer cannot "
+                "calibrate them; export the branch or the step that you use as a model of its own"
+            )
+        raise UnsupportedError("it has no convolution or matrix product to quantize")
+    large, copy, folded = is_large(model), job.scratch / "copy.onnx", job.scratch / "folded.onnx"
+    save(model, copy)
+    # Batch normalisation must be in the convolution's weights before those are rounded.
+    quantization.quant_pre_process(
+        copy, folded, skip_symbolic_shape=True, skip_optimization=large, save_as_external_data=large
+    )
+    return onnx.load(str(folded))
+
+
+def _name_nodes(graph: Any) -> None:
+    """Layers are chosen by name, so each needs one of its own."""
+    taken = {""}
+    for node in graph.node:
+        while node.name in taken:
+            node.name = f"{node.name}_" if node.name else node.output[0]
+        taken.add(node.name)
+
+
+def _unshare_biases(graph: Any) -> None:
+    """Exporters merge equal biases, but each needs its own layer's scale for an int8 kernel."""
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    taken = set()
+    for index, node in enumerate(graph.node):
+        bias = node.input[2] if node.op_type in WEIGHTED and len(node.input) > 2 else ""
+        if bias in taken and bias in stored:
+            own = graph.initializer.add()
+            own.CopyFrom(stored[bias])
+            own.name = node.input[2] = f"{bias}_copy_{index}"
+        taken.add(bias)

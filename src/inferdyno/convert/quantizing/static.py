@@ -1,0 +1,104 @@
+"""Static int8 in QDQ form, through ONNX Runtime's quantizer, for any choice of layers."""
+
+from __future__ import annotations
+
+import copy
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Sequence, Tuple
+
+from onnxruntime import quantization
+
+from inferdyno.convert.onnx_files import save
+from inferdyno.convert.quantizing.overflow import overflowing
+from inferdyno.convert.quantizing.source import PRODUCTS, WEIGHTED, Source
+
+Layer = Tuple[str, ...]
+"""The name of a node, and of the activation that its int8 kernel takes in."""
+_ACTIVATIONS = ("Relu", "Clip")
+_BETWEEN_CONVOLUTIONS = ("Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool", "Resize")
+
+
+def _before_weights(graph: Any) -> set[str]:
+    """The tensors that lead to a layer with weights.
+
+    What comes after the last of them has no speed to gain, and in a detector joins boxes and
+    scores, which no one scale suits.
+    """
+    tensors: set[str] = set()
+    for node in reversed(graph.node):
+        if node.op_type in WEIGHTED or tensors.intersection(node.output):
+            tensors.update(node.input)
+    return tensors
+
+
+def _layers(graph: Any) -> list[Layer]:
+    kinds = [node.op_type for node in graph.node]
+    # An attention mask adds a huge negative number, and a transformer's sums have outliers. So
+    # outside plain convolutional networks, only the operands of products are quantized.
+    plain = "Conv" in kinds and kinds.count("MatMul") <= 1
+    feeding = _before_weights(graph) if plain else set()
+    by_output: dict[str, Layer] = {}
+    for node in graph.node:
+        between = node.op_type in _BETWEEN_CONVOLUTIONS and node.output[0] in feeding
+        if node.op_type in WEIGHTED or between:
+            by_output[node.output[0]] = (node.name,)
+        elif plain and node.op_type in _ACTIVATIONS and node.input[0] in by_output:
+            by_output[node.input[0]] += (node.name,)
+    return list(by_output.values())
+
+
+class Static:
+    """Weights are int8 per channel, activations uint8: what the x86 and Arm kernels take."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.layers = source, _layers(source.model.graph)
+        self._nodes = {node.name: node for node in source.model.graph.node}
+        self._kinds = sorted({self._nodes[name].op_type for layer in self.layers for name in layer})
+        self._ranges = self._calibrate()
+        self.narrow: list[str] = []
+        """The layers that get 7-bit weights."""
+        self.narrow = overflowing(self.quantized(self.layers), source)
+
+    def _calibrate(self) -> Any:
+        calibrator = quantization.create_calibrator(
+            self.source.path,
+            self._kinds,
+            augmented_model_path=str(self.source.job.scratch / "calibrating.onnx"),
+            use_external_data_format=self.source.large,
+        )
+        remaining = iter(self.source.feeds)
+        calibrator.collect_data(SimpleNamespace(get_next=lambda: next(remaining, None)))
+        return calibrator.compute_data()
+
+    def has_weights(self, layer: Layer) -> bool:
+        """Whether it is a convolution or a product, where int8 gains its speed."""
+        return self._nodes[layer[0]].op_type in WEIGHTED
+
+    def quantized(self, layers: Sequence[Layer]) -> Any:
+        """The model with these layers in int8, of which there is at least one."""
+        narrow = {self._nodes[name].input[1]: [{"reduce_range": True}] for name in self.narrow}
+        quantizer = quantization.QDQQuantizer(
+            self.source.copy(),
+            per_channel=True,
+            reduce_range=False,
+            weight_qType=quantization.QuantType.QInt8,
+            activation_qType=quantization.QuantType.QUInt8,
+            tensors_range=copy.deepcopy(self._ranges),
+            nodes_to_quantize=[name for layer in layers for name in layer],
+            nodes_to_exclude=[],
+            op_types_to_quantize=self._kinds,
+            extra_options={
+                "OpTypesToExcludeOutputQuantization": PRODUCTS,
+                "TensorQuantOverrides": narrow,
+            },
+        )
+        quantizer.quantize_model()
+        quantizer.model.topological_sort()
+        return quantizer.model.model
+
+    def write(self, layers: Sequence[Layer], path: Path) -> Path:
+        """Returns the path."""
+        path.with_name(f"{path.name}.data").unlink(missing_ok=True)  # Saving would append to it.
+        save(self.quantized(layers), path)
+        return path
