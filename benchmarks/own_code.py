@@ -8,7 +8,7 @@ The targets:
   there is no step, it names none in 9 of 10.
 - With 8 times the commits it takes at most twice as long: three more halvings, to five probes.
 
-The function repeats one operation 20 times, or 21 after the step. It takes about half an hour on
+The function repeats one operation 20 times, or 21 after the step. It takes about 40 minutes on
 two cores, and needs pytest-benchmark. Exits with 1 on a miss.
 """
 

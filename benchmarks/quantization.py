@@ -83,7 +83,9 @@ def resnet(arguments, folder):
         got = log_softmax(np.concatenate(first_outputs(engine, path, feeds)), axis=1)
         return (np.exp(wanted) * (wanted - got)).sum(axis=1).mean()
 
-    tools.print_header("ResNet-18", "KL: 0.1.0", "Ours", "NNCF", "Ours over NNCF", "Time over 0.1.0")
+    tools.print_header(
+        "ResNet-18", "KL: 0.1.0", "Ours", "NNCF", "Ours over NNCF", "Time over 0.1.0"
+    )
     met = True
     for engine in ENGINES:
         old, ours, theirs = (kl(engine, path) for path in paths)

@@ -99,7 +99,9 @@ class Planner:
         ):
             load = (level,) if settings.concurrency else ()
             demand = (env, engine, device if settings.device else None, precision, threads, *load)
-            choice = Choice(offer, env, device, precision, threads or self._cores, demand, {}, level)
+            choice = Choice(
+                offer, env, device, precision, threads or self._cores, demand, {}, level
+            )
             if precision != "int8" or not settings.recipe:
                 yield choice
             for recipe in dict.fromkeys(settings.recipe) if precision == "int8" else ():
@@ -134,7 +136,9 @@ class Planner:
     def rungs(self, workload: int, choice: Choice) -> list[Choice]:
         """For the recipe `mixed`, a choice for each model of its ladder. Otherwise itself."""
         ladder = self.files_for(workload, choice) if choice.recipe == MIXED else ()
-        return [replace(choice, recipe=f.quantized.recipe) for f in ladder if f.quantized] or [choice]
+        return [replace(choice, recipe=f.quantized.recipe) for f in ladder if f.quantized] or [
+            choice
+        ]
 
     def add_case(
         self, workload: int, choice: Choice, *, refusal: Failure | None = None, **fields: object

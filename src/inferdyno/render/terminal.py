@@ -9,8 +9,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from inferdyno.render.cases import options_text, rate_text
-from inferdyno.render.cases import precision_text
+from inferdyno.render.cases import options_text, precision_text, rate_text
 from inferdyno.render.wording import distinct_label
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.target import Notice

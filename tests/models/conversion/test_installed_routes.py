@@ -125,3 +125,17 @@ def test_a_weights_file_may_have_its_own_classes_but_no_code(tmp_path):
 def test_a_misspelt_architecture_gets_a_suggestion():
     with pytest.raises(UsageError, match="Try: resnet18"):
         export("torchvision:resnet_18")
+
+
+def test_nncf_makes_its_three_recipes_for_both_engines(tmp_path):
+    env_add("nncf")
+    nodes = [node("MatMul", "x w", "a"), node("Tanh", "a", "b"), node("MatMul", "b v")]
+    weights = {"w": noise(64, 64) / 8, "v": noise(64, 64, seed=1) / 8}
+    workload = workload_of(onnx_model(nodes, {"x": noise(1, 16, 64)}, weights), tmp_path)
+    reference = run_on("onnxruntime", workload)
+    with Converter() as converter:
+        for recipe in ("nncf", "smoothed", "weights"):
+            artifact = provide(converter, workload, "openvino", "int8", recipe=recipe)
+            assert artifact.converter == "nncf (3.4.0)"
+            for engine in ("onnxruntime", "openvino"):
+                assert 1e-4 < run_on(engine, workload, artifact).error_against(reference) < 0.1

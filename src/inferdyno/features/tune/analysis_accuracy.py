@@ -31,7 +31,9 @@ class _Slack(NamedTuple):
         reach = self.value - self.low if self.value > 0 else self.high - self.value
         times = (reach / (abs(self.value) or _ROUNDING)) ** 2
         if times > _HOPELESS:
-            return f"{samples:,} samples cannot settle it, and it is too near the limit for any set."
+            return (
+                f"{samples:,} samples cannot settle it, and it is too near the limit for any set."
+            )
         unit = 10 ** (len(str(round(samples * times))) - 2)
         needed = math.ceil(samples * times / unit) * unit
         return f"{samples:,} samples do not settle it; about {needed:,.0f} would."

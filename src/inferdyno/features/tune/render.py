@@ -5,7 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 
-from inferdyno.features.eval.render.wording import change_text, figure_name, figure_text, percent, points
+from inferdyno.features.eval.render.wording import (
+    change_text,
+    figure_name,
+    figure_text,
+    percent,
+    points,
+)
 from inferdyno.features.load.render import typical_name
 from inferdyno.render.cases import grouped, options_text, shape_text
 from inferdyno.render.leads import rank_by_bounds, rate_bounds
@@ -114,7 +120,9 @@ def _accuracy(best: Result) -> str:
     text += f" on {accuracy.samples:,} samples"
     if made and made.float_layers:
         layers = count(len(made.float_layers), "layer")
-        text += f". The recipe leaves {layers} in float, chosen on {made.samples} calibration samples"
+        text += (
+            f". The recipe leaves {layers} in float, chosen on {made.samples} calibration samples"
+        )
     return text
 
 

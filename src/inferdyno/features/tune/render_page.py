@@ -24,7 +24,16 @@ from inferdyno.render.blocks import (
     text_column,
 )
 from inferdyno.render.cases import precision_text
-from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, Unit, layered, log_axis, zero_axis
+from inferdyno.render.charts.style import (
+    TOOLTIP,
+    Chart,
+    Key,
+    Spec,
+    Unit,
+    layered,
+    log_axis,
+    zero_axis,
+)
 from inferdyno.render.metrics import PEAK, metric_columns
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.search import Tuning
@@ -84,7 +93,9 @@ def _accuracy_chart(run: Run, tuning: Tuning) -> list[Chart]:
         )
     if len(rows) < 2:
         return []
-    colour, shape = Key({r["series"]: r["series"] for r in rows}).channels(r["series"] for r in rows)
+    colour, shape = Key({r["series"]: r["series"] for r in rows}).channels(
+        r["series"] for r in rows
+    )
     title, unit = objective_title(run, objective).capitalize(), _unit(objective)
     change = {"field": "change", "type": "quantitative", "title": f"{name} change, in points"}
     whisker = {"y": {**change, "field": "low"}, "y2": {"field": "high"}, "color": colour}

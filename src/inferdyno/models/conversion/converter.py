@@ -153,7 +153,9 @@ class Converter(AbstractContextManager["Converter"]):
         """
         problem: Exception = UsageError("This version of inferdyno converts it in another way.")
         recipe = artifact.quantized.recipe if artifact.quantized else None
-        for chain in chains(workload.source, [artifact.format], artifact.precision, (), recipe=recipe):
+        for chain in chains(
+            workload.source, [artifact.format], artifact.precision, (), recipe=recipe
+        ):
             if re.sub(r" \(.*?\)", "", artifact.converter or "") != ", ".join(
                 r.name for r in chain
             ):
@@ -267,9 +269,13 @@ class Converter(AbstractContextManager["Converter"]):
         )
         path = str(step.entry / done["file"])
         others = tuple(done.get("other_recipes", ()))
-        first = Artifact(path, *step.route.writes, inputs, outputs, step.label, other_recipes=others)
+        first = Artifact(
+            path, *step.route.writes, inputs, outputs, step.label, other_recipes=others
+        )
         ladder = msgspec.convert(done.get("quantized", ()), tuple[Quantized, ...])
-        return [replace(first, path=str(step.entry / q.file), quantized=q) for q in ladder] or [first]
+        return [replace(first, path=str(step.entry / q.file), quantized=q) for q in ladder] or [
+            first
+        ]
 
     def _notices(self, last: _Step, request: _Request) -> tuple[Notice, ...]:
         notices = list(request.workload.source.notices)
