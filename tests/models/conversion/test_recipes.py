@@ -121,7 +121,8 @@ def test_only_the_layer_that_overflows_on_a_later_sample_gets_7_bits(tmp_path, m
     static = Static(Source(replace(job, sample_files=(str(tmp_path / "s.npz"),))))
     stored = static.quantized(static.layers).graph.initializer
     peaks = {t.name[:2]: abs(numpy_helper.to_array(t)).max() for t in stored if len(t.dims) == 4}
-    assert (static.narrow, peaks) == (["first"], {"w0": 64, "w1": 127, "w2": 127})
+    assert ([*static.narrow], peaks) == (["first"], {"w0": 64, "w1": 127, "w2": 127})
+    assert [list(t.dims) for t in stored if t.name == "w0_scale"] == [[8]]
 
 
 def test_the_foreseen_drop_is_that_of_a_large_labelled_set():

@@ -59,6 +59,7 @@ class _Kernel:
         self._model = helper.make_model(cut, **versions).SerializeToString()
         self._scale, self._zero = map(graph.value, dequantizers[0].input[1:3])
         weights, steps = graph.stored[dequantizers[1].input[0]], dequantizers[1].input[1]
+        self.axis = next((a.i for a in dequantizers[1].attribute if a.name == "axis"), None)
         terms = np.prod(weights.dims) / graph.value(steps).size
         self._rounding = terms * np.mean(graph.value(steps) ** 2) / 12
 
@@ -79,15 +80,15 @@ def _is_whole(graph: _Graph, node: Any) -> bool:
     return all((b if isinstance(b, str) else b.input[0]) in graph.stored for b in biases)
 
 
-def overflowing(quantized: Any, source: Source) -> list[str]:
-    """The names of those layers, judged on what each is given by several samples."""
+def overflowing(quantized: Any, source: Source) -> dict[str, int | None]:
+    """Those layers, each with the axis of its weights' channels, judged on several samples."""
     graph = _Graph(quantized)
     nodes = [n for n in quantized.graph.node if graph.is_kernel(n) and _is_whole(graph, n)]
     kernels = {node.name: _Kernel(graph, node) for node in nodes}
     if not (names := list(dict.fromkeys(kernel.input for kernel in kernels.values()))):
-        return []
+        return {}
     quantized.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
     save(quantized, tapped := source.job.scratch / "tapped.onnx")
     session = session_of(tapped, fused=False)
     given = [dict(zip(names, session.run(names, feed))) for feed in source.feeds[:_SAMPLES]]
-    return [name for name, k in kernels.items() if k.overflows([one[k.input] for one in given])]
+    return {n: k.axis for n, k in kernels.items() if k.overflows([one[k.input] for one in given])}

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import copy
+import math
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Sequence, Tuple
 
+from onnx import numpy_helper
 from onnxruntime import quantization
 
 from inferdyno.convert.onnx_files import save
 from inferdyno.convert.quantizing.overflow import overflowing
+from inferdyno.convert.quantizing.rounding import balanced
 from inferdyno.convert.quantizing.source import PRODUCTS, WEIGHTED, Source
 
 Layer = Tuple[str, ...]
 """The name of a node, and of the activation that its int8 kernel takes in."""
 _ACTIVATIONS = ("Relu", "Clip")
 _BETWEEN_CONVOLUTIONS = ("Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool", "Resize")
+_LEAST_RANGE = 1e-4
+"""A dead channel's weights are so small that its bias would fill the kernel's 32-bit sum."""
 
 
 def _before_weights(graph: Any) -> set[str]:
@@ -56,7 +61,7 @@ class Static:
         self._nodes = {node.name: node for node in source.model.graph.node}
         self._kinds = sorted({self._nodes[name].op_type for layer in self.layers for name in layer})
         self._ranges = self._calibrate()
-        self.narrow: list[str] = []
+        self.narrow: dict[str, int | None] = {}
         """The layers that get 7-bit weights."""
         self.narrow = overflowing(self.quantized(self.layers), source)
 
@@ -75,11 +80,26 @@ class Static:
         """Whether it is a convolution or a product, where int8 gains its speed."""
         return self._nodes[layer[0]].op_type in WEIGHTED
 
+    def _rounded(self, layers: Sequence[Layer]) -> Any:
+        model = self.source.copy()
+        stored = {tensor.name: tensor for tensor in model.graph.initializer}
+        for node in (self._nodes[layer[0]] for layer in layers):
+            tensor = stored.get(node.input[1]) if node.op_type == "Conv" else None
+            if tensor is not None and math.prod(tensor.dims[2:]) > 1:
+                most = 64 if node.name in self.narrow else 127
+                weights = balanced(numpy_helper.to_array(tensor), most)
+                tensor.CopyFrom(numpy_helper.from_array(weights, tensor.name))
+        return model
+
     def quantized(self, layers: Sequence[Layer]) -> Any:
         """The model with these layers in int8, of which there is at least one."""
-        narrow = {self._nodes[name].input[1]: [{"reduce_range": True}] for name in self.narrow}
+        # Without its axis, an override would give all of a weight's channels one scale.
+        narrow = {
+            self._nodes[name].input[1]: [{"reduce_range": True, "axis": axis}]
+            for name, axis in self.narrow.items()
+        }
         quantizer = quantization.QDQQuantizer(
-            self.source.copy(),
+            self._rounded(layers),
             per_channel=True,
             reduce_range=False,
             weight_qType=quantization.QuantType.QInt8,
@@ -90,6 +110,7 @@ class Static:
             op_types_to_quantize=self._kinds,
             extra_options={
                 "OpTypesToExcludeOutputQuantization": PRODUCTS,
+                "MinimumRealRange": _LEAST_RANGE,
                 "TensorQuantOverrides": narrow,
             },
         )

@@ -1,0 +1,23 @@
+"""Rounds a convolution's weights so that the errors within each filter cancel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def balanced(weights: Any, most: int) -> Any:
+    """On each output channel's grid of `most` steps each way, where a quantizer leaves them.
+
+    Neighbouring pixels are alike, so what a filter gets wrong is mostly the sum of its errors. The
+    weights that were nearest to halfway are rounded the other way until that sum is under a half.
+    """
+    filters = weights.reshape(*weights.shape[:2], -1).astype(np.float64)
+    steps = np.abs(filters).max(axis=(1, 2), keepdims=True).clip(1e-30) / most
+    nearest = np.rint(filters / steps)
+    errors = nearest - filters / steps
+    excess = np.rint(errors.sum(axis=2, keepdims=True))
+    ranks = np.argsort(np.argsort(-np.sign(excess) * errors, axis=2), axis=2)
+    rounded = nearest - np.sign(excess) * (ranks < np.abs(excess))
+    return (rounded * steps).reshape(weights.shape).astype(weights.dtype)
