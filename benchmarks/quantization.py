@@ -6,7 +6,7 @@ environments `transformers` and `nncf`, and exits with 1 on a miss. The targets:
 - resnet: on each engine, the KL from fp32 is at most 1.15 times NNCF's, and the time at most 1.05
   times that of the first release's int8 file. 32 images calibrate, and the others are scored.
 - classifiers: `tune --max-accuracy-drop 2` picks int8 or a mixed model, at 1.7 times the defaults'
-  speed on ResNet-18. Its script, run here on the images that did not calibrate, is within the limit.
+  speed on ResNet-18. Its script, run here on the scored images, is within the limit.
 - minilm: one recipe has a mean relative L2 error under 0.05, and one under 0.15 at 1.7 times the
   speed of fp32 on the same engine. 32 sentences calibrate, and 32 are scored.
 - yolox: `tune --min-map 0.26` picks a model that holds it.

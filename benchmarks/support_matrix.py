@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import inferdyno
-from inferdyno.features.eval.api import SUITE
+from inferdyno.features.eval.suite import SUITE
 
 ENGINES = ("torch", "onnxruntime", "openvino", "litert")
 REQUIRED_CELLS = 48

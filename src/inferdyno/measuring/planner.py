@@ -105,8 +105,8 @@ class Planner:
             if precision != "int8" or not settings.recipe:
                 yield choice
             for recipe in dict.fromkeys(settings.recipe) if precision == "int8" else ():
-                named = None if recipe == STATIC else recipe
-                yield replace(choice, recipe=named, demand=(*demand, recipe))
+                own = None if recipe == STATIC else recipe
+                yield replace(choice, recipe=own, demand=(*demand, recipe))
 
     def add_model(self, tested: ModelUnderTest) -> int:
         """Returns the workload's index."""

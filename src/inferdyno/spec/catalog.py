@@ -84,8 +84,8 @@ RECIPES = (
     Recipe("litert-torch", "litert-torch", "0.10.0", "litert_torch",
            (_TORCH, _ONNX, "ai-edge-quantizer==0.10.0", "torchao==0.18.0"), is_engine=False),
     Recipe("nncf", "nncf", "3.4.0", "nncf",
-           (_ONNX, "onnxruntime==1.32.0", "onnx-ir==1.2.0", "opencv-python-headless",
-            "faster-coco-eval"), is_engine=False),
+           (_ONNX, "onnxruntime==1.32.0", "onnx-ir==1.2.0", "opencv-python-headless"),
+           is_engine=False),
     Recipe("onnx2tf", "onnx2tf", "2.6.9", "onnx2tf", is_engine=False),
     # These two are imported by the export route alone, which copes with unmatched native code.
     Recipe("timm", "timm", "1.0.32", "torch", (*_VISION, "torchvision==0.28.0"), is_engine=False),

@@ -29,7 +29,6 @@ class Search:
     defaults_left_out: bool = False
     """The flags exclude the first case, which is measured only to give the gain."""
     min_map: float | None = None
-    has_labels: bool = True
 
     @property
     def checks_accuracy(self) -> bool:

@@ -189,16 +189,17 @@ def test_the_judge_counts_harm_to_boxes_and_scores_and_gives_the_drop_in_map(pla
         shift[0], factor[4] = pixels, scale
         return [[table * factor + shift] for (table,) in reference]
 
-    assert (judge.harm(reference), judge.harm(reference[:2]), judge.drop(reference)) == (0, 0, 0)
+    assert (judge.harm(reference), judge.harm(reference[:2])) == (0, 0)
+    assert judge.drops(reference) == {"map": 0}
     moved, fainter = judge.harm(changed(0.1)), judge.harm(changed(scale=0.95))
     assert judge.harm(changed(0.2)) == pytest.approx(4 * moved, rel=0.05)
     assert judge.harm(changed(0.1, 0.95)) == pytest.approx(moved + fainter, rel=0.05)
     assert 0 < moved < judge.harm(changed(scale=0))
     # Moved by 2 of its 16 pixels, a box overlaps by 14/18, which passes 6 of the 10 thresholds.
-    assert judge.drop(changed(2)) == pytest.approx(0.4)
+    assert judge.drops(changed(2))["map"] == pytest.approx(0.4)
     model = {k: v for k, v in task.boxes.items() if k not in ("fits", "truth", "categories")}
     unlabelled = BoxJudge(replace(task, boxes=model), reference)
-    assert unlabelled.drop(changed(2)) is None
+    assert unlabelled.drops(changed(2)) == {}
     assert unlabelled.harm(changed(0.1)) == pytest.approx(moved, rel=0.01)
 
 

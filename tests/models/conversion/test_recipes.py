@@ -12,6 +12,7 @@ from support.model_files import save_onnx
 import inferdyno
 from inferdyno.convert.quantizing import overflow
 from inferdyno.convert.quantizing.judges import judge_for
+from inferdyno.convert.quantizing.rounding import balanced
 from inferdyno.convert.quantizing.source import Source, session_of
 from inferdyno.convert.quantizing.static import Static
 from inferdyno.convert.serving import Job
@@ -147,3 +148,13 @@ def test_logits_probabilities_and_one_sigmoid_are_judged_alike():
     harms = [judge_for(Task("classes"), form(logits)).harm(form(noisy)) for form in forms]
     assert harms == pytest.approx([harms[0]] * 3, rel=1e-3)
     assert harms[0] > 1e-3
+
+
+def test_a_filters_rounding_errors_cancel_and_stay_on_the_grid():
+    weights = noise(16, 8, 3, 3)
+    steps = np.abs(weights).max(axis=(1, 2, 3), keepdims=True) / 127
+    rounded = balanced(weights, 127) / steps
+    assert np.abs(rounded - np.rint(rounded)).max() < 1e-4
+    assert np.abs(rounded).max(axis=(1, 2, 3)) == pytest.approx(127)
+    assert np.abs(rounded - weights / steps).max() < 1
+    assert np.abs((rounded - weights / steps).sum(axis=(2, 3))).max() < 0.501

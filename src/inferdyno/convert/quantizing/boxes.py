@@ -98,7 +98,7 @@ class BoxJudge:
         whole = sum(float((_weights(*seen) ** 2).sum()) for seen, _ in pairs)
         return sum(_distance(*pair) for pair in pairs) / max(2 * whole, _FAINTEST)
 
-    def drop(self, outputs: Outputs) -> float | None:
-        """The reference's mAP less these outputs', on all samples. None if they have no labels."""
-        own = self._map(outputs)
-        return None if own is None or self._reference_map is None else self._reference_map - own
+    def drops(self, outputs: Outputs) -> dict[str, float]:
+        """The reference's mAP less these outputs', on all samples, if they have labels."""
+        own, theirs = self._map(outputs), self._reference_map
+        return {} if own is None or theirs is None else {"map": theirs - own}

@@ -1,4 +1,4 @@
-"""The float model as every recipe takes it, with its samples and the judge of what becomes of it."""
+"""The float model as every recipe takes it, with its samples and a judge of the results."""
 
 from __future__ import annotations
 

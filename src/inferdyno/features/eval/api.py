@@ -20,6 +20,7 @@ from inferdyno.features.eval.labelled import (
 )
 from inferdyno.features.eval.render.files import write_evaluation
 from inferdyno.features.eval.scoring import scored_models
+from inferdyno.features.eval.suite import SUITE_DATA, SUITE_ENGINES, downloads, members, open_suite
 from inferdyno.features.eval.tasks import task_flag
 from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.archives import write_archive
@@ -27,53 +28,15 @@ from inferdyno.measuring.flags import require_positive
 from inferdyno.measuring.measure import Request, measure
 from inferdyno.measuring.options import AnyPath, ModelOptions, check_options
 from inferdyno.measuring.planner import Planner
-from inferdyno.measuring.sources import Opened, is_module, open_models, source_text
+from inferdyno.measuring.sources import is_module, source_text
 from inferdyno.models.sources import open_model
 from inferdyno.models.weights import weight_bytes
-from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Case, Goal, Plan, Progress
 from inferdyno.spec.results import Run
-from inferdyno.spec.target import Notice
 
 BLAZE_SAMPLES = 10
-SUITE = (
-    "torchvision:convnext_tiny",
-    "timm:deit_tiny_distilled_patch16_224",
-    "torchvision:densenet121",
-    "torchvision:efficientnet_b0",
-    "torchvision:inception_v3",
-    "timm:levit_128s",
-    "torchvision:mnasnet1_0",
-    "torchvision:mobilenet_v2",
-    "torchvision:mobilenet_v3_small",
-    "timm:mobilevit_xxs",
-    "torchvision:resnet18",
-    "torchvision:resnet50",
-    "torchvision:squeezenet1_1",
-)
-SUITE_ENGINES = ("torch", "onnxruntime", "litert")
-SUITE_DATA = "imagenetv2"
-SUITE_DOWNLOADS = (
-    "the weights of 13 classifiers (about 0.5 GB) from torchvision and Hugging Face, unless they "
-    "are here already"
-)
 _GOAL = Goal(half_width=0.05, min_processes=3, give_up_s=4.0)
-
-
-def _open_suite(planner: Planner) -> list[Opened]:
-    """One that cannot be had is left out, and the rest are measured."""
-    settings, opened, errors = planner.settings, [], []
-    settings = replace(settings, random_weights=settings.random_weights or settings.dry_run)
-    for source in SUITE:
-        try:
-            opened += open_models([source], settings)
-        except UsageError as error:
-            errors.append(error)
-            planner.notices.append(Notice(Code.MODEL_UNAVAILABLE, str(error)))
-    if not opened:
-        raise errors[0]
-    return opened
 
 
 def _for_a_paper(case: Case, planner: Planner) -> Case:
@@ -85,22 +48,21 @@ def _for_a_paper(case: Case, planner: Planner) -> Case:
     return replace(case, target=replace(case.target, deterministic=True), artifact=artifact)
 
 
-def _plan(
-    planner: Planner, models: Sequence[Any], data: str, count: int, flags: Mapping[str, Any]
-) -> Plan:
-    """No models stand for the suite."""
+def _add_suite(
+    planner: Planner, sources: Sequence[str], data: str, count: int, flags: Mapping[str, Any]
+) -> None:
     settings = planner.settings
-    if models:
-        for tested in scored_models(planner, models, data, count, flags):
-            planner.add_rivals(tested, settings)
-    else:
-        weights = not (settings.random_weights or settings.dry_run)
-        announce_downloads(data, settings, SUITE_DOWNLOADS if weights else None)
-        selection = select(open_data(data, settings), count, settings.seed)
-        targets = settings if settings.engine else replace(settings, engine=SUITE_ENGINES)
-        for each in _open_suite(planner):
-            tested = labelled_model(each, selection, flags, settings, planner.writer)
-            planner.add_rivals(tested, targets)
+    weights = sources and not (settings.random_weights or settings.dry_run)
+    announce_downloads(data, settings, downloads(sources) if weights else None)
+    selection = select(open_data(data, settings), count, settings.seed)
+    targets = settings if settings.engine else replace(settings, engine=SUITE_ENGINES)
+    for each in open_suite(planner, sources):
+        tested = labelled_model(each, selection, flags, settings, planner.writer)
+        planner.add_rivals(tested, targets)
+
+
+def _finished(planner: Planner) -> Plan:
+    settings = planner.settings
     plan = planner.finish(settings.method(canary=is_virtual(), probe_s=1.0), _GOAL)
     return replace(plan, cases=tuple(_for_a_paper(case, planner) for case in plan.cases))
 
@@ -130,7 +92,8 @@ def eval(
     output is `classes` or an `embedding` where its name does not.
     The models are detectors if `data` is YOLO's `data.yaml`, an export with boxes, or a folder of
     images with COCO `annotations`.
-    `samples` defaults to 1000, and `blaze` makes it 10. `suite` stands for thirteen classifiers.
+    `samples` defaults to 1000, and `blaze` makes it 10. `suite` stands for thirteen classifiers,
+    or for those of them that `models` names.
     Tables go into the run folder's `results/`, and with `archive` into a tarball in this folder.
     The other keywords override the models' own preprocessing.
     """
@@ -138,8 +101,6 @@ def eval(
     require_positive("--samples", samples)
     if blaze and samples:
         raise UsageError(f"--blaze means --samples {BLAZE_SAMPLES}. Drop one of them.")
-    if suite and models:
-        raise UsageError("--suite names its own models. Drop it, or drop yours.")
     if suite and settings.weights:
         raise UsageError("--weights fits one architecture, and --suite has thirteen. Drop one.")
     if suite:
@@ -154,7 +115,13 @@ def eval(
         given = images or (settings.input_data and os.fspath(settings.input_data))
         if not (suite or (models and given)):
             raise UsageError("Name a model and samples to score: inferdyno eval MODEL --data DIR.")
-        return _plan(planner, models, given or SUITE_DATA, count or DEFAULT_SAMPLES, flags)
+        scoring = (given or SUITE_DATA, count or DEFAULT_SAMPLES, flags)
+        if suite:
+            _add_suite(planner, members(sources, settings.shard), *scoring)
+        else:
+            for tested in scored_models(planner, models, *scoring):
+                planner.add_rivals(tested, settings)
+        return _finished(planner)
 
     boxes = (
         None

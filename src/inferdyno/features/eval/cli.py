@@ -29,7 +29,9 @@ _DATA = grouped_flags(
     samples=Flag(int, "How many to draw, by --seed. Default: 1000."),
     blaze=Flag(bool, "Draw only 10."),
     suite=Flag(
-        bool, "Thirteen classifiers on PyTorch, ONNX Runtime and LiteRT. Default data: imagenetv2."
+        bool,
+        "Thirteen classifiers, or those of them that you name, on PyTorch, ONNX Runtime and "
+        "LiteRT. Default data: imagenetv2.",
     ),
     archive=Flag(bool, "Also write results_TIMESTAMP.tar.gz here, with provenance and logs."),
 )

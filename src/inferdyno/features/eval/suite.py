@@ -27,8 +27,8 @@ SUITE = (
     "torchvision:resnet50",
     "torchvision:squeezenet1_1",
 )
-ENGINES = ("torch", "onnxruntime", "litert")
-DATA = "imagenetv2"
+SUITE_ENGINES = ("torch", "onnxruntime", "litert")
+SUITE_DATA = "imagenetv2"
 
 
 def members(names: Sequence[str], shard: tuple[int, int] | None) -> list[str]:

@@ -34,7 +34,7 @@ _SWEEP = grouped_flags(
 @takes(_SWEEP, shared(Options))
 def ops(**flags: Any) -> int:
     """How does each operator scale on each engine?"""
-    usual = {} if flags.get("dry_run") else {"output": DEFAULT_FILE}
+    usual: dict[str, Any] = {} if flags.get("dry_run") else {"output": DEFAULT_FILE}
     return measure_and_show(inferdyno.ops, show_sweep, **usual | flags)
 
 

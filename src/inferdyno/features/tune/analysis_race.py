@@ -13,11 +13,13 @@ from inferdyno.analysis.latency import P99_CALLS
 from inferdyno.analysis.policy import Policy
 from inferdyno.analysis.rows import result_row
 from inferdyno.analysis.verdicts import RANKING_ALPHA
+from inferdyno.features.detection.analysis import detected_row
 from inferdyno.features.eval.analysis import scored_row
 from inferdyno.features.tune.analysis_accuracy import is_lossy
 from inferdyno.features.tune.analysis_limits import objection
 from inferdyno.spec.accuracy import Scored
 from inferdyno.spec.events import ProcessTimes
+from inferdyno.spec.pipeline import Detected
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.results import Result
 from inferdyno.spec.search import FINALS, SCREENING, Search
@@ -59,12 +61,13 @@ class Race(Policy):
             journal.failures,
             journal.inspected,
             journal.events(Scored),
+            journal.events(Detected),
             processes,
         )
         key = (case, group, *map(len, known))
         if key not in self._rows:
             row = result_row(self.evidence, group, case, RANKING_ALPHA)
-            self._rows[key] = scored_row(row, self._journal, case)
+            self._rows[key] = detected_row(scored_row(row, journal, case), journal, case)
         return self._rows[key]
 
     def rows(self) -> dict[int, Result]:

@@ -5,27 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Unpack, get_args
 
 from inferdyno.features.energy.passes import metering_s
-from inferdyno.features.eval.labelled import (
-    CALIBRATION_IMAGES,
-    DEFAULT_SAMPLES,
-    announce_downloads,
-    labelled_model,
-    open_data,
-    preprocessing_flags,
-    refuse_other_inputs,
-    select,
-)
+from inferdyno.features.eval.labelled import preprocessing_flags
+from inferdyno.features.eval.tasks import task_flag
 from inferdyno.features.tune.candidates import add_candidates
 from inferdyno.features.tune.export import write_pick
+from inferdyno.features.tune.subjects import Scoring, batched_models, model_to_score
 from inferdyno.measuring.flags import as_tuple, require_choice, require_positive
-from inferdyno.measuring.inputs import ModelUnderTest, prepare_models
 from inferdyno.measuring.measure import Request, measure
 from inferdyno.measuring.options import AnyPath, LoadOptions, Settings, check_options, load_method
 from inferdyno.measuring.planner import Planner
-from inferdyno.measuring.sources import is_module, open_models, source_text
+from inferdyno.measuring.sources import is_module, source_text
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.load import Load
 from inferdyno.spec.plan import Case, Goal, Plan
@@ -33,54 +26,7 @@ from inferdyno.spec.results import Run
 from inferdyno.spec.search import Objective, Search
 
 DEFAULT_ACCURACY_DROP = 1.0
-_BATCHES = (1, 8)
 _TURNS = {"rounds": 8, "turns_s": 0.3, "probe_s": 0.25, "probe_calls": 100, "patience_s": 0.5}
-
-
-def _labelled(
-    planner: Planner, model: Any, data: str, count: int, flags: Mapping[str, Any]
-) -> ModelUnderTest:
-    settings = planner.settings
-    announce_downloads(data, settings)
-    (opened,) = open_models([model], settings, with_configuration=True)
-    images = open_data(data, settings)
-    kept_apart = 0 if settings.calibration else min(CALIBRATION_IMAGES, len(images.files) // 2)
-    selection = select(images, min(count, len(images.files) - kept_apart), settings.seed)
-    quantizing = replace(settings, precision=settings.precision or ("int8",))
-    return labelled_model(opened, selection, flags, quantizing, planner.writer)
-
-
-def _as_one(planner: Planner, model: Any, settings: Settings) -> ModelUnderTest:
-    """Shapes in turn are one model under test, whose latency is the whole cycle's."""
-    first = prepare_models([model], settings, planner.writer, one_each=True)[0]
-    if not settings.turns:
-        return first
-    name = f"{first.workload.model} and {len(settings.turns) - 1} more, in turn"
-    return replace(first, workload=replace(first.workload, model=name, flops=None))
-
-
-def _batches(
-    planner: Planner, model: Any, sizes: Sequence[int], throughput: bool
-) -> list[ModelUnderTest]:
-    """A free batch is searched for throughput."""
-    settings = planner.settings
-    first = _as_one(planner, model, settings)
-    name = first.workload.batch_name
-    if first.workload.requests:
-        if sizes:
-            raise UsageError("A set of requests is served one at a time. Drop --batch.")
-        return [first]
-    if sizes and name is None:
-        raise UsageError(f"{first.workload.model} has no free batch to search. Drop --batch.")
-    if name is None or not (sizes or throughput):
-        return [first]
-    tested_models = []
-    for size in dict.fromkeys(sizes or _BATCHES):
-        turns = tuple((shape, {**dim, name: size}) for shape, dim in settings.turns)
-        sized = replace(settings, dim={**settings.dim, name: size}, turns=turns)
-        tested = _as_one(planner, model, sized)
-        tested_models.append(replace(tested, workload=replace(tested.workload, batch=size)))
-    return tested_models
 
 
 def _share_scores(cases: Sequence[Case]) -> tuple[Case, ...]:
@@ -88,7 +34,8 @@ def _share_scores(cases: Sequence[Case]) -> tuple[Case, ...]:
     firsts: dict[object, int] = {}
     shared = []
     for index, case in enumerate(cases):
-        key = (case.environment, case.target.engine, case.target.device, case.target.precision)
+        target = case.target
+        key = (case.environment, target.engine, target.device, target.precision, target.recipe)
         first = firsts.setdefault(key, index) if case.refusal is None else index
         shared.append(replace(case, scored_as=None if first == index else first))
     return tuple(shared)
@@ -101,10 +48,14 @@ def _check(search: Search, data: object, batch: Sequence[int], rate: Sequence[fl
     require_positive("--max-p99", search.max_p99_ms)
     for size in batch:
         require_positive("--batch", size)
-    if search.max_accuracy_drop is not None and data is None:
-        raise UsageError("--max-accuracy-drop needs labelled images. Add --data.")
+    require_positive("--min-map", search.min_map, or_zero=True)
+    if search.min_map is not None and search.min_map > 1:
+        raise UsageError(f"--min-map is {search.min_map:g}. Give mAP from 0 to 1, such as 0.26.")
+    if search.checks_accuracy and data is None:
+        flag = "--max-accuracy-drop" if search.min_map is None else "--min-map"
+        raise UsageError(f"{flag} needs samples to score. Add --data.")
     if batch and data:
-        raise UsageError("--data scores one image at a time. Drop --batch.")
+        raise UsageError("--data scores one sample at a time. Drop --batch.")
     if rate and search.objective == "throughput":
         raise UsageError("--rate fixes the throughput. Drop it, or use --objective latency.")
     if len(rate) > 1:
@@ -148,29 +99,37 @@ def tune(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     bgr: bool = False,
+    annotations: AnyPath | None = None,
+    min_map: float | None = None,
+    task: str | None = None,
     **options: Unpack[LoadOptions],
 ) -> Run:
     """Search engines, devices, precisions, threads, batches and options. Flags narrow the search.
 
-    `max_accuracy_drop` is in points of top-1 on `data` (default 1), `max_memory` in MiB and
-    `max_p99` in ms. The objective `rate` is the most Poisson arrivals a second that keep within
-    `max_p99`. `data`, `samples` and the preprocessing are as for `eval`. `Run.best` is the pick and
-    `Run.tuning` the reasons. The model and a script go into the run folder's `ship/`.
+    `max_accuracy_drop` is in points (default 1) of top-1 or mAP on `data`; without labels, of the
+    agreement on the top class or of the cosine. `min_map` is a floor from 0 to 1, `max_memory` is
+    in MiB and `max_p99` in ms. The objective `rate` is the most Poisson arrivals a second that keep
+    within `max_p99`. `data`, `annotations`, `samples`, `task` and the preprocessing are as for
+    `eval`. `Run.best` is the pick and `Run.tuning` the reasons. The model, its recipe and a script
+    go into the run folder's `ship/`.
     """
     if objective == "rate":
         _check_for_rate(max_p99, options)
     settings = check_options(options, LoadOptions)
-    drop = DEFAULT_ACCURACY_DROP if data and max_accuracy_drop is None else max_accuracy_drop
-    search, sizes = Search(objective, drop, max_memory, max_p99, exhaustive), as_tuple(batch)
-    _check(search, data, sizes, settings.rate)
+    limited = max_accuracy_drop is not None or min_map is not None
+    given = data or (limited and settings.input_data) or None
+    drop = DEFAULT_ACCURACY_DROP if data and not limited else max_accuracy_drop
+    search = Search(objective, drop, max_memory, max_p99, exhaustive, min_map=min_map)
+    sizes = as_tuple(batch)
+    _check(search, given, sizes, settings.rate)
     require_positive("--samples", samples)
-    flags = preprocessing_flags(resize, crop, interpolation, mean, std, bgr)
-    if data is not None:
-        refuse_other_inputs(settings)
-        if not is_module(model):
-            settings = settings.ignoring("the inputs are the labelled images", "example_inputs")
-    elif flags or samples:
-        raise UsageError("--samples and the preprocessing are for labelled images. Add --data.")
+    flags = preprocessing_flags(resize, crop, interpolation, mean, std, bgr) | task_flag(task)
+    if given is None and (flags or samples or annotations):
+        raise UsageError(
+            "--samples, --annotations, --task and the preprocessing are for scoring. Add --data."
+        )
+    if given is not None and not is_module(model):
+        settings = settings.ignoring("the inputs are the samples", "example_inputs")
     if settings.shard:
         raise UsageError("A search is one group, which cannot be divided. Drop --shard.")
     if objective == "rate" and settings.turns:
@@ -181,12 +140,13 @@ def tune(
     throughput = objective == "throughput"
 
     def make_plan(planner: Planner) -> Plan:
-        if data is None:
-            tested_models = _batches(planner, model, sizes, throughput)
+        if given is None:
+            tested_models = batched_models(planner, model, sizes, throughput)
         else:
-            count = samples or DEFAULT_SAMPLES
-            tested_models = [_labelled(planner, model, os.fspath(data), count, flags)]
-        cases, left_out = add_candidates(planner, tested_models, throughput)
+            boxes = Path(annotations).expanduser() if annotations else None
+            scoring = Scoring(os.fspath(given), boxes, samples, flags, min_map is not None)
+            tested_models = [model_to_score(planner, model, scoring)]
+        cases, left_out = add_candidates(planner, tested_models, search)
         planner.add_group(cases)
         planner.add_group(cases)
         method = settings.method(**_TURNS)
@@ -211,6 +171,8 @@ def tune(
         "data": data and os.fspath(data),
         "samples": samples,
         "max_accuracy_drop": max_accuracy_drop,
+        "annotations": annotations and os.fspath(annotations),
+        "min_map": min_map,
         "max_memory": max_memory,
         "max_p99": max_p99,
         "batch": list(sizes),

@@ -25,7 +25,7 @@ def _precisions(planner: Planner, choice: Choice, own: str) -> list[str | None]:
 
 
 def _variations(
-    planner: Planner, tested: ModelUnderTest, workload: int, search: Search, scored: int
+    planner: Planner, tested: ModelUnderTest, workload: int, search: Search
 ) -> Iterator[tuple[int, Choice]]:
     """Each with how far it lies from the defaults."""
     settings, throughput = planner.settings, search.objective == "throughput"
@@ -43,7 +43,7 @@ def _variations(
             each
             for form in forms
             for each in (
-                with_recipes(planner, workload, form, search, scored)
+                with_recipes(planner, workload, tested.workload, form, search)
                 if form.precision == "int8"
                 else [form]
             )
@@ -55,12 +55,11 @@ def _variations(
 
 
 def add_candidates(
-    planner: Planner, tested_models: Sequence[ModelUnderTest], search: Search, scored: int
+    planner: Planner, tested_models: Sequence[ModelUnderTest], search: Search
 ) -> tuple[list[int], bool]:
     """The cases, and whether the flags leave out the first, which is the engine's defaults.
 
-    The likeliest come first, since `--time` may leave the last ones out. `scored` is the number of
-    samples that will check their accuracy.
+    The likeliest come first, since `--time` may leave the last ones out.
     """
     settings, first = planner.settings, tested_models[0]
     plain = replace(
@@ -81,7 +80,7 @@ def add_candidates(
     varied = [
         (distance, workload, choice)
         for workload, tested in zip(workloads, tested_models, strict=True)
-        for distance, choice in _variations(planner, tested, workload, search, scored)
+        for distance, choice in _variations(planner, tested, workload, search)
     ]
     defaults_left_out = bool(cases)
     for _, workload, choice in sorted(varied, key=lambda entry: entry[0]):

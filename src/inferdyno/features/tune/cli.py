@@ -6,7 +6,7 @@ from typing import Any
 import inferdyno
 from inferdyno.cli.flags import shared, takes
 from inferdyno.cli.output import measure_and_show
-from inferdyno.features.eval.cli import PREPROCESSING
+from inferdyno.features.eval.cli import PREPROCESSING, TASK
 from inferdyno.features.tune.render import show_tuning
 from inferdyno.measuring.flags import Flag, grouped_flags
 from inferdyno.measuring.options import LoadOptions
@@ -38,7 +38,7 @@ _SEARCH = grouped_flags(
 )
 
 
-@takes(_SEARCH, PREPROCESSING, shared(LoadOptions))
+@takes(_SEARCH, TASK, PREPROCESSING, shared(LoadOptions))
 def tune(model: str | None = None, /, **flags: Any) -> int:
     """What is the best way to run it, within my limits?
 

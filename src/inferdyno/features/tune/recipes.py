@@ -6,41 +6,45 @@ import math
 from dataclasses import replace
 
 from inferdyno.measuring.planner import Choice, Planner
+from inferdyno.spec.accuracy import Samples
 from inferdyno.spec.quantizing import MIXED, Quantized
 from inferdyno.spec.search import Search
+from inferdyno.spec.workload import Workload
 
 _OPTIMISM = 1.25
 """A model does a little better on the samples that set its ranges than on others."""
 
 
-def _is_safe(made: Quantized | None, search: Search, scored: int) -> bool:
-    """Whether that many other samples are all but sure to find it within the limit."""
-    drop = made and made.drops.get("top1", made.drops.get("cosine"))
-    if made is None or drop is None or search.max_accuracy_drop is None:
+def _is_safe(made: Quantized, samples: Samples | None, search: Search) -> bool:
+    """Whether the scored samples are all but sure to find it within the limit.
+
+    A detector never is: mAP on a few dozen images says too little.
+    """
+    drops, limit = made.drops, search.max_accuracy_drop
+    if samples is None or limit is None:
         return False
-    if not search.has_labels:
-        drop = made.drops.get("same_top", drop)
-    chance = 2 * math.sqrt(made.drops.get("same_top", 0) / scored)
-    return _OPTIMISM * drop + chance <= search.max_accuracy_drop / 100
+    drop = drops.get("top1" if samples.labels else "same_top", drops.get("cosine", math.inf))
+    chance = 2 * math.sqrt(drops.get("same_top", 0) / samples.count)
+    return _OPTIMISM * drop + chance <= limit / 100
 
 
 def with_recipes(
-    planner: Planner, workload: int, choice: Choice, search: Search, scored: int
+    planner: Planner, index: int, workload: Workload, choice: Choice, search: Search
 ) -> list[Choice]:
     """For an int8 choice: itself, the other recipes that suit the model, and a ladder if in doubt.
 
-    `scored` is the number of samples that will check them. With none, only named recipes are tried.
+    With nothing to check them on, only the recipes that the user named are tried.
     """
-    if planner.settings.recipe or not scored:
-        return planner.rungs(workload, choice)
-    static = next(iter(planner.files_for(workload, choice)), None)
+    if planner.settings.recipe or not search.checks_accuracy:
+        return planner.rungs(index, choice)
+    static = next(iter(planner.files_for(index, choice)), None)
     if static is None or static.quantized is None:
         return [choice]
     recipes = [*static.other_recipes]
-    if not _is_safe(static.quantized, search, scored):
-        for file in planner.files_for(workload, replace(choice, recipe=MIXED)):
+    if not _is_safe(static.quantized, workload.samples, search):
+        for file in planner.files_for(index, replace(choice, recipe=MIXED)):
             assert file.quantized is not None
             recipes.append(file.quantized.recipe)
-            if _is_safe(file.quantized, search, scored):
+            if _is_safe(file.quantized, workload.samples, search):
                 break
     return [choice, *(replace(choice, recipe=recipe) for recipe in recipes)]

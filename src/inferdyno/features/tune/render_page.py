@@ -45,7 +45,7 @@ def _accuracy_columns(rows: Sequence[Result]) -> list[Column]:
     scores = [row.accuracy for row in rows]
     name = next((figure_name(one) for one in scores if one), "")
     return [
-        text_column(name, (one and figure_text(one) for one in scores)),
+        text_column(name, (figure_text(one) if one else None for one in scores)),
         *if_measured(number_column(f"{name} change", (a and a.change for a in scores), points)),
     ]
 
