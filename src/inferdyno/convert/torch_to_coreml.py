@@ -40,8 +40,8 @@ def convert(job: Job) -> Converted:
         raise UnsupportedError(f"coremltools lacks an operator: {root_cause(error)}") from error
     model.save(str(job.folder / "model.mlpackage"))
     description = model.get_spec().description
-    ports = (tuple(map(_port, features)) for features in (description.input, description.output))
-    return Converted("model.mlpackage", *ports)
+    inputs, outputs = (tuple(map(_port, side)) for side in (description.input, description.output))
+    return Converted("model.mlpackage", inputs, outputs)
 
 
 def _port(feature: Any) -> Port:

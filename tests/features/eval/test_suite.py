@@ -4,6 +4,7 @@ import pytest
 from support.labelled import colour_model, write_images
 
 import inferdyno
+from inferdyno.measuring.options import Settings
 from inferdyno.measuring.sources import open_models
 
 
@@ -28,7 +29,7 @@ def test_a_shard_of_a_subset_opens_only_its_own_models(tmp_path, monkeypatch):
 
     def open_stand_in(sources, settings):
         opened.extend(sources)
-        return open_models([colour_model(tmp_path / f"m{len(opened)}.onnx")], settings)
+        return open_models([colour_model(tmp_path / f"m{len(opened)}.onnx")], Settings())
 
     monkeypatch.setattr("inferdyno.features.eval.suite.open_models", open_stand_in)
     names = ("ResNet18", "timm:levit_128s", "mobilenet_v2", "resnet50")

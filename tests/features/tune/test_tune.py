@@ -172,7 +172,7 @@ def test_images_give_accuracy_evidence_and_calibrate_apart(tmp_path, all_tried):
         colour_model(tmp_path / "m.onnx"),
         data=images,
         engine="openvino",
-        precision="int8",
+        recipe="static",
         threads=1,
         time=8,
         run_dir=tmp_path / "run",
@@ -189,7 +189,7 @@ def test_int8_that_loses_two_classes_in_three_is_held_to_the_accuracy_limit(
 ):
     status, _, messages = cli(
         "tune", fragile_model(tmp_path / "m.onnx"), "--data", write_images(tmp_path / "images", 8),
-        "--max-accuracy-drop", allowed, "--engine", "onnxruntime", "--precision", "int8",
+        "--max-accuracy-drop", allowed, "--engine", "onnxruntime", "--recipe", "static",
         "--threads", 1, "--time", 0.01, "--exhaustive", "--run-dir", tmp_path / "run",
     )  # fmt: skip
     assert status == (0 if is_finalist else 1), messages
