@@ -15,7 +15,7 @@ from inferdyno.features.tune.analysis_accuracy import accuracy_doubts, accuracy_
 from inferdyno.features.tune.render import tuning_answers
 from inferdyno.spec.accuracy import Accuracy
 from inferdyno.spec.quantizing import Quantized
-from inferdyno.spec.results import Requested, Result
+from inferdyno.spec.results import Relative, Requested, Result
 from inferdyno.spec.search import Search
 
 SAMPLE = Path(__file__).parents[2] / "store/samples/files/format-1/recipe.json"
@@ -56,9 +56,6 @@ def test_recipes_are_candidates_and_the_harmful_layer_returns_to_float(tuned):
     assert (mixed.accuracy.change, mixed.quantized.float_layers) == (0, ("y",))
     assert (mixed.accuracy.samples, mixed.quantized.samples) == (12, 12)
     assert tuned.results[tuned.best].requested.recipe == "mixed-1"
-    assert "1 layer in float, chosen on 12 calibration samples" in tuned.answer[0] or (
-        tuned.answer[0].startswith("No advice")
-    )
     assert tuned.answer[-1].startswith("Not tried: smoothed, weights. No environment has nncf")
     assert "against accuracy" in Path(tuned.run_dir, "report.html").read_text()
 
@@ -112,3 +109,13 @@ def test_luck_on_the_scored_samples_does_not_choose_a_rung(foreseen, allowed):
     made = Quantized("mixed-1", 32, 0.1, {"map": foreseen}, ("conv",))
     reason = accuracy_objection(row(accuracy, made), Search(min_map=0.26), "fp32")
     assert (reason is None) == allowed
+
+
+def test_an_accurate_int8_that_is_slower_is_named_with_its_ratio(tuned):
+    index, mixed = tuned.best, tuned.results[tuned.best]
+    rows = [*tuned.results]
+    rows[index] = replace(mixed, relative=Relative(1.3, 1.2, 1.4, "slower"))
+    answer = tuning_answers(replace(tuned, results=tuple(rows), best=0))
+    (sentence,) = (s for s in answer if s.startswith("The fastest int8"))
+    assert "int8 mixed-1, 1 thread), which takes 1.30 times (1.20 to 1.40)" in sentence
+    assert sentence.endswith("1 layer in float, chosen on 12 calibration samples.")

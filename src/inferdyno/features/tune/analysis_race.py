@@ -211,7 +211,15 @@ class Race(Policy):
                 cases = cases[:_MOST_FINALISTS]
         elif self._journal.timed[SCREENING]:
             cases = [case for case in cases if self.objection(case) is None]
-        return sorted({*cases, *({self.cases[0]} & set(sound))})
+        return sorted({*cases, *self._best_int8(group, sound), *({self.cases[0]} & set(sound))})
+
+    def _best_int8(self, group: int, sound: Sequence[int]) -> list[int]:
+        """It is a finalist if it keeps its accuracy: to say that it is slower takes an interval."""
+        if group != FINALS or not (self._search.checks_accuracy and self.timed):
+            return []
+        costs = self.costs(SCREENING, sound)
+        int8 = (case for case in costs if self._plan.cases[case].target.precision == "int8")
+        return sorted((c for c in int8 if self.objection(c) is None), key=costs.__getitem__)[:1]
 
     def _screenings_left(self) -> int:
         wanted = len(self.screenings) if self.timed and not self._search.exhaustive else 1

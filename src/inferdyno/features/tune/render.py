@@ -9,8 +9,9 @@ from inferdyno.features.eval.render.wording import (
     change_text,
     figure_name,
     figure_text,
-    percent,
+    figure_value,
     points,
+    spelling,
 )
 from inferdyno.features.load.render import typical_name
 from inferdyno.render.cases import grouped, options_text, shape_text
@@ -117,7 +118,7 @@ def _accuracy(best: Result) -> str:
         return f". mAP is {figure_text(accuracy)}" if accuracy and accuracy.map is not None else ""
     text = f". {figure_name(accuracy)} changes by {change_text(accuracy)} points"
     text += f", to {accuracy.map:.3f}," if accuracy.map is not None else ""
-    text += f" on {accuracy.samples:,} samples"
+    text += f" on {count(accuracy.samples, accuracy.noun)}"
     if made and made.float_layers:
         layers = count(len(made.float_layers), "layer")
         text += (
@@ -130,6 +131,21 @@ def _shapes(best: Result) -> str:
     if not best.fixed_shapes:
         return ""
     return f" The converted file takes only {shape_text(best)}, although the source takes others."
+
+
+def _slower_int8(run: Run) -> Iterator[str]:
+    """Where the pick is not int8, why the int8 that keeps its accuracy is not."""
+    if run.best is None or run.results[run.best].requested.precision == "int8":
+        return
+    rows = (run.results[index] for index in in_order(run))
+    for row in rows:
+        if row.requested.precision == "int8" and row.accuracy and (behind := row.relative):
+            bounds = f" ({behind.low:.2f} to {behind.high:.2f})" if behind.low else ""
+            yield (
+                f"The fastest int8 within the limits is {candidate_label(row)}, which takes "
+                f"{behind.ratio:.2f} times{bounds} as long{_accuracy(row)}."
+            )
+            return
 
 
 def _untried_recipes(run: Run) -> Iterator[str]:
@@ -191,7 +207,7 @@ def tuning_answers(run: Run) -> Sequence[str]:
     skipped = (row for index, row in enumerate(run.results) if standing(run, index) == "skipped")
     for reason, rows in grouped(skipped, lambda row: row.reason).items():
         sentences.append(f"Skipped {len(rows)} of {len(run.results)} candidates. {reason}")
-    return [*sentences, *_untried_recipes(run)]
+    return [*sentences, *_slower_int8(run), *_untried_recipes(run)]
 
 
 def _kind_of_tie(run: Run, result: Result) -> str:
@@ -241,8 +257,7 @@ def _accuracy_cell(row: Result) -> str:
     accuracy = row.accuracy
     if accuracy is None:
         return "-"
-    value, scale = getattr(accuracy, accuracy.figure), accuracy.figure in ("map", "cosine")
-    level = f"{value:.3f}" if scale else percent(value)
+    level = spelling(accuracy.figure)(figure_value(accuracy))
     return level if accuracy.change is None else f"{level} ({points(accuracy.change)})"
 
 

@@ -226,7 +226,7 @@ class Converter(AbstractContextManager["Converter"]):
         self, step: _Step, source: Artifact, request: _Request, folder: Path
     ) -> dict[str, Any]:
         route = step.route
-        how = f", {family_of(request.recipe)}" if route.calibrates and request.recipe else ""
+        how = f", recipe {family_of(request.recipe)}" if route.calibrates and request.recipe else ""
         request.announce(f"Converting {request.workload.model}: {route.name}{how}")
         log = request.log_folder / f"convert-{route.name}.log"
         python = step.environment.python
