@@ -77,6 +77,7 @@ def test_captions_leave_the_classes_to_the_folders(tmp_path):
         (["train/a.jpg", "valid/a.jpg", "valid/_annotations.csv"], "boxes in a CSV file"),
         (["data/test-00000-of-00001.parquet"], "Parquet"),
         ({"_classes.csv": "filename,a,b\nx.jpg,1,0\ny.jpg,1,1\n"}, "line 3: .* just one class"),
+        ({"_classes.csv": "filename,a,note\nx.jpg,1,dark\n"}, "the column 'note'"),
         ({"metadata.jsonl": '{"file_name": "a.jpg", "label": [0, 1]}'}, "just one class"),
         ({"metadata.jsonl": '{"file_name": "a.jpg", "label": 0}\n{"file'}, "line 2: .* JSON"),
         ({"metadata.jsonl": '{"file_name": "a.jpg", "objects": {}}'}, "holds boxes"),

@@ -67,6 +67,22 @@ def test_ultralytics_metadata_decides_the_head(tmp_path, shapes, said, head):
     assert (fitting.head, fitting.metadata.names) == (head, ("a", "it's", "c"))
 
 
+@pytest.mark.parametrize(
+    ("shape", "nodes", "head"),
+    [
+        ([1, 8, 84], "t = Cos(x)", "yolo-obb"),
+        ([1, 8, 84], "fixed = Cos(grid) t = Relu(x)", "yolov8"),
+        ([1, 300, 6], "t = GridSample(x, grid)", "dfine-raw"),
+        ([1, 300, 6], "t = Relu(x)", "yolo-end2end"),
+    ],
+)
+def test_without_metadata_the_graph_tells_heads_of_one_shape_apart(tmp_path, shape, nodes, head):
+    text = f"""g (float[1,3,64,64] x) => (float{shape} y) {{
+        {nodes} m = ReduceMean<keepdims=0>(t) y = Expand(m, sizes) }}"""
+    weights = {"grid": np.zeros((1, 1, 1, 2), np.float32), "sizes": np.array(shape)}
+    assert fitted(save_onnx(tmp_path / "net.onnx", text, **weights)).head == head
+
+
 def test_a_configuration_counts_only_if_it_is_such_a_detectors(tmp_path):
     config = {"model_type": "conditional_detr", "id2label": {"1": "pen", "0": "cup"}}
     (tmp_path / "config.json").write_text(json.dumps(config))

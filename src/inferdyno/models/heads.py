@@ -20,6 +20,10 @@ _BY_MODEL_TYPE = {
     **dict.fromkeys(("rt_detr", "rt_detr_v2", "d_fine"), "dfine-raw"),
 }
 _QUERIES = 300
+_DEFORMABLE = "gridsampler?(2d)?"
+"""RT-DETR's attention samples its features, and no YOLO's layer does."""
+_TURNS = "cos"
+"""An oriented box's centre is turned by its angle."""
 _WITH_BOXES = ("detect", "segment", "pose", "obb")
 _PASSES_ON = re.compile(
     "result|identity|clone|copy|contiguous|^to$|cast|convert|quantize|reshape|view|flatten|"
@@ -72,9 +76,11 @@ def _is_yolov6(model: Model) -> bool:
     return joined == [True, False, True] or model.graph.inputs[0].name == "image_arrays"
 
 
-def _samples_features(model: Model) -> bool:
-    """RT-DETR's attention does, and no YOLO's layer."""
-    return any("gridsample" in _op(step) for step in model.graph.flow.operators)
+def _applies(model: Model, op: str) -> bool:
+    """Whether it applies such an operator to values that come from the image."""
+    flow = model.graph.flow
+    steps = (step for step in flow.operators if re.fullmatch(op, _op(step)))
+    return any(not flow.varying.isdisjoint(step.inputs) for step in steps)
 
 
 def _ultralytics_head(
@@ -84,7 +90,7 @@ def _ultralytics_head(
         return "yolo-classifier" if said.task == "classify" else "none"
     if said.task == "obb":
         return "yolo-obb"
-    if _samples_features(model) or "rtdetr" in said.family.replace("-", ""):
+    if _applies(model, _DEFORMABLE) or "rtdetr" in said.family.replace("-", ""):
         return "dfine-raw"
     table = next((shape[1:] for shape in shapes if shape and len(shape) == 3), None)
     if table is None:
@@ -107,9 +113,12 @@ def head_of(
     if said.task:
         return _ultralytics_head(model, said, outputs, size)
     head = recognise(list(shapes), [port.name for port in graph.outputs], outputs, size, batch)
-    is_queries = len(outputs) == 1 and outputs[0] and outputs[0][1:-1] == (_QUERIES,)
-    if is_queries and head in ("yolo-end2end", "none") and _samples_features(model):
+    table = (outputs[0] or ())[1:] if len(outputs) == 1 else ()
+    is_queries = head in ("yolo-end2end", "none") and table[:-1] == (_QUERIES,)
+    if is_queries and _applies(model, _DEFORMABLE):
         return "dfine-raw"
+    if table and (head == "yolov8" or table == (_QUERIES, 7)) and _applies(model, _TURNS):
+        return "yolo-obb"
     if head in (None, *_DETRS) and len(outputs) > 1:
         return _BY_MODEL_TYPE.get(said.family, head)
     return "yolov6" if head == "yolox" and _is_yolov6(model) else head

@@ -104,11 +104,15 @@ def _one_hot(path: Path) -> Listing:
     for row in rows_in(_text(path), _ONE_HOT):
         key = next(name for name in row.header.names if name.lower() == "filename")
         columns = [name for name in row.header.names if name not in (key, "")]
-        marks = [_plain_class(row.cells.get(name, "")) for name in columns]
-        sound = marks.count("1") == 1 and set(marks) <= {"0", "1"} and row.cells.get(key)
-        fault = None if sound else "it needs a filename, a 1 under just one class, and else 0s"
+        marks = [_plain_class(row.cells.get(name) or "0") for name in columns]
+        odd = [name for name, mark in zip(columns, marks, strict=True) if mark not in ("0", "1")]
+        sound = marks.count("1") == 1 and row.cells.get(key)
+        fault = None if sound else "it needs a filename, and a 1 under just one class"
+        fault = f"the column {odd[0][:40]!r} is a class, and holds no 0 or 1" if odd else fault
         name = columns[marks.index("1")] if sound else ""
         rows.append((row.where, row.cells.get(key, ""), name, row.fault or fault))
+    if not rows:
+        raise UsageError(f"{path} needs a header with filename and the classes, and then rows.")
     found = _checked(path, rows)
     used = (name for name in columns if name != _UNLABELLED or name in found.classes)
     return found._replace(order=tuple(used))
@@ -122,7 +126,7 @@ def _checked(path: Path, rows: Iterable[_Row]) -> Listing:
         found.files.append(file.replace("\\", "/"))
         found.classes.append(name)
     if not found.files:
-        raise UsageError(f"{path} lists no images. Add a header, and a row for each.")
+        raise UsageError(f"{path} lists no images. Add a row for each.")
     return found
 
 

@@ -1,5 +1,6 @@
 """`eval` on data sets and models as other tools export them, on a real engine."""
 
+import json
 import shutil
 
 import numpy as np
@@ -79,3 +80,22 @@ def test_an_archive_of_yolos_layout_is_paired_with_the_models_names(tmp_path):
     model = red_pose(tmp_path / "pose.onnx")
     (row,) = inferdyno.eval(model, data=archive, run_dir=tmp_path / "run", **QUICK).results
     assert (row.accuracy.samples, row.accuracy.map) == (3, pytest.approx(1))
+
+
+def test_cocos_boxes_as_text_labels_in_another_order_give_the_same_map(shared_data, tmp_path):
+    truth = json.loads((shared_data / "coco/annotations/instances_val2017.json").read_text())
+    categories = sorted(truth["categories"], key=lambda category: category["name"])
+    numbers = {category["id"]: number for number, category in enumerate(categories)}
+    shutil.copytree(shared_data / "coco/val2017", tmp_path / "images")
+    (tmp_path / "labels").mkdir()
+    images = {image["id"]: image for image in truth["images"]}
+    for box in (box for box in truth["annotations"] if not box["iscrowd"]):
+        image = images[box["image_id"]]
+        corner, size = np.reshape(box["bbox"], (2, 2)) / (image["width"], image["height"])
+        with (tmp_path / "labels" / image["file_name"]).with_suffix(".txt").open("a") as file:
+            print(numbers[box["category_id"]], *(corner + size / 2), *size, file=file)
+    (tmp_path / "data.yaml").write_text(f"val: images\nnames: {[c['name'] for c in categories]}")
+    model, data = shared_data / "models/yolov8n_int8.onnx", tmp_path / "data.yaml"
+    (row,) = inferdyno.eval(model, data=data, run_dir=tmp_path / "run", **QUICK).results
+    expected = json.loads((shared_data / "expected.json").read_text())["coco"]["yolov8n_int8"]
+    assert row.accuracy.map == pytest.approx(expected["map"], abs=0.005)

@@ -106,6 +106,13 @@ def test_a_manifest_and_a_configuration_bring_what_they_name(packed):
     assert packed("pipeline -config c.json", *wanted, *others, send=("extra",))[1] == wanted
 
 
+def test_a_data_yaml_brings_its_images_and_their_labels(packed):
+    wanted = ["d/data.yaml", "d/images/val/1.jpg", "d/labels/val/1.txt"]
+    Path("d").mkdir()
+    Path("d/data.yaml").write_text("val: images/val\nnames: [cat]\n")
+    assert packed("eval --data d/data.yaml", *wanted, "d/images/train/2.jpg")[1] == wanted
+
+
 def test_files_bring_what_they_name_however_they_were_saved(packed):
     named = {" Test_Images_Path": " caf\u00e9\\pics ", "MODEL_PATHS": {"y": "y.onnx"}}
     Path("c.json").write_text(json.dumps(named, ensure_ascii=False), encoding="cp1252")
