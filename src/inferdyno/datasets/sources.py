@@ -95,7 +95,7 @@ def locate(data: str, store: Path, progress: Callable[[Progress], None]) -> Path
     if remote is None and not path.exists():
         raise UsageError(
             f"--data {data} does not exist. Name a manifest.csv, a folder with a folder for each "
-            f"class, an archive or its URL, or {', '.join(NAMED)}."
+            f"class, a data.yaml, an archive or its URL, or {', '.join(NAMED)}."
         )
     if remote is None and (path.is_dir() or not path.name.lower().endswith(ARCHIVE_SUFFIXES)):
         return path
