@@ -165,7 +165,7 @@ def test_the_help_has_each_keyword_with_its_flags_words():
     assert all(f" {keyword}:" in shown for keyword in LoadOptions.__annotations__)
     assert FLAGS["sustain"].help in shown
     assert "\nHW: a whole number or a list" in inferdyno.conv_sweep.__doc__
-    assert "\nshape:" not in inferdyno.eval.__doc__
+    assert "\nrate:" not in inferdyno.eval.__doc__
 
 
 def test_a_dry_run_names_the_files_that_it_does_not_write(tmp_path):

@@ -16,9 +16,11 @@ from inferdyno.convert.quantizing.rounding import balanced
 from inferdyno.convert.quantizing.source import Source, session_of
 from inferdyno.convert.quantizing.static import Static
 from inferdyno.convert.serving import Job
+from inferdyno.models.conversion.calibration import calibration_samples, save_as_they_are
 from inferdyno.models.conversion.converter import Converter
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.quantizing import Task
+from inferdyno.spec.workload import Feed
 
 
 @pytest.fixture(scope="module")
@@ -158,3 +160,11 @@ def test_a_filters_rounding_errors_cancel_and_stay_on_the_grid():
     assert np.abs(rounded).max(axis=(1, 2, 3)) == pytest.approx(127)
     assert np.abs(rounded - weights / steps).max() < 1
     assert np.abs((rounded - weights / steps).sum(axis=(2, 3))).max() < 0.501
+
+
+def test_samples_of_several_lengths_calibrate_unpadded(tmp_path):
+    workload = workload_of(products(tmp_path / "m.onnx"), tmp_path, {"x": (1, 48, 128)})
+    varying = replace(workload, rotation=(Feed(workload.source.inputs, workload.input_files),))
+    save_as_they_are([[noise(1, length, 128)] for length in (3, 9)], tmp_path / "c.npz")
+    (stack,) = calibration_samples(tmp_path / "c.npz", varying)
+    assert [sample.shape for sample in stack] == [(1, 3, 128), (1, 9, 128)]

@@ -62,6 +62,9 @@ def read_kernels(path: str, target: Target) -> list[Kernel]:
     if any(_is_subgraph(event["args"]) for event in nodes):
         # A subgraph hides its precision and its work, and the remainder would pass for the whole.
         return [replace(kernel, precision=None, macs=0) for kernel in kernels]
+    if any(kernel.op == "MatMulNBits" for kernel in kernels):
+        # It takes floats, whether it multiplies them as they are or rounds them to int8 first.
+        return [replace(kernel, precision=None) for kernel in kernels]
     return kernels
 
 

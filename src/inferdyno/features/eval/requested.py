@@ -15,7 +15,7 @@ from inferdyno.measuring.calibrating import write_samples
 from inferdyno.measuring.inputs import ModelUnderTest
 from inferdyno.measuring.options import Settings
 from inferdyno.measuring.sources import Opened
-from inferdyno.models.conversion.calibration import check_calibration, is_raw
+from inferdyno.models.conversion.calibration import check_calibration, is_raw, save_as_they_are
 from inferdyno.models.graph import Array, Input
 from inferdyno.models.request_kinds import Given
 from inferdyno.models.request_sets.choosing import evenly_spread
@@ -34,8 +34,6 @@ from inferdyno.store.writer import RunWriter
 
 CALIBRATION_REQUESTS = 100
 _CALIBRATION_BYTES = 128 << 20
-_CALIBRATION_LENGTH = 0.9
-"""The share of the calibration requests that fit whole in the one length that they are given."""
 _MOST_BYTES = 1 << 30
 _NAMES, _NUMBERS = "sample-files.npy", "sample-requests.npy"
 
@@ -100,15 +98,15 @@ def _write_calibration(
         if size_bytes < _CALIBRATION_BYTES:
             samples.append(completer.complete(made.arrays, given.label))
             size_bytes += sum(array.nbytes for array in samples[-1])
-    stacks = {}
-    for port, arrays in zip(workload.source.inputs, zip(*samples, strict=True), strict=True):
-        shape = port.shape or ()
-        if shape and workload.shapes_vary:
-            sizes = np.quantile([a.shape for a in arrays], _CALIBRATION_LENGTH, 0, method="higher")
-            shape = (shape[0], *map(int, sizes[1:]))
-        stacks[port.name] = np.stack([_fitted(array, shape) for array in arrays])
     path = scratch / f"calibration-{len(list(scratch.glob('calibration-*')))}.npz"
-    np.savez(path, **stacks)  # type: ignore[arg-type]
+    if workload.shapes_vary:
+        save_as_they_are(samples, path)
+    else:
+        stacks = {
+            port.name: np.stack([_fitted(array, port.shape or ()) for array in arrays])
+            for port, arrays in zip(workload.source.inputs, zip(*samples, strict=True), strict=True)
+        }
+        np.savez(path, **stacks)  # type: ignore[arg-type]
     return path
 
 

@@ -71,5 +71,9 @@ def open_suite(planner: Planner, sources: Sequence[str]) -> list[Opened]:
             errors.append(error)
             planner.notices.append(Notice(Code.MODEL_UNAVAILABLE, str(error)))
     if errors and not opened:
-        raise errors[0]
+        cause = str(errors[0]).partition(" Give ")[0]
+        raise UsageError(
+            f"None of the suite's {count(len(errors), 'model')} could be had. {cause} Check the "
+            "network and `inferdyno env add timm`, or add --random-weights to measure time alone."
+        )
     return opened

@@ -55,10 +55,21 @@ def _arrays(path: Path, workload: Workload) -> Mapping[str, StoredArray]:
     return {names[0]: HeldArray(path, "--calibration", names[0], array.shape, array.dtype, array)}
 
 
+def save_as_they_are(samples: Sequence[Sequence[Array]], path: Path) -> None:
+    """For a model that keeps its free dimensions: padding would have a say in the ranges."""
+    arrays = {
+        f"{n}/{place}": a for n, sample in enumerate(samples) for place, a in enumerate(sample)
+    }
+    np.savez(path, **arrays)  # type: ignore[arg-type]
+
+
 def calibration_samples(path: Path, workload: Workload) -> list[Stack]:
     """For each input, an array of shape `(calls, *port.shape)`."""
     ports = workload.source.inputs
     arrays = _arrays(path, workload)
+    if workload.shapes_vary and "0/0" in arrays:
+        numbers = range(len(arrays) // len(ports))
+        return [[arrays[f"{n}/{place}"].load() for n in numbers] for place in range(len(ports))]
     missing = [port.name for port in ports if port.name not in arrays]
     if missing:
         raise UsageError(
