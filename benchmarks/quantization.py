@@ -36,6 +36,7 @@ from tokenizers import Tokenizer
 ENGINES = ("onnxruntime", "openvino")
 RESNET, MINILM = "hf:timm/resnet18.a1_in1k", "Xenova/all-MiniLM-L6-v2"
 CALIBRATING = 32
+_OTHERS = ("resnet34.a1_in1k", "resnet50.a1_in1k", "mobilenetv3_large_100.ra_in1k")
 
 
 def measured(folder, *words, release=False):
@@ -201,7 +202,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--data", type=Path, required=True)
-    others = ["hf:timm/resnet50.a1_in1k", "hf:microsoft/resnet-50"]
+    others = [f"hf:timm/{name}" for name in _OTHERS]
     parser.add_argument("--classifiers", nargs="*", default=others, help="beside ResNet-18")
     arguments = parser.parse_args()
     tools.print_machine()

@@ -73,7 +73,7 @@ def open_suite(planner: Planner, sources: Sequence[str]) -> list[Opened]:
     if errors and not opened:
         cause = str(errors[0]).partition(" Give ")[0]
         raise UsageError(
-            f"None of the suite's {count(len(errors), 'model')} could be had. {cause} Check the "
+            f"No model of the suite could be had. {cause} Check the "
             "network and `inferdyno env add timm`, or add --random-weights to measure time alone."
         )
     return opened

@@ -80,6 +80,7 @@ def _accuracy_chart(run: Run, tuning: Tuning) -> list[Chart]:
         row, value = run.results[index], objective_value(run.results[index], objective)
         assert row.accuracy is not None
         accuracy, name = row.accuracy, figure_name(row.accuracy)
+        form = row.requested.recipe or precision_text(row)
         changes = (accuracy.change, accuracy.change_low, accuracy.change_high)
         lines = (candidate_label(row), objective_text(value, objective), change_text(accuracy))
         rows.append(
@@ -87,7 +88,7 @@ def _accuracy_chart(run: Run, tuning: Tuning) -> list[Chart]:
                 "series": row.engine,
                 "value": value,
                 **{k: 100 * (v or 0) for k, v in zip(_CHANGES, changes, strict=True)},
-                "note": f"{precision_text(row)}{' (pick)' if index == run.best else ''}",
+                "note": f"{form}{' (pick)' if index == run.best else ''}",
                 "tip": "\n".join(lines),
             }
         )
@@ -100,7 +101,7 @@ def _accuracy_chart(run: Run, tuning: Tuning) -> list[Chart]:
     change = {"field": "change", "type": "quantitative", "title": f"{name} change, in points"}
     whisker = {"y": {**change, "field": "low"}, "y2": {"field": "high"}, "color": colour}
     marks = {"color": colour, "shape": shape, "tooltip": TOOLTIP}
-    label = {"type": "text", "align": "left", "dx": 7, "dy": -7, "angle": 335}
+    label = {"type": "text", "align": "left", "dx": 8, "angle": 305}
     spec = layered(
         rows,
         300,

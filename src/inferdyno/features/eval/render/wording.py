@@ -161,6 +161,8 @@ def _verdict(accuracy: Accuracy) -> str:
     if accuracy.change is None or accuracy.change_low is None or accuracy.change_high is None:
         return ""
     reference = accuracy.paired_with or "the reference"
+    if not accuracy.top1 and not accuracy.lost:
+        return f", as for {reference}"
     if not (accuracy.lost or accuracy.gained):
         return f", right on the same {accuracy.noun}s as {reference}"
     sure = "" if accuracy.change_low <= 0 <= accuracy.change_high else "a real change of "
