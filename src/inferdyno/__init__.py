@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from inferdyno.spec.plan import Progress
     from inferdyno.spec.results import Comparison, Interrupted, Result, Run
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Comparison",

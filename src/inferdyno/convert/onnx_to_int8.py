@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import onnx
 from onnxruntime import quantization
 
 from inferdyno.convert.onnx_files import save
@@ -9,6 +12,7 @@ from inferdyno.convert.quantizing.mixed import write_ladder
 from inferdyno.convert.quantizing.source import PRODUCTS, Source
 from inferdyno.convert.quantizing.static import Static
 from inferdyno.convert.serving import Converted, Job
+from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.quantizing import FOR_CONVOLUTIONS, FOR_PRODUCTS, MIXED, STATIC, file_of
 
 _BLOCK = 128
@@ -29,6 +33,11 @@ def _mixed(source: Source) -> Converted:
     return source.converted(write_ladder(Static(source)))
 
 
+def _require(model: Any, operator: str) -> None:
+    if all(node.op_type != operator for node in model.graph.node):
+        raise UnsupportedError("this recipe takes none of its products; try --recipe static")
+
+
 def _dynamic(source: Source) -> Converted:
     """Its zero points are mid-range in every layer, so all overflow or none: see `overflow.py`."""
     source.require_products()
@@ -44,6 +53,7 @@ def _dynamic(source: Source) -> Converted:
             reduce_range=narrow,
             use_external_data_format=source.large,
         )
+        _require(onnx.load(folder / file_of("dynamic"), load_external_data=False), "MatMulInteger")
         names = (node.name for node in source.model.graph.node if node.op_type in PRODUCTS)
         layers = tuple(names) if narrow else ()
         made[folder] = source.judged(folder / file_of("dynamic"), "dynamic", narrow_layers=layers)
@@ -64,6 +74,7 @@ def _blocks(source: Source) -> Converted:
         model.model, bits=8, block_size=_BLOCK, is_symmetric=True, accuracy_level=_INT8_ACTIVATIONS
     )
     quantizer.process()
+    _require(quantizer.model.model, "MatMulNBits")
     quantizer.model.topological_sort()
     save(quantizer.model.model, path := source.job.folder / file_of("blocks"))
     return source.converted([source.judged(path, "blocks")])

@@ -188,7 +188,9 @@ class Planner:
 
     def _artifacts(self, tested: ModelUnderTest, choice: Choice) -> list[Artifact] | Failure:
         offer, target = choice.offer, self._target(tested, choice)
-        native = None if choice.recipe else choice.file or _native_file(tested, choice)
+        named = self.settings.recipe and target.precision == "int8"
+        recipe = target.recipe or (STATIC if named else None)
+        native = None if recipe else choice.file or _native_file(tested, choice)
         if isinstance(info := self.engines.describe(offer), Failure):
             return info
         device = _find_device(info, target.device)
@@ -207,7 +209,7 @@ class Planner:
             "formats": offer.traits.formats,
             "precision": target.precision,
             "casts": device.casts,
-            "recipe": target.recipe,
+            "recipe": recipe,
         }
         try:
             if self.settings.dry_run:

@@ -32,6 +32,8 @@ class Task:
     """The one that holds the scores or the embedding. One for each token is averaged."""
     boxes: dict[str, Any] = field(default_factory=dict)
     """What `convert/quantizing/boxes.py` needs: the head, and the calibration samples' labels."""
+    mask: int | None = None
+    """The input that marks the tokens whose embeddings count."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from inferdyno.spec.accuracy import TOP_K, Readout
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.messages import Classified, Classify, CropImages, ScoreRequests
 from inferdyno.stages.classifying import crop_pixels, model_input, top_classes, two_classes
+from inferdyno.stages.scores import pooled
 from inferdyno.stages.upright import UnreadableImageError
 from inferdyno.worker import arrays, memory
 from inferdyno.worker.requests import scenario_of
@@ -35,11 +36,8 @@ def crop(request: CropImages) -> list[str | None]:
 
 
 def _vector(output: Any, mask: Any, readout: Readout) -> Any:
-    """The embeddings of tokens are averaged, without those that the mask leaves out."""
     values = output.astype(np.float64)
-    if readout.is_embedding and values.ndim == 3 and len(values) == 1 and values.shape[2] > 1:
-        counts = mask is not None and mask.size == values.shape[1] and mask.any()
-        values = (values[0, mask.reshape(-1) != 0] if counts else values[0]).mean(axis=0)
+    values = pooled(values, mask) if readout.is_embedding else values
     is_vector = values.size == max(values.shape, default=1)
     if readout.path and not (is_vector and values.size <= readout.widest):
         raise UnsupportedError(

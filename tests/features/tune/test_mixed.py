@@ -119,3 +119,8 @@ def test_an_accurate_int8_that_is_slower_is_named_with_its_ratio(tuned):
     (sentence,) = (s for s in answer if s.startswith("The fastest int8"))
     assert "int8 mixed-1, 1 thread), which takes 1.30 times (1.20 to 1.40)" in sentence
     assert sentence.endswith("1 layer in float, chosen on 12 calibration samples.")
+
+
+def test_a_collapse_is_not_shipped_for_its_high_cosine():
+    accuracy = Accuracy(100, change=-1e-4, figure="cosine", fault="Only 1% keep their neighbour.")
+    assert accuracy_objection(row(accuracy), Search(max_accuracy_drop=1), "fp32") == accuracy.fault

@@ -1,5 +1,6 @@
 """The int8 recipes that need no other environment, on the real engines."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -168,3 +169,46 @@ def test_samples_of_several_lengths_calibrate_unpadded(tmp_path):
     save_as_they_are([[noise(1, length, 128)] for length in (3, 9)], tmp_path / "c.npz")
     (stack,) = calibration_samples(tmp_path / "c.npz", varying)
     assert [sample.shape for sample in stack] == [(1, 3, 128), (1, 9, 128)]
+
+
+def squared_error(converter, tmp_path, nodes, x, constants):
+    workload = workload_of(onnx_model(nodes, {"x": x}, constants), tmp_path)
+    made = provide(converter, workload, "onnxruntime", "int8").quantized
+    assert math.isfinite(made.harm)
+    return made.harm
+
+
+def test_dead_channels_and_tiny_weights_are_both_kept(converter, tmp_path):
+    nodes = [node("Conv", "x w b", "a"), node("Conv", "a v")]
+    weights, bias, last = noise(8, 8, 1, 1) / 9, noise(8) / 9, noise(8, 8, 1, 1, seed=1) * 4e-8
+    weights[0], bias[0] = np.abs(weights[0]) * 1e-12, 1
+    constants = {"w": weights, "b": bias, "v": last}
+    assert squared_error(converter, tmp_path, nodes, noise(1, 8, 8, 8), constants) < 2e-3
+
+
+def test_tied_weights_get_the_channels_of_each_use(converter, tmp_path):
+    nodes = [node("Gemm", "x w", "a"), node("Gemm", "a w", transB=1)]
+    weights = noise(16, 16) * np.geomspace(0.1, 1, 16, dtype=np.float32)[:, None]
+    assert squared_error(converter, tmp_path, nodes, noise(8, 16), {"w": weights}) < 2e-3
+
+
+def test_masked_logits_are_judged_without_their_infinities(converter, tmp_path):
+    nodes = [node("MatMul", "x w", "a"), node("Add", "a mask")]
+    constants = {"w": noise(16, 4), "mask": np.float32([0, 0, 0, -np.inf])}
+    assert 0 < squared_error(converter, tmp_path, nodes, noise(8, 16), constants) < 2e-3
+
+
+@pytest.mark.parametrize("recipe", ["dynamic", "blocks"])
+def test_a_recipe_that_changes_nothing_is_refused(converter, tmp_path, recipe):
+    model = onnx_model([node("Gemm", "x w", alpha=0.5)], {"x": noise(2, 16)}, {"w": noise(16, 16)})
+    with pytest.raises(UnsupportedError, match="takes none of its products"):
+        provide(converter, workload_of(model, tmp_path), "onnxruntime", "int8", recipe=recipe)
+
+
+def test_a_named_recipe_is_never_dropped_in_silence(converter, tmp_path):
+    workload = convolutions(tmp_path)
+    own = provide(converter, workload, "onnxruntime", "int8").path
+    flags = {"engine": "onnxruntime", "recipe": "static", "dry_run": True}
+    assert "Give --recipe the fp32 model" in inferdyno.run(own, **flags).results[0].reason
+    with pytest.raises(inferdyno.UsageError, match="several models"):
+        inferdyno.compare(workload.source.path, recipe=["static", "mixed"])

@@ -7,6 +7,7 @@ from typing import Any, Protocol, Sequence
 import numpy as np
 
 from inferdyno.spec.quantizing import Task
+from inferdyno.stages.scores import are_probabilities, divergence, log_probabilities, pooled
 
 Outputs = Sequence[Any]
 """Those of one sample."""
@@ -40,29 +41,22 @@ class _Tensors:
 def _squared_error(got: Any, wanted: Any) -> float:
     if not isinstance(wanted, np.ndarray) or wanted.dtype.kind != "f" or got.shape != wanted.shape:
         return 0.0
+    got, wanted = (side[np.isfinite(wanted)].astype(np.float64) for side in (got, wanted))
     return float(np.linalg.norm(got - wanted) / (np.linalg.norm(wanted) or 1.0)) ** 2
 
 
 class _Classes:
     def __init__(self, task: Task, reference: Sequence[Outputs]) -> None:
-        self._output, scores = task.output, _rows(reference, task.output)
-        whole = scores.shape[1] == 1 or np.allclose(scores.sum(axis=1), 1, atol=0.02)
-        self._are_probabilities = whole and scores.min() >= 0 and scores.max() <= 1
+        self._output = task.output
+        self._kind = are_probabilities(_rows(reference, task.output))
         self._wanted = self._logs(reference)
 
     def _logs(self, outputs: Sequence[Outputs]) -> Any:
-        scores = _rows(outputs, self._output)
-        if scores.shape[1] == 1:
-            other = 1 - scores if self._are_probabilities else np.zeros_like(scores)
-            scores = np.hstack([other, scores])
-        logits = np.log(scores.clip(_TINY)) if self._are_probabilities else scores
-        return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+        return log_probabilities(_rows(outputs, self._output), self._kind)
 
     def harm(self, outputs: Sequence[Outputs]) -> float:
         """The KL divergence."""
-        got = self._logs(outputs)
-        wanted = self._wanted[: len(got)]
-        return float((np.exp(wanted) * (wanted - got)).sum(axis=1).mean())
+        return float(divergence(self._logs(outputs), self._wanted[: len(outputs)]).mean())
 
     def drops(self, outputs: Sequence[Outputs]) -> dict[str, float]:
         """Too few of a few dozen samples flip to be counted, so each is given every one's noise.
@@ -83,13 +77,14 @@ def _rows(outputs: Sequence[Outputs], output: int) -> Any:
 
 
 class _Embedding:
-    def __init__(self, task: Task, reference: Sequence[Outputs]) -> None:
-        self._output = task.output
+    def __init__(self, task: Task, reference: Sequence[Outputs], masks: Sequence[Any]) -> None:
+        self._output, self._masks = task.output, masks
         self._wanted = self._directions(reference)
 
     def _directions(self, outputs: Sequence[Outputs]) -> Any:
-        tokens = (np.atleast_2d(np.squeeze(sample[self._output])) for sample in outputs)
-        vectors = np.stack([t.reshape(-1, t.shape[-1]).mean(0, np.float64) for t in tokens])
+        pairs = zip(outputs, self._masks)
+        vectors = np.stack([pooled(own[self._output], mask).ravel() for own, mask in pairs])
+        vectors = vectors.astype(np.float64)
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(_TINY)
 
     def harm(self, outputs: Sequence[Outputs]) -> float:
@@ -101,12 +96,16 @@ class _Embedding:
         return {"cosine": self.harm(outputs)}
 
 
-def judge_for(task: Task | None, reference: Sequence[Outputs]) -> Judge:
-    """With no task, the outputs are only tensors."""
+def judge_for(task: Task | None, reference: Sequence[Outputs], inputs: Sequence[Any] = ()) -> Judge:
+    """With no task, the outputs are only tensors. `inputs` are those of each sample."""
     if task is None:
         return _Tensors(reference)
     if task.kind == "boxes":
         from inferdyno.convert.quantizing.boxes import BoxJudge  # It needs OpenCV.
 
         return BoxJudge(task, reference)
-    return (_Classes if task.kind == "classes" else _Embedding)(task, reference)
+    if task.kind == "classes":
+        return _Classes(task, reference)
+    return _Embedding(
+        task, reference, [None if task.mask is None else i[task.mask] for i in inputs]
+    )

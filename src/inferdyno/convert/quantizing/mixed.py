@@ -25,8 +25,7 @@ def _harms(static: Static) -> list[tuple[float, list[Layer]]]:
     harms = []
     for start in range(0, len(layers), size):
         trial = static.write(layers[start : start + size], source.job.scratch / "trial.onnx")
-        harm = source.judge.harm(source.outputs(trial, _SAMPLES))
-        harms.append((max(harm, 0) if math.isfinite(harm) else 1e9, layers[start : start + size]))
+        harms.append((source.harm(trial, _SAMPLES), layers[start : start + size]))
     return sorted(harms, key=lambda entry: -entry[0])
 
 

@@ -1,10 +1,24 @@
-"""Rounds a convolution's weights so that the errors within each filter cancel."""
+"""Changes to a convolution's float weights, after which a quantizer rounds them better."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+
+_MOST_BIAS = 2.0**29
+
+
+def with_room_for(bias: Any, weights: Any, input_step: float) -> Any:
+    """A dead channel's scale is so fine that its bias would fill the kernel's 32-bit sum.
+
+    One of its weights is raised to set a coarser one, which moves the output by 0.01% of the bias.
+    """
+    least = 127 * np.abs(bias) / (_MOST_BIAS * input_step or np.inf)
+    channels = weights.reshape(len(weights), -1).copy()
+    dead = np.abs(channels).max(axis=1) < least
+    channels[dead, 0] = least[dead]
+    return channels.reshape(weights.shape)
 
 
 def balanced(weights: Any, most: int) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,9 @@ from inferdyno.spec.quantizing import Quantized
 PRODUCTS = ("Gemm", "MatMul")
 WEIGHTED = ("Conv", "ConvTranspose", *PRODUCTS)
 _PER_CHANNEL_OPSET = 13
+_MOST_JUDGED, _MOST_JUDGED_BYTES = 256, 256 << 20
+_RUINED = 1e9
+"""The harm of outputs that are no numbers."""
 
 
 def session_of(model: Path | bytes, *, fused: bool = True) -> Any:
@@ -40,7 +44,7 @@ class Source:
         self.model = _folded(job)
         self.large = is_large(self.model)
         _name_nodes(self.model.graph)
-        _unshare_biases(self.model.graph)
+        _unshare(self.model.graph)
         save(self.copy(), self.path)
         names = [port.name for port in job.inputs]
         self.feeds = [dict(zip(names, sample)) for sample in job.samples()]
@@ -69,21 +73,38 @@ class Source:
                 "none; try --recipe static"
             )
 
-    def outputs(self, path: Path, count: int | None = None) -> list[Outputs]:
-        """Of that file, on the first samples."""
-        session = session_of(path)
-        return [session.run(None, feed) for feed in self.feeds[:count]]
+    @cached_property
+    def _reference(self) -> list[Outputs]:
+        """The model's own outputs, on as many samples as are worth holding."""
+        session, outputs, size_bytes = session_of(self.path), [], 0
+        for feed in self.feeds[:_MOST_JUDGED]:
+            outputs.append(session.run(None, feed))
+            size_bytes += sum(getattr(output, "nbytes", 0) for output in outputs[-1])
+            if size_bytes > _MOST_JUDGED_BYTES:
+                break
+        return outputs
 
     @cached_property
-    def judge(self) -> Judge:
-        """Of outputs, against this model's own."""
-        return judge_for(self.job.task, self.outputs(self.path))
+    def _judge(self) -> Judge:
+        return judge_for(self.job.task, self._reference, [[*feed.values()] for feed in self.feeds])
+
+    def _outputs(self, path: Path, count: int | None = None) -> list[Outputs]:
+        session = session_of(path)
+        return [session.run(None, feed) for feed in self.feeds[: len(self._reference)][:count]]
+
+    def _harm(self, outputs: Sequence[Outputs]) -> float:
+        harm = self._judge.harm(outputs)
+        return max(harm, 0) if math.isfinite(harm) else _RUINED
+
+    def harm(self, path: Path, count: int) -> float:
+        """What that file does to the first samples."""
+        return self._harm(self._outputs(path, count))
 
     def judged(self, path: Path, recipe: str, **facts: Any) -> Quantized:
         """What a finished file does to the calibration samples."""
-        outputs = self.outputs(path)
-        harm, drops = self.judge.harm(outputs), self.judge.drops(outputs)
-        return Quantized(recipe, len(outputs), harm, drops, **facts)
+        outputs = self._outputs(path)
+        drops = {k: v if math.isfinite(v) else 1 for k, v in self._judge.drops(outputs).items()}
+        return Quantized(recipe, len(self.feeds), self._harm(outputs), drops, **facts)
 
     def converted(self, made: Sequence[Quantized], **more: Any) -> Converted:
         """The job's reply, for files that are in its folder."""
@@ -120,14 +141,18 @@ def _name_nodes(graph: Any) -> None:
         taken.add(node.name)
 
 
-def _unshare_biases(graph: Any) -> None:
-    """Exporters merge equal biases, but each needs its own layer's scale for an int8 kernel."""
+def _unshare(graph: Any) -> None:
+    """Exporters merge equal tensors, where an int8 kernel needs its own.
+
+    A bias takes its layer's scale, and weights take their channels from how the layer reads them.
+    """
     stored = {tensor.name: tensor for tensor in graph.initializer}
-    taken = set()
+    first_use: dict[str, object] = {}
     for index, node in enumerate(graph.node):
-        bias = node.input[2] if node.op_type in WEIGHTED and len(node.input) > 2 else ""
-        if bias in taken and bias in stored:
-            own = graph.initializer.add()
-            own.CopyFrom(stored[bias])
-            own.name = node.input[2] = f"{bias}_copy_{index}"
-        taken.add(bias)
+        reading = (node.op_type, any(a.name == "transB" and a.i for a in node.attribute))
+        for place, use in ((1, reading), (2, index)) if node.op_type in WEIGHTED else ():
+            name = node.input[place] if len(node.input) > place else ""
+            if name in stored and first_use.setdefault(name, use) != use:
+                own = graph.initializer.add()
+                own.CopyFrom(stored[name])
+                own.name = node.input[place] = f"{name}_copy_{index}"

@@ -13,15 +13,13 @@ from onnxruntime import quantization
 
 from inferdyno.convert.onnx_files import save
 from inferdyno.convert.quantizing.overflow import overflowing
-from inferdyno.convert.quantizing.rounding import balanced
+from inferdyno.convert.quantizing.rounding import balanced, with_room_for
 from inferdyno.convert.quantizing.source import PRODUCTS, WEIGHTED, Source
 
 Layer = Tuple[str, ...]
 """The name of a node, and of the activation that its int8 kernel takes in."""
 _ACTIVATIONS = ("Relu", "Clip")
 _BETWEEN_CONVOLUTIONS = ("Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool", "Resize")
-_LEAST_RANGE = 1e-4
-"""A dead channel's weights are so small that its bias would fill the kernel's 32-bit sum."""
 
 
 def _before_weights(graph: Any) -> set[str]:
@@ -84,11 +82,17 @@ class Static:
         model = self.source.copy()
         stored = {tensor.name: tensor for tensor in model.graph.initializer}
         for node in (self._nodes[layer[0]] for layer in layers):
-            tensor = stored.get(node.input[1]) if node.op_type == "Conv" else None
-            if tensor is not None and math.prod(tensor.dims[2:]) > 1:
-                most = 64 if node.name in self.narrow else 127
-                weights = balanced(numpy_helper.to_array(tensor), most)
-                tensor.CopyFrom(numpy_helper.from_array(weights, tensor.name))
+            if node.op_type != "Conv" or node.input[1] not in stored:
+                continue
+            tensor, bias = stored[node.input[1]], stored.get("".join(node.input[2:]))
+            weights = numpy_helper.to_array(tensor)
+            if bias is not None:
+                low, high = self._ranges[node.input[0]].range_value
+                step = (max(high.item(), 0) - min(low.item(), 0)) / 255
+                weights = with_room_for(numpy_helper.to_array(bias), weights, step)
+            if math.prod(tensor.dims[2:]) > 1:
+                weights = balanced(weights, 64 if node.name in self.narrow else 127)
+            tensor.CopyFrom(numpy_helper.from_array(weights, tensor.name))
         return model
 
     def quantized(self, layers: Sequence[Layer]) -> Any:
@@ -110,7 +114,6 @@ class Static:
             op_types_to_quantize=self._kinds,
             extra_options={
                 "OpTypesToExcludeOutputQuantization": PRODUCTS,
-                "MinimumRealRange": _LEAST_RANGE,
                 "TensorQuantOverrides": narrow,
             },
         )

@@ -28,6 +28,7 @@ from inferdyno.render.writing import check_writable, write_whole
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import USUAL_PROCESSES, Goal, Method, Plan
+from inferdyno.spec.quantizing import MIXED
 from inferdyno.spec.results import MetricName, Run
 from inferdyno.spec.target import Notice
 from inferdyno.store.journal import is_run_folder
@@ -131,6 +132,10 @@ def _split_flag(settings: Settings) -> tuple[Settings, Settings]:
 
 def only_choices(planner: Planner, tested: ModelUnderTest, settings: Settings) -> list[Choice]:
     """Unlike `run`, only the format's own engine and one device are used unless more are named."""
+    if MIXED in settings.recipe:
+        raise UsageError(
+            "--recipe mixed is several models. Name one that `run` lists, such as mixed-4."
+        )
     model_format = tested.workload.source.format
     choices = planner.choices([model_format], settings, only_own_engine=True)
     if settings.device:

@@ -122,7 +122,10 @@ def detected_row(row: Result, journal: Journal, case: int) -> Result:
         return replace(row, accuracy=own.accuracy)
     # One image could not confirm the outputs, and all of them have now been scored.
     warnings = tuple(notice for notice in row.warnings if notice.code != Code.OUTPUTS_UNCHECKED)
-    return replace(row, accuracy=_paired(own, _scores(journal, reference)), warnings=warnings)
+    accuracy = _paired(own, _scores(journal, reference))
+    if reference.case == float_counterpart(journal, case):
+        accuracy = replace(accuracy, paired_with=journal.plan.workload_of(reference.case).model)
+    return replace(row, accuracy=accuracy, warnings=warnings)
 
 
 def with_detections(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:

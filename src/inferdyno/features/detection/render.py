@@ -45,7 +45,8 @@ def map_change_text(accuracy: Accuracy) -> str:
     if change is None:
         return "-"
     interval = "" if low is None or high is None else f" ({signed(low)} to {signed(high)})"
-    return signed(change) + interval
+    other = f" from {accuracy.paired_with}" if accuracy.paired_with else ""
+    return signed(change) + interval + other
 
 
 def _scores_table(scored: Sequence[tuple[str, Accuracy]]) -> Table:

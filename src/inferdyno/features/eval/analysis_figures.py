@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_softmax
 
 from inferdyno.analysis.intervals import log_half_width
 from inferdyno.spec.accuracy import Accuracy, SampleTable
+from inferdyno.stages.scores import are_probabilities, divergence, log_probabilities
 
 _Array = NDArray[Any]
 Columns = dict[str, _Array]
@@ -22,7 +22,6 @@ _BLOCK_VALUES = 1 << 21
 _MOST_QUERIES = 2000
 _FEWEST_WITH_NEIGHBOURS = 3
 _TIE = 1e-6
-_LEAST_PROBABILITY = 1e-7
 
 
 def wilson(right: int, total: int) -> tuple[float, float]:
@@ -93,19 +92,12 @@ def _in_blocks(compare: Callable[[_Array, _Array], _Array], ours: _Array, theirs
 
 def divergences(ours: _Array, theirs: _Array) -> _Array:
     """Of each row from the reference's, in nats. Both are logits, or both probabilities."""
-    are_probabilities = np.nanmin(theirs, initial=0) >= 0 and np.nanmax(theirs, initial=0) < 1.001
+    kind = are_probabilities(theirs)
 
-    def logs(scores: _Array) -> Any:
-        if scores.shape[1] == 1:  # The second of two classes.
-            scores = np.hstack([1 - scores if are_probabilities else 0 * scores, scores])
-        logits = np.log(scores.clip(_LEAST_PROBABILITY)) if are_probabilities else scores
-        return log_softmax(logits, axis=1)
+    def compare(own: _Array, right: _Array) -> Any:
+        return divergence(log_probabilities(own, kind), log_probabilities(right, kind))
 
-    def divergence(own: _Array, right: _Array) -> Any:
-        own, right = logs(own), logs(right)
-        return np.where(np.isneginf(right), 0, np.exp(right) * (right - own)).sum(axis=1).clip(0)
-
-    return _in_blocks(divergence, ours, theirs)
+    return _in_blocks(compare, ours, theirs)
 
 
 def class_agreement(

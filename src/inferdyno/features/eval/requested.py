@@ -155,7 +155,8 @@ def _with_samples(
         "", len(requests), _NAMES, labels, None, _NUMBERS, _noun(requests), mask=_mask(workload)
     )
     samples = replace(samples, threshold=threshold_of(workload, opened.model))
-    return replace(workload, samples=samples)
+    masked = workload.task and replace(workload.task, mask=samples.mask)
+    return replace(workload, samples=samples, task=masked)
 
 
 def requested_models(

@@ -28,12 +28,19 @@ from inferdyno.measuring.sources import Opened, open_models
 from inferdyno.models.request_sets.files import is_request_file
 from inferdyno.models.request_sets.tables import TABLE_SUFFIXES, text_columns, top_of
 from inferdyno.reading.folders import children, files_below
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.target import Notice
 from inferdyno.stages.upright import IMAGE_SUFFIXES
 
 _NAMES_AN_IMAGE = re.compile("|".join(("rel.path", *map(re.escape, IMAGE_SUFFIXES))), re.IGNORECASE)
 _LISTS_IMAGES = re.compile(
     rf'"(file_?name|rel_path)"\s*:\s*"[^"]*({_NAMES_AN_IMAGE.pattern})"', re.I
+)
+_LEAK = Notice(
+    Code.CALIBRATED_ON_SAMPLES,
+    "--calibration gives the very samples that are scored, which flatters int8. Drop it, and some "
+    "are kept apart.",
 )
 
 
@@ -104,10 +111,12 @@ def scored_models(
             raise UsageError(f"{spelled(unused[0])} is for image files given as --data. Drop it.")
         try:
             task = flags.get("task")
-            return requested_models(opened, path, count, task, settings, writer, keep_apart=apart)
+            tested = requested_models(opened, path, count, task, settings, writer, keep_apart=apart)
         except UsageError as error:
             flag = "--input-data" if settings.input_data else "--data"
             raise UsageError(re.sub(r"(?<!run )--input-data", flag, str(error))) from error
+        leaks = settings.calibration and settings.calibration.resolve() == path.resolve()
+        return [replace(one, calibration_notices=(_LEAK,)) if leaks else one for one in tested]
 
     images = _images(path, data, settings)
     # `eval` scores every labelled image that it was asked to, and warns if that leaves none.

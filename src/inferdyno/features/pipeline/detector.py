@@ -23,7 +23,7 @@ from inferdyno.features.detection.images import (
     require_some,
 )
 from inferdyno.features.detection.scoring import category_places, true_boxes
-from inferdyno.features.pipeline.inputs import Fitting, fit_model, make_workload
+from inferdyno.features.pipeline.inputs import Fitting, box_task, fit_model, make_workload
 from inferdyno.features.pipeline.plan import inside, write_feed, write_samples
 from inferdyno.measuring.inputs import ModelUnderTest
 from inferdyno.measuring.planner import Planner
@@ -32,7 +32,6 @@ from inferdyno.models.conversion.calibration import check_calibration
 from inferdyno.models.sources import Model
 from inferdyno.spec.errors import UnsupportedError, UsageError
 from inferdyno.spec.pipeline import DETECTORS, Annotated, ScenarioSpec
-from inferdyno.spec.quantizing import Task
 from inferdyno.spec.workload import Port, Workload
 from inferdyno.stages.decoding import decode
 from inferdyno.stages.heads import Head
@@ -83,18 +82,6 @@ def _labels(
     }
 
 
-def _task(fitting: Fitting, labels: Mapping[str, Any]) -> Task:
-    model = {
-        "head": fitting.head,
-        "inputs": [name for name, _ in fitting.shapes],
-        "outputs": [port.name for port in fitting.model.graph.outputs],
-        "size": list(width_and_height(fitting.image_shape)),
-        "batch": fitting.image_shape[0],
-        "classes": fitting.metadata.classes,
-    }
-    return Task("boxes", boxes={**model, **labels})
-
-
 def _split(
     planner: Planner, annotated: AnnotatedImages, count: int | None, calibrates: bool
 ) -> tuple[list[str], list[str]]:
@@ -143,7 +130,7 @@ def detector_model(
             len(names) - len(found.broken), *(inside(planner, f) for f in (feed, subset))
         ),
         notices=(*workload.notices, *broken_notices(found)),
-        task=_task(fitting, {}),
+        task=box_task(fitting, {}),
     )
     tested = ModelUnderTest(workload, opened.native_files(workload))
     if settings.calibration is not None:
@@ -155,7 +142,7 @@ def detector_model(
     samples = spare or dict(list(found.files.items())[:CALIBRATION_IMAGES])
     calibration = scratch / f"calibration-{stem}.npz"
     write_samples(fitting, workload, list(samples.values()), calibration)
-    task = _task(fitting, _labels(fitting, workload, annotated, samples))
+    task = box_task(fitting, _labels(fitting, workload, annotated, samples))
     return replace(
         tested,
         workload=replace(workload, task=task),

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from inferdyno.models.sources import Model
 from inferdyno.models.workloads import make_workloads
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.pipeline import ScenarioSpec
+from inferdyno.spec.quantizing import Task
 from inferdyno.spec.workload import Port, Workload
 from inferdyno.stages.decoding import decode
 from inferdyno.stages.recipes import channels_last, width_and_height
@@ -141,3 +143,16 @@ def write_calibration(
     calls = [fixed | _arrays(fitting, files, start) for start in starts]
     stacks = {name: np.stack([call[name] for call in calls]) for name in fixed}
     np.savez(path, **stacks)  # type: ignore[arg-type]
+
+
+def box_task(fitting: Fitting, labels: Mapping[str, Any]) -> Task:
+    """So that a quantizer judges harm by the boxes. `labels` are the calibration images'."""
+    model = {
+        "head": fitting.head,
+        "inputs": [name for name, _ in fitting.shapes],
+        "outputs": [port.name for port in fitting.model.graph.outputs],
+        "size": list(width_and_height(fitting.image_shape)),
+        "batch": fitting.image_shape[0],
+        "classes": fitting.metadata.classes,
+    }
+    return Task("boxes", boxes={**model, **labels})

@@ -20,7 +20,13 @@ from inferdyno.features.detection.images import (
     open_annotated,
     require_some,
 )
-from inferdyno.features.pipeline.inputs import Fitting, fit_model, make_workload, write_calibration
+from inferdyno.features.pipeline.inputs import (
+    Fitting,
+    box_task,
+    fit_model,
+    make_workload,
+    write_calibration,
+)
 from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.inputs import ModelUnderTest
 from inferdyno.measuring.options import Settings
@@ -188,6 +194,8 @@ class _Scenarios:
             settings = self._settings
             stem = self._planner.writer.scratch / f"first-{len(self._workloads)}"
             workload = make_workload(fitting, files, settings.seed, stem)
+            if self._job.annotations and fitting.head in DETECTORS:
+                workload = replace(workload, task=box_task(fitting, {}))
             calibration = settings.calibration
             if _needs_samples(settings):
                 calibration = stem.with_name(f"calibration-{len(self._workloads)}.npz")
@@ -246,7 +254,8 @@ class _Scenarios:
                 refusal=fitting if isinstance(fitting, Failure) else None,
                 demand=json.dumps([whose, *choice.demand]),
             )
-            for choice in planner.choices([model.format], own, only_own_engine=True)
+            for named in planner.choices([model.format], own, only_own_engine=True)
+            for choice in ([named] if isinstance(fitting, Failure) else planner.rungs(index, named))
         ]
 
 

@@ -91,7 +91,8 @@ def accuracy_objection(row: Result, search: Search, own_precision: str) -> str |
     for slack in slacks:
         if slack.value < -_ROUNDING:
             return f"{slack.finding} {slack.samples_to_settle(accuracy.samples)}".strip()
-    return _on_calibration(row, accuracy, search)
+    fault = accuracy.fault if is_lossy(row, own_precision) else None
+    return fault or _on_calibration(row, accuracy, search)
 
 
 def accuracy_doubts(row: Result, search: Search) -> Iterator[str]:
