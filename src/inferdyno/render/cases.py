@@ -64,6 +64,11 @@ def precision_text(result: Result) -> str:
     return f"{'' if ran == asked.precision else f'{ran} with '}{asked.precision} {asked.recipe}"
 
 
+def precision_asked(result: Result) -> str | None:
+    """With any recipe."""
+    return " ".join(filter(None, (precision_of(result), result.requested.recipe))) or None
+
+
 def precision_as_run(result: Result) -> str | None:
     """With what was asked for, where that differs."""
     if result.requested.recipe:

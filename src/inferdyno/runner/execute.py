@@ -108,7 +108,14 @@ class _Execution:
             index = self._uninspected[0]
             self._announce(f"Checking {self._model(index)} on {cases[index].target.engine}")
             late = time.monotonic() > searching_until
-            if late and cases[index].role == "result" and self._search_has_a_candidate():
+            # Making a recipe's file took far longer than trying it once will.
+            paid_for = cases[index].target.recipe and cases[index].scored_as is None
+            if (
+                late
+                and not paid_for
+                and cases[index].role == "result"
+                and self._search_has_a_candidate()
+            ):
                 self._writer.append(Failed(index, OUT_OF_TIME))
             elif needless := self._policy.skip(index):
                 self._writer.append(Failed(index, needless))

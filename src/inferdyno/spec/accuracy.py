@@ -154,6 +154,8 @@ class Accuracy:
     random_weights: bool = False
     fault: str | None = None
     """Set where the figure shows that something is broken: what it shows, and the likely cause."""
+    output: str | None = None
+    """Without labels, the name of the one that is compared."""
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Code(str, Enum):
     COUNTER_MISSING = "counter-missing", "A sweep's hardware counter could not be read, and is null."
     CUT_OFF = "cut-off", "A Relay log is cut off, so operators may be missing."
     DATA_DEPENDENT = "data-dependent", "The time depends on input values, which are made up; give `--input-data`."
+    RECIPES_TO_COME = "recipes-to-come", "A dry run of `tune` converts nothing, so it cannot list or time the int8 recipes that the search will add."
     DEFAULTS_INCLUDED = "defaults-included", "`tune` also measured the engine's defaults, which your flags left out, to give the gain."
     DELEGATE_FAILED = "delegate-failed", "The log shows that a TFLite delegate failed."
     DENORMALS = "denormals", "Some weights are denormal, which slows many CPUs; round them to zero."

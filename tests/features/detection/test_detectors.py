@@ -88,6 +88,7 @@ def test_a_users_int8_file_is_paired_with_their_fp32_file(place, tmp_path, cli):
     assert (lossy.map, lossy.change) == pytest.approx((76 / 101, -25 / 101))
     assert 0.5 < lossy.map_low < 0.65 < 0.85 < lossy.map_high < 1
     assert -0.5 < lossy.change_low < -0.35 < -0.15 < lossy.change_high < 0
+    assert lossy.paired_with == "red"
     (red,) = lossy.by_class
     assert (red.name, red.boxes, red.change) == ("<red>", IMAGES, pytest.approx(lossy.change))
     assert f"-0.248 ({lossy.change_low:+.3f} to {lossy.change_high:+.3f})" in shown

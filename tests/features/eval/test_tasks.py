@@ -22,6 +22,7 @@ from inferdyno.features.eval.render.section import section
 from inferdyno.features.eval.render.terminal import show_accuracy
 from inferdyno.features.eval.scoring import scored_model
 from inferdyno.measuring.options import Settings
+from inferdyno.models.conversion.calibration import calibration_samples
 from inferdyno.spec.accuracy import Readout
 from inferdyno.spec.quantizing import Task
 from inferdyno.store.writer import claim
@@ -56,14 +57,14 @@ def written(name, text, encoding="utf-8"):
 
 
 def planned(model, data, count=1000, **flags):
-    """With each sample's class, and the calibration's arrays."""
+    """With each sample's class, and the first input's calibration samples."""
     with claim(Path("plan").absolute(), "tune", resume=False) as writer:
         planner = SimpleNamespace(settings=Settings(), writer=writer)
         tested = scored_model(planner, model, str(data), count, flags)
         samples = tested.workload.samples
         names = np.load(writer.arrays / samples.files).tolist()
         labels = np.load(writer.arrays / samples.labels).tolist() if samples.labels else ()
-        apart = dict(np.load(tested.calibration)) if tested.calibration else None
+        apart = tested.calibration and calibration_samples(tested.calibration, tested.workload)[0]
     return tested.workload, dict(itertools.zip_longest(names, labels)), apart
 
 
@@ -104,9 +105,9 @@ def test_a_text_classifier_is_scored_on_texts_of_any_length(cli):
 )
 def test_labels_are_read_as_people_save_them(name, content, encoding):
     workload, labels, apart = planned(voter(), written(name, content, encoding))
-    assert (workload.task, len(labels), len(apart["input_ids"])) == (Task("classes"), 2, 2)
+    assert (workload.task.kind, len(labels), len(apart)) == ("classes", 2, 2)
     # The first row, and only that, is of class 0. It is either scored or calibrated on.
-    calibrated = int(np.count_nonzero(~(apart["input_ids"] == 5).any(axis=(1, 2))))
+    calibrated = sum(5 not in ids for ids in apart)
     assert list(labels.values()).count(0) + calibrated == 1
 
 
@@ -262,7 +263,7 @@ def test_the_task_follows_from_the_outputs_or_is_refused(outputs, flags, expecte
     workload, samples, apart = planned(model, "rows.npy", **flags)
     others = [n for n in range(10) if f"rows.npy[{n}]" not in samples]
     assert workload.task == expected
-    assert sorted(apart["x"][:, 0].tolist()) == sorted(rows[others].tolist())
+    assert sorted(apart[:, 0].tolist()) == sorted(rows[others].tolist())
 
 
 def test_every_table_says_that_weights_are_random(capsys):
@@ -281,3 +282,11 @@ def test_every_table_says_that_weights_are_random(capsys):
         *(str(book.get_sheet_by_name(name).to_python()) for name in ("RunInfo", "Summary")),
     ]
     assert ["random weights" in text for text in texts] == [True] * 6
+
+
+def test_calibrating_on_the_scored_file_is_said():
+    data = Path(written("d.txt", "a b\nb a\nb b\n"))
+    with claim(Path("plan").absolute(), "tune", resume=False) as writer:
+        planner = SimpleNamespace(settings=Settings(calibration=data), writer=writer)
+        tested = scored_model(planner, voter(), str(data), 10, {})
+    assert [notice.code for notice in tested.calibration_notices] == ["calibrated-on-samples"]

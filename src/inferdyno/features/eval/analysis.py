@@ -138,6 +138,12 @@ def _reference(journal: Journal, index: int, table: SampleTable) -> tuple[int, S
     return None
 
 
+def _output_name(journal: Journal, index: int) -> str | None:
+    workload = journal.plan.workload_of(index)
+    ports = workload.source.outputs
+    return ports[workload.task.output].name if ports and workload.task else None
+
+
 def _paired_with(journal: Journal, index: int, other: int) -> str | None:
     """Its name, where the two ran different files of the user's."""
     case, theirs = journal.plan.cases[index], journal.plan.workload_of(other)
@@ -209,6 +215,7 @@ def _score(journal: Journal, index: int, samples: Samples) -> _Score | None:
         noun=samples.noun,
         paired_with=None if other is None else _paired_with(journal, index, other),
         random_weights=samples.random_weights,
+        output=None if samples.labels else _output_name(journal, index),
     )
     return _judged(accuracy, table, reference, classes)
 

@@ -131,10 +131,12 @@ def eval(
     if annotations is None and boxes is None:
         own = {"data": images, "samples": count, "suite": bool(suite), **flags}
         run = measure(Request("eval", settings, sources, own), make_plan, export=write_evaluation)
-    elif flags or not (models and boxes):
+    elif not (models and boxes):
+        raise UsageError("For mAP, name detectors, and give their images as --data.")
+    elif flags:
         raise UsageError(
-            "For mAP, name detectors, and give their images as --data. Preprocessing then follows "
-            "each one's head; `inferdyno pipeline` has flags to change it."
+            f"A detector's head decides how it is run. Drop --{min(flags)}; `inferdyno pipeline` "
+            "has flags to change the head."
         )
     else:
         from inferdyno.features.pipeline.api import eval_detectors

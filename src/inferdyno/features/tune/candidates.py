@@ -92,6 +92,10 @@ def add_candidates(
         if new in earlier:
             planner.cases.pop(cases.pop())
             defaults_left_out &= new != earlier[0]
+    has_int8 = any(planner.cases[case].target.precision == "int8" for case in cases)
+    if settings.dry_run and search.checks_accuracy and has_int8 and not settings.recipe:
+        message = "The search will add other int8 recipes, which can take minutes to make."
+        planner.notices.append(Notice(Code.RECIPES_TO_COME, message))
     if defaults_left_out:
         message = "The flags leave out the engine's defaults, which are measured only for the gain."
         planner.notices.append(Notice(Code.DEFAULTS_INCLUDED, message))

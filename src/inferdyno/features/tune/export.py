@@ -124,6 +124,8 @@ def recipe_text(row: Result) -> str:
     made, accuracy = row.quantized, row.accuracy
     document = {
         "format": _RECIPE_FORMAT,
+        "model": row.model,
+        "revision": row.revision,
         "source_sha256": row.model_sha256,
         "precision": row.requested.precision,
         "converter": row.converter,

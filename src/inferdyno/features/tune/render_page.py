@@ -88,7 +88,7 @@ def _accuracy_chart(run: Run, tuning: Tuning) -> list[Chart]:
                 "series": row.engine,
                 "value": value,
                 **{k: 100 * (v or 0) for k, v in zip(_CHANGES, changes, strict=True)},
-                "note": f"{form}{' (pick)' if index == run.best else ''}",
+                "note": f"{form} ({standing(run, index)})" if index == run.best else form,
                 "tip": "\n".join(lines),
             }
         )

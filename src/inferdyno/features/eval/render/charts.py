@@ -11,7 +11,7 @@ from inferdyno.features.eval.render.wording import (
     model_title,
     percent,
 )
-from inferdyno.render.cases import grouped, interval_ms, precision_of, valid_time_ms
+from inferdyno.render.cases import grouped, interval_ms, precision_text, valid_time_ms
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis, zero_axis
 from inferdyno.render.rankings import numbered, side_labels
 from inferdyno.render.wording import timing
@@ -23,7 +23,7 @@ _MOST_TRACES = 8
 
 
 def _series(result: Result) -> str:
-    return f"{result.engine} {result.requested.device} {precision_of(result)}"
+    return f"{result.engine} {result.requested.device} {precision_text(result)}"
 
 
 def _point(result: Result, accuracy: Accuracy, scale: float) -> Spec:

@@ -6,7 +6,7 @@ from pathlib import Path
 from inferdyno.features.eval.render.sheets import engine_sheets, sample_columns, sample_rows
 from inferdyno.features.eval.render.spreadsheet import workbook
 from inferdyno.features.eval.render.wording import measures, model_title, pairings
-from inferdyno.render.cases import grouped, precision_of, target_labels
+from inferdyno.render.cases import grouped, precision_asked, target_labels
 from inferdyno.render.wording import figure, markdown_text
 from inferdyno.render.writing import write_csv, write_whole
 from inferdyno.spec.catalog import WORKBOOK_SPELLINGS
@@ -25,7 +25,15 @@ def write_evaluation(run: Run) -> None:
         write_whole(folder / f"frm_{name}_results.ods", workbook(engine_sheets(run, results)))
     columns = sample_columns(run.results)
     rows = (
-        [*row, r.model, r.engine, r.requested.device, precision_of(r), r.requested.threads, r.env]
+        [
+            *row,
+            r.model,
+            r.engine,
+            r.requested.device,
+            precision_asked(r),
+            r.requested.threads,
+            r.env,
+        ]
         for r in run.results
         for row in sample_rows(r, columns)
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from inferdyno.features.eval.render.spreadsheet import Sheet, sheet_names
 from inferdyno.features.eval.render.wording import RANDOM_WEIGHTS, preprocessing_text, scored
-from inferdyno.render.cases import precision_of, target_labels
+from inferdyno.render.cases import precision_text, target_labels
 from inferdyno.spec.results import Result, Run
 
 WORKBOOK_FORMAT = 1
@@ -116,7 +116,7 @@ def _summary(name: str, result: Result) -> dict[str, Any]:
         "gpu_power_mean_w_median": result.energy and result.energy.gpu_power_w,
         "status": result.status,
         "device": result.actual.device or result.requested.device,
-        "precision": result.actual.precision or precision_of(result),
+        "precision": precision_text(result),
         "threads": result.actual.threads,
         **{f"lat_{key}_ms": getattr(latency, key, None) for key in ("typical", "low", "high")},
         **{key: getattr(accuracy, key, None) for key in (*_BOUNDS, *_CHANGE)},

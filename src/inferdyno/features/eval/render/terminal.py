@@ -16,6 +16,7 @@ from inferdyno.render.cases import grouped, target_labels
 from inferdyno.render.terminal import note, notes_on, plain, run_warnings, table
 from inferdyno.render.wording import figure
 from inferdyno.spec.results import Result, Run
+from inferdyno.spec.words import count
 
 
 def _heading(rows: list[Result]) -> RenderableType:
@@ -23,6 +24,13 @@ def _heading(rows: list[Result]) -> RenderableType:
         return plain(rows[0].model, "bold")
     row, first = found[0]
     facts = [samples_text(first) + ("" if first.figure == "top1" else ", against the reference")]
+    facts += (
+        [f"output {first.output}, averaged over any tokens"]
+        if first.output and first.cosine
+        else []
+    )
+    if made := next((row.quantized for row in rows if row.quantized), None):
+        facts += [f"int8 was made with {count(made.samples, 'calibration sample')}"]
     facts += [preprocessing_text(first.preprocessing)] if first.preprocessing else []
     return plain(model_title(row), "bold") + plain(f"  {'; '.join(facts)}", "not bold")
 

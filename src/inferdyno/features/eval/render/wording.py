@@ -105,6 +105,7 @@ class Measure(NamedTuple):
         return (self.brief if briefly and self.brief else self.text)(accuracy)
 
 
+_A_POINT = 0.01
 _TOP_5 = Measure("Top-5 %", "top1", top5_text, "top-5\n%", lambda a: percent(a.top5))
 _MEASURES = (
     Measure("Top-1 %", "top1", figure_text, "top-1 %\n(95% interval)"),
@@ -196,8 +197,13 @@ def _answer(run: Run, rows: Sequence[Result]) -> str:
     return (
         f"{model_title(best)} {'is fastest' if ranks and is_settled(ranks) else 'runs'} on "
         f"{target_label(best)}, at {duration(valid_time_ms(best) or 0)}: "
-        f"{_score_text(accuracy)}.{lead_remark(run, ranks)}"
+        f"{_score_text(accuracy)}.{lead_remark(run, ranks)}{_remedy(best, accuracy)}"
     )
+
+
+def _remedy(best: Result, accuracy: Accuracy) -> str:
+    surely_worse = best.quantized and (accuracy.change_high or 0) < -_A_POINT
+    return " `inferdyno tune` tries other recipes for int8." if surely_worse else ""
 
 
 def _faults(rows: Sequence[Result]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from inferdyno.features.pipeline.render.wording import is_timed, pipeline_results
+from inferdyno.render.cases import precision_text
 from inferdyno.render.writing import write_csv, write_whole
 from inferdyno.spec.pipeline import STAGES, Streamed, Sustained
 from inferdyno.spec.results import Result, Run
@@ -124,7 +125,7 @@ def _summary_row(row: Result) -> list[object]:
         row.status,
         row.engine,
         row.actual.device or row.requested.device,
-        row.actual.precision or row.requested.precision,
+        precision_text(row),
         row.actual.threads or row.requested.threads,
         scenario["batch_size"],
         row.concurrency,

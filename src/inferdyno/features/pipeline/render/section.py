@@ -22,7 +22,7 @@ from inferdyno.render.blocks import (
     number_column,
     text_column,
 )
-from inferdyno.render.cases import as_run, precision_of
+from inferdyno.render.cases import as_run, precision_as_run
 from inferdyno.render.charts.style import Chart
 from inferdyno.render.rankings import run_name
 from inferdyno.render.tables import date_columns
@@ -40,7 +40,7 @@ def _who(rows: Sequence[Result]) -> list[Column]:
         *if_varied(
             text_column("Machine", (row.system for row in rows), menu=True),
             text_column("Device", (as_run(r.requested.device, r.actual.device) for r in rows)),
-            text_column("Precision", (as_run(precision_of(r), r.actual.precision) for r in rows)),
+            text_column("Precision", map(precision_as_run, rows)),
             text_column("Threads", (as_run(r.requested.threads, r.actual.threads) for r in rows)),
             text_column("Environment", (row.env for row in rows)),
         ),
