@@ -87,6 +87,7 @@ def test_an_unfair_queue_is_not_ranked_ahead_of_a_fair_one_that_serves_as_many()
     )
     cases = [SimpleNamespace(target=Target("a", concurrency=4))] * 2
     plan = SimpleNamespace(cases=cases, workload_of=lambda _: SimpleNamespace(requests=None))
+    plan.method = SimpleNamespace(trim=0)
     journal = SimpleNamespace(timed=[[timed]], plan=plan, array=calls.get)
     replicates = Evidence(journal).replicates(0)
     assert ratios(replicates, 0, 1).logs == (0,)

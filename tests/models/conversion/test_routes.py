@@ -194,14 +194,14 @@ def test_a_librarys_own_output_types_and_caches_become_tensors(tmp_path):
     assert torch.equal(*found["past"], wanted["past"].layers[0].keys)
 
 
-def test_onnx_from_a_program_keeps_modules_names_and_if_asked_its_free_sizes(converter, tmp_path):
+def test_onnx_from_a_program_keeps_modules_names_and_its_free_sizes(converter, tmp_path):
     free = ({0: torch.export.Dim.DYNAMIC},)
     network = torch.nn.Sequential(OrderedDict(body=TwoHeads().body)).eval()
     program = torch.export.export(network, (torch.ones(2, 3, 6, 6),), dynamic_shapes=free)
     torch.export.save(program, tmp_path / "net.pt2")
     fixed = workload_of(tmp_path / "net.pt2", tmp_path)
     varying = replace(fixed, rotation=(Feed(fixed.source.inputs, fixed.input_files),))
-    for workload, batch in ((fixed, 1), (varying, 0)):
+    for workload, batch in ((replace(fixed, has_free_dims=False), 1), (fixed, 0), (varying, 0)):
         artifact = provide(converter, workload, "onnxruntime")
         graph = onnx.load(artifact.path).graph
         assert [node.name for node in graph.node] == ["body.0", "body.3"]

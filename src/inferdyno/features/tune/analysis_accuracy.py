@@ -91,7 +91,8 @@ def accuracy_objection(row: Result, search: Search, own_precision: str) -> str |
     for slack in slacks:
         if slack.value < -_ROUNDING:
             return f"{slack.finding} {slack.samples_to_settle(accuracy.samples)}".strip()
-    fault = accuracy.fault if is_lossy(row, own_precision) else None
+    # Embeddings that all point one way can lose their neighbours at a cosine within any limit.
+    fault = accuracy.fault if accuracy.figure == "cosine" else None
     return fault or _on_calibration(row, accuracy, search)
 
 

@@ -227,7 +227,7 @@ def accuracy_answers(run: Run) -> list[str]:
         return list(_faults([pairs[0][0]])) if is_shared else []
     models = grouped((row for row in run.results if row.kind == "model"), lambda row: row.group)
     answers = [line for rows in models.values() for line in (_answer(run, rows), *_faults(rows))]
-    if pairs and all(figure_bounds(accuracy) is None for _, accuracy in pairs):
+    if pairs and all(a.top1 is None and figure_bounds(a) is None for _, a in pairs):
         answers.append(
             "There are no labels, and only the reference ran, so nothing was compared. Add a "
             "--precision or an --engine."
