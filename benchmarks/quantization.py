@@ -72,7 +72,8 @@ def resnet(arguments, folder):
     _, (source,), _ = measured(folder, "run", RESNET, "--engine", ENGINES[0], "--time", 0.1)
     (name,) = (port.name for port in onnxruntime.InferenceSession(source).get_inputs())
     np.savez(samples := folder / "samples.npz", **{name: np.concatenate(images[:CALIBRATING])})
-    line = ("run", source, "--engine", ENGINES[0], "--calibration", samples, "--time", 0.1)
+    shape = ("--shape", f"{name}=1x3x224x224")
+    line = ("run", source, *shape, "--engine", ENGINES[0], "--calibration", samples, "--time", 0.1)
     paths = [
         measured(folder, *line, "--precision", "int8", release=True)[1][0],
         *measured(folder, *line, "--recipe", "static", "nncf")[1][:2],
@@ -91,7 +92,7 @@ def resnet(arguments, folder):
     for engine in ENGINES:
         old, ours, theirs = (kl(engine, path) for path in paths)
         flags = ("--engine", engine, "--threads", 1, "--metric", "typical", "--margin", 3)
-        (time,) = tools.inferdyno_json("compare", *paths[:2], *flags)["comparisons"]
+        (time,) = tools.inferdyno_json("compare", *paths[:2], *shape, *flags)["comparisons"]
         ratio = f"{time['ratio']:.2f} ({time['low']:.2f} to {time['high']:.2f})"
         tools.print_row(
             engine, *(f"{x:.4f}" for x in (old, ours, theirs)), f"{ours / theirs:.2f}", ratio
@@ -153,9 +154,9 @@ def minilm(_arguments, folder):
     (folder / "calibrating.txt").write_text("\n".join(texts[:CALIBRATING]))
     (folder / "scored.txt").write_text("\n".join(texts[CALIBRATING:]))
     document, files, _ = measured(
-        folder, "run", f"hf:{MINILM}", "--engine", *ENGINES, "--threads", 1, "--time", 60,
+        folder, "run", f"hf:{MINILM}", "--engine", *ENGINES, "--threads", 1, "--time", 100,
         "--precision", "fp32", "int8", "--tolerance", 1,
-        "--recipe", "static", "dynamic", "blocks", "smoothed", "weights", "nncf",
+        "--recipe", "static", "dynamic", "blocks", "smoothed", "weights",
         "--input-data", folder / "scored.txt", "--calibration", folder / "calibrating.txt",
     )  # fmt: skip
     tokenizer.no_padding()
@@ -192,8 +193,8 @@ def yolox(arguments, folder):
             recipe = row["quantized"]["recipe"] if row["quantized"] else asked["precision"]
             figures = (f"{accuracy['map']:.3f}", f"{accuracy['change'] or 0:+.3f}", f"{ms:.2f}")
             tools.print_row(row["engine"], recipe, asked["threads"], *figures)
-    row, name = pick_of(document)
-    print(f"\nThe pick is {name}, at {gain_text(document)} times the defaults' speed.")
+    row, _ = pick_of(document)
+    print("", *document["answer"], sep="\n")
     return row["accuracy"]["map"] >= 0.26
 
 
