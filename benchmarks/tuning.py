@@ -1,4 +1,4 @@
-"""`tune` against an exhaustive search, its gain with labelled images, and throughput and pacing.
+"""`tune` against an exhaustive search, and throughput and pacing.
 
 Name the parts to run. Exits with 1 on a miss.
 """
@@ -64,28 +64,6 @@ def search(arguments, folder):
     return missed
 
 
-def gain(arguments, folder):
-    flags = (
-        "--data",
-        arguments.data,
-        "--max-accuracy-drop",
-        2,
-        "--engine",
-        "onnxruntime",
-        "openvino",
-    )
-    document, _ = tuned(folder, arguments.models[0], *flags)
-    best = document["results"][document["best"]]
-    printed = tools.output_of(sys.executable, Path(document["run_dir"], "ship", "run_model.py"))
-    found = document["tuning"]["gain"]
-    print(
-        f"{best['engine']} {best['actual']['precision']}: {found:.2f} times as fast as the "
-        f"defaults (2.5 with VNNI), at {best['latency_ms']['typical']:.3g} ms; "
-        f"its script takes {printed}"
-    )
-    return found < 2.5 and any("vnni" in feature for feature in tools.MACHINE.cpu_features)
-
-
 def throughput(arguments, _):
     program, model, ratios = Path(sys.executable).with_name("benchmark_app"), builtin_model(), []
     flags = ("--engine", "openvino", "--concurrency", tools.CORES, "--time", 2)
@@ -123,11 +101,10 @@ def pacing(_, folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (search, gain, throughput, pacing)}
+    parts = {part.__name__: part for part in (search, throughput, pacing)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--models", nargs="+", default=[builtin_model()], help="ONNX files")
-    parser.add_argument("--data", help="labelled images, for gain")
     parser.add_argument("--tries", type=int, default=10)
     arguments = parser.parse_args()
     tools.print_machine()

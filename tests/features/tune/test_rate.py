@@ -14,7 +14,8 @@ import inferdyno
 from inferdyno.cli.output import show
 from inferdyno.features.tune.analysis_limits import doubts
 from inferdyno.features.tune.analysis_queue import Services, highest_rate, services_of
-from inferdyno.features.tune.render import show_tuning, standing
+from inferdyno.features.tune.render import standing
+from inferdyno.features.tune.render_terminal import show_tuning
 from inferdyno.spec.load import Arrivals
 from inferdyno.spec.search import Search
 from inferdyno.worker.timing import arrivals_ns

@@ -7,7 +7,7 @@ import inferdyno
 from inferdyno.cli.flags import shared, takes
 from inferdyno.cli.output import measure_and_show
 from inferdyno.features.eval.cli import PREPROCESSING, TASK
-from inferdyno.features.tune.render import show_tuning
+from inferdyno.features.tune.render_terminal import show_tuning
 from inferdyno.measuring.flags import Flag, grouped_flags
 from inferdyno.measuring.options import LoadOptions
 from inferdyno.spec.search import Objective

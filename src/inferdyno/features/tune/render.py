@@ -1,22 +1,15 @@
-"""A search in words, and as a terminal shows it."""
+"""A search in words."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-
-from rich.console import Group, RenderableType
 
 from inferdyno.features.eval.render.wording import (
     change_text,
     figure_name,
     figure_text,
-    figure_value,
-    points,
-    spelling,
 )
 from inferdyno.features.load.render import typical_name
 from inferdyno.render.cases import grouped, options_text, shape_text
 from inferdyno.render.leads import rank_by_bounds, rate_bounds
-from inferdyno.render.terminal import notes_on, plain, run_warnings, table
 from inferdyno.render.wording import duration, figure, more_time, rank_text, target_label
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.words import count
@@ -251,43 +244,3 @@ def best_of_each_form(run: Run) -> list[int]:
     scored = (i for i in in_order(run) if rows[i].accuracy and objective_value(rows[i], objective))
     forms = grouped(scored, lambda i: (rows[i].requested.precision, rows[i].requested.recipe))
     return [first for first, *_ in forms.values()]
-
-
-def _accuracy_cell(row: Result) -> str:
-    accuracy = row.accuracy
-    if accuracy is None:
-        return "-"
-    level = spelling(accuracy.figure)(figure_value(accuracy))
-    return level if accuracy.change is None else f"{level} ({points(accuracy.change)})"
-
-
-def show_tuning(run: Run) -> Iterator[RenderableType]:
-    """The finalists, the Pareto front and each recipe at its best, then a count of the rest."""
-    tuning = run.tuning
-    assert tuning is not None
-    notable = {*tuning.finalists, *tuning.pareto, tuning.defaults, *best_of_each_form(run)}
-    bounded = tuning.objective == "rate"
-    title = objective_title(run, tuning.objective).replace(" ", "\n")
-    own: tuple[str, ...] = ("requests\na second", "95%\ninterval") if bounded else (title,)
-    accuracy = next((row.accuracy for row in run.results if row.accuracy), None)
-    own += (f"{figure_name(accuracy)}\n(change)",) if accuracy else ()
-    grid = table("candidate", *own, "peak\nMiB", "Pareto\nfront", "outcome")
-    others = Counter[str]()
-    for index in in_order(run):
-        row = run.results[index]
-        if index in notable:
-            value = objective_text(objective_value(row, tuning.objective), tuning.objective)
-            front = "yes" if index in tuning.pareto else ""
-            figures: tuple[str, ...] = (value,)
-            figures = (figure(row.max_rate), rate_interval(row) or "-") if bounded else figures
-            figures += (_accuracy_cell(row),) if accuracy else ()
-            cells = (candidate_label(row), *figures, figure(row.memory_mib.peak), front)
-            grid.add_row(*map(plain, (*cells, standing(run, index))))
-        else:
-            others[standing(run, index)] += 1
-    yield from (plain(run.results[0].model, "bold"), grid)
-    if others:
-        yield plain(f"The report has the rest: {', '.join(f'{n} {w}' for w, n in others.items())}.")
-    picked = run.results if run.best is None else [run.results[run.best]]
-    yield Group("", *notes_on(picked))
-    yield from run_warnings(run)
