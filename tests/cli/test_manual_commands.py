@@ -58,6 +58,7 @@ CUT_DOWN = {
     r"net=\S+": "net=twin.onnx,b.tflite",
     r"^ops(?!.* (-op|--operators|--dry-run))": "ops -op relu",
     r"conv matmul": "relu",
+    r"static mixed": "static dynamic",  # The model has one layer, so nothing to mix.
     r"--trials \d+": "--trials 1",
     r"--time \d+": "",
     r"--rate 10 20 40": "--rate 200 400",

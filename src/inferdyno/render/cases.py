@@ -163,7 +163,7 @@ def qualifiers(results: Sequence[Result]) -> list[tuple[str, ...]]:
 
     Machines are taken one by one: each one's own thread count is no difference.
     """
-    keys = [(r.system, r.engine, r.requested.device, precision_of(r)) for r in results]
+    keys = [(r.system, r.engine, r.requested.device, precision_asked(r)) for r in results]
     pairs = list(zip(keys, map(_settings, results), strict=True))
     words = {}
     for key, members in grouped(set(pairs), lambda pair: pair[0]).items():
