@@ -104,7 +104,9 @@ def test_an_ended_run_leaves_the_repository_as_it_was(repository, tmp_path, endi
     commit({"a.txt": "two"})
     write_files({"a.txt": "mine"})
     status, before = git("status", "--porcelain"), snapshot()
-    with start(command, "b.py:setup", "--git", "HEAD~1..") as process:
+    # A shell's background job ignores SIGINT, and so would its children.
+    listening = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with start(command, "b.py:setup", "--git", "HEAD~1..", **listening) as process:
         wait_until((tmp_path / "began").exists)
         process.send_signal(getattr(signal, ending))
         _, messages = process.communicate()
