@@ -66,7 +66,7 @@ def build(recipe: Recipe, name: str, python: str | None) -> None:
             )
         base = _named_python(python) if python else _python_with_wheels(recipe)
         _uv("venv", "--relocatable", "--no-project", f"--python={base}", str(scratch))
-        install = ("pip", "install", f"--python={python_of(scratch)}", *_binary_flags(recipe))
+        install = ("pip", "install", f"--python={python_of(scratch)}", *_build_flags(recipe))
         _uv(*install, *recipe.requirements)
         complaint = _import_complaint(scratch, recipe.module)
         if complaint and _NUMPY_MISMATCH.search(complaint):
@@ -142,7 +142,7 @@ def _named_python(python: str) -> str:
 def _python_with_wheels(recipe: Recipe) -> str:
     refusals = {}
     for version, python in installed_pythons().items():
-        flags = (f"--python={python}", *_binary_flags(recipe))
+        flags = (f"--python={python}", *_build_flags(recipe))
         attempt = run_uv("pip", "compile", "-", *flags, text_in="\n".join(recipe.requirements))
         if attempt.returncode == 0:
             return python
@@ -164,8 +164,10 @@ def _add_image_packages(folder: Path) -> None:
     run_uv("pip", "install", *flags, f"numpy=={numpy}", "opencv-python-headless", "pillow")
 
 
-def _binary_flags(recipe: Recipe) -> tuple[str, ...]:
-    return ("--only-binary=:all:",) if recipe.wheels_only else ()
+def _build_flags(recipe: Recipe) -> tuple[str, ...]:
+    if recipe.wheels_only:
+        return ("--only-binary=:all:",)
+    return tuple(f"--config-settings-package={recipe.package}:{s}" for s in recipe.build_settings)
 
 
 def _uv(*arguments: str) -> None:

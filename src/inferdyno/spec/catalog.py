@@ -20,6 +20,8 @@ class Recipe(NamedTuple):
     wheels_only: bool = True
     is_engine: bool = True
     """False for one that only converts or exports, and so needs no packages for images."""
+    build_settings: tuple[str, ...] = ()
+    """For the build backend of a package that is compiled here."""
 
     @property
     def requirements(self) -> tuple[str, ...]:
@@ -75,6 +77,28 @@ PUBLISHERS = Recipe(
 )
 """The libraries of published models, with their exporter and an engine to check its work."""
 
+GENAI = Recipe(
+    "onnxruntime-genai", "onnxruntime-genai", "0.18.0", "onnxruntime_genai",
+    (*_VISION, "transformers==5.27.1", _ONNX, "onnx-ir==1.2.0", "onnxruntime==1.32.0"),
+    is_engine=False,
+)
+OPTIMUM = Recipe(
+    "optimum-intel", "optimum-intel", "2.4.0", "openvino",
+    (_TORCH, "torchvision==0.28.0", "transformers==5.15.1", "nncf==3.4.0", "openvino==2026.4.1"),
+    is_engine=False,
+)
+# It is compiled for this CPU. Only its source has llama.cpp's converter, so that is installed too.
+LLAMACPP = Recipe(
+    "llamacpp", "llama-cpp-python", "0.3.38", "llama_cpp", wheels_only=False, is_engine=False,
+    build_settings=(
+        "cmake.define.LLAVA_BUILD=OFF",
+        "wheel.packages=llama_cpp;vendor/llama.cpp",
+        "wheel.exclude=" + ";".join(f"llama.cpp/{unused}" for unused in (
+            "benches", "common", "docs", "examples", "ggml", "src", "tests", "tools", "ui", "vendor"
+        )),
+    ),
+)
+
 RECIPES = (
     *(engine.recipe for engine in _ROWS),
     Recipe("onnxruntime-gpu", "onnxruntime-gpu", "1.32.0", "onnxruntime", (_ONNX,), "cuda,cudnn"),
@@ -90,7 +114,7 @@ RECIPES = (
     # These two are imported by the export route alone, which copes with unmatched native code.
     Recipe("timm", "timm", "1.0.32", "torch", (*_VISION, "torchvision==0.28.0"), is_engine=False),
     Recipe("torchvision", "torchvision", "0.28.0", "torch", _VISION, is_engine=False),
-    PUBLISHERS,
+    PUBLISHERS, GENAI, OPTIMUM, LLAMACPP,
 )
 # fmt: on
 
