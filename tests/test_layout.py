@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 
 import inferdyno
-from inferdyno.spec.catalog import NAMES
+from inferdyno.spec.catalog import GENERATORS, NAMES
 from inferdyno.spec.libraries import DIRECT
 
 SOURCE = Path(inferdyno.__file__).parent
@@ -44,6 +44,8 @@ def test_the_catalog_has_every_adapter():
         *ENGINES,
         "python",
     }
+    generators = {path.parent.name for path in SOURCE.glob("engines/*/generator.py")}
+    assert generators == {*GENERATORS, "endpoint"}
 
 
 def test_nothing_outside_the_adapters_and_routes_branches_on_an_engines_name():

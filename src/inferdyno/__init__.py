@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         fleet_serve,
         fleet_status,
     )
+    from inferdyno.features.generate.api import generate
     from inferdyno.features.history.api import history
     from inferdyno.features.ops.api import ops
     from inferdyno.features.pipeline.api import pipeline
@@ -78,6 +79,7 @@ __all__ = [
     "fleet_run",
     "fleet_serve",
     "fleet_status",
+    "generate",
     "history",
     "machine_restore",
     "machine_show",

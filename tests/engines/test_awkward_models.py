@@ -120,7 +120,7 @@ def test_openvino_sentences_that_run_together_are_parted(tiny, monkeypatch):
     def refuse(*_):
         raise RuntimeError("No suitable implementations.This may indicate a mismatch.")
 
-    monkeypatch.setattr("inferdyno.engines.openvino.adapter._compile", refuse)
+    monkeypatch.setattr("inferdyno.engines.openvino.adapter.compile_model", refuse)
     with pytest.raises(UnsupportedError, match=r"implementations\. This may"):
         load("openvino", tiny("onnx"), arrays())
 

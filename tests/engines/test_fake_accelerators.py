@@ -54,8 +54,8 @@ class IntelModel:
 
 @pytest.fixture
 def intel(monkeypatch):
-    core = IntelCore(adapter._core())
-    monkeypatch.setattr(adapter, "_core", lambda: core)
+    core = IntelCore(adapter.core())
+    monkeypatch.setattr(adapter, "core", lambda: core)
     return core
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
 from collections.abc import Iterable, Sequence
@@ -174,9 +175,18 @@ def drifts(replicates: Sequence[Replicate], case: int) -> tuple[float, ...]:
 class Evidence:
     """A journal's replicates, each read once although the journal grows."""
 
-    def __init__(self, journal: Journal) -> None:
-        self.journal = journal
+    def __init__(self, journal: Journal, *, of_prompts: bool = False) -> None:
+        self.journal, self._of_prompts = journal, of_prompts
         self._replicates: dict[int, list[Replicate]] = {}
+
+    @functools.cached_property
+    def first_tokens(self) -> Evidence:
+        """For language models: that on the time to the first token, not on each later one's."""
+        return Evidence(self.journal, of_prompts=True)
+
+    def _sliced(self, timed: Timed) -> list[ProcessTimes]:
+        own = (replace(t, slices=t.prompts) if self._of_prompts else t for t in timed.processes)
+        return [times for times in own if times.slices]
 
     def replicates(self, group: int) -> list[Replicate]:
         """All that the group has so far."""
@@ -186,7 +196,7 @@ class Evidence:
 
     def processes(self, group: int, case: int) -> list[ProcessTimes]:
         """The raw records of one case."""
-        every = (times for timed in self.journal.timed[group] for times in timed.processes)
+        every = (times for timed in self.journal.timed[group] for times in self._sliced(timed))
         return [times for times in every if times.case == case]
 
     def timed_calls_ms(self, times: ProcessTimes) -> list[NDArray[np.float64]]:
@@ -211,7 +221,7 @@ class Evidence:
         of_a_set = any(self.journal.plan.workload_of(t.case).requests for t in timed.processes)
         trim = self.journal.plan.method.trim
         replicate = Replicate({}, {}, timed.interleaved, of_a_set=of_a_set, trim=trim)
-        for times in timed.processes:
+        for times in self._sliced(timed):
             case = times.case
             pairs = list(zip(times.slices, self.timed_calls_ms(times), strict=True))
             replicate.slices[case] = {

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inferdyno.analysis import verdicts
+from inferdyno.analysis import fidelity, verdicts
 from inferdyno.analysis.evidence import Evidence, latencies, ratios
 from inferdyno.analysis.intervals import MIN_PROCESSES, estimate
 from inferdyno.analysis.outputs import (
@@ -85,6 +85,8 @@ class Policy:
         theirs: tuple[Path, ...] | None,
     ) -> OutputCheck:
         """Both the first call and the last are checked: an engine may go wrong only once warm."""
+        if self._plan.workload_of(case).generation:
+            return self._check_logits(case, outputs, other, theirs)
         load = functools.cache(_load)
         if other is None and self._plan.workload_of(case).source.function:
             return OutputCheck(True)  # Nothing says what it should return, but a peer.
@@ -111,6 +113,33 @@ class Policy:
         why = "The outputs were not checked: the model gives different ones on every call."
         return check_alone(load(outputs[1]), why)
 
+    def _check_logits(
+        self,
+        case: int,
+        outputs: tuple[Path, ...],
+        other: int | None,
+        theirs: tuple[Path, ...] | None,
+    ) -> OutputCheck:
+        if other is None:
+            return OutputCheck(
+                None, None, "A server gives no logits, so only lengths were checked."
+            )
+        first = (theirs if theirs and other == case else outputs)[0]
+        if fault := fidelity.check_alone(outputs, first):
+            return fault
+        files = (self._plan.cases[index].artifact for index in (case, other))
+        precisions = [file.precision for file in files if file]
+        if other == case:
+            return fidelity.check_own(precisions[0])
+        failure, seen = self._journal.failures.get(other), self._journal.inspected.get(other)
+        if theirs is None or failure or (seen and seen.check.passed is False):
+            cause = failure.reason if failure else seen and seen.check.reason
+            why = f"Its fidelity was not measured: the reference failed. {cause or ''}"
+            return OutputCheck(None, None, why.strip())
+        tolerance = self._plan.method.tolerance
+        limit = fidelity.mismatch_kl(*precisions) if tolerance is None else tolerance
+        return fidelity.check_against(outputs, theirs, limit)
+
     def _check_set(
         self, case: int, outputs: tuple[Path, ...], theirs: tuple[Path, ...], standard: Standard
     ) -> OutputCheck:
@@ -134,6 +163,8 @@ class Policy:
         own = self._plan.cases[case]
         selects = self._plan.workloads[own.workload].selects
         same = self._plan.goal.same_outputs
+        if self._plan.workloads[own.workload].generation:
+            return None, self.check(case, outputs, own.peer, theirs) if same else None
         if self._plan.workloads[own.workload].source.function:
             if same and theirs and not (_load(outputs[0]) or _load(theirs[0])):
                 return None, OutputCheck(None, None, _NOTHING_RETURNED)
@@ -213,9 +244,13 @@ class Policy:
                 wanted = max(wanted, at_least - len(replicates))
         return wanted
 
+    def rankable(self, group: int) -> list[int]:
+        """The cases whose times may be set against one another."""
+        return valid_cases(self.evidence, group)
+
     def group_rows(self, group: int) -> dict[int, Result]:
         """A group's results so far, by case, ranked."""
-        replicates, valid = self.evidence.replicates(group), valid_cases(self.evidence, group)
+        replicates, valid = self.evidence.replicates(group), self.rankable(group)
         ranking = rank(replicates, valid, by_latency=self._plan.method.shared_workers)
         cases = (c for c in self._plan.groups[group] if self._plan.cases[c].role == "result")
         rows = {case: result_row(self.evidence, group, case, self._alpha) for case in cases}

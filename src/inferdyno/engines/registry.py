@@ -26,6 +26,8 @@ def names() -> list[str]:
 
 def find(name: str) -> Engine:
     """The adapter called `name`. Raises UnavailableError for an unknown name or a broken plugin."""
+    if name.endswith(".generator"):
+        return cast("Engine", importlib.import_module(f"inferdyno.engines.{name}").Generator())
     if adapter := _BUILT_IN.get(name) or _UNLISTED.get(name):
         module = importlib.import_module(f"inferdyno.engines.{name}.adapter")
         return cast("Engine", getattr(module, adapter)())

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from inferdyno.host import environments
 from inferdyno.host.workers import ask_each
-from inferdyno.spec.catalog import ENGINES
+from inferdyno.spec.catalog import ENGINES, GENERATORS
 from inferdyno.spec.checkup import EngineStatus
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.functions import FORMAT as FUNCTION
 from inferdyno.spec.functions import TRAITS
+from inferdyno.spec.generation import ENDPOINT
 from inferdyno.spec.messages import Describe, ListEngines, Listing
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import EngineInfo, Environment, Traits
@@ -84,7 +85,7 @@ class Engines:
         """Raise UsageError for an engine that no environment knows of."""
         known = list(dict.fromkeys(offer.traits.name for offer in self.every_offer()))
         for name in names:
-            if name not in (*known, FUNCTION):
+            if name not in (*known, FUNCTION, ENDPOINT, *GENERATORS):
                 meant = _NICKNAMES.get(name, name)
                 nearest = difflib.get_close_matches(meant, known, n=1, cutoff=0.4)
                 hint = f" Did you mean {nearest[0]}?" if nearest else ""

@@ -29,8 +29,9 @@ from inferdyno.measuring.flags import (
     spelled,
     unused_argument,
 )
-from inferdyno.spec.catalog import NAMES
+from inferdyno.spec.catalog import GENERATORS, NAMES
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.generation import ENDPOINT, LANGUAGE_PRECISIONS
 from inferdyno.spec.load import Load, paced_slice_s
 from inferdyno.spec.plan import Method, Progress
 from inferdyno.spec.quantizing import MIXED, RECIPES
@@ -39,6 +40,7 @@ from inferdyno.spec.target import PRECISIONS, Notice
 _LEAST_RATE_HZ = 0.1
 _MOST_SUSTAINED_S = 86_400
 _LONGEST_LABEL = 200
+_FOR_LANGUAGE = {*LANGUAGE_PRECISIONS, *GENERATORS, ENDPOINT} - {*PRECISIONS, *NAMES}
 
 Sizes = tuple[dict[str, tuple[int, ...]], dict[str, int]]
 """One value of each `--shape` and each `--dim`."""
@@ -224,7 +226,7 @@ class Settings:
     )
     precision: tuple[str, ...] = _flag(
         TARGET, list[str], "fp32, bf16, fp16 or int8. Default: the model's own.", role="words",
-        check=lambda _, value: require_choice("precision", value, PRECISIONS),
+        check=lambda _, value: require_choice("precision", value, LANGUAGE_PRECISIONS),
     )
     recipe: tuple[str, ...] = _flag(
         TARGET, list[str], f"How int8 is made: {', '.join(RECIPES)}. Default: static.",
@@ -415,8 +417,22 @@ def _checked(name: str, value: Any) -> Any:
     return values if several else value
 
 
-def check_options(options: Mapping[str, Any], allowed: type[Options]) -> Settings:
-    """Raises UsageError for a bad value, and TypeError for a keyword that `allowed` lacks."""
+def refuse_language_values(settings: Settings) -> None:
+    """Raise UsageError for an engine or a precision that only generates tokens."""
+    if only := {*settings.precision, *settings.engine, *settings.option} & _FOR_LANGUAGE:
+        raise UsageError(
+            f"{min(only)} is only for language models, in `inferdyno generate`. Choose from: "
+            f"{', '.join(PRECISIONS if min(only) in LANGUAGE_PRECISIONS else NAMES)}."
+        )
+
+
+def check_options(
+    options: Mapping[str, Any], allowed: type[Options], *, language: bool = False
+) -> Settings:
+    """Raises UsageError for a bad value, and TypeError for a keyword that `allowed` lacks.
+
+    With `language`, the sources may be language models.
+    """
     if unknown := sorted(set(options) - set(allowed.__annotations__)):
         near = difflib.get_close_matches(unknown[0], allowed.__annotations__, 1)
         advice = f". Did you mean '{near[0]}'?" if near else ""
@@ -438,4 +454,6 @@ def check_options(options: Mapping[str, Any], allowed: type[Options]) -> Setting
     }
     settings = Settings(**given)
     _check_together(settings)
+    if not language:
+        refuse_language_values(settings)
     return settings

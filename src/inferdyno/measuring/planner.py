@@ -61,7 +61,7 @@ class Planner:
         self._used: set[str] = set()
         self._groups: list[tuple[int, ...]] = []
         self._converter = Converter()
-        self._cores = usable_cores(list(settings.pin)) if settings.pin else machine.usable_cores
+        self.cores = usable_cores(list(settings.pin)) if settings.pin else machine.usable_cores
 
     def __enter__(self) -> Planner:
         return self
@@ -99,9 +99,7 @@ class Planner:
         ):
             load = (level,) if settings.concurrency else ()
             demand = (env, engine, device if settings.device else None, precision, threads, *load)
-            choice = Choice(
-                offer, env, device, precision, threads or self._cores, demand, {}, level
-            )
+            choice = Choice(offer, env, device, precision, threads or self.cores, demand, {}, level)
             if precision != "int8" or not settings.recipe:
                 yield choice
             for recipe in dict.fromkeys(settings.recipe) if precision == "int8" else ():
@@ -241,9 +239,7 @@ class Planner:
         owner = self.engines.owner(source.format, self._envs[workload])
         if owner is None:
             return None
-        target = Target(
-            owner.traits.name, "cpu", source.precision, self._cores, any_shape=any_shape
-        )
+        target = Target(owner.traits.name, "cpu", source.precision, self.cores, any_shape=any_shape)
         for index in cases:
             case = self.cases[index]
             if case.artifact == source and replace(case.target, threads=target.threads) == target:

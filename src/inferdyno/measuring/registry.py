@@ -11,16 +11,16 @@ if TYPE_CHECKING:
     from inferdyno.measuring.feature import Feature
 
 NAMES = (
-    "run", "compare", "history", "tune", "ops", "load", "requests", "eval", "pipeline", "detection",
-    "energy", "sustain", "profile", "conv", "fleet", "report", "admin",
+    "run", "generate", "compare", "history", "tune", "ops", "load", "requests", "eval", "pipeline",
+    "detection", "energy", "sustain", "profile", "conv", "fleet", "report", "admin",
 )  # fmt: skip
 """In the order of `--help`. In the other orders, `...` stands for the rest, in this one."""
 
 PASS_ORDER = (..., "energy", "sustain")
 """A search's pick is sustained, and may be picked by its energy."""
-DERIVE_ORDER = (..., "requests", "tune", "history")
+DERIVE_ORDER = (..., "requests", "generate", "tune", "history")
 """A search picks by the figures that the others add. A history's rows are not its plan's cases."""
-PAGE_ORDER = (..., "run", "requests", "ops", "energy", "sustain")
+PAGE_ORDER = (..., "run", "generate", "requests", "ops", "energy", "sustain")
 IMAGE_ORDER = ("ops", "run", "compare", "fleet", ..., "energy", "sustain")
 
 

@@ -16,6 +16,8 @@ from inferdyno.measuring.sources import export_again
 from inferdyno.models.conversion import cache
 from inferdyno.models.conversion.converter import Converter
 from inferdyno.models.hub import snapshot_of
+from inferdyno.models.language.converting import LanguageConverter
+from inferdyno.models.language.opening import open_language_model
 from inferdyno.models.sources import fingerprint, open_in, open_model
 from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
 from inferdyno.spec.plan import Case, Progress
@@ -144,10 +146,36 @@ def _convert_again(case: Case, writer: RunWriter, settings: Settings, converter:
     )
 
 
+def _restore_language_models(writer: RunWriter, progress: Callable[[Progress], None]) -> None:
+    journal, plan = writer.journal, writer.journal.plan
+
+    def announce(text: str) -> None:
+        progress(Progress(text, lasting=True))
+
+    converter = LanguageConverter(writer.logs, None, announce)
+    opened = functools.cache(functools.partial(open_language_model, announce=announce))
+    for index, case in enumerate(plan.cases):
+        workload = plan.workload_of(index)
+        if not (case.artifact and workload.generation) or workload.generation.served:
+            continue
+        if (model := opened(workload.generation.source)).sha256 != workload.sha256:
+            raise UsageError(f"{model.path} has changed since {journal.path} began. {AFRESH}")
+        path = Path(case.artifact.path)
+        needed = case.artifact.converter and index not in journal.failures and not journal.finished
+        if needed and cache.read_entry(path.parent) is None:
+            with _making(path, progress):
+                if converter.provide(model, case.target).path != path:
+                    raise UsageError("Its converter's version has changed.")
+
+
 def restore_files(writer: RunWriter, progress: Callable[[Progress], None]) -> None:
     """Make again what the cache has lost. Raises UsageError for a file that cannot be as it was."""
     journal, plan = writer.journal, writer.journal.plan
     arguments = journal.manifest.arguments
+
+    if any(workload.generation for workload in plan.workloads):
+        _restore_language_models(writer, progress)
+        return
 
     @functools.cache
     def settings() -> Settings:

@@ -47,10 +47,15 @@ def _check_machine(journal: Journal) -> None:
 
 
 def _check_engines(journal: Journal) -> None:
-    cases = [case for index, case in enumerate(journal.plan.cases) if index not in journal.failures]
-    described = describe_engines({(case.environment, case.target.engine) for case in cases})
-    for case in cases:
-        info = described[case.environment, case.target.engine]
+    plan = journal.plan
+    adapters = {
+        index: (case.environment, plan.adapter_of(index))
+        for index, case in enumerate(plan.cases)
+        if index not in journal.failures
+    }
+    described = describe_engines(set(adapters.values()))
+    for index, adapter in adapters.items():
+        case, info = plan.cases[index], described[adapter]
         version = "gone" if isinstance(info, Failure) else info.version
         if version != case.engine_version:
             raise UsageError(

@@ -17,13 +17,14 @@ from inferdyno.measuring.flags import spelled
 from inferdyno.measuring.options import Settings
 from inferdyno.models.conversion.exports import export_architecture, export_module, is_architecture
 from inferdyno.models.functions import as_source, open_function, split_function
+from inferdyno.models.language.opening import is_built_language_model
 from inferdyno.models.native_files import native_artifact
 from inferdyno.models.published.contents import DECODER, ENCODER, WHOLE, is_saved_model
 from inferdyno.models.published.libraries import Job
 from inferdyno.models.published.opening import Part, is_published, open_published, with_processor
 from inferdyno.models.sources import Model, download_configuration, open_model
 from inferdyno.spec.catalog import NAMES, OWN_FORMATS
-from inferdyno.spec.errors import UsageError
+from inferdyno.spec.errors import LanguageModelError, UsageError
 from inferdyno.spec.functions import FORMAT as FUNCTION
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.workload import Artifact, Workload
@@ -143,6 +144,8 @@ def _open(source: Any, settings: Settings) -> Model:
             )
         path = export_module(source, settings.example_inputs)
         return replace(open_model(path), name=type(source).__name__)
+    if source is not None and is_built_language_model(os.fspath(source)):
+        raise LanguageModelError(os.fspath(source))
     if function := split_function(source):
         return open_function(*function)
     if isinstance(source, str) and is_architecture(source):

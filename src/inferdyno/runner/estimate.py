@@ -26,6 +26,9 @@ _UNKNOWN_CALL_S = 0.01
 _REPLICATES = 6
 _PACED_FINALISTS = 3
 _FORK_S = 0.05
+_PROMPT_TOKENS_A_STEP = 3
+"""Over all of a replicate's prompts."""
+_SERVED_S = 10.0
 _OVERDUE = 1.5
 _WORTH_SAYING_S = 15.0
 
@@ -46,7 +49,8 @@ def inspection_s(journal: Journal, index: int) -> float:
     """For one case's pass alone."""
     method = journal.plan.method
     call_s, load_s = call_and_load_s(journal, index)
-    return 2 * load_s + 4 * call_s + min(method.probe_s, method.probe_calls * call_s)
+    calls = 400 if journal.plan.workload_of(index).generation else 4
+    return 2 * load_s + calls * call_s + min(method.probe_s, method.probe_calls * call_s)
 
 
 def more_search_s(journal: Journal) -> float:
@@ -69,6 +73,11 @@ def replicate_s(journal: Journal, group: int) -> float:
     if not cases:
         return 0
     calls_s, loads_s = zip(*(call_and_load_s(journal, index) for index in cases), strict=True)
+    if generation := journal.plan.workload_of(cases[0]).generation:
+        steps = generation.new_tokens + generation.prompt_tokens / _PROMPT_TOKENS_A_STEP
+        return sum(loads_s) + (
+            _SERVED_S * len(cases) if generation.served else steps * sum(calls_s)
+        )
     if _is_paced_final(journal, group):  # At about half of what each can serve.
         each_s = [paced_process_s(0.5 / max(call_s, 1e-9)) for call_s in calls_s]
         return (sum(loads_s) + sum(each_s)) * min(1, _PACED_FINALISTS / len(cases))

@@ -18,6 +18,7 @@ from inferdyno.spec.messages import (
     Inspect,
     OneCall,
     ReadResident,
+    SaveLogits,
     SaveOutputs,
     SaveRequestOutputs,
     SaveTimes,
@@ -27,6 +28,9 @@ from inferdyno.spec.requests import FEWEST_CHECKED
 from inferdyno.spec.results import Memory
 from inferdyno.spec.target import Notice, Placement
 from inferdyno.store.writer import RunWriter
+
+_CHECKED_CALLS = 32
+"""A language model's check takes about as long as this many prompts, at most."""
 
 
 def saved_outputs(writer: RunWriter, case: int | None) -> Outputs | None:
@@ -42,6 +46,13 @@ def discard_outputs(writer: RunWriter, case: int) -> None:
     """Free the disk space that a case's outputs take."""
     for path in saved_outputs(writer, case) or ():
         path.unlink(missing_ok=True)
+
+
+def _tokens_to_follow(writer: RunWriter, index: int) -> list[str]:
+    """A language model's reference's files; or its peer's, if it is its own reference."""
+    case = writer.journal.plan.cases[index]
+    theirs = saved_outputs(writer, case.peer if case.reference == index else case.reference)
+    return [str(path) for path in (theirs or ())[2:]]
 
 
 def _device_memory(writer: RunWriter, index: int) -> contextlib.AbstractContextManager[Any]:
@@ -92,13 +103,18 @@ def _observe(
     handle.await_load()
     note_device_memory()
     first = save_outputs("first")
-    watched = case.role != "reference" and method.warmup_calls is None
+    generation = plan.workload_of(index).generation
+    served = generation is not None and generation.served
+    watched = case.role != "reference" and method.warmup_calls is None and not served
     # A call that fills the probe by itself is watched only through the second one, below.
     warm_up = None
-    if watched and first.call_ns < probe_s * 1e9:
+    if watched and (generation or first.call_ns < probe_s * 1e9):
         warm_up = watch_warm_up(take_turn, method.probe_calls, probe_s)
+    stem = writer.scratch / f"outputs-{index}-request"
+    if generation and not served:
+        request = SaveLogits(str(stem), _tokens_to_follow(writer, index))
+        handle.ask(request, stay_awake=True, work_s=_CHECKED_CALLS * first.call_ns / 1e9)
     if plan.workload_of(index).requests:
-        stem = writer.scratch / f"outputs-{index}-request"
         handle.ask(
             SaveRequestOutputs(str(stem)),
             stay_awake=True,

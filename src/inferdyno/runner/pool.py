@@ -151,7 +151,8 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         requests = workload.requests and replace(
             workload.requests, file=str(self._writer.path / workload.requests.file)
         )
-        return LoadCase(workload.kind, case.target, artifact, ports, files, self._limits, requests)
+        sets = (requests, workload.generation)
+        return LoadCase(workload.kind, case.target, artifact, ports, files, self._limits, *sets)
 
     def load(self, index: int, *, forked: bool = False) -> WorkerHandle:
         """Start loading a case, and return at once so that others can load beside it."""
@@ -163,7 +164,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         worker.resume()
         if forked:
             worker.fork(self._log(index))
-        worker.send(Prepare(self._plan.cases[index].target.engine))
+        worker.send(Prepare(self._plan.adapter_of(index)))
         worker.send(self.load_request(index))
         return handle
 
@@ -201,7 +202,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
             # A failure here will come again, and be recorded, when the case is loading.
             with contextlib.suppress(WorkerError):
                 started[index] = self._start(index)
-                started[index].send(Prepare(self._plan.cases[index].target.engine))
+                started[index].send(Prepare(self._plan.adapter_of(index)))
         for index, worker in started.items():
             try:
                 worker.receive(_START_UP_S)

@@ -13,6 +13,7 @@ import psutil
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.paced_turns import take_paced_turns
 from inferdyno.runner.pool import WorkerPool
+from inferdyno.runner.token_turns import take_server_turns, take_token_turns
 from inferdyno.runner.turns import CaseState, take_turns
 from inferdyno.spec.events import Failed, ProcessTimes, Timed, is_quiet
 from inferdyno.spec.messages import SaveTimes
@@ -30,7 +31,8 @@ def _most_bytes(journal: Journal, case: int) -> float:
     """An upper bound, as if each request had an instance of the model."""
     peak_mib = journal.inspected[case].memory_mib.peak
     one = peak_mib * 2**20 if peak_mib else 2 * (journal.plan.workload_of(case).bytes_moved or 0)
-    return one * journal.plan.cases[case].target.concurrency
+    streams = journal.plan.workload_of(case).generation is not None  # They hold no model.
+    return one * (1 if streams else journal.plan.cases[case].target.concurrency)
 
 
 def _fit_together(journal: Journal, group: int, cases: Sequence[int]) -> bool:
@@ -111,7 +113,12 @@ def _measure_together(
         useless = len(loaded) == 1 or method.shared_workers or pool.can_fork(cases) or cold
         spares = 0 if useless else to_come
         meanwhile = functools.partial(pool.start_spares, [p.handle.case for p in loaded], spares)
-        if rates_hz:
+        generation = journal.plan.workload_of(cases[0]).generation
+        if generation and generation.served:
+            take_server_turns(loaded, generation, rng, deadline)
+        elif generation:
+            take_token_turns(loaded, generation, method, rng, patience_s, deadline)
+        elif rates_hz:
             take_paced_turns(loaded, rates_hz, method, rng, deadline)
         else:
             take_turns(
@@ -138,6 +145,7 @@ def _measure_together(
             pool.dismiss(handle)
         else:
             times = ProcessTimes(handle.case, array, handle.load_ns, tuple(state.slices))
+            times = replace(times, prompts=tuple(state.prompts), replies=tuple(state.replies))
             if state.import_ns is not None:
                 times = replace(times, import_ns=state.import_ns, peak_mib=peak_mib)
             measured.append(times)

@@ -15,6 +15,7 @@ from inferdyno.runner.pool import WorkerHandle
 from inferdyno.runner.speed_probe import SpeedProbe
 from inferdyno.runner.warmup import is_steady
 from inferdyno.spec.events import BUSY_HOST_ROUNDS, Slice, WarmUp, is_quiet
+from inferdyno.spec.generation import Replies
 from inferdyno.spec.messages import ServeSlice, TimeRequests, Turn
 from inferdyno.spec.plan import Failure, Method
 from inferdyno.spec.requests import RequestSet
@@ -38,6 +39,8 @@ class CaseState:
     rotation: Sequence[Feed] = ()
     requests: RequestSet | None = None
     slices: list[Slice] = field(default_factory=list)
+    prompts: list[Slice] = field(default_factory=list)
+    replies: list[Replies] = field(default_factory=list)
     failure: Failure | None = None
     import_ns: int | None = None
     latest_ns: int = 0
@@ -89,7 +92,7 @@ def _scatter_wants_more(log_ratios: Sequence[float], luck: float, start_in_round
     return len(log_ratios) < deviation / luck * math.sqrt(start_in_rounds)
 
 
-def _warm(state: CaseState, method: Method) -> None:
+def warm(state: CaseState, method: Method) -> None:
     """Get past the first call, and past as many more as the case needed when it was watched.
 
     Noise can make that number too high, so reaching the steady speed ends it early.
@@ -164,7 +167,7 @@ def take_turns(
     long the processes took to start and load.
     """
     for state in states:
-        state.attempt(_warm, method)
+        state.attempt(warm, method)
     warm_ups = [state.warm_up for state in states]
     wanted, most = (rounds_wanted(warm_ups, method, cost_s) for cost_s in (start_s, math.inf))
     start_in_rounds = start_s / round_s([state.call_s for state in states], method)

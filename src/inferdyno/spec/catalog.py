@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from inferdyno.spec import generation as formats
+
 
 class Recipe(NamedTuple):
     """What `inferdyno env add` installs under one name."""
@@ -118,6 +120,24 @@ RECIPES = (
 )
 # fmt: on
 
+
+class Generator(NamedTuple):
+    """An engine that generates tokens, through `engines/NAME/generator.py`."""
+
+    format: str
+    needs: tuple[str, ...]
+    """The packages that it runs on."""
+    recipe: str
+    colour: str = ""
+    """For one that is not among the other engines."""
+
+
+GENERATORS = {
+    "torch": Generator(formats.TRANSFORMERS, ("transformers", "torch"), PUBLISHERS.name),
+    "onnxruntime": Generator(formats.GENAI, (GENAI.package,), GENAI.name),
+    "openvino": Generator(formats.OPENVINO_LLM, ("openvino",), OPTIMUM.name),
+    "llamacpp": Generator(formats.GGUF, (LLAMACPP.package,), LLAMACPP.name, "#882255"),
+}
 ENGINES = {engine.recipe.name: engine for engine in _ROWS}
 NAMES = tuple(ENGINES)
 OWN_FORMATS = {"onnxruntime": "onnx", "openvino": "ir", "litert": "tflite", "torch": "pt2"}

@@ -11,3 +11,17 @@ class UnsupportedError(Exception):
 
 class UnavailableError(Exception):
     """An engine, device or converter that one case needs is absent here. The run goes on."""
+
+
+class MismatchError(Exception):
+    """A worker itself saw that a case's outputs are wrong. The run goes on."""
+
+
+class LanguageModelError(UsageError):
+    """A language model was given where single calls are timed."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(
+            f"{source} is a language model, whose speed is that of generating tokens. Measure it "
+            "with `inferdyno generate`. To time one step, name an ONNX file of it."
+        )

@@ -8,6 +8,7 @@ from typing import Union
 from inferdyno.spec.accuracy import Scored
 from inferdyno.spec.convolutions import Counted, ImportedTimes, Trained
 from inferdyno.spec.energy import Metered
+from inferdyno.spec.generation import Bandwidth, Replies
 from inferdyno.spec.history import Probed, Ranged
 from inferdyno.spec.layer_errors import Traced
 from inferdyno.spec.layers import Profiled
@@ -41,6 +42,9 @@ class OutputCheck:
     """How many of a set it covers."""
     worst: int | None = None
     """The number of the request that went most wrong, where any did by itself."""
+    same_top: float | None = None
+    """For a language model, whose `error` is a KL: the share of positions with the same token."""
+    error_high: float | None = None
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,10 @@ class ProcessTimes:
     """From its start until it began to load. Only for a new process that started alone."""
     peak_mib: float | None = None
     """Likewise."""
+    prompts: tuple[Slice, ...] = ()
+    """A language model's times to the first token. Its `slices` are of the later tokens."""
+    replies: tuple[Replies, ...] = ()
+    """A server's, for each turn. One with no good reply has no slice."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +147,6 @@ Event = Union[
     Inspected, Timed, Failed, Finished, Scored, Metered, Streamed, Detected, Profiled, ProfileRead,
     Counted, ImportedTimes, Trained, Endured,
     Ranged, Probed,
-    Traced,
+    Traced, Bandwidth,
 ]  # fmt: skip
 """Each is stored under its class's name in lower case, so none may be renamed."""

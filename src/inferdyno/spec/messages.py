@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # A worker imports a type only when a message holds one.
     from typing import dataclass_transform
 
     from inferdyno.spec.accuracy import Crop, Preprocessing, Readout
+    from inferdyno.spec.generation import Generation, Replies
     from inferdyno.spec.layer_errors import Traced  # noqa: F401
     from inferdyno.spec.layers import Burst, Profiled, SourceNode  # noqa: F401
     from inferdyno.spec.load import Load, Served
@@ -114,6 +115,7 @@ class LoadCase(Request[int]):
     input_files: Sequence[str]
     limits: CpuLimits
     requests: RequestSet | None = None
+    generation: Generation | None = None
 
 
 class OneCall(NamedTuple):
@@ -172,6 +174,47 @@ class ServeSlice(Request[Turn]):
     first: int = 0
     calls: int = 0
     """Of a set, the requests from `first` on that unpaced servers share, in place of a budget."""
+
+
+class TimePrompt(Request[Turn]):
+    """Empty the cache, and time a prompt's first token: again and again, for `warm_ns`."""
+
+    row: int
+    warm_ns: int
+
+
+class TimeTokens(Request[Turn]):
+    """The reply's next tokens."""
+
+    untimed: int
+    calls: int
+
+
+class SaveLogits(Request[None]):
+    """`STEM-NN.npz` for each prompt that is checked, fed the tokens of `follow` or else its own."""
+
+    stem: str
+    follow: Sequence[str]
+
+
+class Answered(NamedTuple):
+    """The good replies' times to the first token, and for each later one. None with no such."""
+
+    first: Turn | None
+    later: Turn | None
+    replies: Replies
+
+
+class ServeReplies(Request[Answered]):
+    load: Load | None
+    seed: int
+
+
+class ReadMemory(Request[float]):
+    """Replies with GB a second."""
+
+    threads: int
+    size_bytes: int
 
 
 class Endure(Request[Turn]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from inferdyno.spec.generation import adapter_name
 from inferdyno.spec.history import Checkout
 from inferdyno.spec.load import Load, paced_slice_s
 from inferdyno.spec.machine import Machine
@@ -126,6 +127,8 @@ class Goal:
     """Measuring goes on to this many although the goal is met, unless they take too long."""
     margins: dict[MetricName, float] = field(default_factory=dict)
     """What a comparison gates on, each with its margin. With none, it is `typical` alone."""
+    max_kl: float | None = None
+    """Set where a language model is to be picked."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +146,10 @@ class Plan:
     def workload_of(self, case: int) -> Workload:
         """What a case runs."""
         return self.workloads[self.cases[case].workload]
+
+    def adapter_of(self, case: int) -> str:
+        """What a worker imports for a case."""
+        return adapter_name(self.cases[case].target.engine, self.workload_of(case).kind)
 
     def method_of(self, group: int) -> Method:
         """The plan's method, at the group's own rate if it has one."""

@@ -12,6 +12,7 @@ from inferdyno.spec.accuracy import Accuracy, SampleTable
 from inferdyno.spec.convolutions import SelectorFigures
 from inferdyno.spec.energy import Energy
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.generation import GenerationFigures
 from inferdyno.spec.history import History
 from inferdyno.spec.layer_errors import Errors
 from inferdyno.spec.layers import Difference
@@ -66,7 +67,7 @@ def worst_status(statuses: Iterable[ExitStatus]) -> ExitStatus:
 
 Status = Literal["ok", "mismatch", "unsupported", "unavailable", "skipped", "failed", "timeout"]
 Verdict = Literal["equivalent", "slower", "faster", "undecided"]
-MetricName = Literal["typical", "mean", "p90", "p99", "cold-start", "memory"]
+MetricName = Literal["typical", "mean", "p90", "p99", "cold-start", "memory", "first-token"]
 
 
 @dataclass(frozen=True)
@@ -239,10 +240,13 @@ class Result:
     quantized: Quantized | None = None
     fixed_shapes: bool = False
     """Its converted file takes only these inputs' shapes, although the source takes others."""
+    generation: GenerationFigures | None = None
 
     @property
     def kind(self) -> Kind:
         """Each has tables and charts of its own."""
+        if self.generation:
+            return "generation"
         return "pipeline" if self.scenario else "model" if self.operator is None else "operator"
 
 

@@ -9,6 +9,7 @@ from typing import Iterator
 
 # An external tensor's entry as protobuf writes it: the key, then the value's tag and its length.
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x1f])")
+_FIRST_SHARD = re.compile(r"(.+)-00001-of-(\d{5})\.gguf")
 _BLOCK_BYTES = 1 << 20
 _OVERLAP_BYTES = 4200
 """More than the longest entry that the pattern allows."""
@@ -40,4 +41,7 @@ def side_files(model: Path) -> list[Path]:
     elif model.suffix.lower() == ".onnx":
         locations = sorted(set(_onnx_locations(model)))
         found = [model.parent / location for location in locations if stays_beside(location)]
+    elif shard := _FIRST_SHARD.fullmatch(model.name):
+        numbers = range(2, int(shard[2]) + 1)
+        found = [model.with_name(f"{shard[1]}-{n:05}-of-{shard[2]}.gguf") for n in numbers]
     return [path for path in found if os.path.isfile(path)]

@@ -91,6 +91,9 @@ class Placement:
     precision: str | None
     threads: int | None
     notices: tuple[Notice, ...] = ()
+    arithmetic: str | None = None
+    cache_type: str | None = None
+    """These two are a language model's, whose `precision` is that of its weights."""
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 from inferdyno.spec.accuracy import Samples
 from inferdyno.spec.functions import Function
+from inferdyno.spec.generation import Generation, Weights
 from inferdyno.spec.pipeline import Annotated, Pipeline
 from inferdyno.spec.quantizing import Quantized, Task
 from inferdyno.spec.requests import RequestSet
 from inferdyno.spec.target import Notice
 
-Kind = Literal["model", "operator", "pipeline"]
+Kind = Literal["model", "operator", "pipeline", "generation"]
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Artifact:
     """Those that suit its source too, beside `static` and `mixed`."""
     fixed_shapes: bool = False
     """Its converter fixed dimensions that are free in the source."""
+    weights: Weights | None = None
+    """A language model's."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,7 @@ class Workload:
     task: Task | None = None
     annotated: Annotated | None = None
     has_free_dims: bool = False
+    generation: Generation | None = None
 
     @property
     def shapes_vary(self) -> bool:
@@ -124,4 +128,6 @@ class Workload:
     @property
     def kind(self) -> Kind:
         """Which decides what one call is."""
+        if self.generation:
+            return "generation"
         return "pipeline" if self.pipeline else "operator" if self.operator else "model"

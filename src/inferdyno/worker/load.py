@@ -18,8 +18,9 @@ from inferdyno.spec.messages import ServeSlice, Turn
 from inferdyno.spec.workload import Feed
 from inferdyno.worker import arrays, memory, timing
 from inferdyno.worker.disturbance import Reading
-from inferdyno.worker.requests import FOREVER_NS, scenario_of, serving
+from inferdyno.worker.requests import scenario_of, serving
 from inferdyno.worker.session import Session
+from inferdyno.worker.timing import FOREVER_NS
 
 
 @functools.lru_cache(maxsize=1)

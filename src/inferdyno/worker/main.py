@@ -10,7 +10,7 @@ import traceback
 from typing import IO, Any
 
 from inferdyno.spec import messages
-from inferdyno.spec.errors import UnavailableError, UnsupportedError
+from inferdyno.spec.errors import MismatchError, UnavailableError, UnsupportedError
 
 _REASON_LENGTH = 400
 _FRAMES = 3
@@ -28,6 +28,7 @@ HANDLERS: dict[type, str] = {
     messages.EndFork: "forking.end_fork",
     messages.WriteLoader: "discovery.write_loader",
     messages.IdentifyCard: "cuda.device_uuid",
+    messages.ReadMemory: "bandwidth.read_memory",
     messages.CropImages: "samples.crop",
 }
 CASE_HANDLERS: dict[type, str] = {
@@ -35,6 +36,10 @@ CASE_HANDLERS: dict[type, str] = {
     messages.TimeSlice: "session.Session.time_slice",
     messages.TimeRequests: "requests.time_requests",
     messages.SaveRequestOutputs: "requests.save_outputs",
+    messages.TimePrompt: "tokens.time_prompt",
+    messages.TimeTokens: "tokens.time_tokens",
+    messages.SaveLogits: "tokens.save_logits",
+    messages.ServeReplies: "replies.serve_replies",
     messages.SaveTimes: "session.Session.save_times",
     messages.ReadResident: "session.Session.read_resident",
     messages.Inspect: "session.Session.inspect",
@@ -59,6 +64,8 @@ CASE_HANDLERS: dict[type, str] = {
 SCENARIOS = {
     "model": "session.ModelScenario",
     "operator": "session.ModelScenario",
+    "generation": "tokens.TokenScenario",
+    "server": "replies.ServerScenario",
     "requests": "requests.RequestScenario",
     "pipeline": "stream.PipelineScenario",
 }
@@ -99,14 +106,22 @@ def _fault(error: BaseException) -> messages.Fault:
         return messages.Fault("unsupported", text)
     if isinstance(error, UnavailableError):
         return messages.Fault("unavailable", text)
+    if isinstance(error, MismatchError):
+        return messages.Fault("mismatch", text)
     return messages.Fault("failed", f"{type(error).__name__}: {text}{_users_frames(error)}")
+
+
+def _scenario_name(request: messages.LoadCase) -> str:
+    if request.generation and request.generation.served:
+        return "server"
+    return "requests" if request.requests else request.kind
 
 
 def _answer(request: object, session: Any) -> tuple[object, Any]:
     """The reply, and the session from now on."""
     if isinstance(request, messages.LoadCase):
         # Importing it first keeps its libraries' memory from being charged to the model.
-        scenario = resolve(SCENARIOS["requests" if request.requests else request.kind])
+        scenario = resolve(SCENARIOS[_scenario_name(request)])
         session = resolve("session.Session")(request, scenario)
         return session.load_ns, session
     if isinstance(request, messages.Unload):

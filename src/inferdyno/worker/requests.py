@@ -15,14 +15,13 @@ from inferdyno.spec.messages import SaveRequestOutputs, TimeRequests, Turn
 from inferdyno.spec.requests import FEWEST_CHECKED, served_file
 from inferdyno.worker import arrays, memory
 from inferdyno.worker.session import ModelScenario, Session
-from inferdyno.worker.timing import Call, time_calls
+from inferdyno.worker.timing import FOREVER_NS, Call, time_calls
 
 _HELD_BYTES = 16 << 20
 """What is kept of the set beyond one slice's needs. It counts in the process's memory."""
 _SLICE_BYTES = 64 << 20
 _CHECKING_S = 2.0
 _CHECKING_BYTES = 64 << 20
-FOREVER_NS = 1 << 62
 
 
 def _size(feed: Arrays) -> int:

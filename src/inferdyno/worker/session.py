@@ -21,6 +21,7 @@ from inferdyno.engines.interface import (
     declares,
 )
 from inferdyno.spec import messages
+from inferdyno.spec.generation import adapter_name
 from inferdyno.worker import arrays, memory
 from inferdyno.worker.disturbance import NoiseMonitor, Reading
 from inferdyno.worker.timing import Call, time_calls
@@ -91,10 +92,10 @@ class Session:
         gc.enable()
         self.noise = NoiseMonitor(request.limits)
         self.artifact = settings.for_native_loaders(request.artifact)
-        engine = registry.find(request.target.engine)
-        self.target = settings.as_loaded(request.target)
+        engine = registry.find(adapter_name(request.target.engine, request.kind))
+        self.target = request.target if request.generation else settings.as_loaded(request.target)
         self.source_inputs, self.input_files = request.source_inputs, request.input_files
-        self.requests = request.requests
+        self.requests, self.generation = request.requests, request.generation
         if isinstance(engine, PreparesFor):
             engine.prepare_for(self.artifact)
         self._idle_mib, _ = memory.resident_and_peak()
@@ -166,7 +167,9 @@ class Session:
     def inspect(self, _: messages.Inspect) -> messages.Observed:
         self.note_peak()
         actual, device_ns = self.loaded.actual, None
-        threads = actual.threads and settings.threads_in_all(self.target, actual.threads)
+        threads = actual.threads
+        if threads and self.target.concurrency > 1:
+            threads = settings.threads_in_all(self.target, threads)
         if isinstance(self.loaded, DeviceTimed):
             device_ns = _median([self.loaded.device_ns(self.inputs) for _ in range(9)])
         gc.enable()

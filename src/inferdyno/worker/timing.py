@@ -13,6 +13,7 @@ AllAtOnce = Callable[..., Iterable[Any]]
 """A `map` with a thread for each server."""
 
 MAX_REQUESTS = 20_000
+FOREVER_NS = 1 << 62
 _SPIN_NS = 150_000
 """A sleep overshoots by about this much, which would be charged to the engine."""
 _GRACE = 1.25

@@ -55,8 +55,8 @@ class OpenVino:
         import openvino
 
         devices = [
-            Device(_our_name(name), _core().get_property(name, "FULL_DEVICE_NAME"), _casts(name))
-            for name in _core().available_devices
+            Device(_our_name(name), core().get_property(name, "FULL_DEVICE_NAME"), _casts(name))
+            for name in core().available_devices
             if name.partition(".")[0].lower() in _KINDS
         ]
         return EngineInfo(openvino.__version__.partition("-")[0], tuple(devices))
@@ -77,11 +77,11 @@ def _load(
         if not target.any_shape:
             _reshape(model, shapes)
         if change:
-            change(model, _compile(model, device, properties))
-        compiled = _compile(model, device, properties)
+            change(model, compile_model(model, device, properties))
+        compiled = compile_model(model, device, properties)
     except RuntimeError as error:
         raise UnsupportedError(_refusal(error, target)) from error
-    actual = _placement(compiled, artifact, target)
+    actual = placement(compiled, artifact, target)
     if artifact.precision == "int8" and _has_bodies(model):
         actual = replace(actual, notices=(_HIDDEN_PRECISION,))
     return _Request(compiled, inputs, outputs, actual, bool(model.get_sinks()), artifact, target)
@@ -181,7 +181,7 @@ class _Request:
         from inferdyno.engines.openvino.operations import operations
 
         self.close()
-        return operations(_core(), *read_model(self._artifact))
+        return operations(core(), *read_model(self._artifact))
 
     def close(self) -> None:
         self._infer = self._request = self._compiled = None
@@ -223,7 +223,7 @@ class _Streamed(_Request):
 
 
 @functools.lru_cache(maxsize=None)
-def _core() -> Any:
+def core() -> Any:
     """Shared by all loads, since each new one loads the plugins and starts their threads again."""
     import openvino
 
@@ -240,7 +240,7 @@ def find_device(target: Target) -> str:
     name = settings.device_name(*settings.split_device(target, _KINDS))
     if name == "cpu":
         return "CPU"  # Listing the devices would load every plugin.
-    found = {_our_name(device): device for device in _core().available_devices}
+    found = {_our_name(device): device for device in core().available_devices}
     if name not in found:
         raise UnavailableError(
             f"OpenVINO finds no '{name}' here, only {', '.join(found)}. "
@@ -250,7 +250,7 @@ def find_device(target: Target) -> str:
 
 
 def _casts(device: str) -> tuple[str, ...]:
-    offered = _core().get_property(device, "OPTIMIZATION_CAPABILITIES")
+    offered = core().get_property(device, "OPTIMIZATION_CAPABILITIES")
     return tuple(precision for precision in ("bf16", "fp16") if precision.upper() in offered)
 
 
@@ -260,7 +260,7 @@ def properties_for(artifact: Artifact, target: Target, device: str) -> dict[str,
         if key in target.options:
             raise UnsupportedError(f"Option '{key}' is set by {flag}.")
     if target.options:
-        supported = _core().get_property(device, "SUPPORTED_PROPERTIES")
+        supported = core().get_property(device, "SUPPORTED_PROPERTIES")
         writable = [key for key, access in supported.items() if "W" in access]
         settings.check_options(target, [*writable, "CACHE_DIR", "ENABLE_MMAP"])
     casts = _casts(device)
@@ -289,9 +289,9 @@ def read_model(artifact: Artifact) -> tuple[Any, list[int], list[int]]:
     """The model, and the places in it of the artifact's inputs and outputs."""
     if artifact.format == "tflite":
         with file_to_run(artifact.path) as path:
-            model = _core().read_model(path)
+            model = core().read_model(path)
     else:
-        model = _core().read_model(artifact.path)
+        model = core().read_model(artifact.path)
     for port in (*model.inputs, *model.outputs):
         if port.get_element_type().get_type_name() == "string":
             # Its operators on text are a separate extension, and even a plain copy aborts it.
@@ -310,19 +310,19 @@ def _reshape(model: Any, shapes: dict[int, list[int]]) -> None:
         model.reshape(wanted)
 
 
-def _compile(model: Any, device: str, properties: dict[str, str]) -> Any:
-    compiled = _core().compile_model(model, device, properties)
+def compile_model(model: Any, device: str, properties: dict[str, str]) -> Any:
+    compiled = core().compile_model(model, device, properties)
     if device != "CPU" or "ENABLE_HYPER_THREADING" in properties:
         return compiled
     threads = compiled.get_property(_THREADS)
     if threads < min(int(properties[_THREADS]), os.cpu_count() or 1):
         # The latency hint stops at one thread a core.
         del compiled
-        return _core().compile_model(model, device, {**properties, "ENABLE_HYPER_THREADING": "YES"})
+        return core().compile_model(model, device, {**properties, "ENABLE_HYPER_THREADING": "YES"})
     return compiled
 
 
-def _placement(compiled: Any, artifact: Artifact, target: Target) -> Placement:
+def placement(compiled: Any, artifact: Artifact, target: Target) -> Placement:
     devices = compiled.get_property("EXECUTION_DEVICES")
     device = _our_name(devices if isinstance(devices, str) else devices[0])
     if device == settings.device_name(*settings.split_device(target, _KINDS)):

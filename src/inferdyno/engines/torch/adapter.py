@@ -18,7 +18,7 @@ from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target
 from inferdyno.spec.workload import Artifact
 
-_CASTS = {"bf16": "bfloat16", "fp16": "float16"}
+CASTS = {"bf16": "bfloat16", "fp16": "float16"}
 _COMPILE = (
     "false", "true", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs",
 )  # fmt: skip
@@ -44,8 +44,8 @@ class Torch:
                 importlib.import_module("torch.export.pt2_archive._package")
 
     def describe(self) -> EngineInfo:
-        torch = _import()
-        devices = [Device("cpu", torch.backends.cpu.get_cpu_capability(), tuple(_CASTS))]
+        torch = import_torch()
+        devices = [Device("cpu", torch.backends.cpu.get_cpu_capability(), tuple(CASTS))]
         for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
             name = settings.device_name("cuda", index)
             devices.append(Device(name, torch.cuda.get_device_name(index), _casts("cuda", index)))
@@ -60,14 +60,14 @@ class Torch:
         settings.check_options(
             target, [*known, "tf32", "cudnn_benchmark"] if kind == "cuda" else known
         )
-        torch = _import()
-        device = _find_device(kind, index)
+        torch = import_torch()
+        device = find_device(kind, index)
         settings.check_precision(artifact, target, _casts(kind, index))
         if artifact.precision == "int8" and kind != "cpu":
             raise UnsupportedError("PyTorch has quantized kernels only for the CPU.")
-        _configure(target, kind)
+        configure(target, kind)
         cast = target.precision != artifact.precision
-        dtype = getattr(torch, _CASTS[target.precision]) if cast else None
+        dtype = getattr(torch, CASTS[target.precision]) if cast else None
         try:
             program = (load_exported if exported else load_script)(artifact, target, device, dtype)
         except (RuntimeError, ValueError, KeyError, AssertionError) as error:
@@ -205,7 +205,7 @@ class _InferenceMode:
 _INFERENCE_MODE = _InferenceMode()
 
 
-def _import() -> Any:
+def import_torch() -> Any:
     # With this on, an operator that Metal lacks would run on the CPU unannounced.
     os.environ["PYTORCH_ENABLE_MPS_FALLBACK"] = "0"
     import torch
@@ -213,7 +213,7 @@ def _import() -> Any:
     return torch
 
 
-def _find_device(kind: str, index: int) -> Any:
+def find_device(kind: str, index: int) -> Any:
     import torch
 
     if kind == "cuda":
@@ -236,10 +236,10 @@ def _casts(kind: str, index: int) -> tuple[str, ...]:
         return ("fp16",)  # Before Ampere, bf16 is emulated.
     if kind == "mps" and not torch.backends.mps.is_macos_or_newer(14, 0):
         return ("fp16",)
-    return tuple(_CASTS)
+    return tuple(CASTS)
 
 
-def _configure(target: Target, kind: str) -> None:
+def configure(target: Target, kind: str) -> None:
     """Sets every process-wide switch, so that none is left over from the model before."""
     import torch
 

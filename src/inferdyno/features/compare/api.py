@@ -11,22 +11,31 @@ from typing import Any, Unpack
 
 from inferdyno.analysis.verdicts import COMPARISON_LOOKS
 from inferdyno.features.compare.render.exports import comparison_junit, comparison_markdown
+from inferdyno.features.generate.options import Lengths, checked_lengths
+from inferdyno.features.generate.planning import plan_comparison
 from inferdyno.features.profile.api import with_source_nodes
 from inferdyno.features.profile.render.exports import write_profile_files
 from inferdyno.measuring.engines import ALL
 from inferdyno.measuring.flags import as_tuple, require_choice, require_positive
 from inferdyno.measuring.inputs import ModelUnderTest, prepare_models
 from inferdyno.measuring.measure import Request, measure
-from inferdyno.measuring.options import AnyPath, LoadOptions, Settings, check_options
+from inferdyno.measuring.options import (
+    AnyPath,
+    LoadOptions,
+    Settings,
+    check_options,
+    refuse_language_values,
+)
 from inferdyno.measuring.planner import Choice, Planner
 from inferdyno.measuring.revisions import Versioned
 from inferdyno.measuring.sources import is_module, source_text
 from inferdyno.models.functions import as_source
+from inferdyno.models.language.opening import is_built_language_model
 from inferdyno.models.published.opening import is_published
 from inferdyno.models.sources import MODEL_SUFFIXES
 from inferdyno.render.writing import check_writable, write_whole
 from inferdyno.spec.codes import Code
-from inferdyno.spec.errors import UsageError
+from inferdyno.spec.errors import LanguageModelError, UsageError
 from inferdyno.spec.plan import USUAL_PROCESSES, Goal, Method, Plan
 from inferdyno.spec.quantizing import MIXED
 from inferdyno.spec.results import MetricName, Run
@@ -42,6 +51,7 @@ _MARGINS: dict[MetricName, float] = {
     "p99": 10.0,
     "cold-start": 10.0,
     "memory": 2.0,
+    "first-token": 5.0,
 }
 """The noisier a metric is, the wider its margin."""
 _FINE_TURNS = {
@@ -57,6 +67,7 @@ _FOR_OWN_CODE = {"luck": 0.02, "trim": 0.2}
 _MORE_IF_TRIMMED = 2.5
 _TURNS_FOR_P99 = {"slice_s": 0.025, "slice_calls": 7, "rounds": 16, "turns_s": 10.0}
 """Each process makes over 100 timed calls."""
+_NO_LENGTHS = Lengths()
 _TARGET_FLAGS = ("engine", "device", "precision", "recipe", "threads", "env", "concurrency")
 
 
@@ -103,6 +114,8 @@ def _sources(sides: Sequence[Any], notices: list[Notice]) -> list[Any]:
     for side in sides:
         _refuse_stored(side)
     folders = [side for side in sides if _is_folder(side)]
+    if built := next(filter(is_built_language_model, map(str, folders)), None):
+        raise LanguageModelError(built)
     if not all(side in folders and _models_in(Path(side)) for side in sides):
         folders = [side for side in folders if not is_published(side)]
     if not folders:
@@ -199,6 +212,8 @@ def planning(
     *,
     explain: bool = False,
     git: str | None = None,
+    lengths: Lengths = _NO_LENGTHS,
+    named_metrics: bool = True,
 ) -> Callable[[Planner], Plan]:
     """How to plan a comparison of one or two models or folders."""
 
@@ -211,7 +226,20 @@ def planning(
                 replace(settings, env=settings.env[:1]),
                 replace(settings, env=settings.env[1:]),
             )
-        tested_models = _at_revisions(sides, git, planner) if git else _prepared(sides, planner)
+        try:
+            tested_models = _at_revisions(sides, git, planner) if git else _prepared(sides, planner)
+        except LanguageModelError:
+            if git or explain:
+                raise UsageError("--git and --explain are not for language models.") from None
+            first_token = max(goal.margin or 0, _MARGINS["first-token"])
+            margins = (
+                goal.margins if named_metrics else {**goal.margins, "first-token": first_token}
+            )
+            both = list(zip((sides[0], sides[-1]), flags, strict=True))
+            return plan_comparison(planner, both, lengths, replace(goal, margins=margins))
+        refuse_language_values(settings)
+        if lengths != _NO_LENGTHS or "first-token" in goal.margins:
+            raise UsageError("--prompt-tokens, --new-tokens and first-token need language models.")
         for pair in zip(tested_models[::2], tested_models[1::2], strict=True):
             first = planner.add_model(pair[0])
             second = first if pair[0] == pair[1] else planner.add_model(pair[1])
@@ -282,6 +310,8 @@ def compare(
     explain: bool = False,
     markdown: AnyPath | None = None,
     junit: AnyPath | None = None,
+    prompt_tokens: int | None = None,
+    new_tokens: int | None = None,
     **options: Unpack[LoadOptions],
 ) -> Run:
     """Measure two models, two folders of models, or one model on two targets, together and now.
@@ -295,8 +325,11 @@ def compare(
     are in `Run.comparisons`, the limits in `Run.gates`, and `Run.exit_status` sums both up. With
     `explain`, both sides of each slower verdict are profiled, and `Run.differences` says which
     layers lost the time.
+
+    Language models are compared as `generate` times them, at `prompt_tokens` and `new_tokens`.
+    `typical` is then the time a token, and `first-token` is gated too.
     """
-    settings = check_options(options, LoadOptions)
+    settings = check_options(options, LoadOptions, language=True)
     if len(settings.rate) > 1:
         raise UsageError("A verdict is for one --rate. Give one, or sweep them with `run`.")
     if git is not None and not (isinstance(git, str) and git):
@@ -331,6 +364,8 @@ def compare(
         "same_outputs": bool(same_outputs),
         "allow_undecided": bool(allow_undecided),
         "explain": bool(explain),
+        "prompt_tokens": prompt_tokens,
+        "new_tokens": new_tokens,
     }
     request = Request("compare", settings, tuple(map(source_text, sides)), flags)
 
@@ -339,6 +374,14 @@ def compare(
             write_whole(path, render(run))
         write_profile_files(run)
 
-    return measure(
-        request, planning(sides, settings, goal, explain=explain, git=git), export=export
+    lengths = checked_lengths(prompt_tokens, new_tokens)
+    make_plan = planning(
+        sides,
+        settings,
+        goal,
+        explain=explain,
+        git=git,
+        lengths=lengths,
+        named_metrics=bool(metrics),
     )
+    return measure(request, make_plan, export=export)

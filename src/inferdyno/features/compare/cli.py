@@ -18,8 +18,8 @@ _VERDICT = grouped_flags(
     "Verdict",
     metric=Flag(
         list[str],
-        "What can fail the change: typical, mean, p90, p99, cold-start or memory. "
-        "Default: typical and mean.",
+        "What can fail the change: typical, mean, p90, p99, cold-start, memory or first-token. "
+        "Default: typical and mean, and first-token for language models.",
         role="words",
     ),
     margin=Flag(
@@ -65,7 +65,14 @@ _SIDES = grouped_flags(
 )
 
 
-@takes(_SIDES, _VERDICT, shared(LoadOptions))
+_LANGUAGE = grouped_flags(
+    "Language models",
+    prompt_tokens=Flag(int, "The length of each prompt. Default: 128."),
+    new_tokens=Flag(int, "The length of each reply. Default: 128."),
+)
+
+
+@takes(_SIDES, _VERDICT, _LANGUAGE, shared(LoadOptions))
 def compare(base: str | None = None, candidate: str | None = None, /, **flags: Any) -> int:
     """Did this change make it slower? For CI.
 

@@ -11,7 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferdyno.analysis.cold_start import cold_parts_ms
-from inferdyno.analysis.evidence import Evidence, Sample, counted_rounds, is_overloaded, ratios
+from inferdyno.analysis.evidence import (
+    Evidence,
+    Sample,
+    counted_rounds,
+    is_overloaded,
+    latencies,
+    ratios,
+)
 from inferdyno.analysis.latency import percentile
 from inferdyno.spec.events import ProcessTimes
 from inferdyno.spec.results import Change, MetricName, Verdict
@@ -79,7 +86,7 @@ def _readings(evidence: Evidence, group: int, metric: MetricName) -> Readings:
     """Empty for the typical latency, whose ratio is read round by round."""
     if metric in _OF_NEW_PROCESSES:
         return _of_new_processes(evidence, group, metric)
-    if _is_read_as_typical(evidence, group, metric):
+    if metric == "first-token" or _is_read_as_typical(evidence, group, metric):
         return []
     if metric == "mean":
         return [(base.mean(), other.mean()) for base, other in _counted_calls(evidence, group)]
@@ -94,12 +101,17 @@ def _is_read_as_typical(evidence: Evidence, group: int, metric: MetricName) -> b
 def base_figure(evidence: Evidence, group: int, metric: MetricName) -> float | None:
     """From the same evidence as the ratio, so that a table's figures agree with their change."""
     bases = [base for base, _ in _readings(evidence, group, metric)]
+    if metric == "first-token":
+        case = evidence.journal.plan.groups[group][0]
+        bases = list(map(math.exp, latencies(evidence.first_tokens.replicates(group), case).logs))
     average = statistics.fmean if metric == "mean" else statistics.geometric_mean
     return average(bases) if bases else None
 
 
 def sample_of(evidence: Evidence, group: int, metric: MetricName) -> Sample:
     """It has no values where the metric was not measured."""
+    if metric == "first-token":
+        return sample_of(evidence.first_tokens, group, "typical")
     readings = _readings(evidence, group, metric)
     logs = [math.log(candidate / base) for base, candidate in readings]
     if metric in _OF_NEW_PROCESSES:

@@ -114,11 +114,14 @@ def metering_s(plan: Plan) -> float:
 
 
 def _taker(handle: WorkerHandle, journal: Journal) -> _TakeTurn:
-    """A set of requests is served round and round."""
+    """A set of requests is served round and round, and a language model makes whole replies."""
     first = 0
 
     def take_turn(seconds: float) -> Turn:
         nonlocal first
+        if generation := journal.plan.workload_of(handle.case).generation:
+            whole_s = journal.plan.method.case_timeout_s  # So each prompt has its true share.
+            return handle.turn(0, generation.new_tokens, whole_s, stay_awake=True)
         if not journal.plan.workload_of(handle.case).requests:
             return handle.turn(0, _TURN_CALLS, seconds, stay_awake=True)
         calls = calls_within(seconds / 2, journal.inspected[handle.case].warm_up)

@@ -103,9 +103,11 @@ def with_long_use(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     endured = {event.case: event for event in journal.events(Endured)}
 
     def derived(row: Result, case: int) -> Result:
-        if case not in journal.inspected or journal.plan.workload_of(case).kind != "model":
+        kind = journal.plan.workload_of(case).kind
+        if case not in journal.inspected or kind not in ("model", "generation"):
             return row
-        alone = journal.inspected[case].resident
+        # Within a reply, a language model's cache grows as a leak would.
+        alone = journal.inspected[case].resident if kind == "model" else ()
         if case in endured:
             return _with_long_use(row, journal, endured[case], alone)
         leak = _leak(alone, "`run --sustain 60` shows whether it goes on.")

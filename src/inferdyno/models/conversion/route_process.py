@@ -37,6 +37,9 @@ class Places:
             for build in ("gpu", "directml", "migraphx", "openvino"):
                 if f"onnxruntime-{build}" in found:
                     found.setdefault("onnxruntime", found[f"onnxruntime-{build}"])
+            for build in ("cuda", "directml"):
+                if f"onnxruntime-genai-{build}" in found:
+                    found.setdefault("onnxruntime-genai", found[f"onnxruntime-genai-{build}"])
             self._versions[environment.python] = found
         return self._versions[environment.python]
 

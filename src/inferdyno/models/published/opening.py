@@ -24,7 +24,7 @@ from inferdyno.models.request_sets.beside import file_beside
 from inferdyno.models.sources import Model, open_in, open_model
 from inferdyno.spec.catalog import OWN_FORMATS
 from inferdyno.spec.codes import Code
-from inferdyno.spec.errors import UsageError
+from inferdyno.spec.errors import LanguageModelError, UsageError
 from inferdyno.spec.target import Notice
 
 _TITLES = {WHOLE: "", ENCODER: " encoder", DECODER: " decoder step"}
@@ -69,11 +69,7 @@ def open_published(source: str, job: Job, commit: str | None = None) -> list[Par
         address, snapshot = None, hub.saved_folder(Path(os.path.abspath(os.path.expanduser(whole))))
     contents = read_contents(snapshot)
     if contents.is_language_model:
-        raise UsageError(
-            f"{whole} is a language model, whose speed is that of generating tokens. "
-            "That is for `inferdyno generate`, which this version lacks. To time one step, name "
-            "an ONNX file of it."
-        )
+        raise LanguageModelError(whole)
     with contextlib.closing(Libraries(contents, job)) as libraries:
         parts = _Opening(contents, libraries, job, wanted).parts()
     if address:

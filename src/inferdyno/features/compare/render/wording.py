@@ -18,6 +18,7 @@ _WORDS: dict[MetricName, tuple[str, str]] = {
     "p99": ("time than {} at p99", "The p99"),
     "cold-start": ("time than {} for a cold start", "The cold start"),
     "memory": ("memory than {}", "The peak memory"),
+    "first-token": ("time than {} to the first token", "The time to the first token"),
 }
 """What a candidate takes more or less of, and the metric as a sentence's subject."""
 

@@ -1,0 +1,1 @@
+"""A server that streams tokens in OpenAI's format."""

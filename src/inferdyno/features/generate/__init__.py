@@ -1,0 +1,1 @@
+"""`inferdyno generate`."""

@@ -1,0 +1,1 @@
+"""Token generation in the terminal and on the page."""

@@ -1,0 +1,1 @@
+"""Language models: their files, their weights, and the prompts that they are given."""
