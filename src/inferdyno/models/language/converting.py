@@ -28,6 +28,8 @@ _GGUF_FILE = "model.gguf"
 _GGUF_TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "Q8_0"}
 _K_BLOCK = 256
 """Where this does not divide a row, Q4_K_M falls back to types of more bits."""
+_FOR_GGUF = ("transformers", "torch", "sentencepiece")
+"""What llama.cpp's converter imports."""
 _CONVERTERS = {
     GENAI: ((GENAI_RECIPE.package, "transformers", "torch", "onnx-ir"), GENAI_RECIPE.name),
     OPENVINO_LLM: ((OPTIMUM.package, "nncf", "torchvision"), OPTIMUM.name),
@@ -153,8 +155,7 @@ class LanguageConverter:
     ) -> None:
         source = model.path
         if model.format == TRANSFORMERS:
-            needs = ("transformers", "torch", "sentencepiece")
-            libraries = self.places.choose(needs, PUBLISHERS.name, own_environment(), None)
+            libraries = self.places.choose(_FOR_GGUF, PUBLISHERS.name, own_environment(), None)
             if not (script := ask(action="find-script")):
                 raise UnavailableError(
                     f"This llama.cpp has no converter. Run `inferdyno env add {LLAMACPP.name}`."
