@@ -5,6 +5,7 @@ from __future__ import annotations
 import colorsys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 
@@ -14,11 +15,8 @@ _GOLDEN_TURN = 0.618
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
-def draw_boxes(
-    image: Path, rows: Sequence[Sequence[float]], names: Mapping[int, str], path: Path
-) -> None:
-    """Write a JPEG with each box, its class and its score. The best is drawn last, on top."""
-    pixels = decode(image.read_bytes())
+def draw_on(pixels: Any, rows: Sequence[Sequence[float]], names: Mapping[int, str]) -> None:
+    """Each box, with its class and its score. The best is drawn last, on top."""
     line = max(1, round(max(pixels.shape) / 400))
     scale, weight = 0.2 + 0.15 * line, max(1, line // 2)
     for *corners, score, kind in reversed(rows):
@@ -32,5 +30,13 @@ def draw_boxes(
         cv2.putText(
             pixels, label, (left, base - below // 2), _FONT, scale, (0, 0, 0), weight, cv2.LINE_AA
         )
+
+
+def draw_boxes(
+    image: Path, rows: Sequence[Sequence[float]], names: Mapping[int, str], path: Path
+) -> None:
+    """Write a JPEG of the image with its boxes."""
+    pixels = decode(image.read_bytes())
+    draw_on(pixels, rows, names)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(cv2.imencode(".jpg", pixels)[1].tobytes())

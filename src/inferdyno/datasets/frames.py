@@ -123,6 +123,12 @@ def from_images(
     return _gather(images.items(), formats, folder, announce)
 
 
+def from_pixels(images: Iterable[Any], folder: Path, announce: Callable[[int], None]) -> Frames:
+    """Each is written to `folder` as a JPEG."""
+    named = ((f"sample-{number}", image) for number, image in enumerate(images))
+    return _gather(named, [None], folder, announce)[None]
+
+
 def _video_frames(path: Path, most: int) -> Iterator[tuple[str, Any]]:
     # An absolute path can never be taken for a URL or a camera.
     video = cv2.VideoCapture(str(path.absolute()))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -130,3 +130,10 @@ def class_names(
         categories = list(map(Category, _COCO_IDS, _COCO_NAMES))
     named = {category.id: category.name for category in categories}
     return {at: named[id_] for at, id_ in category_ids(classes, categories).items() if id_ in named}
+
+
+def usual_ids(names: Mapping[int, str]) -> dict[int, int]:
+    """COCO's own id for each class, if these are the names of its 80. Otherwise empty."""
+    if tuple(names.values()) != _COCO_NAMES:
+        return {}
+    return dict(zip(names, _COCO_IDS, strict=True))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 NAMES = (
     "run", "generate", "compare", "history", "tune", "ops", "load", "requests", "eval", "pipeline",
-    "detection", "energy", "sustain", "profile", "conv", "fleet", "report", "admin",
+    "video", "detection", "energy", "sustain", "profile", "conv", "fleet", "report", "admin",
 )  # fmt: skip
 """In the order of `--help`. In the other orders, `...` stands for the rest, in this one."""
 

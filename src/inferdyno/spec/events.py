@@ -19,6 +19,7 @@ from inferdyno.spec.profiles import ProfileRead
 from inferdyno.spec.results import Memory
 from inferdyno.spec.sustain import Endured
 from inferdyno.spec.target import Kernel, Placement
+from inferdyno.spec.video import Played, Screened
 
 DISTURBED_SHARE = 0.1
 """A slice is disturbed if its threads lost this share of it to others."""
@@ -148,5 +149,6 @@ Event = Union[
     Counted, ImportedTimes, Trained, Endured,
     Ranged, Probed,
     Traced, Bandwidth,
+    Played, Screened,
 ]  # fmt: skip
 """Each is stored under its class's name in lower case, so none may be renamed."""

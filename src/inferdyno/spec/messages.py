@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # A worker imports a type only when a message holds one.
     from inferdyno.spec.load import Load, Served
     from inferdyno.spec.requests import RequestSet
     from inferdyno.spec.target import EngineInfo, Kernel, Placement, Target  # noqa: F401
+    from inferdyno.spec.video import Playback, Screening, Trial  # noqa: F401
     from inferdyno.spec.workload import Artifact, Feed, Kind, Port
 else:
 
@@ -395,6 +396,23 @@ class Detect(Request[Detections]):
 
     start: int
     thresholds: Sequence[tuple[float, float]]
+
+
+class PlayStreams(Request["Trial"]):
+    """Run a pipeline's streams flat out, and paced too if there is a file for the `latencies`."""
+
+    playback: Playback
+    cpus: int
+    process: int
+    latencies: str | None
+
+
+class ScreenFrames(Request["Screening"]):
+    """Go on through the clip, every frame in order, for about this long."""
+
+    playback: Playback
+    cpus: int
+    seconds: float
 
 
 _SPEC = "inferdyno.spec."

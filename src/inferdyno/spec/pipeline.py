@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from inferdyno.spec.video import Playback
+
 STAGES = ("read", "decode", "resize", "normalise", "transfer", "inference", "postprocess")
 IMAGE_FORMATS = ("jpeg", "webp", "png")
 DETECTORS = (
@@ -100,6 +102,9 @@ class Pipeline:
     detailed_log: bool = False
     min_fps: float | None = None
     watch: Watch | None = None
+    min_map: float | None = None
+    playback: Playback | None = None
+    """Set where a video is timed. The images then only check and score the model."""
 
 
 @dataclass(frozen=True)

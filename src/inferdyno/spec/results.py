@@ -25,6 +25,7 @@ from inferdyno.spec.requests import RequestFigures
 from inferdyno.spec.search import Tuning
 from inferdyno.spec.sustain import Sustained
 from inferdyno.spec.target import Notice
+from inferdyno.spec.video import VideoFigures
 from inferdyno.spec.views import views
 from inferdyno.spec.words import count
 from inferdyno.spec.workload import Kind
@@ -241,6 +242,7 @@ class Result:
     fixed_shapes: bool = False
     """Its converted file takes only these inputs' shapes, although the source takes others."""
     generation: GenerationFigures | None = None
+    video: VideoFigures | None = None
 
     @property
     def kind(self) -> Kind:

@@ -62,8 +62,8 @@ class Batch:
         self._planes = np.empty(height * width * 3, np.uint8)
         self._padded_around: list[tuple[int, ...] | None] = [None] * port.shape[0]
 
-    def resize(self, image: Any) -> tuple[Any, Fit]:
-        """Bilinear. The pixels, which have no padding, last until the next call."""
+    def resize(self, image: Any, *, reuse: bool = True) -> tuple[Any, Fit]:
+        """Bilinear. The pixels have no padding, and with `reuse` last only until the next call."""
         source, fit = (image.shape[1], image.shape[0]), self._recipe.fit
         (width, height), left, top = self.size, 0, 0
         if fit == "crop":
@@ -78,7 +78,7 @@ class Batch:
                 left, top = (self.size[0] - width) // 2, (self.size[1] - height) // 2
         if image.shape[:2] != (height, width):
             into = self._resized[: height * width * 3].reshape(height, width, 3)
-            image = cv2.resize(image, (width, height), dst=into)
+            image = cv2.resize(image, (width, height), dst=into if reuse else None)
         return image, Fit(left, top, width, height, source)
 
     def normalise(self, pixels: Any, fit: Fit, slot: int) -> None:

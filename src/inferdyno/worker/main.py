@@ -59,6 +59,8 @@ CASE_HANDLERS: dict[type, str] = {
     messages.RunStretch: "stream.stretch",
     messages.Detect: "stream.detect",
     messages.AddStages: "detecting.add_stages",
+    messages.PlayStreams: "video.play",
+    messages.ScreenFrames: "video.screen",
 }
 """These take the loaded case's `Session`, and then the request."""
 SCENARIOS = {

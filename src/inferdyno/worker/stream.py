@@ -10,7 +10,7 @@ import random
 import sys
 from array import array
 from time import monotonic_ns, perf_counter_ns
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 
@@ -40,6 +40,28 @@ def _read(path: bytes) -> bytes:
         return file.readall()
 
 
+class ModelInputs:
+    """The arrays for one call of a model, whose images are written into `batch`."""
+
+    def __init__(self, session: Session, feed: ImageFeed, head: str) -> None:
+        self._sources, self._ports = session.source_inputs, session.artifact.inputs
+        self._feed, self._arrays = feed, dict(session.arrays)
+        self.batch = Batch(head, self._sources[feed.image_input])
+
+    def arrays(self, fits: Sequence[Fit]) -> dict[str, Any]:
+        """In the layout and the type of the artifact, which may be a conversion."""
+        sources, ports, feed = self._sources, self._ports, self._feed
+        source, port = sources[feed.image_input], ports[feed.image_input]
+        alike = {**vars(source), "name": port.name} == vars(port)
+        tensor = self.batch.tensor
+        self._arrays[port.name] = tensor if alike else arrays.as_port(tensor, source, port)
+        if feed.sizes_input is not None:
+            source, port = sources[feed.sizes_input], ports[feed.sizes_input]
+            sizes = np.array([fit.source for fit in fits])
+            self._arrays[port.name] = arrays.as_port(sizes, source, port)
+        return self._arrays
+
+
 class PipelineScenario:
     """Keeps each call's stage times and detections, until they are taken."""
 
@@ -49,13 +71,13 @@ class PipelineScenario:
         with open(path, "rb") as file:
             self.feed = feed = ImageFeed(**json.load(file))
         self._files = [os.fsencode(os.path.join(os.path.dirname(path), f)) for f in feed.files]
-        self._session, self._arrays = session, dict(session.arrays)
+        self._session = session
         port = session.source_inputs[feed.image_input]
         assert port.shape is not None
         size, self.batch_size = width_and_height(port.shape), port.shape[0]
         head = feed.head or self._recognise(size)
         self.head = Head(head, feed.output_names, size, feed.classes)
-        self._batch = Batch(self.head.name, port)
+        self.inputs = ModelInputs(session, feed, self.head.name)
         self._fits: list[Fit] = []
         self._outputs: list[Any] = []
         self.image_bytes = 0
@@ -83,7 +105,7 @@ class PipelineScenario:
 
         Returns the model's outputs.
         """
-        clock, batch, loaded = perf_counter_ns, self._batch, self._session.loaded
+        clock, batch, loaded = perf_counter_ns, self.inputs.batch, self._session.loaded
         read_ns = decode_ns = resize_ns = normalise_ns = 0
         self._fits = []
         filled = clock()
@@ -102,7 +124,7 @@ class PipelineScenario:
             resize_ns += resized - decoded
             filled = clock()
             normalise_ns += filled - resized
-        inputs = loaded.put(self._inputs())
+        inputs = loaded.put(self.inputs.arrays(self._fits))
         put = clock()
         outputs = loaded.run(inputs)
         ran = clock()
@@ -128,30 +150,23 @@ class PipelineScenario:
     def save(self, path: str) -> None:
         np.save(stages_file(path), self.rows()[:, : len(STAGES)])
 
-    def _inputs(self) -> dict[str, Any]:
-        """In the layout and the type of the artifact, which may be a conversion."""
-        sources, ports = self._session.source_inputs, self._session.artifact.inputs
-        source, port = sources[self.feed.image_input], ports[self.feed.image_input]
-        alike = {**vars(source), "name": port.name} == vars(port)
-        tensor = self._batch.tensor
-        self._arrays[port.name] = tensor if alike else arrays.as_port(tensor, source, port)
-        if self.feed.sizes_input is not None:
-            source, port = sources[self.feed.sizes_input], ports[self.feed.sizes_input]
-            sizes = np.array([fit.source for fit in self._fits])
-            self._arrays[port.name] = arrays.as_port(sizes, source, port)
-        return self._arrays
-
     def detections(self, confidence: float, overlap: float) -> list[Any]:
         """For each image of the latest call."""
+        return self.boxes(self._outputs, self._fits, confidence, overlap)
+
+    def boxes(
+        self, outputs: Sequence[Any], fits: Sequence[Fit], confidence: float, overlap: float
+    ) -> list[Any]:
+        """For each image of the call that gave these outputs."""
         try:
             return [
-                self.head.detect(self._outputs, slot, fit, confidence, overlap)
-                for slot, fit in enumerate(self._fits)
+                self.head.detect(outputs, slot, fit, confidence, overlap)
+                for slot, fit in enumerate(fits)
             ]
         except OtherHeadError as error:
             raise UnsupportedError(str(error)) from error
         except (ValueError, IndexError) as error:
-            shapes = ", ".join("x".join(map(str, output.shape)) for output in self._outputs)
+            shapes = ", ".join("x".join(map(str, output.shape)) for output in outputs)
             raise UnsupportedError(
                 f"Outputs of {shapes} are not those of a {self.head.name} head. "
                 "Name another with --head, or time the model with --head none."

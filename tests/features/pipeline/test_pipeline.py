@@ -2,18 +2,23 @@
 
 import csv
 import json
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from support.clips import write_clip
 from support.pipelines import filter_model, red_finder, red_squares
 from support.places import SAVED_RUNS
 
 import inferdyno
+from inferdyno.cli.output import show
 from inferdyno.features.pipeline.api import eval_detectors
-from inferdyno.features.pipeline.render.terminal import reading_line
+from inferdyno.features.pipeline.render.terminal import reading_line, show_pipelines
 from inferdyno.measuring.options import Settings
+from inferdyno.render.wording import figure
 from inferdyno.spec.pipeline import STAGES
 
 
@@ -63,6 +68,48 @@ def test_a_fixed_size_is_never_run_in_place_of_another(run):
     assert "64x64" in row.reason
 
 
+def test_a_table_keeps_statuses_apart_and_its_heading_holds_for_every_row(run, capsys):
+    one, two, large = run.results
+    lossy = replace(two, actual=replace(two.actual, precision="int8"))
+    show(show_pipelines(replace(run, results=(one, lossy, large))))
+    heading, units, header, _, *rows = capsys.readouterr().out.splitlines()
+    assert (heading, units.split()[1], "a frame" in header) == (
+        "On onnxruntime, cpu, 1 thread",
+        "detections",
+        True,
+    )
+    assert rows[1].split()[:4] == ["two", "int8", "ok", "yolov8"]
+    assert rows[2].index("unsupported") == header.index("status")
+
+
+def test_each_confidence_is_a_scenario_and_min_map_is_a_gate(cli, place, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    truth = json.loads((place / "images/instances.json").read_text())
+    truth["annotations"][0]["bbox"] = [0, 0, 9, 9]
+    Path("truth.json").write_text(json.dumps(truth))
+    sources = ("--images", place / "images", "--model", place / "red.onnx")
+    flags = ("--iterations", 3, "--threads", 1, "--time", 0.1, "--run-dir", "r")
+    gate = ("--annotations", "truth.json", "--min-map", 0.9)
+    status, shown, _ = cli("pipeline", *sources, "--confidence", "0.5,1", *flags, *gate)
+    rows = inferdyno.read_run("r").results
+    assert [(row.scenario, row.detections) for row in rows] == [
+        ("red_64_jpeg_conf0.5", 3),
+        ("red_64_jpeg_conf1", 0),
+    ]
+    assert (status, "below --min-map 0.9" in shown) == (1, True)
+
+    manifest = Path("r/manifest.json")
+    manifest.write_text(re.sub(r'("min_map": ?)0.9', r"\g<1>0.1", manifest.read_text()))
+    assert inferdyno.read_run("r").exit_status == 0
+
+
+def test_a_video_given_as_images_says_that_jpegs_are_timed(place, tmp_path):
+    clip = write_clip(tmp_path / "a.mp4", frames=3)
+    run = inferdyno.pipeline(images=clip, model=place / "red.onnx", dry_run=True)
+    (notice,) = (notice for notice in run.warnings if notice.code == "frames-as-images")
+    assert "times JPEGs" in notice.message
+
+
 def test_boxes_are_drawn_where_they_are(run):
     drawn = np.asarray(Image.open(Path(run.run_dir, "images/two/b.jpg")), int)
     assert drawn[50, 96, 0] < 200 < drawn[50, 110, 0]
@@ -109,7 +156,8 @@ def test_a_configuration_runs_streams_of_an_unknown_model(cli, place, tmp_path, 
     assert (status, row.concurrency, row.pipeline.sustained.frames) == (0, 2, 10), said
     assert (row.detections, row.inputs["images"].shape) == (None, (1, 3, 32, 48))
     assert "unknown-head" in [notice.code for notice in row.warnings]
-    assert "dfine_48x32_jpeg runs at" in shown
+    assert f"dfine_48x32_jpeg runs at {figure(row.throughput)} FPS over 2 streams" in shown
+    assert shown.partition("warning")[0].count("FPS") == 1
     assert len(list(Path("mine").iterdir())) == 2
 
 

@@ -128,12 +128,30 @@ def detected_row(row: Result, journal: Journal, case: int) -> Result:
     return replace(row, accuracy=accuracy, warnings=warnings)
 
 
+def _held_to_floor(row: Result, journal: Journal, case: int) -> Result:
+    """For a pipeline's `--min-map`, which a row with no mAP does not pass."""
+    pipeline = journal.plan.workload_of(case).pipeline
+    if pipeline is None or pipeline.min_map is None or row.status != "ok":
+        return row
+    floor, found = f"--min-map {pipeline.min_map:g}", row.accuracy.map if row.accuracy else None
+    if found is None and journal.finished:
+        message = f"There is no mAP, so it does not pass {floor}."
+    elif found is not None and found < pipeline.min_map:
+        message = f"Its mAP of {found:.4f} is below {floor}."
+    else:
+        return row
+    return replace(row, warnings=(*row.warnings, Notice(Code.LOW_MAP, message)))
+
+
 def with_detections(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
     """Each scored detector's accuracy."""
     journal = evidence.journal
     if not journal.events(Detected):
         return run
-    rows = (detected_row(row, journal, case) for row, case in zip(run.results, cases, strict=True))
+    rows = (
+        _held_to_floor(detected_row(row, journal, case), journal, case)
+        for row, case in zip(run.results, cases, strict=True)
+    )
     return replace(run, results=tuple(rows))
 
 

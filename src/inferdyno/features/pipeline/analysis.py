@@ -154,13 +154,13 @@ def _row(row: Result, evidence: Evidence, case: int, relative: Relative | None) 
     row = replace(
         row,
         scenario=asked.scenario.name,
-        concurrency=asked.concurrency,
+        concurrency=row.concurrency if asked.playback else asked.concurrency,
         pipeline=PipelineFigures(asked.scenario, asked.head, asked.images),
         relative=relative,
         copy_ms=None,  # A call includes them, as its transfer stage.
         gflops=None,
     )
-    if row.status != "ok" or row.group is None:
+    if row.status != "ok" or row.group is None or asked.playback:
         return row
     row = _with_speed(row, _mean_stages_ms(evidence, row.group, case))
     assert row.stages_ms is not None
@@ -186,9 +186,9 @@ def with_pipelines(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
 
 
 def pipeline_outcome(run: Run, _: Evidence) -> Outcome:
-    """For `--min-fps`."""
-    too_slow = any(notice.code == Code.LOW_FPS for row in run.results for notice in row.warnings)
-    return Outcome(ExitStatus.SLOWER if too_slow else ExitStatus.FINE)
+    """For `--min-fps` and `--min-map`."""
+    codes = {notice.code for row in run.results for notice in row.warnings}
+    return Outcome(ExitStatus.SLOWER if codes & {Code.LOW_FPS, Code.LOW_MAP} else ExitStatus.FINE)
 
 
 def alert_monitor(
@@ -217,6 +217,12 @@ def timed_out(run: Run, timeout_s: float | None) -> Run:
     detected = {event.case for event in journal.events(Detected)}
     reason = f"The timeout of {timeout_s:g} s passed before it finished. Raise it, or add --resume."
     rows = []
+    if any(row.video for row in run.results):  # What was timed of a clip stands.
+        rows = [
+            replace(row, status="timeout", reason=reason) if row.status == "skipped" else row
+            for row in run.results
+        ]
+        return replace(run, results=tuple(rows), exit_status=ExitStatus.NO_RESULT)
     for case, row in zip((c for group in plan.groups for c in group), run.results, strict=True):
         asked = plan.workload_of(case).pipeline
         assert asked is not None

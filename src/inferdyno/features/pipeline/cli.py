@@ -62,7 +62,7 @@ def _watched(*, progress: Callable[[Progress], None], **options: Any) -> Run:
         live.stop()
 
 
-def _images_folder(flag: str, folders: list[Path]) -> Path | bool:
+def _saving_folder(flag: str, folders: list[Path]) -> Path | bool:
     if len(folders) > 1:
         raise UsageError(f"{flag} takes one folder, or none.")
     return folders[0] if folders else True
@@ -70,7 +70,12 @@ def _images_folder(flag: str, folders: list[Path]) -> Path | bool:
 
 _SOURCES = grouped_flags(
     "Sources",
-    images=Flag(Path, "A folder of images, a video, or YOLO's data.yaml.", alias="-images"),
+    images=Flag(
+        Path,
+        "A folder of images, YOLO's data.yaml, or a video to make JPEGs from.",
+        alias="-images",
+    ),
+    video=Flag(list[str], "Clips to decode as a camera's stream would be, each in its turn."),
     model=Flag(list[str], "Files, saved folders, or hf:OWNER/REPO[/FILE].", alias="-model"),
     config=Flag(
         Path,
@@ -100,15 +105,50 @@ _SCENARIO = grouped_flags(
     batch_size=Flag(list[int], "Default: the model's own, or 1.", role="words"),
     iterations=Flag(int, "Batches in each scenario's run alone. Default: 100."),
     warmup=Flag(int, "Batches before those. Default: 10."),
-    concurrency=Flag(int, "Streams at once in that run, a process each. Default: 1."),
+    concurrency=Flag(
+        int,
+        "Streams at once in that run, a process each. Default: 1. With --video, the model's calls "
+        "in flight, which share --threads.",
+    ),
     head=Flag(
         str,
         "yolov5, yolov8, yolox, yolo-end2end, dfine, dfine-raw, detr, detr-sigmoid, classifier, "
         "none. Default: as recognised from the graph.",
         role="name",
     ),
-    confidence=Flag(float, "The score that a detection must pass. Default: 0.5."),
+    confidence=Flag(
+        list[float],
+        "The score that a detection must pass; a scenario for each. Default: 0.5.",
+        role="words",
+    ),
     nms=Flag(float, "The overlap that suppresses a box. Default: 0.4."),
+)
+_VIDEO = grouped_flags(
+    "Video",
+    streams=Flag(list[int], "Numbers of cameras to try, on one model. Default: 1.", role="words"),
+    decoder=Flag(
+        list[str],
+        "software, auto, or hardware: cuda, cuda:1, videotoolbox, vaapi, qsv, d3d11va... "
+        "Default: software.",
+        role="name",
+    ),
+    frame_rate=Flag(float, "Each camera's frames a second. Default: the clip's own."),
+    deadline=Flag(
+        float, "The ms after which a frame is late. Default: 250, or two frames' time if longer."
+    ),
+    frames=Flag(int, "Take only so many frames from the start of each clip. Default: all."),
+    save_detections=Flag(
+        list[Path],
+        "Write every frame's boxes as COCO JSON, into this folder or else into the run folder.",
+        role="output",
+        read=_saving_folder,
+    ),
+    save_video=Flag(
+        list[Path],
+        "Write the clip with its boxes, into this folder or else into the run folder.",
+        role="output",
+        read=_saving_folder,
+    ),
 )
 _RESULTS = grouped_flags(
     "Results",
@@ -123,19 +163,20 @@ _RESULTS = grouped_flags(
         list[Path],
         "Draw the boxes, into this folder or else into the run folder.",
         role="output",
-        read=_images_folder,
+        read=_saving_folder,
     ),
     timeout=Flag(
         str, "For the whole suite, as in 90 or 30m.", role="name", alias="-timeout", read=_seconds
     ),
     watch=Flag(bool, "Keep one scenario running with a live view, until Ctrl-C or for --time."),
     min_fps=Flag(float, "Alert below this frame rate, and exit with status 1."),
+    min_map=Flag(float, "Exit with status 1 below this mAP, from 0 to 1. Needs --annotations."),
 )
 
 
-@takes(_SOURCES, _PRESETS, _SCENARIO, _RESULTS, shared(Options))
+@takes(_SOURCES, _PRESETS, _SCENARIO, _VIDEO, _RESULTS, shared(Options))
 def pipeline(**flags: Any) -> int:
-    """How many frames a second, from encoded image to detections?
+    """How many frames a second, from encoded image to detections, and how many cameras?
 
     With no preset or scenarios, each model runs at its own size on JPEG, in its own engine.
     """

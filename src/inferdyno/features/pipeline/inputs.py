@@ -45,6 +45,12 @@ class Fitting:
     def image_shape(self) -> Shape:
         return self.shapes[self.image_input][1]
 
+    @property
+    def has_free_batch(self) -> bool:
+        """By its file. Some models that say so fail on any batch but one."""
+        dims = self.model.graph.inputs[self.image_input].dims
+        return dims is not None and not isinstance(dims[0], int)
+
 
 def _is_image(port: Input) -> bool:
     dims = port.dims or ()

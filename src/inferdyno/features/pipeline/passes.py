@@ -195,6 +195,8 @@ def stream_cases(work: PassContext) -> None:
     """Does nothing unless the plan asks for it."""
     journal = work.writer.journal
     for case, pipeline in _asked(work, journal.sound_cases(), Streamed):
+        if pipeline.playback:  # Its streams have a pass of their own.
+            continue
         try:
             work.writer.append(_stream(work, case, pipeline))
         except WorkerError as error:
@@ -203,7 +205,8 @@ def stream_cases(work: PassContext) -> None:
             work.writer.append(Failed(case, Failure("failed", "The engine's process ended.")))
     wanted = [*journal.sound_cases(), *unscored_cases(journal)]
     for case, pipeline in _asked(work, wanted, Detected):
-        if pipeline.annotations or pipeline.save_images:
+        is_scored = pipeline.annotations and journal.plan.cases[case].scored_as is None
+        if is_scored or pipeline.save_images:
             # Deferred, since it imports OpenCV.
             from inferdyno.features.pipeline.passes_detecting import detect_and_draw
 

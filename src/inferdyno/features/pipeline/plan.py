@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -30,15 +32,16 @@ from inferdyno.features.pipeline.inputs import (
 from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.inputs import ModelUnderTest
 from inferdyno.measuring.options import Settings
-from inferdyno.measuring.planner import Planner
+from inferdyno.measuring.planner import Choice, Planner
 from inferdyno.measuring.sources import open_models
 from inferdyno.models.published.opening import is_published
-from inferdyno.models.sources import Model, open_model
+from inferdyno.models.sources import open_model
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnsupportedError, UsageError
 from inferdyno.spec.pipeline import DETECTORS, Annotated, ImageFeed, Pipeline, ScenarioSpec
-from inferdyno.spec.plan import Failure, Goal, Plan, Progress
+from inferdyno.spec.plan import Failure, Goal, Method, Plan, Progress
 from inferdyno.spec.target import Notice
+from inferdyno.spec.video import Playback
 from inferdyno.spec.workload import Artifact, Workload
 from inferdyno.stages.recipes import width_and_height
 
@@ -48,6 +51,7 @@ _INTERLEAVED_SHARE = 0.5
 """Of a timeout. The rest is for each scenario's own iterations, and for mAP."""
 _Images = tuple[frames.Frames, str | None]
 """The images in one format, and the file of their annotations."""
+_Prepared = tuple[Mapping[str | None, _Images], list[Path]]
 
 
 @dataclass(frozen=True)
@@ -66,9 +70,10 @@ class Job:
     time_s: float | None = None
     only_detectors: bool = False
     timeout_s: float | None = None
+    several_confidences: bool = False
 
 
-def _prepare_images(planner: Planner, job: Job) -> tuple[Mapping[str | None, _Images], list[Path]]:
+def prepare_images(planner: Planner, job: Job) -> _Prepared:
     """In each format, and any others that are left over to calibrate int8 on."""
     settings, scratch = planner.settings, planner.writer.scratch
     formats = list(dict.fromkeys(scenario.image_format for scenario in job.scenarios))
@@ -77,6 +82,12 @@ def _prepare_images(planner: Planner, job: Job) -> tuple[Mapping[str | None, _Im
             raise UsageError("--annotations name image files, and --images is a video. Drop one.")
         most = 1 if settings.dry_run else frames.MOST_VIDEO_FRAMES
         made = frames.from_video(job.images, most, formats, scratch / "images", announcer(planner))
+        kinds = " and ".join(f"{(kind or 'jpeg').upper()}s" for kind in formats)
+        message = (
+            f"--images times {kinds} made from up to {frames.MOST_VIDEO_FRAMES} frames of "
+            f"{job.images.name}, not the video's own decoding. For that, give it with --video."
+        )
+        planner.notices.append(Notice(Code.FRAMES_AS_IMAGES, message))
         return {image_format: (found, None) for image_format, found in made.items()}, []
 
     annotated = open_annotated(planner, job.images, job.annotations) if job.annotations else None
@@ -96,12 +107,13 @@ def _prepare_images(planner: Planner, job: Job) -> tuple[Mapping[str | None, _Im
         if annotated:
             annotated.write(list(found.files), subset)
         prepared[kind] = found, inside(planner, subset) if annotated else None
-    spare = annotated.spare(names) if annotated and _needs_samples(settings) else []
+    spare = annotated.spare(names) if annotated and needs_samples(settings) else []
     others = decoded(planner, {name: listed[name] for name in spare})[None]
     return prepared, list(others.files.values())
 
 
-def _needs_samples(settings: Settings) -> bool:
+def needs_samples(settings: Settings) -> bool:
+    """Whether int8 is to be calibrated on the run's own images."""
     return settings.calibration is None and "int8" in settings.precision and not settings.dry_run
 
 
@@ -110,21 +122,12 @@ def inside(planner: Planner, path: Path) -> str:
     return path.relative_to(planner.writer.path).as_posix()
 
 
-def _named(scenario: ScenarioSpec, model: Model, taken: set[str]) -> ScenarioSpec:
-    width, height = scenario.resolution or (0, 0)
-    parts = (
-        scenario.model_type or model.name,
-        width if width == height else f"{width}x{height}",
-        scenario.image_format,
-        (scenario.batch_size or 1) > 1 and f"batch{scenario.batch_size}",
-    )
-    name = base = scenario.name or "_".join(map(str, filter(None, parts)))
-    number = 1
-    while name in taken:
-        number += 1
-        name = f"{base}_{number}"
+def unique(name: str, taken: set[str]) -> str:
+    """With a number if it is in `taken`, to which it is then added."""
+    numbered = (f"{name}_{number}" for number in itertools.count(2))
+    name = next(each for each in itertools.chain([name], numbered) if each not in taken)
     taken.add(name)
-    return replace(scenario, name=name)
+    return name
 
 
 def write_feed(path: Path, fitting: Fitting, scenario: ScenarioSpec, found: frames.Frames) -> None:
@@ -159,21 +162,11 @@ def write_samples(fitting: Fitting, workload: Workload, files: Sequence[Path], p
     np.savez(path, **stacks)  # type: ignore[arg-type]
 
 
-def _fit(job: Job, model: Model, scenario: ScenarioSpec) -> Fitting | Failure:
-    try:
-        fitting = fit_model(model, scenario)
-    except UnsupportedError as error:
-        return Failure("unsupported", str(error))
-    if job.only_detectors and fitting.head not in (None, *DETECTORS):
-        reason = f"The outputs of {model.name} are not those of a known detector."
-        return Failure("unsupported", f"{reason} Name its head with `pipeline --head`.")
-    return fitting
-
-
-class _Scenarios:
+class Scenarios:
     """Adds each scenario's workload and cases."""
 
-    def __init__(self, planner: Planner, job: Job) -> None:
+    def __init__(self, planner: Planner, job: Job, images: Callable[[], _Prepared]) -> None:
+        """`images` is called once the models have been opened."""
         self._planner, self._job, self._settings = planner, job, planner.settings
         self._settings.progress(Progress("Reading the models"))
         paths = dict.fromkeys(scenario.model_path for scenario in job.scenarios)
@@ -183,10 +176,59 @@ class _Scenarios:
             else open_model(path)
             for path in paths
         }
-        self._images, self._spare = _prepare_images(planner, job)
+        self._images, self._spare = images()
         self._workloads: dict[Fitting, tuple[Workload, Path | None]] = {}
-        self._names: set[str] = set()
-        self.feeds: dict[int, str] = {}
+        self._feeds: dict[int, str] = {}
+        self.fit = functools.cache(self._fit)
+
+    def _fit(self, scenario: ScenarioSpec) -> Fitting | Failure:
+        model = self._models[scenario.model_path]
+        try:
+            fitting = fit_model(model, scenario)
+        except UnsupportedError as error:
+            return Failure("unsupported", str(error))
+        if self._job.only_detectors and fitting.head not in (None, *DETECTORS):
+            reason = f"The outputs of {model.name} are not those of a known detector."
+            return Failure("unsupported", f"{reason} Name its head with `pipeline --head`.")
+        return fitting
+
+    def _fitted(self, asked: ScenarioSpec) -> ScenarioSpec:
+        """With the size and the batch that its model takes."""
+        if isinstance(fitting := self.fit(asked), Failure):
+            return asked
+        shape = fitting.image_shape
+        return replace(asked, resolution=width_and_height(shape), batch_size=shape[0])
+
+    def name(self, asked: ScenarioSpec) -> str:
+        """Its own, or one made of its settings. Another scenario may have it too."""
+        scenario, several = self._fitted(asked), self._job.several_confidences
+        width, height = scenario.resolution or (0, 0)
+        parts = (
+            scenario.model_type or self._models[asked.model_path].name,
+            width if width == height else f"{width}x{height}",
+            scenario.image_format,
+            (scenario.batch_size or 1) > 1 and f"batch{scenario.batch_size}",
+        )
+        name = scenario.name or "_".join(map(str, filter(None, parts)))
+        return f"{name}_conf{scenario.confidence:g}" if several else name
+
+    def is_optional(self, asked: ScenarioSpec) -> bool:
+        """Whether a preset chose its size, so that its model need not take that."""
+        return asked in self._job.optional
+
+    def flops(self, asked: ScenarioSpec) -> int | None:
+        """Of one call, where the graph shows them."""
+        if isinstance(fitting := self.fit(asked), Failure):
+            return None
+        files = self._images[asked.image_format][0].files
+        return self._workload(fitting, list(files.values()))[0].flops
+
+    def choices(self, asked: ScenarioSpec) -> list[Choice]:
+        """Its targets."""
+        planner, engine, settings = self._planner, asked.engine, self._settings
+        planner.engines.check_names({engine} if engine else set(), "engine_type")
+        own = replace(settings, engine=(engine,)) if engine else settings
+        return planner.choices([self._models[asked.model_path].format], own, only_own_engine=True)
 
     def _workload(self, fitting: Fitting, files: Sequence[Path]) -> tuple[Workload, Path | None]:
         """With its calibration. Formats share both, and so share their conversions."""
@@ -197,7 +239,7 @@ class _Scenarios:
             if self._job.annotations and fitting.head in DETECTORS:
                 workload = replace(workload, task=box_task(fitting, {}))
             calibration = settings.calibration
-            if _needs_samples(settings):
+            if needs_samples(settings):
                 calibration = stem.with_name(f"calibration-{len(self._workloads)}.npz")
                 most = CALIBRATION_IMAGES if self._job.annotations else _CALIBRATION_FOR_TIMING
                 samples = self._spare or frames.spread(files, most)
@@ -207,33 +249,39 @@ class _Scenarios:
 
     def _doubts_on_calibration(self) -> tuple[Notice, ...]:
         remedy = "Lower --samples" if self._job.only_detectors else "Add images with no annotations"
-        needed = _needs_samples(self._settings)
+        needed = needs_samples(self._settings)
         return calibration_notices(len(self._spare), remedy) if needed else ()
 
-    def add(self, asked: ScenarioSpec) -> list[int]:
-        planner, job, settings = self._planner, self._job, self._settings
-        model = self._models[asked.model_path]
+    def add(
+        self,
+        asked: ScenarioSpec,
+        choices: Sequence[Choice],
+        whose: object,
+        playback: Playback | None = None,
+    ) -> list[int]:
+        """A named scenario's cases. One with each `whose` and target must give a result."""
+        planner, model, fitting = self._planner, self._models[asked.model_path], self.fit(asked)
         found, annotations = self._images[asked.image_format]
-        fitting = _fit(job, model, asked)
+        scenario = self._fitted(asked)
         if isinstance(fitting, Failure):
-            scenario, head, calibration = asked, None, None
+            head, calibration = None, None
             source = Artifact(str(model.path), model.format, model.precision, ())
             workload = Workload(model.name, model.sha256, model.size_bytes, source, ())
         else:
-            shape, head = fitting.image_shape, fitting.head
-            scenario = replace(asked, resolution=width_and_height(shape), batch_size=shape[0])
+            head = fitting.head
             workload, calibration = self._workload(fitting, list(found.files.values()))
         pipeline = replace(
-            job.shared,
-            scenario=_named(scenario, model, self._names),
+            self._job.shared,
+            scenario=scenario,
             head=head,
             images=len(found.files) + len(found.broken),
             broken=len(found.broken),
             annotations=annotations,
+            playback=playback,
         )
         notices = (*workload.notices, *broken_notices(found))
         workload = replace(workload, pipeline=pipeline, notices=notices)
-        feed = planner.writer.scratch / f"feed-{len(self.feeds)}.json"
+        feed = planner.writer.scratch / f"feed-{len(self._feeds)}.json"
         if annotations:
             scored = Annotated(len(found.files), inside(planner, feed), annotations)
             workload = replace(workload, annotated=scored)
@@ -241,12 +289,9 @@ class _Scenarios:
         index = planner.add_model(ModelUnderTest(workload, calibration_notices=doubts))
         if isinstance(fitting, Fitting):
             write_feed(feed, fitting, scenario, found)
-            self.feeds[index] = inside(planner, feed)
+            self._feeds[index] = inside(planner, feed)
 
-        own = replace(settings, engine=(scenario.engine,)) if scenario.engine else settings
-        planner.engines.check_names({scenario.engine} if scenario.engine else set(), "engine_type")
-        planner.settings = replace(settings, calibration=calibration)
-        whose = asked.model_path if asked in job.optional else index
+        planner.settings = replace(self._settings, calibration=calibration)
         return [
             planner.add_case(
                 index,
@@ -254,9 +299,20 @@ class _Scenarios:
                 refusal=fitting if isinstance(fitting, Failure) else None,
                 demand=json.dumps([whose, *choice.demand]),
             )
-            for named in planner.choices([model.format], own, only_own_engine=True)
+            for named in choices
             for choice in ([named] if isinstance(fitting, Failure) else planner.rungs(index, named))
         ]
+
+    def finish(self, method: Method, goal: Goal) -> Plan:
+        """Each workload's feed becomes the last of its files."""
+        plan = self._planner.finish(method, goal)
+        workloads = tuple(
+            replace(workload, input_files=(*workload.input_files, self._feeds[index]))
+            if index in self._feeds
+            else workload
+            for index, workload in enumerate(plan.workloads)
+        )
+        return replace(plan, workloads=workloads)
 
 
 def _time_cap_s(job: Job, cases: int) -> float | None:
@@ -268,8 +324,12 @@ def _time_cap_s(job: Job, cases: int) -> float | None:
 
 def plan_job(planner: Planner, job: Job) -> Plan:
     """All the scenarios take turns in one group, unless the run is to be shared out."""
-    settings, scenarios = planner.settings, _Scenarios(planner, job)
-    groups = [scenarios.add(scenario) for scenario in job.scenarios]
+    settings, taken, groups = planner.settings, set[str](), []
+    scenarios = Scenarios(planner, job, lambda: prepare_images(planner, job))
+    for number, asked in enumerate(job.scenarios):
+        named = replace(asked, name=unique(scenarios.name(asked), taken))
+        whose = asked.model_path if scenarios.is_optional(asked) else number
+        groups.append(scenarios.add(named, scenarios.choices(asked), whose))
     if job.shared.watch and (cases := sum(map(len, groups))) > 1:
         raise UsageError(
             f"--watch runs one scenario on one target, and these flags make {cases}. "
@@ -279,11 +339,4 @@ def plan_job(planner: Planner, job: Job) -> Plan:
         planner.add_group(group)
     # A frame is long beside a bare call, and images differ: a slice holds several.
     method = settings.method(slice_s=0.05, turns_s=0.8, probe_s=0.6, canary=is_virtual())
-    plan = planner.finish(replace(method, time_s=_time_cap_s(job, len(planner.cases))), _GOAL)
-    workloads = tuple(
-        replace(workload, input_files=(*workload.input_files, scenarios.feeds[index]))
-        if index in scenarios.feeds
-        else workload
-        for index, workload in enumerate(plan.workloads)
-    )
-    return replace(plan, workloads=workloads)
+    return scenarios.finish(replace(method, time_s=_time_cap_s(job, len(planner.cases))), _GOAL)

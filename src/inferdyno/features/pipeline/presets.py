@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import numbers
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from inferdyno.features.pipeline.scenario_files import nearest
 from inferdyno.measuring.flags import require_whole
@@ -90,6 +91,17 @@ def checked(scenario: ScenarioSpec) -> ScenarioSpec:
         head = _one_of("head", _HEAD_SPELLINGS.get(head.lower(), head.lower()), HEADS)
     engine = scenario.engine and engine_name(scenario.engine)
     return replace(scenario, image_format=image_format, head=head, engine=engine)
+
+
+def varied(
+    scenarios: Sequence[ScenarioSpec], changes: Mapping[str, Any], confidences: Sequence[float]
+) -> list[ScenarioSpec]:
+    """Checked, with these changes, and once for each of any confidences."""
+    return [
+        checked(replace(scenario, **changes, confidence=confidence))
+        for scenario in scenarios
+        for confidence in confidences or [scenario.confidence]
+    ]
 
 
 def from_presets(

@@ -1,7 +1,7 @@
 """Charts of pipelines: stacked stages, mAP against FPS, and memory over time."""
 
 from inferdyno.features.detection.render import map_text
-from inferdyno.features.pipeline.render.wording import Named, fps_range, frame_stages_ms
+from inferdyno.features.pipeline.render.wording import Named, fps_range, frame_rate, frame_stages_ms
 from inferdyno.render.charts.style import (
     TOOLTIP,
     Chart,
@@ -33,7 +33,7 @@ def stage_chart(named: Named, where: str) -> Chart:
                 {"label": label, "stage": stage, "from": start, "to": start + ms, "tip": tip}
             )
             start += ms
-        ends.append({"label": label, "from": start, "text": f"{figure(row.fps)} FPS"})
+        ends.append({"label": label, "from": start, "text": f"{figure(frame_rate(row)[0])} FPS"})
     top = 1.25 * max(end["from"] for end in ends)  # type: ignore[operator, type-var]
     colour = {
         "field": "stage",
@@ -66,16 +66,16 @@ def accuracy_charts(named: Named, where: str) -> list[Chart]:
     rows: list[Spec] = [
         {
             "label": label,
-            "fps": row.fps,
+            "fps": frame_rate(row)[0],
             "map": row.accuracy.map,
             "low": row.accuracy.map_low,
             "high": row.accuracy.map_high,
             "colour": engine_colour(row.engine),
             "tip": f"{label}\nmAP {map_text(row.accuracy)} on {row.accuracy.samples:,} images\n"
-            f"{figure(row.fps)} FPS (95%: {fps_range(row) or 'no interval'})",
+            f"{figure(frame_rate(row)[0])} FPS (95%: {fps_range(row) or 'no interval'})",
         }
         for label, row in named
-        if row.accuracy and row.accuracy.map is not None
+        if row.accuracy and row.accuracy.map is not None and frame_rate(row)[0]
     ]
     if not rows:
         return []

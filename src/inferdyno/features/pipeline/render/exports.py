@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from inferdyno.features.pipeline.render.wording import is_timed, pipeline_results
+from inferdyno.features.pipeline.render.wording import frame_rate, is_timed
 from inferdyno.render.cases import precision_text
 from inferdyno.render.writing import write_csv, write_whole
 from inferdyno.spec.pipeline import STAGES, Streamed, Sustained
@@ -38,12 +38,25 @@ def _alone(row: Result) -> Sustained | None:
     return row.pipeline.sustained if row.pipeline and is_timed(row) else None
 
 
-def _speed(row: Result) -> tuple[float | None, float | None, float | None]:
-    """With its interval. Several streams give their sum, which has none."""
-    if not is_timed(row):
-        return None, None, None
-    several = row.concurrency > 1
-    return (row.throughput, None, None) if several else (row.fps, row.fps_low, row.fps_high)
+def _video(row: Result) -> dict[str, Any]:
+    """By the summary's headers. Empty for images."""
+    if (video := row.video) is None:
+        return {}
+    paced = video.paced
+    return {
+        "Video": video.clip.path,
+        "Codec": video.clip.codec,
+        "Decoder": video.decoder,
+        "Streams": video.streams,
+        "Frame_Rate": round(video.frame_rate, 3),
+        "Latency_ms": row.latency_ms.typical and round(row.latency_ms.typical, 2),
+        "Paced_Frames": paced and paced.offered,
+        "Late_Frames": paced and paced.late,
+        "Dropped_Frames": paced and paced.dropped,
+        "Keeps_Up": video.keeps_up,
+        "Cameras": video.cameras,
+        "Limit": video.limit,
+    }
 
 
 def _scores(row: Result) -> dict[str, float | None]:
@@ -72,7 +85,7 @@ def _scenario(row: Result) -> dict[str, Any]:
 def _document(row: Result, cpus: int | None) -> dict[str, Any]:
     alone = _alone(row)
     stages = {stage: _scaled(alone.stages_s[stage], 1e9) if alone else None for stage in STAGES}
-    fps, low, high = _speed(row)
+    fps, low, high = frame_rate(row)
     usage = alone.usage if alone else None
     return {
         "scenario": _scenario(row),
@@ -96,22 +109,23 @@ def _document(row: Result, cpus: int | None) -> dict[str, Any]:
             "num_cpu": cpus,
         },
         "disk_io_stats": {name: getattr(usage, name, None) for name in _DISK},
-        "detection_count": row.detections if alone else None,
+        "detection_count": row.detections if is_timed(row) else None,
         "error_rate": row.error_rate,
         "format": _FORMAT,
         "status": row.status,
         "reason": row.reason,
-        "frames": alone and alone.frames,
+        "frames": row.video.frames if row.video else alone and alone.frames,
         "frames_per_second_low": low,
         "frames_per_second_high": high,
         "concurrency": row.concurrency,
         "stage_durations": stages,
         **_scores(row),
+        "video": {name.lower(): value for name, value in _video(row).items()} or None,
     }
 
 
 def _summary_row(row: Result) -> list[object]:
-    scenario, alone, (fps, low, high) = _scenario(row), _alone(row), _speed(row)
+    scenario, alone, (fps, low, high) = _scenario(row), _alone(row), frame_rate(row)
     return [
         scenario["name"],
         scenario["model_type"],
@@ -120,7 +134,7 @@ def _summary_row(row: Result) -> list[object]:
         _fixed(fps),
         _fixed(alone.duration_s * 1000 if alone else None),
         _fixed(alone.memory_mean_mib if alone else None),
-        row.detections if alone else None,
+        row.detections if is_timed(row) else None,
         _fixed(row.error_rate, 4),
         row.status,
         row.engine,
@@ -132,6 +146,7 @@ def _summary_row(row: Result) -> list[object]:
         _fixed(low),
         _fixed(high),
         *(_fixed(score, 4) for score in _scores(row).values()),
+        *_video(row).values(),
     ]
 
 
@@ -155,11 +170,12 @@ def _stamp(folder: Path) -> str:
 
 def write_exports(run: Run, journal: Journal, folder: Path) -> None:
     """The results, the summary and any detailed log."""
-    rows, stamp = pipeline_results(run), _stamp(folder)
+    rows, stamp = run.results, _stamp(folder)
     cpus = run.machine.logical_cpus if run.machine else None
     documents = json.dumps([_document(row, cpus) for row in rows], indent=2)
     write_whole(folder / f"benchmark_results_{stamp}.json", documents + "\n")
-    write_csv(folder / f"benchmark_summary_{stamp}.csv", _SUMMARY, map(_summary_row, rows))
+    columns = [*_SUMMARY, *(_video(rows[0]) if rows else ())]
+    write_csv(folder / f"benchmark_summary_{stamp}.csv", columns, map(_summary_row, rows))
     if any(event.log for event in journal.events(Streamed)):
         times = [f"{stage}_ns" for stage in (*STAGES, "total")]
         header = ["scenario", "result", "stream", "iteration", *times, "detections"]

@@ -6,6 +6,8 @@ from typing import Any
 from inferdyno.features.pipeline.render.charts import accuracy_charts, memory_charts, stage_chart
 from inferdyno.features.pipeline.render.wording import (
     Named,
+    detections_a_frame,
+    frame_rate,
     frame_stages_ms,
     is_timed,
     labelled,
@@ -61,10 +63,10 @@ def _speed_table(rows: Sequence[Result]) -> Table:
     columns = [
         *_who(rows),
         *if_varied(text_column("Status", (row.status for row in rows), "status", menu=True)),
-        timed("FPS", lambda row: row.fps, figure),
+        timed("FPS", lambda row: frame_rate(row)[0], figure),
         timed(
             "95% interval",
-            lambda row: row.fps_low and (row.fps_low, row.fps_high),
+            lambda row: frame_rate(row)[1] and frame_rate(row)[1:],
             lambda ends: "–".join(map(figure, ends)),
         ),
         *if_measured(
@@ -74,7 +76,7 @@ def _speed_table(rows: Sequence[Result]) -> Table:
         *if_varied(timed("Ratio", lambda row: row.relative and row.relative.ratio, times)),
         *if_varied(text_column("Rank", ranks, "status")),
         *map(stage, STAGES),
-        timed("Detections", lambda row: row.detections, _WHOLE),
+        timed("Detections a frame", detections_a_frame, figure),
         timed("Error rate", lambda row: row.error_rate, "{:.1%}".format),
         text_column("Model", (row.model for row in rows), menu=True),
         text_column("Head", (each.head for each in figures)),
@@ -83,7 +85,10 @@ def _speed_table(rows: Sequence[Result]) -> Table:
         number_column("Batch", (each.scenario.batch_size for each in figures), _WHOLE),
         text_column("Warnings", (", ".join(n.code for n in row.warnings) for row in rows)),
     ]
-    note = "One stream, measured in turns with the run's other scenarios. Stages are for a frame."
+    note = (
+        "FPS is over all of a scenario's streams. The ratio and the stages are for a frame of one "
+        "stream, measured in turns with the run's other scenarios."
+    )
     return Table("Frame rates", columns, note)
 
 
@@ -94,7 +99,6 @@ def _alone_table(results: Sequence[Result]) -> Table:
         *_who(rows),
         number_column("Streams", (row.concurrency for row in rows), _WHOLE),
         number_column("Frames", (each.frames for each in alone), _WHOLE),
-        number_column("FPS", (each.fps for each in alone), figure),
         number_column("Mean MiB", (each.memory_mean_mib for each in alone), figure),
         number_column("Peak MiB", (each.memory_peak_mib for each in alone), figure),
         number_column("Growth MiB", (each.memory_growth_mib for each in alone), "{:+.1f}".format),

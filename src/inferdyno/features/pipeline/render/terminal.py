@@ -12,15 +12,20 @@ from rich.text import Text
 from inferdyno.features.detection.render import show_maps
 from inferdyno.features.pipeline.render.wording import (
     Named,
+    detections_a_frame,
     fps_range,
+    frame_rate,
     frame_stages_ms,
     is_timed,
     labelled,
 )
+from inferdyno.features.video.render.wording import all_series
+from inferdyno.render.cases import precision_text
 from inferdyno.render.terminal import notes_on, plain, run_warnings, table
-from inferdyno.render.wording import figure, target_label
+from inferdyno.render.wording import figure
 from inferdyno.spec.plan import Reading
-from inferdyno.spec.results import Run
+from inferdyno.spec.results import Result, Run
+from inferdyno.spec.words import count
 
 _BAR = 40
 
@@ -30,23 +35,23 @@ def _ms(value: float) -> str:
 
 
 def _speed_table(named: Named) -> Table:
-    errors = ["errors"] if any(row.error_rate for _, row in named) else []
-    headers = ("FPS", "95%\ninterval", "found", *errors)
-    grid = table("scenario", "head", *headers, text_columns=2)
+    status = ["status"] if not all(is_timed(row) for _, row in named) else []
+    errors = ["broken\nimages"] if any(row.error_rate for _, row in named) else []
+    headers = ("FPS", "95%\ninterval", "detections\na frame", *errors)
+    grid = table("scenario", *status, "head", *headers, text_columns=2 + len(status))
     for label, row in named:
+        head = plain((row.pipeline and row.pipeline.head) or "-")
         if not is_timed(row):
             style = "red" if row.status in ("failed", "mismatch") else "yellow"
-            grid.add_row(plain(label), plain(row.status, style))
+            grid.add_row(plain(label), plain(row.status, style), head)
             continue
         cells = (
-            label,
-            (row.pipeline and row.pipeline.head) or "-",
-            figure(row.fps),
+            figure(frame_rate(row)[0]),
             fps_range(row) or "-",
-            "-" if row.detections is None else f"{row.detections:,}",
+            figure(detections_a_frame(row)),
             *(f"{row.error_rate:.1%}" for _ in errors),
         )
-        grid.add_row(*map(plain, cells))
+        grid.add_row(plain(label), *(plain("ok") for _ in status), head, *map(plain, cells))
     return grid
 
 
@@ -60,7 +65,7 @@ def _stage_table(named: Named) -> Table:
 
 
 def _alone_table(named: Named) -> Table:
-    headers = ("streams", "frames", "FPS", "CPU\ns", "mean\nMiB", "growth\nMiB")
+    headers = ("streams", "frames", "CPU\ns", "mean\nMiB", "growth\nMiB")
     grid = table("run alone", *headers)
     for label, row in named:
         if alone := row.pipeline and row.pipeline.sustained:
@@ -69,7 +74,6 @@ def _alone_table(named: Named) -> Table:
                 label,
                 str(row.concurrency),
                 f"{alone.frames:,}",
-                figure(alone.fps),
                 figure(alone.usage.user_s + alone.usage.system_s),
                 figure(alone.memory_mean_mib),
                 "-" if growth is None else f"{growth:+.1f}",
@@ -78,18 +82,30 @@ def _alone_table(named: Named) -> Table:
     return grid
 
 
+def _shared_target(named: Named) -> str:
+    """Only what holds for every row. Each row's label has the rest."""
+
+    def parts(row: Result) -> tuple[str, ...]:
+        threads = row.actual.threads or row.requested.threads
+        device = row.actual.device or row.requested.device
+        return row.engine, device, precision_text(row), count(threads, "thread") if threads else ""
+
+    columns = zip(*(parts(row) for _, row in named), strict=True)
+    return ", ".join(values[0] for values in columns if values[0] and len(set(values)) == 1)
+
+
 def show_pipelines(run: Run) -> Iterator[RenderableType]:
     """Frame rates, stages, resources and accuracy, then notes."""
     named = labelled(run)
     timed = [(label, row) for label, row in named if is_timed(row)]
-    if targets := dict.fromkeys(target_label(row) for _, row in timed):
-        yield plain(f"On {', '.join(targets)}", "bold")
+    if target := _shared_target(named):
+        yield plain(f"On {target}", "bold")
     for grid in (_speed_table(named), _stage_table(timed), _alone_table(timed)):
         if grid.row_count:
             yield from (grid, "")
-    yield from show_maps(named)
-    by_scenario = [replace(row, model=row.scenario or row.model) for _, row in named]
-    yield from notes_on(by_scenario)
+    played = [(series.label, (series.timed or series.rows)[0].result) for series in all_series(run)]
+    yield from show_maps([*named, *played])
+    yield from notes_on([replace(row, model=row.scenario or row.model) for row in run.results])
     yield from run_warnings(run)
 
 

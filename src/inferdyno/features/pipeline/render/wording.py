@@ -27,8 +27,8 @@ _LIMITS = {
 
 
 def pipeline_results(run: Run) -> list[Result]:
-    """Those of a scenario."""
-    return [row for row in run.results if row.pipeline]
+    """Those of a scenario on images. A video's have tables of their own."""
+    return [row for row in run.results if row.pipeline and not row.video]
 
 
 def is_timed(row: Result) -> bool:
@@ -36,14 +36,30 @@ def is_timed(row: Result) -> bool:
     return row.status == "ok" and row.fps is not None
 
 
+def frame_rate(row: Result) -> tuple[float | None, float | None, float | None]:
+    """The one to quote, with its interval. Several processes give their sum, which has none."""
+    if not is_timed(row):
+        return None, None, None
+    summed = row.concurrency > 1 and not row.video
+    return (row.throughput, None, None) if summed else (row.fps, row.fps_low, row.fps_high)
+
+
+def detections_a_frame(row: Result) -> float | None:
+    """In its run alone."""
+    alone = row.pipeline and row.pipeline.sustained
+    return row.detections / alone.frames if alone and row.detections is not None else None
+
+
 def labelled(run: Run) -> Named:
-    """Each scenario's name, with whatever tells its targets apart, and its result."""
+    """Each scenario's name, with whatever tells its target from the others', and its result."""
     rows, found = pipeline_results(run), []
-    for row in rows:
-        alike = [replace(other, model="") for other in rows if other.scenario == row.scenario]
-        target = distinct_label(replace(row, model=""), alike)
-        options = options_text(row) if len({options_text(r) for r in alike}) > 1 else ""
-        found.append(" ".join(filter(None, (row.scenario, target, options))))
+    targets = [replace(row, model="") for row in rows]
+    for row, target in zip(rows, targets, strict=True):
+        alike = {options_text(other) for other in rows if other.scenario == row.scenario}
+        options = options_text(row) if len(alike) > 1 else ""
+        found.append(
+            " ".join(filter(None, (row.scenario, distinct_label(target, targets), options)))
+        )
     return list(zip(numbered(found), rows, strict=True))
 
 
@@ -55,7 +71,8 @@ def frame_stages_ms(row: Result) -> dict[str, float]:
 
 def fps_range(row: Result) -> str | None:
     """The 95% interval."""
-    return f"{figure(row.fps_low)}-{figure(row.fps_high)}" if row.fps_low else None
+    _, low, high = frame_rate(row)
+    return f"{figure(low)}-{figure(high)}" if low else None
 
 
 def _accuracy_answers(timed: Named, name: str) -> list[str]:
@@ -71,7 +88,7 @@ def _accuracy_answers(timed: Named, name: str) -> list[str]:
         label = max(scored, key=lambda key: (round(scored[key][0].map or 0, 3), key == name))
         accuracy, row = scored[label]
         if label != name and not is_hopeless(row):
-            figures = f"{map_text(accuracy)} at {figure(row.fps)} FPS"
+            figures = f"{map_text(accuracy)} at {figure(frame_rate(row)[0])} FPS"
             sentences.append(f"Highest mAP on these images: {label}, with {figures}.")
     return sentences
 
@@ -83,17 +100,21 @@ def answers(run: Run) -> list[str]:
     if not timed:
         return ["No scenario gave a valid result."] if named else []
     timed = [pair for pair in timed if not is_hopeless(pair[1])] or timed
-    name, best = max(timed, key=lambda pair: pair[1].fps or 0)
+    name, best = max(timed, key=lambda pair: frame_rate(pair[1])[0] or 0)
     ranks = {
         label: rank_against(best, row, lambda row: rate_bounds(row.fps_low, row.fps_high))
         for label, row in timed
         if row is not best
     }
-    speed = f"{name} runs at {figure(best.fps)} FPS."
-    if ranks and is_settled(ranks):
-        speed = f"Best performing scenario: {name} ({figure(best.fps)} FPS)."
+    fps, remark = figure(frame_rate(best)[0]), lead_remark(run, ranks)
+    speed = f"{name} runs at {fps} FPS."
+    if best.concurrency > 1:
+        speed = f"{name} runs at {fps} FPS over {best.concurrency} streams."
+        remark = " No winner: several streams run once, so they have no interval." if ranks else ""
+    elif ranks and is_settled(ranks):
+        speed = f"Best performing scenario: {name} ({fps} FPS)."
     stages = best.stages_ms or {}
     limit = max(stages, key=stages.__getitem__)
     part = stages[limit] / sum(stages.values())
     cause = f"{_LIMITS[limit]} is its limit, at {part:.0%} of a frame."
-    return [f"{speed} {cause}{lead_remark(run, ranks)}", *_accuracy_answers(timed, name)]
+    return [f"{speed} {cause}{remark}", *_accuracy_answers(timed, name)]

@@ -1,0 +1,1 @@
+"""Pipelines on real video: overlapping stages, and how many cameras they keep up with."""

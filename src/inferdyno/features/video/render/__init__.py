@@ -1,0 +1,1 @@
+"""Video pipelines in words, in the terminal and on the page."""

@@ -1,0 +1,83 @@
+"""Video pipelines as a terminal shows them: two tables for each scenario and target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+
+from inferdyno.features.video.render.wording import (
+    Series,
+    all_series,
+    camera_text,
+    clip_name,
+    verdict_text,
+)
+from inferdyno.render.terminal import plain, table
+from inferdyno.render.wording import figure, target_label
+from inferdyno.spec.results import Run
+from inferdyno.spec.video import StageUse
+from inferdyno.spec.words import count
+
+
+def _heading(series: Series) -> Iterator[RenderableType]:
+    result, video = (series.timed or series.rows)[0]
+    yield plain(f"{video.series} on {target_label(result)}", "bold")
+    decoder = f", decoder {video.decoder}" if video.decoder else ""
+    yield plain(f"{clip_name(video.clip)}: {camera_text(video)}{decoder}")
+    if video.frames and result.detections is not None:
+        found = f"{figure(result.detections / video.frames)} detections a frame"
+        yield plain(f"{count(video.frames, 'frame')}, with {found}")
+
+
+def _cameras_table(series: Series) -> Table:
+    status = ["status"] if len(series.timed) < len(series.rows) else []
+    speeds = ("FPS\nflat out", "95%\ninterval", "latency\nms", "p95\nms")
+    frames = ("late\nframes", "dropped\nframes", "of\nframes", "keeps\nup")
+    grid = table("streams", *status, *speeds, *frames, text_columns=0)
+    for result, video in series.rows:
+        first = [plain(str(video.streams))]
+        first += [plain(result.status, "" if result.status == "ok" else "red") for _ in status]
+        if result.status != "ok" or video.paced is None:
+            grid.add_row(*first)
+            continue
+        cells = (
+            figure(result.fps),
+            f"{figure(result.fps_low)}-{figure(result.fps_high)}" if result.fps_low else "-",
+            figure(result.latency_ms.typical),
+            figure(result.latency_ms.p95),
+            *(f"{n:,}" for n in (video.paced.late, video.paced.dropped, video.paced.offered)),
+        )
+        verdict = plain(verdict_text(video), "green" if video.keeps_up else "yellow")
+        grid.add_row(*first, *map(plain, cells), verdict)
+    return grid
+
+
+def _busy(stage: StageUse) -> str:
+    return f"{stage.busy_share:.0%}"
+
+
+def _stages_table(series: Series) -> Table:
+    stages = ("decode\nbusy", "prepare\nbusy", "model\nbusy", "post\nbusy")
+    grid = table("streams", "batch", *stages, "limit", "CPUs\nused", "peak\nMiB", text_columns=0)
+    for result, video in series.timed:
+        batch = result.pipeline and result.pipeline.scenario.batch_size
+        cells = (
+            str(video.streams),
+            str(batch or 1),
+            *map(_busy, (video.stages or {}).values()),
+            video.limit or "-",
+            f"{video.cpu_share:.0%}",
+            figure(result.memory_mib.peak),
+        )
+        grid.add_row(*map(plain, cells))
+    return grid
+
+
+def show_video(run: Run) -> Iterator[RenderableType]:
+    """Nothing for any other run."""
+    for series in all_series(run):
+        yield from (*_heading(series), "", _cameras_table(series), "")
+        if series.timed:
+            yield from (_stages_table(series), "")
