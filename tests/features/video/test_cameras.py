@@ -68,7 +68,7 @@ def test_a_process_is_set_aside_only_for_other_work_and_only_if_enough_remain(
 ):
     def change(number, event):
         event["others_share"] = 0.5 if number < disturbed else 0
-        event["paced"]["dropped"] = 9 if number < disturbed else 0
+        event["paced"].update(seconds=2, dropped=9 if number < disturbed else 0)
 
     row = edited(tmp_path, change).results[1]
     assert row.video.cameras == cameras
