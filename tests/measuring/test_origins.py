@@ -53,7 +53,7 @@ def test_a_run_and_its_rows_and_its_page_have_the_commit_and_the_label(model, mo
             True,
             LABEL,
         ]
-    assert run_name(run).startswith(f"{LABEL}, main@{head[:8]}+dirty, ")
+    assert run_name(run).startswith(f"run double, {LABEL}, main@{head[:8]}+dirty, ")
     page = Path("out/report.html").read_text()
     assert "=&lt;b&gt;new&lt;/b&gt; &amp; fast" in page
     assert LABEL not in page
@@ -143,4 +143,6 @@ def test_an_operator_csv_keeps_them_and_makes_no_formula_of_a_label():
     sweep = of_commit(reports.sweep_of(reports.operator_result()), commit="a" * 40, label=LABEL)
     write_operator_csv([sweep], Path("ops.csv"))
     assert next(csv.DictReader(Path("ops.csv").read_text().splitlines()))["label"] == f"'{LABEL}"
-    assert run_name(read_operator_csv(Path("ops.csv"))).startswith(f"{LABEL}, aaaaaaaa, ")
+    assert run_name(read_operator_csv(Path("ops.csv"))).startswith(
+        f"ops matmul, {LABEL}, aaaaaaaa, "
+    )

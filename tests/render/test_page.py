@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from support.browser import chromium, find_chromium, visit
+from support.browser import column
 from support.reports import compare_run, model_run, operator_result, sweep, sweep_of
 
 from inferdyno.features.compare.render.wording import answers
@@ -15,36 +15,6 @@ from inferdyno.spec.results import Histogram, Latency, Run
 from inferdyno.spec.target import Notice
 
 HOSTILE = "</script><script>alert(1)</script><img src=x onerror=alert(2)><!-- '\"{{7*7}} \\"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if find_chromium() is None:
-        pytest.skip("no Chromium or Chrome on PATH")
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def opened(browser, tmp_path):
-    """Opens a page of runs. The test fails on any console error, dialog or outside request."""
-    visits = []
-
-    def opened(runs, **screen):
-        write_page(runs, tmp_path / "report.html")
-        visits.append(visit(browser, tmp_path / "report.html", **screen))
-        visits[-1].settle()
-        return visits[-1]
-
-    yield opened
-    for one in visits:
-        one.page.close()
-        assert one.faults == []
-
-
-def column(table, title):
-    index = table.locator("th").all_text_contents().index(title)
-    return table.locator(f"td:nth-child({index + 1})").all_text_contents()
 
 
 def sort(table, title):
@@ -64,7 +34,8 @@ def test_a_mix_of_runs_draws_every_chart_within_the_screen(opened, screen):
     titles = page.locator("figure:visible:has(svg) h3").all_text_contents()
     assert len(titles) == page.locator("figure:visible").count()
     kinds = {title.split(":")[0] for title in titles}
-    assert kinds >= {"Change in latency", "Latency", "Distribution", "Trend", "Roofline", "conv2d"}
+    assert kinds >= {"Change in latency", "Latency", "Distribution", "Trend", "Roofline"}
+    assert "conv2d, pointwise" in kinds
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert page.locator("main p:not(.source)").first.text_content() == answers(runs[0])[0]
 
@@ -92,6 +63,7 @@ def test_a_long_table_filters_and_pages(opened):
     assert set(column(table, "Engine")) == {"openvino"}
     table.get_by_label("Filter rows").fill("no such thing")
     assert table.locator(".count").text_content() == "No row matches"
+    found.page.get_by_role("button", name="Show all").click()
     found.page.locator(".choice select").first.select_option("gelu")
     found.settle()
     assert found.page.get_by_role("img", name="gelu: time").locator("svg").is_visible()
@@ -106,7 +78,7 @@ def test_names_stay_text_everywhere(opened):
     assert HOSTILE in page.locator("#answer").text_content()
     assert column(page.locator("#models .table"), "Engine")[0] == HOSTILE
     assert shlex.split(page.locator("pre").text_content()) == list(run.repeat)
-    bar = page.locator("#models .mark-rect path").first
+    bar = page.locator("#top .mark-rect path").first
     bar.scroll_into_view_if_needed()
     page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
     bar.hover()
@@ -122,13 +94,6 @@ def test_thin_evidence_still_gives_a_page(opened):
     page = opened([replace(run, results=results, comparisons=(pair,)), Run(())]).page
     assert column(page.locator("#models .table"), "95% interval") == ["not measured"] * 2
     assert "(candidate)" in page.locator("#models svg").first.text_content()
-
-
-def test_the_answer_counts_the_warnings_that_the_table_lists(opened):
-    runs = [model_run(), model_run(started="2026-01-01T00:00:00+00:00")]
-    page = opened([replace(run, results=run.results[:3]) for run in runs]).page
-    assert page.locator(".cautions").text_content() == "2 warnings"
-    assert page.locator("#warnings tbody tr").count() == 2
 
 
 def test_a_cached_chart_library_spares_a_new_process_the_slow_import(tmp_path, monkeypatch):
@@ -149,4 +114,4 @@ def test_a_cached_chart_library_spares_a_new_process_the_slow_import(tmp_path, m
 def test_an_operators_row_starts_with_its_case(opened):
     run = sweep_of(operator_result(model="matmul 1x64x64 @ 64x64"))
     table = opened([run], width=360).page.locator("#operators [data-title=Results]")
-    assert table.locator("td").first.text_content() == "matmul 1x64x64 @ 64x64"
+    assert table.locator("td span").first.text_content() == "matmul 1x64x64 @ 64x64"

@@ -19,6 +19,12 @@ class Visit:
     def settle(self):
         self.page.wait_for_selector("body[data-state=ready]", timeout=120_000)
 
+    def saved(self, button):
+        """The bytes of the file that a click on `button` saves."""
+        with self.page.expect_download() as download:
+            button.click()
+        return download.value.path().read_bytes()
+
 
 def find_chromium():
     return next(filter(None, map(shutil.which, _NAMES)), None)
@@ -39,14 +45,22 @@ def chromium():
             browser.close()
 
 
-def visit(browser, path, *, width=1280, scheme="light"):
-    """Returns once the tables are there. `settle` waits for the charts."""
-    page = browser.new_page(viewport={"width": width, "height": 900}, color_scheme=scheme)
+def visit(browser, path, *, width=1280, scheme="light", touch=False, view=""):
+    """Returns once the tables are there. `settle` waits for the charts. `view` follows the `#`."""
+    screen = {"viewport": {"width": width, "height": 900}, "color_scheme": scheme}
+    page = browser.new_page(**screen, has_touch=touch, is_mobile=touch)
     found, address = Visit(page), path.as_uri()
+    own = (address, "blob:")
     record = found.faults.append
     page.on("console", lambda m: m.type in ("error", "warning") and record(m.text))
     page.on("pageerror", lambda error: record(str(error)))
     page.on("dialog", lambda dialog: (record(f"dialog {dialog.message}"), dialog.dismiss()))
-    page.on("request", lambda request: request.url != address and record(request.url))
-    page.goto(address)
+    page.on("request", lambda request: request.url.startswith(own) or record(request.url))
+    page.goto(f"{address}#{view}" if view else address)
     return found
+
+
+def column(table, title):
+    """The texts under a heading, on the table's current page."""
+    index = table.locator("th").all_text_contents().index(title)
+    return table.locator(f"td:nth-child({index + 1})").all_text_contents()

@@ -5,6 +5,7 @@ import random
 from dataclasses import replace
 from itertools import product
 
+from inferdyno.spec.accuracy import Accuracy
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.results import (
     Actual,
@@ -161,3 +162,41 @@ def compare_run():
         comparisons=(Comparison(0, 1, 1.05, 1.04, 1.06, "slower", 2.0, 1.0),),
         gates=(Gate("max-latency", 1, False, "10.5 ms is over the limit of 10.2 ms."),),
     )  # fmt: skip
+
+
+def scored_result(model, engine, time_ms, top1, precision="fp32", change=None, **changes):
+    """A classifier's result on 1,000 images. With a `change` it is not its model's reference."""
+    paired = {} if change is None else {"change_low": change - 0.005, "change_high": change + 0.005}
+    accuracy = Accuracy(
+        1000, top1, top1_low=top1 - 0.025, top1_high=top1 + 0.025, change=change, **paired
+    )
+    own = {"requested": Requested("cpu", precision, 2), "actual": Actual("cpu", precision, 2)}
+    own |= {"accuracy": accuracy, "relative": None}
+    return model_result(engine, time_ms, time_ms, model, **own | changes)
+
+
+def eval_run(models=4):
+    """A run of `eval`: each model on two engines, and in int8, which the last ran in fp32."""
+    names = "resnet18 mobilenetv3_small_100 efficientnet_b0 convnext_tiny resnet50 levit_128s"
+    names += " vit_base_patch16_224 regnety_008 deit_tiny_patch16_224 swin_tiny mobilenetv2_100"
+    results = []
+    for group, name in enumerate(names.split()[:models]):
+        ms = 3 * 20 ** random.Random(name).random()
+        top1 = 0.62 + 0.04 * math.log(ms) + random.Random(name * 2).uniform(0, 0.05)
+        ran = Actual("cpu", "fp32" if group == models - 1 else "int8", 2)
+        results += [
+            scored_result(name, "onnxruntime", ms, top1, group=group),
+            scored_result(name, "openvino", ms * 0.99, top1, change=0.0, group=group),
+            scored_result(
+                name, "openvino", ms * 0.6, top1 - 0.012, "int8", -0.012, group=group, actual=ran
+            ),
+        ]
+    return Run(
+        tuple(results),
+        "inferdyno-runs/c",
+        "eval",
+        ("inferdyno", "eval"),
+        STARTED,
+        0,
+        machine("lab"),
+    )

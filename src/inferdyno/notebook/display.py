@@ -5,9 +5,9 @@ from __future__ import annotations
 import jinja2
 
 from inferdyno.notebook.blocks import blocks_of
-from inferdyno.render.blocks import Column, Table
+from inferdyno.render.blocks import MISSING, Column, Table
+from inferdyno.render.cautions import cautions
 from inferdyno.render.page import filled
-from inferdyno.render.provenance import warnings
 from inferdyno.render.rankings import run_name
 from inferdyno.spec.results import Run
 from inferdyno.spec.words import count, rough_time
@@ -16,11 +16,12 @@ _MOST_ROWS = 30
 # The classes keep MathJax from taking the text between two dollar signs for a formula.
 _TEMPLATE = """\
 {% macro show(table) %}
+{% set columns = table.columns | rejectattr("hidden") | list %}
 {% set rows = table.columns[0].places | length %}
 <div style="overflow-x: auto"><table style="table-layout: auto">
-<thead><tr>{% for column in table.columns %}
+<thead><tr>{% for column in columns %}
 <th style="{{ style(column) }}">{{ column.title }}</th>{% endfor %}</tr></thead>
-<tbody>{% for row in range([rows, most] | min) %}<tr>{% for column in table.columns %}
+<tbody>{% for row in range([rows, most] | min) %}<tr>{% for column in columns %}
 <td style="{{ style(column) }}">{{ cell(column, row) }}</td>{% endfor %}</tr>{% endfor %}</tbody>
 </table></div>
 {% if rows > most %}<p><small>The first {{ most }} of {{ rows }} rows.</small></p>{% endif %}
@@ -30,7 +31,7 @@ _TEMPLATE = """\
 {% for sentence in answer %}<p><strong>{{ sentence }}</strong></p>{% endfor %}
 {% if table %}{{ show(table) }}{% endif %}
 {% for table in warnings %}
-<details open><summary>Warnings</summary>{{ show(table) }}</details>
+<details open><summary>{{ table.title }}</summary>{{ show(table) }}</details>
 {% endfor %}
 <p><small>{{ source }}</small></p>
 </div>"""
@@ -40,7 +41,7 @@ def _cell(column: Column, row: int) -> str:
     place = column.places[row]
     if place >= 0:
         return column.texts[place]
-    return "" if column.kind != "number" else "not measured" if place == -1 else "not ranked"
+    return MISSING[place] if column.kind == "number" else ""
 
 
 def _style(column: Column) -> str:
@@ -64,7 +65,7 @@ def html(run: Run) -> str:
     return environment.from_string(_TEMPLATE).render(
         answer=_answer(run),
         table=next((block for block in blocks_of(run) if isinstance(block, Table)), None),
-        warnings=filled(warnings([run]).blocks),
+        warnings=filled(cautions([run]).section.blocks),
         source=" · ".join(filter(None, (run_name(run), run.run_dir))),
         most=_MOST_ROWS,
         cell=_cell,

@@ -1,12 +1,14 @@
 """What every table and chart needs to know of a result: its time, its name and its neighbours."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import compress
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from inferdyno.spec.requests import RequestFigures
-from inferdyno.spec.results import Ceiling, Result, Run
+from inferdyno.spec.results import Ceiling, Result, Run, Status
 from inferdyno.spec.words import count
 
 _Item = TypeVar("_Item")
@@ -19,6 +21,17 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
+
+
+def is_dropped(run: Run, result: Result) -> bool:
+    """Whether a search tried it, and then left it behind. The JSON calls that `skipped` too."""
+    return bool(run.tuning and run.finished and result.status == "skipped" and result.load_ms)
+
+
+def shown_results(run: Run) -> list[Result]:
+    """With the status that every table shows."""
+    dropped = cast(Status, "dropped")
+    return [replace(r, status=dropped) if is_dropped(run, r) else r for r in run.results]
 
 
 def valid_time_ms(result: Result) -> float | None:
@@ -76,6 +89,7 @@ def precision_as_run(result: Result) -> str | None:
     return as_run(precision_of(result), result.actual.precision)
 
 
+@lru_cache(maxsize=4096)
 def moment(timestamp: str | None) -> datetime | None:
     """In UTC. A time with no zone is taken to be in UTC already."""
     try:
@@ -85,6 +99,7 @@ def moment(timestamp: str | None) -> datetime | None:
         return None
 
 
+@lru_cache(maxsize=4096)
 def date_text(timestamp: str | None) -> str | None:
     """Such as `2025-01-31 14:00:05`, in UTC."""
     when = moment(timestamp)
@@ -182,6 +197,17 @@ def target_labels(results: Sequence[Result]) -> list[str]:
         target = (result.engine, device, precision_as_run(result))
         labels.append(", ".join((" ".join(filter(None, target)), *words)))
     return labels
+
+
+def common_words(results: Iterable[Result]) -> str:
+    """The machine, model and target, as far as all these results share them. For the filter."""
+    facts = {
+        (r.system, r.operator or r.model, r.engine, r.actual.device or r.requested.device,
+         r.actual.precision or r.requested.precision, r.label)
+        for r in results
+    }  # fmt: skip
+    shared = (set(values) for values in zip(*facts, strict=True))
+    return " ".join(filter(None, (values.pop() for values in shared if len(values) == 1)))
 
 
 def _settings(result: Result) -> tuple[str, ...]:

@@ -11,11 +11,16 @@ Ranks = Mapping[str, str | None]
 """The leader's rivals by name: `slower`, `tied` (as good), `unsure`, or None with no interval."""
 
 
+def ratio_bounds(leader: Bounds, rival: Bounds) -> Bounds:
+    """On the rival's time over the leader's, from their two intervals."""
+    return leader and rival and (rival[0] / leader[1], rival[1] / leader[0])
+
+
 def rank_by_bounds(leader: Bounds, rival: Bounds) -> str | None:
     """From two intervals of times."""
-    if leader is None or rival is None:
+    if (bounds := ratio_bounds(leader, rival)) is None:
         return None
-    low, high = rival[0] / leader[1], rival[1] / leader[0]
+    low, high = bounds
     return rank_text(Relative(1, low, high, "slower" if low > 1 else "tied"))
 
 

@@ -8,7 +8,15 @@ from rich.text import Text
 
 from inferdyno.render.blocks import NOT_RANKED, Column, number_column
 from inferdyno.render.terminal import plain, table
-from inferdyno.render.wording import duration, duration_range, figure, share, times, unit_for
+from inferdyno.render.wording import (
+    duration,
+    duration_range,
+    figure,
+    ratio_range,
+    share,
+    times,
+    unit_for,
+)
 from inferdyno.spec.results import Result
 
 
@@ -47,11 +55,6 @@ def _cold_bounds(row: Result) -> tuple[float, float] | None:
     return (low, high) if low and high else None
 
 
-def _ratio_range(ends: tuple[float, float]) -> str:
-    """Empty for the fastest, whose ratio is 1 by definition."""
-    return "" if ends == (1, 1) else f"{ends[0]:.2f}–{times(ends[1])}"
-
-
 NUMBER, MS, COUNT = Unit(figure), Unit(duration), Unit("{:,}".format)
 TIME = Unit(duration, lambda ms, scale: figure(ms * scale))
 _TIMES = Unit(duration_range, lambda ends, scale: "-".join(figure(ms * scale) for ms in ends))
@@ -71,7 +74,7 @@ OUTPUT_ERROR = Metric(
 )
 RATIOS = (
     Metric("Ratio", lambda r: r.relative and r.relative.ratio, Unit(times), "", True, True),
-    Metric("Ratio's interval", lambda r: _bounds(r.relative), Unit(_ratio_range), "", True, True),
+    Metric("Ratio's interval", lambda r: _bounds(r.relative), Unit(ratio_range), "", True, True),
 )
 SPEEDS = (
     Metric("p50", lambda r: r.latency_ms.p50, TIME, timing=True),

@@ -2,58 +2,71 @@
 
 import base64
 import hashlib
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 
 from inferdyno.render.blocks import Block, Charts, Choice, Section, Table
-from inferdyno.render.cases import date_text
-from inferdyno.render.charts.style import engine_colour, theme
+from inferdyno.render.cases import common_words, date_text, moment
+from inferdyno.render.cautions import cautions
+from inferdyno.render.charts.style import Chart
 from inferdyno.render.origins import origins_text
-from inferdyno.render.provenance import provenance, warnings
-from inferdyno.render.rankings import run_name
+from inferdyno.render.payloads import Payloads
+from inferdyno.render.provenance import provenance
+from inferdyno.render.rankings import numbered, run_name
 from inferdyno.render.vega_script import vega_script
 from inferdyno.render.wording import listed
 from inferdyno.spec.results import Run
 from inferdyno.spec.words import count
 
 _ASSETS = Path(__file__).with_name("assets")
+_SCRIPTS = (
+    "dom", "view", "filter", "cells", "rows", "tables", "csv", "specs", "charts", "tips", "images",
+    "print", "page",
+)  # fmt: skip
+"""They become one script, in this order."""
 _NAMED_IN_TITLE = 2
 _RUNS_ANSWERED = 3
+
+Maker = Callable[[Sequence[Run]], Section]
+
+
+class _Lead(NamedTuple):
+    """The chart beside the answer, and its section's words for the filter."""
+
+    chart: Chart
+    about: str
 
 
 def page_html(
     runs: Sequence[Run],
     answered: Sequence[Run],
-    makers: Sequence[Callable[[Sequence[Run]], Section]],
+    makers: Sequence[Maker],
     cache: Path,
 ) -> str:
     """Each of `makers` gets the runs newest first. Empty blocks and sections are dropped.
 
-    The page opens with the answers of `answered`. `cache` is a folder in which to keep the chart
-    library, which takes two seconds to bundle.
+    The page opens with the answers of `answered`, beside the first chart of the first one's
+    command. `cache` is a folder for the chart library, which takes two seconds to bundle.
     """
     ordered = newest_first(runs)
-    built = [make(ordered) for make in (*makers, warnings, provenance)]
-    sections = [Section(s.title, blocks) for s in built if (blocks := filled(s.blocks))]
+    warnings = cautions(ordered)
+    built = [*(make(ordered) for make in makers), warnings.section, provenance(ordered)]
+    first = answered[0] if answered else None
+    alike = [run for run in ordered if first and first.started and run.command == first.command]
+    is_mix = 0 < len(alike) < len(ordered)
+    lead = _lead((make(alike) for make in makers) if is_mix else built)
+    sections = [
+        replace(section, blocks=blocks)
+        for section in built
+        if (blocks := filled([_without(block, lead) for block in section.blocks]))
+    ]
     earlier = [run for run in answered[_RUNS_ANSWERED:] if run.started]
-    payloads: list[object] = []
-
-    def stash(payload: object) -> int:
-        payloads.append(payload)
-        return len(payloads) - 1
-
-    engines = sorted({result.engine for run in runs for result in run.results})
-    shared = {
-        "payloads": payloads,
-        "colours": [(engine, engine_colour(engine)) for engine in engines],
-        "themes": {"light": theme(dark=False), "dark": theme(dark=True)},
-    }
-    scripts = [vega_script(cache), _asset("tables.js") + _asset("page.js")]
+    payloads = Payloads()
+    scripts = [vega_script(cache), "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)]
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -64,12 +77,15 @@ def page_html(
         source=run_name if len(answered) > 1 else None,
         earlier_answers=earlier,
         finished=all(run.finished for run in runs),
-        cautions=_cautions(runs),
+        cautions=warnings.counts,
+        doubts=warnings.doubts,
+        lead=lead,
+        about=common_words(result for run in runs for result in run.results),
         sections=sections,
-        stash=stash,
+        stash=payloads.stash,
         # The template calls this last, once every table and chart has been stashed.
-        data=lambda: _script_json(shared),
-        style=_asset("page.css"),
+        data=lambda: payloads.json({result.engine for run in runs for result in run.results}),
+        style=_asset("page.css") + _asset("print.css"),
         scripts=scripts,
         script_hashes=" ".join(map(_policy_hash, scripts)),
     )
@@ -77,7 +93,34 @@ def page_html(
 
 def newest_first(runs: Sequence[Run]) -> list[Run]:
     """Undated runs come last."""
-    return sorted(runs, key=lambda run: date_text(run.started) or "", reverse=True)
+    dated = [(when, run) for run in runs if (when := moment(run.started))]
+    dated.sort(key=lambda pair: pair[0], reverse=True)
+    return [*(run for _, run in dated), *(run for run in runs if not moment(run.started))]
+
+
+def opened(blocks: Iterable[Block]) -> Iterator[Block]:
+    """In order, with every option of each menu."""
+    for block in blocks:
+        if isinstance(block, Choice):
+            yield from opened(option for _, option in block.options)
+        else:
+            yield block
+
+
+def _lead(sections: Iterable[Section]) -> _Lead | None:
+    for section in sections:
+        for block in opened(section.blocks):
+            if isinstance(block, Charts) and block.charts:
+                return _Lead(block.charts[0], section.about)
+    return None
+
+
+def _without(block: Block, lead: _Lead | None) -> Block:
+    """The lead is not shown twice, unless a menu would have a gap without it."""
+    match filled([block]):
+        case [Charts(charts=charts)] if lead:
+            return Charts([chart for chart in charts if chart != lead.chart])
+    return block
 
 
 def filled(blocks: Sequence[Block]) -> list[Block]:
@@ -86,11 +129,14 @@ def filled(blocks: Sequence[Block]) -> list[Block]:
     for block in blocks:
         match block:
             case Table(columns=columns):
-                if shown := [c for c in columns if c.texts or (c.places and c.kind == "number")]:
-                    kept.append(replace(block, columns=shown))
+                held = [c for c in columns if c.texts or (c.places and c.kind == "number")]
+                if any(not column.hidden for column in held):
+                    kept.append(replace(block, columns=held))
             case Choice(options=options):
                 left = [(name, one) for name, option in options for one in filled([option])]
-                kept += [Choice(block.label, left)] if len(left) > 1 else [one for _, one in left]
+                names, ones = numbered([name for name, _ in left]), [one for _, one in left]
+                menu = Choice(block.label, list(zip(names, ones, strict=True)))
+                kept += [menu] if len(ones) > 1 else ones
             case Charts(charts=charts) if not charts:
                 pass
             case _:
@@ -133,36 +179,8 @@ def _summary(runs: Sequence[Run]) -> str:
     return " · ".join(filter(None, parts))
 
 
-def _cautions(runs: Sequence[Run]) -> str:
-    """One line under the answer that points to the warnings."""
-    profiles = [profile for run in runs for profile in run.profiles]
-    # A search leaves candidates behind by design, and its answer counts those that it never tried.
-    invalid = sum(
-        result.status not in (("ok", "skipped") if run.tuning and run.finished else ("ok",))
-        for run in runs
-        for result in run.results
-    )
-    invalid += sum(profile.status != "ok" and profile.result is None for profile in profiles)
-    notices = sum(
-        len(run.warnings) + len({notice for result in run.results for notice in result.warnings})
-        for run in runs
-    )
-    notices += len({notice for profile in profiles for notice in profile.warnings})
-    parts = (
-        invalid and f"{count(invalid, 'case')} without a valid result",
-        notices and count(notices, "warning"),
-    )
-    return listed([part for part in parts if isinstance(part, str)])
-
-
 def _asset(name: str) -> str:
     return (_ASSETS / name).read_text(encoding="utf-8")
-
-
-def _script_json(value: Any) -> str:
-    """JSON with no `<`, so that no name can end the script element that holds it."""
-    text = json.dumps(value, default=vars, ensure_ascii=False, separators=(",", ":"))
-    return text.replace("<", "\\u003c")
 
 
 def _policy_hash(script: str) -> str:

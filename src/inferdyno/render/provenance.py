@@ -1,72 +1,21 @@
-"""The page's sections on how far to trust the runs, and on how to repeat them."""
+"""The page's section on how to repeat the runs."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from inferdyno.render.blocks import Choice, Facts, Section, Table, text_column
-from inferdyno.render.cases import date_text, grouped, subject_text
+from inferdyno.render.blocks import Choice, Facts, Section
+from inferdyno.render.cases import date_text
 from inferdyno.render.rankings import run_name
 from inferdyno.render.wording import figure, listed
 from inferdyno.spec.machine import Machine
-from inferdyno.spec.profiles import Profile
-from inferdyno.spec.results import Result, Run
-from inferdyno.spec.target import Notice
+from inferdyno.spec.results import Run
 from inferdyno.spec.words import count
-
-_CASES_NAMED = 3
-
-
-def warnings(runs: Sequence[Run]) -> Section:
-    """Every warning and every reason for a missing result, each said once for its cases."""
-    rows: list[tuple[str, Notice, str]] = []
-    for run in runs:
-        name = run_name(run)
-        rows += [(name, notice, "") for notice in run.warnings]
-        noticed = ((notice, result) for result in run.results for notice in _notices(result))
-        for notice, members in grouped(noticed, lambda pair: pair[0]).items():
-            rows.append((name, notice, _cases([result for _, result in members])))
-        about = ((notice, profile) for profile in run.profiles for notice in _notices(profile))
-        for notice, profiles in grouped(about, lambda pair: pair[0]).items():
-            rows.append((name, notice, "; ".join(profile.name for _, profile in profiles)))
-    columns = [
-        text_column("Kind", (notice.code for _, notice, _ in rows), "status", menu=True),
-        text_column("Message", (notice.message for _, notice, _ in rows), "prose"),
-        text_column("Applies to", (cases for _, _, cases in rows), "prose"),
-    ]
-    if len(runs) > 1:
-        columns.append(text_column("Run", (name for name, _, _ in rows), menu=True))
-    return Section("Warnings", [Table("", columns)])
 
 
 def provenance(runs: Sequence[Run]) -> Section:
     """The machine, the versions and the command of each run."""
-    options = [
-        (
-            f"{run_name(run)} ({run.command or 'imported'})",
-            Facts(_facts(run), shlex.join(run.repeat)),
-        )
-        for run in runs
-    ]
+    options = [(run_name(run), Facts(_facts(run), shlex.join(run.repeat))) for run in runs]
     return Section("Provenance", [Choice("Run", options)])
-
-
-def _notices(result: Result | Profile) -> Iterator[Notice]:
-    if result.status != "ok":
-        yield Notice(result.status, result.reason or "No reason was recorded.")
-    yield from result.warnings
-
-
-def _cases(results: Sequence[Result]) -> str:
-    names = list(dict.fromkeys(map(_case, results)))
-    if len(names) > _CASES_NAMED:
-        return f"{names[0]} and {len(names) - 1:,} more"
-    return "; ".join(names)
-
-
-def _case(result: Result) -> str:
-    asked = result.requested
-    target = (result.library or result.engine, asked.device, asked.precision, asked.recipe)
-    return f"{subject_text(result)} on {' '.join(filter(None, target))}"
 
 
 def _facts(run: Run) -> list[tuple[str, str]]:

@@ -4,9 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from inferdyno.render.cases import date_text, grouped, rate_text, target_labels, valid_time_ms
+from inferdyno.render.cases import (
+    date_text,
+    grouped,
+    rate_text,
+    target_labels,
+    valid_time_ms,
+)
 from inferdyno.render.origins import run_origin
-from inferdyno.render.wording import listed
+from inferdyno.render.wording import clipped, listed
 from inferdyno.spec.results import Result, Run
 
 _LONGEST_TITLE = 50
@@ -40,9 +46,7 @@ def rankings(runs: Sequence[Run]) -> list[Ranking]:
             timed, lambda pair: pair[1].model if pair[1].group is None else pair[1].group
         )
         for members in groups.values():
-            models = list(dict.fromkeys(result.model for _, result in members))
-            is_short = len(models) < 3 or len(listed(models)) <= _LONGEST_TITLE
-            title = listed(models) if is_short else f"{models[0]} and {len(models) - 1} more"
+            title = _few([result.model for _, result in members])
             title += f" at {rate}" if (rate := rate_text(members[0][1])) else ""
             titles.append(f"{title} ({run_name(run)})" if len(runs) > 1 else title)
             entries.append(_entries(run, dict(members)))
@@ -67,8 +71,16 @@ def machine_name(run: Run) -> str:
 
 
 def run_name(run: Run) -> str:
-    """Its label and commit, its machine and its start."""
-    return ", ".join(filter(None, (run_origin(run), machine_name(run), date_text(run.started))))
+    """Its command and models, its label and commit, its machine and its start."""
+    subjects = [r.operator or r.model for r in run.results if not r.library]
+    if run.history:
+        subjects = list(run.arguments.get("models", ()))
+    subject = _few(subjects or [profile.name for profile in run.profiles])
+    # Only operator sweeps are imported, or joined into a run with no command.
+    command = (run.command or ("ops" if run.results else "")).replace("-", " ")
+    what = f"{command} {clipped(subject, _LONGEST_TITLE)}".strip()
+    parts = (what, run_origin(run), machine_name(run), date_text(run.started))
+    return ", ".join(filter(None, parts))
 
 
 def attributed(runs: Sequence[Run], source: Callable[[Run], str]) -> tuple[str, ...]:
@@ -86,6 +98,12 @@ def numbered(names: Sequence[str]) -> list[str]:
         seen[name] += 1
         distinct.append(f"{name} #{seen[name]}" if totals[name] > 1 else name)
     return distinct
+
+
+def _few(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    is_short = len(distinct) < 3 or len(listed(distinct)) <= _LONGEST_TITLE
+    return listed(distinct) if is_short else f"{distinct[0]} and {len(distinct) - 1} more"
 
 
 def _entries(run: Run, results: dict[int, Result]) -> tuple[Entry, ...]:

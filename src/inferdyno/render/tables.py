@@ -1,12 +1,14 @@
 """The columns that say which case a row of the page is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from inferdyno.render.blocks import Column, if_varied, text_column
 from inferdyno.render.cases import as_run, date_text, options_text, precision_as_run, rate_text
 from inferdyno.render.metrics import OUTPUT_ERROR, metric_columns
 from inferdyno.render.origins import commit_text
-from inferdyno.spec.results import Result
+from inferdyno.render.rankings import run_name
+from inferdyno.spec.results import Result, Run
 
 
 def target_columns(results: Sequence[Result]) -> tuple[list[Column], str]:
@@ -43,16 +45,33 @@ def detail_columns(results: Sequence[Result]) -> list[Column]:
 
 
 def date_columns(results: Sequence[Result]) -> list[Column]:
-    """Where the rows are from several runs or commits."""
-    return if_varied(
+    """Where the rows are of several runs or commits. The first to tell them apart names them."""
+    columns = if_varied(
         text_column("Label", (r.label for r in results), "name", menu=True),
         text_column("Commit", map(commit_text, results)),
-        text_column("Branch", (r.branch for r in results), menu=True),
         text_column("Measured (UTC)", (date_text(r.timestamp) for r in results)),
+        text_column("Branch", (r.branch for r in results), menu=True),
     )
+    runs = len({date_text(r.timestamp) for r in results})
+    first = next((c for c in columns if not c.hidden and len(set(c.places)) >= runs), None)
+    return [replace(c, identifies=True) if c is first else c for c in columns]
+
+
+def run_column(runs: Iterable[Run], *, hidden: bool = True) -> Column:
+    """Each row's run, for a menu in the order in which they come.
+
+    A run's name holds all its models, so the filter leaves it alone.
+    """
+    rows = list(runs)
+    names = {key: run_name(run) for key, run in {id(run): run for run in rows}.items()}
+    texts = tuple(dict.fromkeys(names.values()))
+    place = {key: texts.index(name) for key, name in names.items()}
+    places = tuple(place[id(run)] for run in rows)
+    hidden = hidden or len(texts) < 2
+    return Column("Run", texts, places, "prose", menu=True, hidden=hidden, searched=False)
 
 
 def origin_columns(results: Sequence[Result]) -> list[Column]:
     """Where the rows are from several machines or times."""
     machines = if_varied(text_column("Machine", (r.system for r in results), menu=True))
-    return machines + date_columns(results)
+    return [*(replace(c, identifies=True) for c in machines), *date_columns(results)]

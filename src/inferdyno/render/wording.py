@@ -89,8 +89,15 @@ def flop_count(flops: float) -> str:
 
 
 def times(ratio: float) -> str:
-    """To two decimals, with a multiplication sign."""
+    """To two decimals, with a multiplication sign. It never rounds up to the limit of a tie."""
+    if ratio < AS_GOOD <= round(ratio, 2):
+        return f"{min(ratio, AS_GOOD - 0.001):.3f}×"
     return f"{ratio:,.2f}×"
+
+
+def ratio_range(ends: tuple[float, float]) -> str:
+    """Empty for the fastest, whose ratio is 1 by definition."""
+    return "" if ends == (1, 1) else f"{times(ends[0]).removesuffix('×')}–{times(ends[1])}"
 
 
 def share(fraction: float) -> str:
@@ -101,6 +108,11 @@ def share(fraction: float) -> str:
 def listed(words: Sequence[str]) -> str:
     """Such as `a, b and c`."""
     return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def clipped(text: str, most: int) -> str:
+    """Loses its middle, since names that are alike tend to differ at the end."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
 def printable_in_xml(text: str) -> str:

@@ -50,7 +50,7 @@ def test_every_file_is_written_with_a_key_to_its_colours(tmp_path):
     written = write_report([*sweeps, model_run(), compare_run()], tmp_path, image_format="svg")
     charts = (
         "scaling_matmul", "scaling_relu", "engine_comparison_overall", "operator_heatmap",
-        "system_comparison", "roofline", "model_latency", "latency_change",
+        "system_comparison", "roofline", "model_latency", "latency_change", "operator_leads",
     )  # fmt: skip
     others = {"summary_statistics.json", "engine_statistics.csv", "operator_statistics.csv"}
     assert {path.name for path in written} == {f"{c}.svg" for c in charts} | others | {

@@ -4,18 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from inferdyno.features.energy.render import Rows, joules, metered, sensors_text, watts
 from inferdyno.render.blocks import (
+    Choice,
     Section,
     Table,
     chart_menu,
     if_measured,
-    if_varied,
     number_column,
     text_column,
 )
-from inferdyno.render.cases import date_text, grouped, subject_text, target_labels
+from inferdyno.render.cases import grouped, subject_text, target_labels
 from inferdyno.render.charts.bars import bar, labelled_bars
 from inferdyno.render.charts.style import Chart, Spec, engine_colour, zero_axis
 from inferdyno.render.rankings import run_name
+from inferdyno.render.tables import origin_columns
 from inferdyno.spec.energy import Energy
 from inferdyno.spec.results import Result, Run
 
@@ -28,10 +29,6 @@ _NOTE = (
 def _table(rows: Rows) -> Table:
     results, energies = [row for row, _ in rows], [energy for _, energy in rows]
     columns = (
-        *if_varied(
-            text_column("Machine", (row.system for row in results), menu=True),
-            text_column("Date", (date_text(row.timestamp) for row in results)),
-        ),
         text_column("Case", (row.scenario or subject_text(row) for row in results), "name"),
         text_column("Target", target_labels(results), menu=True),
         number_column("A call", (row.energy_j for row in results), joules),
@@ -46,6 +43,7 @@ def _table(rows: Rows) -> Table:
             number_column("NPU", (e.npu_j for e in energies), joules),
         ),
         text_column("Sensors", map(sensors_text, energies), "prose"),
+        *origin_columns(results),
     )
     return Table("Energy", columns, _NOTE)
 
@@ -80,14 +78,16 @@ def _charts(runs: Sequence[Run]) -> list[Chart]:
     for run in runs:
         rows = [p for p in metered(run.results) if p[0].energy_j and p[0].operator is None]
         for name, members in grouped(rows, lambda p: p[0].scenario or p[0].model).items():
-            charts.append(_chart(f"{name}, {run_name(run)}" if len(runs) > 1 else name, members))
+            charts.append(_chart(f"{name} ({run_name(run)})" if len(runs) > 1 else name, members))
     return charts
 
 
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
     rows = metered(row for run in runs for row in run.results)
-    return Section("Energy", (_table(rows), chart_menu("Energy", _charts(runs))))
+    drawn = ((run, _charts([run])) for run in runs)
+    charts = [(run_name(run), chart_menu("Energy", found)) for run, found in drawn if found]
+    return Section("Energy", (_table(rows), Choice("Run", charts)))
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from inferdyno.features.history.analysis import measured
 from inferdyno.features.history.render import bounds_text, remark
 from inferdyno.render.blocks import (
+    REFERENCE,
     Block,
     Charts,
     Section,
@@ -13,6 +14,7 @@ from inferdyno.render.blocks import (
     number_column,
     text_column,
 )
+from inferdyno.render.cases import common_words
 from inferdyno.render.charts.lines import banded_lines, heights, point_row
 from inferdyno.render.charts.style import Chart, Key, log_axis
 from inferdyno.render.wording import change
@@ -26,13 +28,17 @@ def _title(run: Run) -> str:
 
 def _table(run: Run, history: History) -> Table:
     points = [point for point in history.commits if point.ratio or point.reason]
+    anchors = [remark(history, point) == "anchor" for point in points]
+    ratios = (REFERENCE if is_it else p.ratio for p, is_it in zip(points, anchors, strict=True))
+    bounds = (
+        REFERENCE if is_it else (p.low, p.high) if p.low and p.high else None
+        for p, is_it in zip(points, anchors, strict=True)
+    )
     columns = [
         text_column("Commit", (point.commit[:8] for point in points), "name"),
         text_column("Subject", (point.subject for point in points)),
-        number_column("Against the anchor", (point.ratio for point in points), change),
-        text_column(
-            "95% interval", (bounds_text(p.low, p.high) if p.ratio else None for p in points)
-        ),
+        number_column("Against the anchor", ratios, change),
+        number_column("95% interval", bounds, lambda ends: bounds_text(*ends)),
         text_column("Finding", (remark(history, point) for point in points)),
         *if_measured(text_column("Reason", (point.reason for point in points))),
     ]
@@ -70,6 +76,7 @@ def _chart(run: Run, history: History) -> Iterator[Chart]:
         },
     }
     y = log_axis("y", "Latency over the anchor's", heights(rows), "plain")
+    y["axis"]["labelExpr"] += " + '×'"
     note = "Lines join the commits that were measured."
     yield Chart(f"History: {_title(run)}", note, banded_lines(rows, Key({engine: engine}), x, y))
 
@@ -81,7 +88,8 @@ def _charts(runs: Sequence[Run]) -> list[Chart]:
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run is a history."""
     tables: list[Block] = [_table(run, run.history) for run in runs if run.history]
-    return Section("History", [Charts(_charts(runs)), *tables])
+    about = common_words(row for run in runs if run.history for row in run.results)
+    return Section("History", [Charts(_charts(runs)), *tables], about)
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -12,9 +12,20 @@ from inferdyno.features.load.render import (
     under_load,
 )
 from inferdyno.features.load.render_rates import rate_charts
-from inferdyno.render.blocks import Charts, Section, Table, if_measured, number_column, text_column
+from inferdyno.render.blocks import (
+    Charts,
+    Choice,
+    Section,
+    Table,
+    if_measured,
+    number_column,
+    text_column,
+)
 from inferdyno.render.cases import grouped, interval_ms, target_labels, valid_time_ms
-from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, zero_axis
+from inferdyno.render.charts.scatter import scatter_chart
+from inferdyno.render.charts.style import Chart, Key, Spec, zero_axis
+from inferdyno.render.rankings import run_name
+from inferdyno.render.tables import origin_columns
 from inferdyno.render.wording import duration, figure, share, timing
 from inferdyno.spec.results import Result, Run
 
@@ -46,8 +57,9 @@ def _table(results: Sequence[Result]) -> Table:
             number_column("Missed", (p and p.missed_share for p in paced), share),
             text_column("Tail, at 95%", (_tail(r) for r in results)),
         ),
+        *origin_columns(results),
     ]
-    return Table("Throughput", columns, paced_note(results))
+    return Table("Throughput", columns, paced_note(results), main="Requests a second")
 
 
 def _chart(results: Sequence[Result]) -> Chart:
@@ -57,6 +69,7 @@ def _chart(results: Sequence[Result]) -> Chart:
         {
             "series": name,
             "n": result.concurrency,
+            "name": str(result.concurrency),
             "rate": result.throughput,
             "ms": (ms := valid_time_ms(result) or 0),
             "tip": f"{name}, {result.concurrency} in flight\n{figure(result.throughput)} a second\n"
@@ -64,24 +77,17 @@ def _chart(results: Sequence[Result]) -> Chart:
         }
         for result, name in zip(results, series, strict=True)
     ]
-    colour, shape = Key({n: r.engine for n, r in zip(series, results, strict=True)}).channels(
-        series
-    )
-    encoding = {
-        "x": zero_axis("rate", "Requests a second", 1.15 * max(r["rate"] for r in rows), "plain"),
-        "y": zero_axis("ms", "Latency", 1.1 * max(row["ms"] for row in rows), "time"),
-    }
-    dots = {"type": "point", "filled": True, "size": 70, "opacity": 1}
-    spec = layered(
+    key = Key({name: result.engine for name, result in zip(series, results, strict=True)})
+    line = {"mark": "line", "encoding": {"color": key.channels(series)[0], "order": {"field": "n"}}}
+    return scatter_chart(
+        f"Throughput against latency: {results[0].model}",
+        "Down and to the right is better. Numbers are requests in flight.",
         rows,
-        280,
-        encoding,
-        {"mark": "line", "encoding": {"color": colour, "order": {"field": "n"}}},
-        {"mark": dots, "encoding": {"color": colour, "shape": shape, "tooltip": TOOLTIP}},
-        {"mark": {"type": "text", "dx": -7, "dy": -10}, "encoding": {"text": {"field": "n"}}},
+        key,
+        zero_axis("rate", "Requests a second", 1.15 * max(row["rate"] for row in rows), "plain"),
+        zero_axis("ms", "Latency", 1.1 * max(row["ms"] for row in rows), "time"),
+        behind=[line],
     )
-    note = "Down and to the right is better. Numbers are requests in flight."
-    return Chart(f"Throughput against latency: {results[0].model}", note, spec)
 
 
 def _charts(runs: Sequence[Run]) -> list[Chart]:
@@ -97,7 +103,9 @@ def _charts(runs: Sequence[Run]) -> list[Chart]:
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
     results = under_load(result for run in runs for result in run.results)
-    return Section("Load", [_table(results), Charts([*_charts(runs), *rate_charts(runs)])])
+    drawn = ((run, [*_charts([run]), *rate_charts([run])]) for run in runs)
+    charts = [(run_name(run), Charts(found)) for run, found in drawn if found]
+    return Section("Load", [_table(results), Choice("Run", charts)])
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -88,12 +88,13 @@ def _common_tail(rows: Sequence[Result]) -> str:
 
 def _sweep_charts(rows: Sequence[Result]) -> list[Chart]:
     named, tail = list(zip(series_labels(rows), rows, strict=True)), _common_tail(rows)
+    is_bounded = any(map(interval_ms, rows))
     return [
         *_chart(
             named,
             typical_name(rows[0]),
             lambda row: (row.latency_ms.typical, interval_ms(row)),
-            "From when each request was due. Bands are 95% intervals.",
+            "From when each request was due." + " Bands are 95% intervals." * is_bounded,
         ),
         *_chart(
             named,

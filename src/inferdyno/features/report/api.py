@@ -5,16 +5,18 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
 from inferdyno.features.ops.render.files import write_statistics
 from inferdyno.features.ops.render.points import sweep_points
+from inferdyno.features.report.names import Names
 from inferdyno.features.report.render import ImageFormat, write_images
+from inferdyno.features.report.render_paper import write_figures, write_tables
 from inferdyno.measuring.archives import is_archive
-from inferdyno.measuring.flags import require_choice
+from inferdyno.measuring.flags import require_choice, unused_argument
 from inferdyno.measuring.options import AnyPath
 from inferdyno.measuring.registry import IMAGE_ORDER, features
 from inferdyno.measuring.stored import read_fleet, read_run
@@ -31,6 +33,8 @@ from inferdyno.spec.results import PAGE, Run
 from inferdyno.spec.target import Notice
 from inferdyno.store.fleet import is_fleet_folder
 from inferdyno.store.journal import is_run_folder
+
+Style = Literal["screen", "paper"]
 
 
 @dataclass(frozen=True)
@@ -110,26 +114,51 @@ def _without_copies(read: Sequence[tuple[Path, Run]], notes: list[Notice]) -> li
 
 
 def write_report(
-    runs: Sequence[Run], folder: Path, *, image_format: ImageFormat, answers: Sequence[Run] = ()
+    runs: Sequence[Run],
+    folder: Path,
+    *,
+    image_format: ImageFormat,
+    answers: Sequence[Run] = (),
+    style: Style = "screen",
+    names: Names | None = None,
 ) -> list[Path]:
     """Writes into `folder` and returns the files, the page last."""
-    runs = newest_first(runs)
+    runs, names = newest_first(runs), names or Names({})
+    drawn = names.without_hosts(runs) if style == "paper" else runs
+    figures = [
+        (name, list(map(names.chart, charts)))
+        for feature in features(IMAGE_ORDER)
+        if feature.figures
+        for name, charts in feature.figures(drawn)
+    ]
     points = sweep_points(operator_results(runs))
     written = write_statistics(points, folder) if points else []
-    figures = (named for one in features(IMAGE_ORDER) if one.figures for named in one.figures(runs))
-    written += write_images(figures, folder, image_format, origins_text(runs))
+    if style == "paper":
+        written += write_figures(figures, folder, image_format)
+        written += write_tables(drawn, folder, names.text)
+    else:
+        written += write_images(figures, folder, image_format, origins_text(runs))
     write_page(runs, folder / PAGE, answers)
     return [*written, folder / PAGE]
 
 
 def report(
-    *sources: AnyPath | Run, output_dir: AnyPath = "visualizations", format: ImageFormat = "png"
+    *sources: AnyPath | Run,
+    output_dir: AnyPath = "visualizations",
+    format: ImageFormat | None = None,
+    style: Style = "screen",
+    name: Mapping[str, str] | None = None,
 ) -> Report:
     """Merge Runs, run folders, archives and operator CSVs.
 
-    A path may be a pattern. The default is `*.csv`.
+    A path may be a pattern. The default is `*.csv`. The `paper` style writes a bare figure for each
+    chart, and LaTeX tables. `format` is by default `png`, or `pdf` for a paper. `name` maps the
+    names of models, engines or machines to those that figures and LaTeX tables show.
     """
+    require_choice("style", style, get_args(Style))
+    format = format or ("pdf" if style == "paper" else "png")
     require_choice("format", format, get_args(ImageFormat))
+    names = Names(name or {})
     read = [pair for source in sources if isinstance(source, Run) for pair in _given(source)]
     named = [source for source in sources if not isinstance(source, Run)]
     notes = []
@@ -143,5 +172,8 @@ def report(
         raise UsageError(f"There are no results to report. {notes[0].message}")
     notes += [warning for run in runs if run.command is None for warning in run.warnings]
     answers = answered_together(runs)
-    files = write_report(runs, Path(output_dir), image_format=format, answers=answers)
+    files = write_report(
+        runs, Path(output_dir), image_format=format, answers=answers, style=style, names=names
+    )
+    notes += [unused_argument("name", f"no figure or table shows '{old}'") for old in names.unused]
     return Report(tuple(runs), tuple(map(str, files)), tuple(notes), attributed(answers, run_name))

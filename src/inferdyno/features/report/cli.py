@@ -18,7 +18,9 @@ def report(
     *sources: str,
     input: Annotated[list[str] | None, Parameter(alias="-i")] = None,
     output_dir: Annotated[Path, Parameter(alias="-o")] = Path("visualizations"),
-    format: Literal["png", "pdf", "svg"] = "png",
+    format: Literal["png", "pdf", "svg"] | None = None,
+    style: Literal["screen", "paper"] = "screen",
+    name: list[str] | None = None,
     json: Json = False,
 ) -> None:
     """Charts, statistics and one HTML page, from any number of runs and machines.
@@ -32,9 +34,15 @@ def report(
     output_dir
         Where to write. Default: visualizations.
     format
-        For the charts. Default: png.
+        For the charts. Default: png, or pdf for a paper.
+    style
+        `paper` gives one bare panel a file, at column width, and LaTeX tables. Default: screen.
+    name
+        What figures and LaTeX tables call a model, an engine or a machine, as OLD=NEW.
     """
-    made = inferdyno.report(*sources, *(input or ()), output_dir=output_dir, format=format)
+    names = {old: new for old, _, new in (pair.partition("=") for pair in name or ())}
+    given = (*sources, *(input or ()))
+    made = inferdyno.report(*given, output_dir=output_dir, format=format, style=style, name=names)
     for warning in made.warnings:
         say(warning.message, "yellow")
     if json:

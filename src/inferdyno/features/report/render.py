@@ -8,14 +8,16 @@ from typing import Any, Literal
 
 import vl_convert
 
-from inferdyno.render.charts.style import VEGA_LITE, Chart, Spec, theme
+from inferdyno.render.charts.style import VEGA_LITE, Chart, Spec, legend_width, theme
 from inferdyno.render.wording import printable_in_xml
 from inferdyno.render.writing import write_whole
 
 ImageFormat = Literal["png", "pdf", "svg"]
 
+OFFLINE: dict[str, Any] = {"vl_version": VEGA_LITE, "allowed_base_urls": []}
+
 _PANEL_WIDTH = 480
-_PANELS_A_FILE = 6
+_PANELS_A_FILE = 8
 _PIXELS_A_LETTER = 5.3
 
 
@@ -29,12 +31,12 @@ def write_images(
     taken: set[str] = set()
     for name, charts in figures:
         for start in range(0, len(charts), _PANELS_A_FILE):
-            path = folder / f"{_file_stem(name, taken)}.{image_format}"
+            path = folder / f"{file_stem(name, taken)}.{image_format}"
             write_whole(path, _image(charts[start : start + _PANELS_A_FILE], image_format, caption))
             yield path
 
 
-def _file_stem(name: str, taken: set[str]) -> str:
+def file_stem(name: str, taken: set[str]) -> str:
     """A name from a user's file can neither leave the folder nor overwrite another chart."""
     stem = base = re.sub(r"[^\w-]", "_", name)[:60]
     number = 1
@@ -47,13 +49,14 @@ def _file_stem(name: str, taken: set[str]) -> str:
 
 def _image(charts: Sequence[Chart], image_format: ImageFormat, caption: str) -> str | bytes:
     config = theme(dark=False)
-    config["legend"]["columns"] = 3
+    widest = max(legend_width(chart.spec, _PIXELS_A_LETTER + 0.5) for chart in charts)
+    config["legend"]["columns"] = max(1, _PANEL_WIDTH // widest)
     own = dict.fromkeys(("color", "fill", "stroke", "shape", "strokeDash"), "independent")
     footer = {
         "text": textwrap.wrap(caption, int(_PANEL_WIDTH / _PIXELS_A_LETTER)), "orient": "bottom",
         "fontSize": 11, "fontWeight": "normal", "color": config["title"]["subtitleColor"],
     }  # fmt: skip
-    spec = _printable(
+    spec = printable(
         {
             **({"title": footer} if caption else {}),
             "concat": _panels(charts),
@@ -64,12 +67,11 @@ def _image(charts: Sequence[Chart], image_format: ImageFormat, caption: str) -> 
             "config": config,
         }
     )
-    offline: dict[str, Any] = {"vl_version": VEGA_LITE, "allowed_base_urls": []}
     if image_format == "png":
-        return vl_convert.vegalite_to_png(spec, scale=2, **offline)
+        return vl_convert.vegalite_to_png(spec, scale=2, **OFFLINE)
     if image_format == "pdf":
-        return vl_convert.vegalite_to_pdf(spec, **offline)
-    return vl_convert.vegalite_to_svg(spec, **offline)
+        return vl_convert.vegalite_to_pdf(spec, **OFFLINE)
+    return vl_convert.vegalite_to_svg(spec, **OFFLINE)
 
 
 def _panels(charts: Sequence[Chart]) -> list[Spec]:
@@ -91,10 +93,10 @@ def _panels(charts: Sequence[Chart]) -> list[Spec]:
     ]
 
 
-def _printable(value: Any) -> Any:
+def printable(value: Any) -> Any:
     """Every format is drawn by way of SVG, which cannot hold control characters."""
     if isinstance(value, dict):
-        return {key: _printable(item) for key, item in value.items()}
+        return {key: printable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_printable(item) for item in value]
+        return [printable(item) for item in value]
     return printable_in_xml(value) if isinstance(value, str) else value

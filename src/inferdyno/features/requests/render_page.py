@@ -3,10 +3,20 @@
 from collections.abc import Iterator, Sequence
 
 from inferdyno.features.requests.render import Timed, by_model
-from inferdyno.render.blocks import Charts, Section, Table, if_measured, number_column, text_column
+from inferdyno.render.blocks import (
+    Charts,
+    Choice,
+    Section,
+    Table,
+    if_measured,
+    number_column,
+    text_column,
+)
 from inferdyno.render.cases import length_range, requests_text
 from inferdyno.render.charts.lines import banded_lines, point_row
 from inferdyno.render.charts.style import Chart, Key, zero_axis
+from inferdyno.render.rankings import run_name
+from inferdyno.render.tables import origin_columns
 from inferdyno.render.wording import duration, figure
 from inferdyno.spec.requests import Band
 from inferdyno.spec.results import Run
@@ -17,12 +27,13 @@ def _table(rows: Timed) -> Table:
     columns = [
         text_column("Model", (row.model for _, row, _ in rows), "name", menu=True),
         text_column("Target", (label for label, _, _ in rows), menu=True),
-        text_column("Set", (requests_text(own) for _, _, own in rows)),
         number_column("Mean", (row.latency_ms.typical for _, row, _ in rows), duration),
+        text_column("Set", (requests_text(own) for _, _, own in rows)),
         *if_measured(
             number_column("Real-time factor", (own.real_time_factor for _, _, own in rows), figure),
             number_column("Requests checked", (own.checked for _, _, own in rows), str),
         ),
+        *origin_columns([row for _, row, _ in rows]),
     ]
     return Table("Sets of requests", columns, "A call includes handing its inputs to the engine.")
 
@@ -55,7 +66,8 @@ def _charts(runs: Sequence[Run]) -> list[Chart]:
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has a set."""
     rows = [row for run in runs for rows in by_model(run) for row in rows]
-    return Section("Requests", [_table(rows), Charts(_charts(runs))])
+    charts = [(run_name(run), Charts(found)) for run in runs if (found := _charts([run]))]
+    return Section("Requests", [_table(rows), Choice("Run", charts)])
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

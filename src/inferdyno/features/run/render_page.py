@@ -14,15 +14,16 @@ from inferdyno.render.blocks import (
     Section,
     Table,
     chart_menu,
-    if_measured,
     if_varied,
     text_column,
 )
 from inferdyno.render.cases import (
+    date_text,
     grouped,
     interval_ms,
     moment,
     shape_text,
+    shown_results,
     target_labels,
     valid_time_ms,
 )
@@ -36,6 +37,7 @@ from inferdyno.render.charts.style import (
     engine_colour,
     layered,
     log_axis,
+    row_axis,
     row_colour,
     rows_height,
 )
@@ -48,62 +50,50 @@ from inferdyno.render.metrics import (
     TYPICAL,
     metric_columns,
 )
-from inferdyno.render.rankings import Entry, Ranking, rankings
-from inferdyno.render.tables import date_columns, detail_columns, target_columns
+from inferdyno.render.origins import run_origin
+from inferdyno.render.rankings import Entry, Ranking, machine_name, numbered, rankings, run_name
+from inferdyno.render.tables import date_columns, detail_columns, run_column, target_columns
 from inferdyno.render.wording import duration_range, rank_text
 from inferdyno.spec.results import Result, Run
 
 _SHOWN_TOGETHER = 3
+_BARS_IN_ONE_PANEL = 15
 
 
-def model_table(results: Sequence[Result]) -> Table:
-    """Every model result. One that is not `ok` shows no time, so that sorting cannot rank it."""
+def model_table(results: Sequence[Result], runs: Sequence[Run] = ()) -> Table:
+    """Every model result, with its run. One that is not `ok` has no time for sorting to rank."""
     targets, common = target_columns(results)
     ranks = (rank_text(r.relative) if r.relative and r.status == "ok" else None for r in results)
+    has_rivals = any(r.relative and r.relative.verdict != "fastest" for r in results)
+    standing = [*metric_columns(results, *RATIOS), text_column("Rank", ranks, "status")]
     columns = [
         *if_varied(text_column("Model", (r.model for r in results), menu=True)),
         *targets,
         *metric_columns(results, TYPICAL, INTERVAL),
         *date_columns(results),
-        *metric_columns(results, *RATIOS),
-        *if_measured(text_column("Rank", ranks, "status")),
+        *(standing if has_rivals else ()),
         *metric_columns(results, *SPEEDS, *COSTS, *EVIDENCE),
         text_column("Inputs", (shorten(shape_text(r), 80, placeholder=" …") for r in results)),
         *detail_columns(results),
+        run_column(runs),
     ]
-    note = "A ratio is to the fastest result that was measured in turns with it."
+    note = "A ratio is to the fastest result that was measured in turns with it." * has_rivals
     return Table("Results", columns, f"{common}{note} {paced_note(results)}".strip())
 
 
 def distribution_charts(ranking: Ranking) -> list[Chart]:
     """One histogram above another, on one time axis. Empty where no result kept its calls."""
-    drawn = [(entry, bins) for entry in ranking.entries if (bins := _bins(entry))]
-    if not drawn:
+    rows = [row for entry in ranking.entries for row in _bins(entry)]
+    if not rows:
         return []
-    rows = [
-        {**row, "base": base, "top": base + 0.03 + 0.57 * row["tall"]}
-        for base, (_, bins) in enumerate(reversed(drawn))
-        for row in bins
-    ]
-    names = [
-        {"at": at + 0.76, "label": entry.label} for at, (entry, _) in enumerate(reversed(drawn))
-    ]
+    labels = list(dict.fromkeys(row["label"] for row in rows))
     x = log_axis("from", "Time per call", (row[e] for row in rows for e in ("from", "to")), "time")
-    scale = {"domain": [0, len(drawn)], "nice": False}
-    y = {"field": "base", "type": "quantitative", "axis": None, "scale": scale}
-    bars = {"x": x, "x2": {"field": "to"}, "y": y, "y2": {"field": "top"}}
-    outline = {"fill": row_colour(), "stroke": row_colour(), "tooltip": TOOLTIP}
-    spec = layered(
-        rows,
-        rows_height(len(drawn)) + 6 * len(drawn),
-        {},
-        {"mark": {"type": "rect", "strokeWidth": 0.6}, "encoding": bars | outline},
-        {
-            "data": {"values": names},
-            "mark": {"type": "text", "align": "left", "x": 4, "limit": {"expr": "width"}},
-            "encoding": {"y": {**y, "field": "at"}, "text": {"field": "label"}},
-        },
-    )
+    # Each bin stands on the foot of its row, and the tallest reaches to the row's name.
+    size = {"height": {"expr": "1 + 22 * datum.tall"}, "yOffset": {"expr": "16 - 11 * datum.tall"}}
+    encoding = {"x": x, "x2": {"field": "to"}, "y": row_axis(labels), "tooltip": TOOLTIP}
+    outline = {"fill": row_colour(), "stroke": row_colour()}
+    bins = {"mark": {"type": "rect", "strokeWidth": 0.6, **size}, "encoding": outline}
+    spec = layered(rows, rows_height(len(labels)), encoding, bins)
     note = "Every timed call, slow ones included. Each row is scaled to its own peak."
     return [Chart(f"Distribution: {ranking.title}", note, spec)]
 
@@ -115,6 +105,7 @@ def _bins(entry: Entry) -> Sequence[Spec]:
     calls, peak = sum(histogram.counts), max(histogram.counts, default=0)
     return [
         {
+            "label": entry.label,
             "from": start or end / 2,
             "to": end,
             "tall": tally / peak,
@@ -158,27 +149,68 @@ def _model_row(label: str, when: datetime, result: Result) -> Spec:
     return trend_row(label, when, time_ms, interval_ms(result), text, result)
 
 
-def _bars(ranking: Ranking) -> Chart:
-    chart, paced = latency_chart(ranking), paced_note(entry.result for entry in ranking.entries)
+def _bars(ranking: Ranking, beside: Sequence[Entry] = ()) -> Chart:
+    chart = latency_chart(ranking, beside)
+    paced = paced_note(entry.result for entry in ranking.entries)
     return replace(chart, note=f"{chart.note} {paced}".strip())
+
+
+def _by_subject(runs: Sequence[Run]) -> list[list[tuple[Run, Ranking]]]:
+    """The rankings of each model, oldest first."""
+    every = ((run, ranking) for run in runs for ranking in rankings([run]))
+    return [members[::-1] for members in grouped(every, lambda pair: pair[1].title).values()]
+
+
+def _across_runs(members: Sequence[tuple[Run, Ranking]]) -> list[Chart]:
+    """One model's rankings on one axis: in one panel if they fit, or else in one each."""
+    if len(members) == 1:
+        return [_bars(members[0][1])]
+    runs, title = [run for run, _ in members], members[0][1].title
+    aspects = (machine_name, run_origin, lambda run: date_text(run.started) or "")
+    names = [""] * len(runs)
+    for aspect in aspects:
+        if len(set(names)) < len(runs) and len(set(map(aspect, runs))) > 1:
+            names = [", ".join(filter(None, p)) for p in zip(names, map(aspect, runs), strict=True)]
+    named = [(name, ranking) for name, (_, ranking) in zip(numbered(names), members, strict=True)]
+    every = [replace(e, label=f"{name}: {e.label}") for name, own in named for e in own.entries]
+    if len(every) > _BARS_IN_ONE_PANEL:
+        return [_bars(replace(own, title=f"{title} ({name})"), every) for name, own in named]
+    chart = _bars(Ranking(f"{title}, run by run", tuple(every)))
+    return [replace(chart, note=f"{chart.note} Separate runs did not take turns.")]
+
+
+def _charts_of(run: Run, every: Sequence[Sequence[tuple[Run, Ranking]]]) -> Block:
+    """Each on an axis that it shares with the other runs of its model."""
+    options = [
+        (
+            own.title,
+            [_bars(own, [e for _, r in members for e in r.entries]), *distribution_charts(own)],
+        )
+        for members in every
+        for owner, own in members
+        if owner is run
+    ]
+    if len(options) > _SHOWN_TOGETHER:
+        return Choice("Model", [(title, Charts(charts)) for title, charts in options])
+    return Charts([chart for _, charts in options for chart in charts])
 
 
 def section(runs: Sequence[Run]) -> Section:
     """Every result of a model, whichever command measured it."""
-    results = [result for run in runs for result in run.results if result.kind == "model"]
-    charts = [
-        (ranking.title, Charts([_bars(ranking), *distribution_charts(ranking)]))
-        for ranking in rankings(runs)
+    runs = [run for run in runs if any(result.kind == "model" for result in run.results)]
+    rows = [(r, run) for run in runs for r in shown_results(run) if r.kind == "model"]
+    every, trends = _by_subject(runs), model_trends(runs)
+    repeated = [] if trends else [members for members in every if len(members) > 1]
+    blocks: list[Block] = [
+        model_table([result for result, _ in rows], [run for _, run in rows]),
+        chart_menu("Trend", trends),
+        Choice("Model", [(m[0][1].title, Charts(_across_runs(m))) for m in repeated]),
+        Choice("Run", [(run_name(run), _charts_of(run, every)) for run in runs]),
     ]
-    shown: list[Block] = [block for _, block in charts]
-    if len(charts) > _SHOWN_TOGETHER:
-        shown = [Choice("Model", charts)]
-    return Section(
-        "Models", [model_table(results), *shown, chart_menu("Trend", model_trends(runs))]
-    )
+    return Section("Models", blocks)
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
     """The charts that `report` also writes as files, by name."""
-    yield "model_latency", [_bars(ranking) for ranking in rankings(runs)]
+    yield "model_latency", [c for members in _by_subject(runs) for c in _across_runs(members)]
     yield "model_trend", model_trends(runs)

@@ -1,6 +1,7 @@
 """The page's section on long use."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from inferdyno.features.sustain.render import finding, growth, sustained_rows
 from inferdyno.render.blocks import (
@@ -9,13 +10,14 @@ from inferdyno.render.blocks import (
     Section,
     Table,
     if_measured,
-    if_varied,
     number_column,
     text_column,
+    unshown,
 )
-from inferdyno.render.charts.style import TOOLTIP, Chart, Spec, Unit, layered, zero_axis
+from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, Unit, layered, zero_axis
 from inferdyno.render.rankings import numbered, run_name
-from inferdyno.render.wording import change, duration, figure
+from inferdyno.render.tables import run_column
+from inferdyno.render.wording import change, duration, figure, target_label
 from inferdyno.spec.results import Run
 
 _NOTE = (
@@ -28,31 +30,30 @@ def _table(runs: Sequence[Run]) -> Table:
     rows = [(run, *found) for run in runs for found in sustained_rows(run)]
     each = [sustained for *_, sustained in rows]
     columns = (
-        *if_varied(text_column("Run", (run_name(run) for run, *_ in rows), menu=True)),
         text_column("Case", (label for _, label, *_ in rows), "name"),
         text_column("Finding", (finding(row, sustained) for _, _, row, sustained in rows)),
-        number_column("Seconds", (one.seconds for one in each), figure),
-        number_column("Calls", (one.calls for one in each), "{:,}".format),
         number_column("Last against first", (one.last_over_first for one in each), change),
         *if_measured(
             number_column("Against a fresh process", (one.last_over_fresh for one in each), change)
         ),
         number_column("Growth MiB", (one.memory_growth_mib for one in each), growth),
+        number_column("Seconds", (one.seconds for one in each), figure),
+        number_column("Calls", (one.calls for one in each), "{:,}".format),
+        replace(run_column((run for run, *_ in rows), hidden=False), identifies=True),
+        unshown(text_column("Target", (target_label(row) for _, _, row, _ in rows))),
     )
     return Table("Long use", columns, _NOTE)
 
 
-def _lines(rows: Sequence[Spec], field: str, title: str, unit: Unit) -> Spec:
+def _lines(rows: Sequence[Spec], key: Key, field: str, title: str, unit: Unit) -> Spec:
+    colour, shape = key.channels(row["series"] for row in rows)
     encoding = {
         "x": zero_axis("s", "Seconds", max(row["s"] for row in rows), "plain"),
         "y": zero_axis(field, title, 1.1 * max(row[field] for row in rows), unit),
-        "color": {
-            "field": "label",
-            "type": "nominal",
-            "legend": {"title": None, "columns": 1, "labelLimit": 320},
-        },
+        "color": colour,
     }
-    points = {"mark": {"type": "circle", "size": 16}, "encoding": {"tooltip": TOOLTIP}}
+    dots = {"type": "point", "filled": True, "size": 24, "opacity": 1}
+    points = {"mark": dots, "encoding": {"shape": shape, "tooltip": TOOLTIP}}
     return layered(list(rows), 220, encoding, {"mark": {"type": "line"}}, points)
 
 
@@ -60,17 +61,20 @@ def _charts(run: Run, where: str) -> list[Chart]:
     found = sustained_rows(run)
     times: list[Spec] = []
     memory: list[Spec] = []
-    for label, (*_, sustained) in zip(numbered([name for name, *_ in found]), found, strict=True):
+    named = list(zip(numbered([name for name, *_ in found]), found, strict=True))
+    key = Key({label: row.engine for label, (_, row, _) in named})
+    for label, (_, row, sustained) in named:
         for seconds, ms, mib in sustained.trace:
-            point = {"label": label, "s": seconds}
-            times.append({**point, "ms": ms, "tip": f"{label}\n{duration(ms)}"})
-            memory += [{**point, "mib": mib, "tip": f"{label}\n{mib:,.1f} MiB"}] if mib else []
+            point = {"series": label, "s": seconds, "about": f"{row.model} {target_label(row)}"}
+            start = f"{label}\nAt {figure(seconds)} s:"
+            times.append({**point, "ms": ms, "tip": f"{start} {duration(ms)}"})
+            memory += [{**point, "mib": mib, "tip": f"{start} {mib:,.1f} MiB"}] if mib else []
     charts = []
     if times:
-        spec = _lines(times, "ms", "Time per call", "time")
+        spec = _lines(times, key, "ms", "Time per call", "time")
         charts.append(Chart(f"Speed in long use{where}", "Disturbed calls are included.", spec))
     if memory:
-        spec = _lines(memory, "mib", "Resident MiB", "plain")
+        spec = _lines(memory, key, "mib", "Resident MiB", "plain")
         charts.append(Chart(f"Memory in long use{where}", "A leak never levels off.", spec))
     return charts
 

@@ -8,7 +8,7 @@ from inferdyno.features.eval.render.wording import (
     figure_text,
 )
 from inferdyno.features.load.render import typical_name
-from inferdyno.render.cases import grouped, options_text, shape_text
+from inferdyno.render.cases import grouped, is_dropped, options_text, shape_text
 from inferdyno.render.leads import rank_by_bounds, rate_bounds
 from inferdyno.render.wording import duration, figure, more_time, rank_text, target_label
 from inferdyno.spec.results import Result, Run
@@ -216,7 +216,7 @@ def standing(run: Run, index: int) -> str:
     tuning, result = run.tuning, run.results[index]
     assert tuning is not None
     if result.status != "ok":
-        return "dropped" if result.status == "skipped" and result.load_ms else result.status
+        return "dropped" if is_dropped(run, result) else result.status
     names = (
         ("leads" if lacks_interval(run, result) else "pick", index == run.best),
         (_kind_of_tie(run, result), index in tuning.ties),

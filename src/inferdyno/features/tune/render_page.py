@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from inferdyno.features.eval.render.wording import change_text, figure_name, figure_text, points
+from inferdyno.features.eval.render.wording import (
+    change_text,
+    figure_bounds,
+    figure_name,
+    figure_value,
+    points,
+    spelling,
+)
 from inferdyno.features.tune.render import (
     best_of_each_form,
     candidate_label,
@@ -10,44 +17,62 @@ from inferdyno.features.tune.render import (
     objective_text,
     objective_title,
     objective_value,
-    rate_interval,
     standing,
 )
 from inferdyno.render.blocks import (
     Block,
     Charts,
+    Choice,
     Column,
     Section,
     Table,
+    change_column,
     if_measured,
     number_column,
     text_column,
 )
-from inferdyno.render.cases import precision_text
+from inferdyno.render.cases import precision_as_run, precision_text
+from inferdyno.render.charts.scatter import LEFT_AND_UP, RIGHT_AND_UP, scatter_chart
 from inferdyno.render.charts.style import (
-    TOOLTIP,
     Chart,
     Key,
     Spec,
     Unit,
-    layered,
     log_axis,
     zero_axis,
 )
-from inferdyno.render.metrics import PEAK, metric_columns
+from inferdyno.render.metrics import INTERVAL, PEAK, metric_columns
+from inferdyno.render.rankings import run_name
+from inferdyno.render.references import are_references
+from inferdyno.render.wording import figure
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.search import Tuning
 
 _CHANGES = ("change", "low", "high")
+_MORE_IS_BETTER = ("throughput", "rate")
 
 
 def _accuracy_columns(rows: Sequence[Result]) -> list[Column]:
     scores = [row.accuracy for row in rows]
-    name = next((figure_name(one) for one in scores if one), "")
+    if (first := next(filter(None, scores), None)) is None:
+        return []
+    name, spell = figure_name(first), spelling(first.figure)
+    bounds = (one and figure_bounds(one) for one in scores)
+    changes = (one and one.change for one in scores)
     return [
-        text_column(name, (figure_text(one) if one else None for one in scores)),
-        *if_measured(number_column(f"{name} change", (a and a.change for a in scores), points)),
+        number_column(name, (one and figure_value(one) for one in scores), spell),
+        *if_measured(number_column("Its interval", bounds, lambda e: "–".join(map(spell, e)))),
+        *change_column(f"{name} change", changes, points, are_references(rows)),
     ]
+
+
+def _interval_columns(rows: Sequence[Result], objective: str) -> list[Column]:
+    if objective == "latency":
+        return if_measured(*metric_columns(rows, INTERVAL))
+    bounds = (
+        (row.max_rate_high and (row.max_rate_low or 0, row.max_rate_high)) or None for row in rows
+    )
+    return if_measured(number_column("95% interval", bounds, lambda e: "–".join(map(figure, e))))
 
 
 def _table(run: Run, tuning: Tuning) -> Table:
@@ -62,7 +87,7 @@ def _table(run: Run, tuning: Tuning) -> Table:
             (objective_value(row, tuning.objective) for row in rows),
             lambda value: objective_text(value, tuning.objective),
         ),
-        text_column("95% interval", map(rate_interval, rows)),
+        *_interval_columns(rows, tuning.objective),
         *metric_columns(rows, PEAK),
         *_accuracy_columns(rows),
         text_column("Pareto front", ("yes" if index in tuning.pareto else None for index in order)),
@@ -80,7 +105,7 @@ def _accuracy_chart(run: Run, tuning: Tuning) -> list[Chart]:
         row, value = run.results[index], objective_value(run.results[index], objective)
         assert row.accuracy is not None
         accuracy, name = row.accuracy, figure_name(row.accuracy)
-        form = row.requested.recipe or precision_text(row)
+        form = precision_as_run(row) or ""
         changes = (accuracy.change, accuracy.change_low, accuracy.change_high)
         lines = (candidate_label(row), objective_text(value, objective), change_text(accuracy))
         rows.append(
@@ -88,85 +113,79 @@ def _accuracy_chart(run: Run, tuning: Tuning) -> list[Chart]:
                 "series": row.engine,
                 "value": value,
                 **{k: 100 * (v or 0) for k, v in zip(_CHANGES, changes, strict=True)},
-                "note": f"{form} ({standing(run, index)})" if index == run.best else form,
+                "name": f"{form} ({standing(run, index)})" if index == run.best else form,
                 "tip": "\n".join(lines),
             }
         )
     if len(rows) < 2:
         return []
-    colour, shape = Key({r["series"]: r["series"] for r in rows}).channels(
-        r["series"] for r in rows
-    )
-    title, unit = objective_title(run, objective).capitalize(), _unit(objective)
-    change = {"field": "change", "type": "quantitative", "title": f"{name} change, in points"}
-    whisker = {"y": {**change, "field": "low"}, "y2": {"field": "high"}, "color": colour}
-    marks = {"color": colour, "shape": shape, "tooltip": TOOLTIP}
-    label = {"type": "text", "align": "left", "dx": 8, "angle": 305}
-    spec = layered(
+    title = objective_title(run, objective).capitalize()
+    x = _objective_axis(title, rows, objective)
+    ends = [0, *(row[end] for row in rows for end in _CHANGES)]
+    margin = 0.08 * (max(ends) - min(ends)) or 1
+    y = {
+        "field": "change",
+        "type": "quantitative",
+        "title": f"{name} change, in points",
+        "scale": {"domain": [min(ends) - margin, max(ends) + margin], "nice": False},
+    }
+    chart = scatter_chart(
+        f"{title} against accuracy: {run.results[0].model}",
+        "Each precision and recipe on its best target, with the 95% interval of its change.",
         rows,
-        300,
-        {"x": log_axis("value", title, (row["value"] for row in rows), unit), "y": change},
-        {"mark": {"type": "rule", "opacity": 0.4}, "encoding": whisker},
-        {"mark": {"type": "point", "filled": True, "size": 80}, "encoding": marks},
-        {"mark": label, "encoding": {"text": {"field": "note"}}},
+        Key({row["series"]: row["series"] for row in rows}),
+        x,
+        y,
+        better=RIGHT_AND_UP if objective in _MORE_IS_BETTER else LEFT_AND_UP,
     )
-    note = "Each precision and recipe on its best target, with the 95% interval of its change."
-    return [Chart(f"{title} against accuracy: {run.results[0].model}", note, spec)]
+    return [chart]
 
 
-def _unit(objective: str) -> Unit:
-    return "time" if objective == "latency" else "plain"
+def _objective_axis(title: str, rows: Sequence[Spec], objective: str) -> Spec:
+    unit: Unit = "time" if objective == "latency" else "plain"
+    return log_axis("value", title, (row["value"] for row in rows), unit)
 
 
 def _charts(run: Run, tuning: Tuning) -> list[Chart]:
-    return [*_memory_chart(run, tuning), *_accuracy_chart(run, tuning)]
+    return [*_accuracy_chart(run, tuning), *_memory_chart(run, tuning)]
 
 
 def _memory_chart(run: Run, tuning: Tuning) -> list[Chart]:
     objective = "latency" if tuning.objective == "memory" else tuning.objective
     rows: list[Spec] = [
         {
-            "series": f"{row.engine} {row.requested.precision}",
+            "series": f"{row.engine} {precision_text(row)}",
             "engine": row.engine,
             "value": value,
             "mib": row.memory_mib.peak,
             "size": 130 if index in tuning.pareto else 35,
-            "note": standing(run, index) if index in (run.best, tuning.defaults) else "",
-            "tip": f"{candidate_label(row)}\n{objective_text(value, objective)}",
+            "name": standing(run, index) if index in (run.best, tuning.defaults) else "",
+            "tip": f"{candidate_label(row)}\n{objective_text(value, objective)}, "
+            f"{figure(row.memory_mib.peak)} MiB\n{standing(run, index)}",
         }
         for index, row in enumerate(run.results)
         if row.status == "ok" and row.memory_mib.peak and (value := objective_value(row, objective))
     ]
     if not rows:
         return []
-    colour, shape = Key({r["series"]: r["engine"] for r in rows}).channels(
-        r["series"] for r in rows
-    )
-    title = objective_title(run, objective).capitalize()
-    encoding = {
-        "x": log_axis("value", title, (row["value"] for row in rows), _unit(objective)),
-        "y": zero_axis("mib", "Peak MiB", 1.15 * max(row["mib"] for row in rows), "plain"),
-    }
-    size = {"field": "size", "type": "quantitative", "scale": None, "legend": None}
-    marks = {"color": colour, "shape": shape, "size": size, "tooltip": TOOLTIP}
-    spec = layered(
+    chart = scatter_chart(
+        f"Candidates: {run.results[0].model}",
+        "Large marks are on the Pareto front.",
         rows,
-        280,
-        encoding,
-        {"mark": {"type": "point", "filled": True, "opacity": 0.85}, "encoding": marks},
-        {"mark": {"type": "text", "dy": -13}, "encoding": {"text": {"field": "note"}}},
+        Key({row["series"]: row["engine"] for row in rows}),
+        _objective_axis(objective_title(run, objective).capitalize(), rows, objective),
+        zero_axis("mib", "Peak MiB", 1.15 * max(row["mib"] for row in rows), "plain"),
     )
-    return [
-        Chart(f"Candidates: {run.results[0].model}", "Large marks are on the Pareto front.", spec)
-    ]
+    return [chart]
 
 
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run is a search."""
-    blocks: list[Block] = []
-    for run in runs:
-        if run.tuning:
-            blocks += [_table(run, run.tuning), Charts(_charts(run, run.tuning))]
+    searches = [(run_name(run), run, run.tuning) for run in runs if run.tuning]
+    blocks: list[Block] = [
+        Choice("Run", [(name, _table(run, tuning)) for name, run, tuning in searches]),
+        Choice("Run", [(name, Charts(_charts(run, tuning))) for name, run, tuning in searches]),
+    ]
     return Section("Tuning", blocks)
 
 

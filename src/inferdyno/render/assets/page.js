@@ -1,78 +1,61 @@
-// Fills the page from its data, and draws the charts that can be seen.
+// Puts the page together.
 
-const data = JSON.parse(document.getElementById("data").textContent);
-const dark = matchMedia("(prefers-color-scheme: dark)");
-const tooltip = document.getElementById("tooltip");
-const drawn = new Map();
-let drawing = Promise.resolve();
-
-function showTooltip(_handler, event, _item, text) {
-  tooltip.hidden = !text;
-  if (!text) return;
-  const [heading, ...lines] = String(text).split("\n");
-  tooltip.replaceChildren(element("strong", {}, heading), lines.join("\n"));
-  const { clientWidth, clientHeight } = document.documentElement;
-  const below = event.clientY + 14 + tooltip.offsetHeight < clientHeight;
-  const left = Math.min(event.clientX + 12, clientWidth - tooltip.offsetWidth - 8);
-  tooltip.style.left = `${Math.max(left, 4)}px`;
-  tooltip.style.top = `${event.clientY + (below ? 14 : -14 - tooltip.offsetHeight)}px`;
-}
-
-function legendColumns(spec, width) {
-  const names = spec.data.values.map((row) => row.series ?? "");
-  const longest = names.reduce((most, name) => Math.max(most, name.length), 0);
-  return Math.max(1, Math.floor((width - 60) / (6.2 * Math.min(longest, 45) + 32)));
-}
-
-async function draw(holder) {
-  if (!holder.clientWidth) return;
-  const width = Math.max(holder.clientWidth, Number(holder.dataset.minWidth));
-  const look = `${width} ${dark.matches}`;
-  if (drawn.get(holder)?.look === look) return;
-  drawn.get(holder)?.result.finalize();
-  const spec = structuredClone(data.payloads[holder.dataset.chart]);
-  const config = structuredClone(data.themes[dark.matches ? "dark" : "light"]);
-  config.legend.columns = legendColumns(spec, width);
-  Object.assign(spec, { width, autosize: { type: "fit-x", contains: "padding" } });
-  const target = element("div");
-  // `ast` interprets expressions, which the page's security policy forbids compiling.
-  const options = { mode: "vega-lite", renderer: "svg", actions: false, ast: true, config };
-  const result = await vegaEmbed(target, spec, { ...options, tooltip: showTooltip });
-  holder.replaceChildren(target);
-  drawn.set(holder, { look, result });
-}
-
-// One chart a task, so that the tables answer while the charts are still being drawn.
-function drawCharts() {
-  document.body.dataset.state = "drawing";
-  const mine = drawing.then(async () => {
-    for (const holder of document.querySelectorAll(".chart")) {
-      if (!holder.clientWidth) continue;
-      await new Promise((resume) => setTimeout(resume));
-      await draw(holder).catch((error) => {
-        holder.textContent = "This chart could not be drawn.";
-        console.error(error);
-      });
-    }
-    if (drawing === mine) document.body.dataset.state = "ready";
+function enableChoice(choice) {
+  const { label } = choice.dataset;
+  const menu = choice.querySelector(":scope > label select");
+  const options = [...choice.querySelectorAll(":scope > .option")];
+  menu.onchange = () => setView(`menu.${label}`, options[menu.selectedIndex].dataset.name);
+  followView(() => {
+    const chosen = options.findIndex((option) => option.dataset.name === menuValue(label));
+    menu.selectedIndex = Math.max(chosen, 0);
+    options.forEach((option, index) => (option.hidden = index !== menu.selectedIndex));
   });
-  drawing = mine;
 }
 
-const colours = new Map(data.colours);
-for (const holder of document.querySelectorAll("[data-table]")) {
-  buildTable(holder, data.payloads[holder.dataset.table], colours);
+function goToSection(id) {
+  const section = document.getElementById(id);
+  section?.scrollIntoView();
+  section?.focus({ preventScroll: true });
 }
-for (const choice of document.querySelectorAll(".choice")) {
-  const menu = choice.querySelector("select");
-  menu.onchange = () => {
-    choice.querySelectorAll(":scope > .option").forEach((option, index) => {
-      option.hidden = index !== menu.selectedIndex;
-    });
-    drawCharts();
-  };
+
+function enableLinks() {
+  for (const link of document.querySelectorAll("a[href^='#']")) {
+    const id = link.getAttribute("href").slice(1);
+    link.onclick = () => goToSection(id);
+    followView(() => link.setAttribute("href", addressOf(id)));
+  }
+  addEventListener("hashchange", () => {
+    readAddress();
+    dispatchEvent(new Event("view"));
+    goToSection(place);
+  });
 }
+
+// It names the words, and each menu that holds rows back.
+function enableFilterNotice(tables) {
+  const notice = document.getElementById("filtered");
+  notice.querySelector("button").onclick = clearFilters;
+  followView(() => {
+    const narrowed = tables.flatMap(({ columns }) => columns.filter((column) => chosenPlace(column) >= 0));
+    const menus = new Set(narrowed.map(({ title }) => `${title}: ${menuValue(title)}`));
+    const text = [settings.get("filter")?.trim(), ...menus].filter(Boolean).join("; ");
+    notice.hidden = !text;
+    notice.querySelector("strong").textContent = text;
+  });
+}
+
+const tables = [...document.querySelectorAll("[data-table]")].map(buildTable);
+document.querySelectorAll(".choice").forEach(enableChoice);
+for (const holder of document.querySelectorAll(".chart")) {
+  enableTips(holder);
+  for (const button of holder.closest("figure").querySelectorAll("[data-save]")) {
+    button.onclick = () => saveImage(holder, button.dataset.save);
+  }
+}
+enableLinks();
+enableFilterNotice(tables);
+enablePrinting(tables);
 dark.addEventListener("change", drawCharts);
 addEventListener("resize", drawCharts);
-addEventListener("scroll", () => (tooltip.hidden = true), { passive: true });
-drawCharts();
+followView(drawCharts);
+goToSection(place);

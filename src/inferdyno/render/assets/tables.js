@@ -1,135 +1,108 @@
-// Sortable, filterable, paged tables. Text only ever enters the page as text nodes.
+// Tables on the screen: their filter, menus, sorting and pages.
 
 const PAGE_ROWS = 15;
 const FILTER_FROM_ROWS = 4;
-const TONES = new Map([
-  ...["ok", "fastest", "tied", "faster", "equivalent", "passed", "clear"].map((w) => [w, "good"]),
-  ...["mismatch", "failed", "timeout"].map((word) => [word, "bad"]),
-]);
+const phone = matchMedia("screen and (max-width: 36rem)");
 
-function element(tag, properties = {}, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
-
-function cell(column, row, colours) {
-  const text = column.texts[column.places[row]];
-  const node = element("td", { className: column.kind });
-  if (text === undefined) {
-    const why = column.places[row] === -1 ? "not measured" : "not ranked";
-    if (column.kind === "number") node.append(element("span", { className: "missing" }, why));
-  } else if (column.kind === "status") {
-    // Most rows of a ranking are slower, and that is no fault; a slower candidate is one.
-    const tone = text === "slower" && column.title === "Verdict" ? "bad" : TONES.get(text);
-    node.append(element("span", { className: `badge ${tone ?? ""}` }, text));
-  } else if (column.kind === "engine") {
-    const swatch = element("span", { className: "swatch" });
-    swatch.style.background = colours.get(text) ?? colours.get(text.split(" ")[0]);
-    node.append(swatch, text);
-  } else {
-    node.append(text);
-  }
-  return node;
-}
-
-// Every word must occur in one of a row's texts, and every menu must match.
-function matching(columns, query, chosen) {
-  let rows = Array.from(columns[0].places.keys());
-  for (const [column, place] of chosen) rows = rows.filter((row) => column.places[row] === place);
-  for (const word of query.toLowerCase().split(/\s+/).filter(Boolean)) {
-    // So that `batch=1` does not find `batch=16`.
-    const needle = /=\d+$/.test(word) ? `${word} ` : word;
-    const hits = columns
-      .filter((column) => column.kind !== "number")
-      .map((column) => [column.places, column.texts.map((t) => `${t.toLowerCase()} `.includes(needle))]);
-    rows = rows.filter((row) => hits.some(([places, found]) => found[places[row]]));
-  }
-  return rows;
-}
-
-// Rows with no value come last, whichever the direction.
-function sortRows(rows, { places }, direction) {
-  const rank = (row) => (places[row] < 0 ? Number.MAX_SAFE_INTEGER : direction * places[row]);
-  rows.sort((a, b) => rank(a) - rank(b));
-}
-
-function filterControls(columns, state, refresh) {
-  const search = element("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter rows" });
-  search.oninput = () => {
-    state.query = search.value;
-    refresh();
-  };
-  const menus = columns
-    .filter((column) => column.menu && column.texts.length > 1)
-    .map((column) => {
-      const options = [`${column.title}: all`, ...column.texts].map((t) => element("option", {}, t));
-      const menu = element("select", { ariaLabel: column.title }, ...options);
-      menu.onchange = () => {
-        if (menu.selectedIndex) state.chosen.set(column, menu.selectedIndex - 1);
-        else state.chosen.delete(column);
-        refresh();
-      };
-      return menu;
-    });
-  return element("div", { className: "controls" }, search, ...menus);
-}
-
-function headerRow(columns, state, refresh) {
-  const headers = columns.map((column) => {
-    const button = element("button", { type: "button" }, column.title);
-    const header = element("th", { scope: "col", className: column.kind }, button);
-    button.onclick = () => {
-      state.direction = state.sorted === column ? -state.direction : 1;
-      state.sorted = column;
-      for (const other of headers) other.removeAttribute("aria-sort");
-      header.setAttribute("aria-sort", state.direction > 0 ? "ascending" : "descending");
-      refresh();
-    };
-    return header;
+function filterInput() {
+  const input = element("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter rows" });
+  input.oninput = () => setView("filter", input.value);
+  followView(() => {
+    const typed = settings.get("filter") ?? "";
+    if (input.value !== typed) input.value = typed;
   });
-  return element("tr", {}, ...headers);
+  return input;
 }
 
-function buildTable(holder, columns, colours) {
-  const total = columns[0].places.length;
-  const state = { query: "", chosen: new Map(), sorted: null, direction: 1, rows: [], start: 0 };
-  const body = element("tbody");
-  const count = element("span", { className: "count", role: "status" });
-  const previous = element("button", { type: "button" }, "Previous");
-  const next = element("button", { type: "button" }, "Next");
-  const format = (number) => number.toLocaleString("en");
+function columnMenu(column) {
+  const options = [`${column.title}: all`, ...column.texts].map((text) => element("option", {}, text));
+  const menu = element("select", { ariaLabel: column.title }, ...options);
+  menu.onchange = () => setView(`menu.${column.title}`, column.texts[menu.selectedIndex - 1]);
+  followView(() => (menu.selectedIndex = chosenPlace(column) + 1));
+  return menu;
+}
 
-  function show(start) {
-    const rows = state.rows.slice(start, start + PAGE_ROWS);
-    state.start = start;
-    body.replaceChildren(
-      ...rows.map((row) => element("tr", {}, ...columns.map((c) => cell(c, row, colours)))),
-    );
-    count.textContent = rows.length
-      ? `${format(start + 1)}–${format(start + rows.length)} of ${format(state.rows.length)}`
-      : "No row matches";
-    previous.disabled = start === 0;
-    next.disabled = start + PAGE_ROWS >= state.rows.length;
-    previous.hidden = next.hidden = total <= PAGE_ROWS;
+function headerCell(table, group) {
+  const [column] = group;
+  const button = element("button", { type: "button" }, column.title);
+  button.onclick = () => {
+    const sort = sortOf(table);
+    const direction = sort.column === column && !sort.descending ? "d" : "a";
+    setView(`sort.${table.id}`, `${direction}.${column.title}`);
+  };
+  return element("th", { scope: "col", className: groupClass(group) }, button);
+}
+
+// The browser takes a heading under the pinned column to be in view.
+function revealFocus({ target, currentTarget: scroller }) {
+  const [heading, pinned] = [target.closest("th"), scroller.querySelector("th")];
+  if (!heading || heading === pinned) return;
+  const { left, right } = heading.getBoundingClientRect();
+  const covered = pinned.getBoundingClientRect().right - left;
+  const beyond = right - scroller.getBoundingClientRect().right;
+  scroller.scrollLeft += covered > 0 ? -covered : Math.max(0, Math.min(beyond, -covered));
+}
+
+function countText(table, start, shown) {
+  if (!shown) return "No row matches";
+  const range = `${formatCount(start + 1)}–${formatCount(start + shown)} of ${formatCount(table.rows.length)}`;
+  return table.rows.length < table.total ? `${range}, from ${formatCount(table.total)} in all` : range;
+}
+
+// Gives the table, whose `rows` follow the view.
+function buildTable(holder, id) {
+  const table = { ...data.payloads[holder.dataset.table], id, holder, rows: [] };
+  table.context = contextOf(holder, table.title);
+  for (const column of table.columns) column.places ??= new Uint8Array(table.total);
+  const { shown, names, rest } = splitColumns(table);
+  const [header, body] = [element("tr"), element("tbody")];
+  const count = element("span", { className: "count", role: "status" });
+  const [previous, next] = ["Previous", "Next"].map((text) =>
+    element("button", { type: "button", hidden: table.total <= PAGE_ROWS }, text),
+  );
+  let groups, lastQuery, lastLook;
+
+  function arrange() {
+    groups = phone.matches ? [names, ...rest.map((c) => [c])] : shown.map((c) => [c]);
+    header.replaceChildren(...groups.map((group) => headerCell(table, group)));
   }
 
   function refresh() {
-    state.rows = matching(columns, state.query, state.chosen);
-    if (state.sorted) sortRows(state.rows, state.sorted, state.direction);
-    show(0);
+    const query = JSON.stringify([filterWords(), table.columns.map(chosenPlace), settings.get(`sort.${id}`)]);
+    if (query !== lastQuery) table.rows = rowsInView(table);
+    const pages = Math.max(1, Math.ceil(table.rows.length / PAGE_ROWS));
+    const page = Math.min(Math.max(parseInt(settings.get(`page.${id}`)) || 1, 1), pages);
+    const look = `${query} ${page} ${groups.length}`;
+    if (look === lastLook) return;
+    [lastQuery, lastLook] = [query, look];
+    const start = (page - 1) * PAGE_ROWS;
+    const rows = table.rows.slice(start, start + PAGE_ROWS);
+    body.replaceChildren(...rows.map((row) => rowElement(groups, row)));
+    count.textContent = countText(table, start, rows.length);
+    count.hidden = rows.length === table.total && table.total < FILTER_FROM_ROWS;
+    [previous.disabled, next.disabled] = [page === 1, page === pages];
+    previous.onclick = () => setView(`page.${id}`, page - 1);
+    next.onclick = () => setView(`page.${id}`, page + 1);
+    const { column, descending } = sortOf(table);
+    groups.forEach(([first], index) => {
+      header.children[index].ariaSort = first !== column ? null : descending ? "descending" : "ascending";
+    });
   }
 
-  previous.onclick = () => show(state.start - PAGE_ROWS);
-  next.onclick = () => show(state.start + PAGE_ROWS);
-  const table = element("table", {}, element("thead", {}, headerRow(columns, state, refresh)), body);
-  const scroller = element("div", { className: "scroller", tabIndex: 0 }, table);
-  if (total < FILTER_FROM_ROWS) {
-    holder.append(scroller);
-  } else {
-    const pager = element("div", { className: "pager" }, count, previous, next);
-    holder.append(filterControls(columns, state, refresh), scroller, pager);
+  const menus = table.columns.filter((column) => column.menu && column.texts.length > 1);
+  if (table.total >= FILTER_FROM_ROWS) {
+    holder.append(element("div", { className: "controls" }, filterInput(), ...menus.map(columnMenu)));
   }
-  refresh();
+  const scroller = element(
+    "div",
+    { className: "scroller", tabIndex: 0, role: "group", ariaLabel: table.title },
+    element("table", {}, element("thead", {}, header), body),
+  );
+  scroller.addEventListener("focusin", revealFocus);
+  holder.append(scroller, element("div", { className: "pager" }, count, previous, next));
+  holder.querySelector("[data-save]").onclick = () => saveCsv(table);
+  phone.addEventListener("change", () => (arrange(), refresh()));
+  arrange();
+  followView(refresh);
+  return table;
 }
-

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from inferdyno.render.cases import interval_ms
+from inferdyno.render.cases import common_words, interval_ms
 from inferdyno.render.charts.style import (
     TOOLTIP,
     Chart,
@@ -18,7 +18,7 @@ from inferdyno.render.rankings import Entry, Ranking
 from inferdyno.render.wording import duration, rank_text, times, timing
 
 WHISKER = {"x": {"field": "low", "type": "quantitative"}, "x2": {"field": "high"}}
-_BOUNDED = [{"filter": "isValid(datum.low)"}]
+_LETTER_PX, _ROOM_PX = 7, 42
 
 
 def bar(x: Spec, colour: Spec | None = None, **mark: float) -> Spec:
@@ -28,47 +28,62 @@ def bar(x: Spec, colour: Spec | None = None, **mark: float) -> Spec:
 
 
 def labelled_bars(rows: Sequence[Spec], end: str, *layers: Spec) -> Spec:
-    """Each row's `label` above its marks, and its `text` after the position in the field `end`."""
-    figures = {"x": {"field": end, "type": "quantitative"}, "text": {"field": "text"}}
+    """Each row's `label` above its marks, and its `text` after both its `end` and its `high`."""
+    # An axis has room for a short figure past its longest bar. A long one shortens the axis.
+    spare = max(0, _LETTER_PX * max((len(row["text"]) for row in rows), default=0) - _ROOM_PX)
+    scale = {"rangeMax": {"expr": f"width - {spare}"}}
+    figures = {
+        "x": {"field": "after", "type": "quantitative", "scale": scale},
+        "text": {"field": "text"},
+    }
     return layered(
-        rows,
+        [{**row, "after": max(row[end], row.get("high") or row[end])} for row in rows],
         rows_height(len(rows)),
         {"y": row_axis(row["label"] for row in rows), "tooltip": TOOLTIP},
         *layers,
-        {"mark": {"type": "text", "align": "left", "dx": 6}, "encoding": figures},
+        {"mark": {"type": "text", "align": "left", "dx": 8}, "encoding": figures},
     )
 
 
-def latency_chart(ranking: Ranking) -> Chart:
-    """A bar for each valid result, with its interval."""
-    rows = [_latency_row(entry) for entry in ranking.entries]
-    slowest = ranking.entries[-1].time_ms
+def latency_chart(ranking: Ranking, beside: Sequence[Entry] = ()) -> Chart:
+    """A bar for each valid result, with its interval, on an axis that also holds `beside`."""
+    every = [_latency_row(entry) for entry in (*ranking.entries, *beside)]
+    rows = every[: len(ranking.entries)]
     # Two or three processes can give an interval that would flatten every bar.
-    top = min(max(row["end"] for row in rows), 3 * slowest)
+    top = min(max(row["high"] or row["ms"] for row in every), 3 * max(row["ms"] for row in every))
     for row in rows:
-        row["end"] = min(row["end"], top)
+        if row["high"] and row["high"] > top:
+            row |= {"high": top, "cut": True}
     x = zero_axis("ms", "Time per call", top * 1.22, "time")
-    spec = labelled_bars(rows, "end", bar(x), *whiskers())
+    spec = labelled_bars(rows, "ms", bar(x), *whiskers(rows))
     return Chart(f"Latency: {ranking.title}", f"Shorter is better. {whisker_note(rows)}", spec)
 
 
 def whisker_note(rows: Sequence[Spec]) -> str:
     """What they are, or that there are none."""
-    bounded = any(row["low"] is not None for row in rows)
-    return "Whiskers are 95% intervals." if bounded else "These results have no intervals."
+    if all(row["low"] is None for row in rows):
+        return "These results have no intervals."
+    cut = " An arrow runs off the scale." if any(row.get("cut") for row in rows) else ""
+    return f"Whiskers are 95% intervals.{cut}"
 
 
-def whiskers() -> list[Spec]:
-    """Layers that draw each row's `low` and `high`."""
+def whiskers(rows: Sequence[Spec] | None = None) -> list[Spec]:
+    """Layers that draw each row's `low` and `high`. Given the rows, only the layers they need.
+
+    One that is `cut` ends in an arrow.
+    """
+    if rows is not None and all(row["low"] is None for row in rows):
+        return []
     cap = {"type": "tick", "size": 8, "thickness": 1.5, "clip": True}
-    return [
-        {"mark": mark, "encoding": encoding, "transform": _BOUNDED}
-        for mark, encoding in (
-            ({"type": "rule", "strokeWidth": 1.5, "clip": True}, WHISKER),
-            (cap, {"x": {"field": "low", "type": "quantitative"}}),
-            (cap, {"x": {"field": "high", "type": "quantitative"}}),
-        )
+    arrow = {"type": "text", "text": "›", "fontSize": 20, "dx": -1}
+    low, high = ({"x": {"field": end, "type": "quantitative"}} for end in ("low", "high"))
+    parts = [
+        ({"type": "rule", "strokeWidth": 1.5, "clip": True}, WHISKER, "isValid(datum.low)"),
+        (cap, low, "isValid(datum.low)"),
+        (cap, high, "isValid(datum.low) && !datum.cut"),
+        *([(arrow, high, "datum.cut")] if any(row.get("cut") for row in rows or ()) else ()),
     ]
+    return [{"mark": m, "encoding": e, "transform": [{"filter": test}]} for m, e, test in parts]
 
 
 def _latency_row(entry: Entry) -> Spec:
@@ -83,7 +98,7 @@ def _latency_row(entry: Entry) -> Spec:
         "ms": entry.time_ms,
         "low": low,
         "high": high,
-        "end": high or entry.time_ms,
+        "about": common_words([entry.result]),
         "text": duration(entry.time_ms),
         "tip": tip,
     }

@@ -1,15 +1,19 @@
 """Series drawn as points on lines, with their intervals."""
 
+import math
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
+from inferdyno.render.cases import common_words
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis
 from inferdyno.render.origins import commit_text, origin_text
-from inferdyno.render.wording import timing
+from inferdyno.render.rankings import numbered
+from inferdyno.render.wording import clipped, timing
 from inferdyno.spec.results import Result
 
 CAUTION = "A step may be the machine's doing: only a compare run can tell."
-_MOST_NAMES = 20
+_MOST_NAMES = 12
+_LONGEST_NAME = 24
 
 
 def heights(rows: Sequence[Spec]) -> list[float]:
@@ -18,43 +22,50 @@ def heights(rows: Sequence[Spec]) -> list[float]:
 
 
 def banded_lines(
-    rows: Sequence[Spec], key: Key, x: Spec, y: Spec, faint: Sequence[Spec] = ()
+    rows: Sequence[Spec],
+    key: Key,
+    x: Spec,
+    y: Spec,
+    faint: Sequence[Spec] = (),
+    *,
+    joined: bool = True,
 ) -> Spec:
     """Rows have `series`, `x`, `y`, `tip`, and `low` and `high`, which may be None.
 
-    The `faint` rows are drawn behind, as small points with no line.
+    A series has a line for each value of `line` in its rows. The `faint` rows are drawn behind, as
+    small points with no line. Points that are not `joined` have neither lines nor bands.
     """
     colour, shape = key.channels(row["series"] for row in rows)
     # With a scale, the dashes would join the legend and outline its symbols.
     dashes, dash = key.dashes(), {"field": "dash", "type": "nominal", "scale": None}
     span = {"y": {**y, "field": "low"}, "y2": {"field": "high"}}
     bounded = [{"filter": "isValid(datum.low)"}]
-    intervals = [
-        # The band breaks at a point that has no interval, and the rule shows a lone point's.
-        {"mark": {"type": "area", "opacity": 0.22, "invalid": "break-paths-filter-domains"},
-         "encoding": span},
-        {"mark": {"type": "rule", "opacity": 0.7}, "encoding": span, "transform": bounded},
-    ]  # fmt: skip
+    # The band breaks at a point that has no interval, and the rule shows a lone point's.
+    area = {"type": "area", "opacity": 0.22, "invalid": "break-paths-filter-domains"}
+    apart = {"detail": {"field": "line"}} if any(row.get("line") for row in rows) else {}
+    band = {"mark": area, "encoding": span | apart}
+    rule = {"mark": {"type": "rule", "opacity": 0.7}, "encoding": span, "transform": bounded}
+    stroke = {"y": y, "strokeDash": dash, **apart}
+    line = {"mark": {"type": "line", "strokeWidth": 1.6}, "encoding": stroke}
+    intervals = [band, rule] if joined else [rule]
     behind = {
         "data": {"values": faint},
         "mark": {"type": "point", "filled": True, "size": 22, "opacity": 0.4},
         "encoding": {"y": y, "shape": shape, "tooltip": TOOLTIP},
     }
-    return layered(
+    spec = layered(
         [{**row, "dash": dashes[row["series"]]} for row in rows],
         260,
         {"x": x, "color": colour},
         *([behind] if faint else ()),
         *(intervals if any(row["low"] for row in rows) else ()),
-        {
-            "mark": {"type": "line", "strokeWidth": 1.6},
-            "encoding": {"y": y, "strokeDash": dash},
-        },
+        *([line] if joined else ()),
         {
             "mark": {"type": "point", "filled": True, "size": 48, "opacity": 1},
             "encoding": {"y": y, "shape": shape, "tooltip": TOOLTIP},
         },
     )
+    return {**spec, "usermeta": {"any_height": True}}
 
 
 def point_row(
@@ -67,41 +78,41 @@ def point_row(
 
 
 def trend_charts(title: str, note: str, rows: Sequence[Spec], key: Key) -> list[Chart]:
-    """One chart, or none where no series was measured twice."""
-    if len({(row["series"], row["x"]) for row in rows}) == len({row["series"] for row in rows}):
+    """One chart, or none where no series was measured twice.
+
+    Runs are evenly spaced, since those of one afternoon would otherwise hide one another.
+    """
+    if len({(row["series"], row["at"]) for row in rows}) == len({row["series"] for row in rows}):
         return []
-    span_ms = max(row["x"] for row in rows) - min(row["x"] for row in rows)
-    day_ms = 86_400_000
-    pattern = "%Y-%m-%d" if span_ms > 5 * day_ms else "%b %d %H:%M" if span_ms > 3e5 else "%H:%M:%S"
+    named = dict(sorted({row["at"]: row["name"] for row in rows}.items()))
+    pattern = _date_pattern(list(named))
+    names = (clipped(name, _LONGEST_NAME) or _dated(at, pattern) for at, name in named.items())
+    steps = dict(zip(named, numbered(list(names)), strict=True))
+    order = list(steps.values())
+    ticks = order[::-1][:: math.ceil(len(order) / _MOST_NAMES)][::-1]
     x = {
         "field": "x",
-        "type": "temporal",
-        "title": "Measured (UTC)",
-        "scale": {"type": "utc", "padding": 16},
-        "axis": {"format": pattern, "tickCount": 5},
+        "type": "ordinal",
+        "title": "Run, oldest first" + ("" if all(named.values()) else " (UTC)"),
+        "scale": {"type": "point", "domain": order},
+        "axis": {"values": ticks, "labelAngle": -40, "labelOverlap": False},
     }
+    placed = [{**row, "x": steps[row["at"]]} for row in sorted(rows, key=lambda row: row["at"])]
     y = log_axis("y", "Time per call", heights(rows), "time")
-    lines = banded_lines(rows, key, x, y)
-    if names := _names(rows, x):
-        # The lines' colours are theirs alone.
-        inner = {name: lines.pop(name) for name in ("encoding", "layer")}
-        lines["layer"] = (inner, *names)
-    return [Chart(f"Trend: {title}", note, lines)]
+    bands = "Bands are 95% intervals. " if any(row["low"] for row in rows) else ""
+    return [Chart(f"Trend: {title}", bands + note, banded_lines(placed, key, x, y))]
 
 
-def _names(rows: Sequence[Spec], x: Spec) -> list[Spec]:
-    """A layer above the plot that names each run by its label or commit, where there is room."""
-    first, last = min(row["x"] for row in rows), max(row["x"] for row in rows)
-    shown: list[Spec] = []
-    for at, name in sorted({row["x"]: row["name"] for row in rows if row["name"]}.items())[::-1]:
-        if not shown or shown[-1]["x"] - at >= (last - first) / _MOST_NAMES:
-            shown.append({"x": at, "name": name})
-    mark = {
-        "type": "text", "angle": 270, "align": "left", "y": -6, "limit": 110,
-        "fontSize": 11, "opacity": 0.75,
-    }  # fmt: skip
-    encoding = {"x": x, "text": {"field": "name"}}
-    return [{"data": {"values": shown}, "mark": mark, "encoding": encoding}] if shown else []
+def _dated(at: float, pattern: str) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime(pattern)
+
+
+def _date_pattern(moments: Sequence[float]) -> str:
+    """The shortest that tells them apart."""
+    for pattern in ("%Y-%m-%d", "%b %d %H:%M"):
+        if len({_dated(at, pattern) for at in moments}) == len(moments):
+            return pattern
+    return "%b %d %H:%M:%S"
 
 
 def trend_row(
@@ -113,6 +124,7 @@ def trend_row(
     of: Result,
 ) -> Spec:
     """One point of a series."""
-    tip = (series, origin_text(of), f"{when:%Y-%m-%d %H:%M} UTC", timing(time_ms, bounds), about)
-    row = point_row(series, round(when.timestamp() * 1000), time_ms, bounds, tip)
-    return {**row, "name": of.label or commit_text(of)}
+    tip = (series, origin_text(of), f"{when:%Y-%m-%d %H:%M:%S} UTC", timing(time_ms, bounds), about)
+    row = point_row(series, None, time_ms, bounds, tip)
+    name = of.label or commit_text(of) or ""
+    return {**row, "at": when.timestamp(), "name": name, "about": common_words([of])}

@@ -15,6 +15,9 @@ Spec = dict[str, Any]
 VEGA_LITE = "6.1"
 """The version that the definitions are written for."""
 
+ROW_HEIGHT = 42
+"""Pixels for each row of a `row_axis`."""
+
 _PLUGIN_COLOURS = ("#aa4499", "#44aa99", "#888888", "#cc6677", "#117733")
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-left")
 _DASHES = ((1, 0), (6, 3), (2, 2), (8, 3, 2, 3))
@@ -28,7 +31,11 @@ _TICK_LABELS = {
 Unit = Literal["time", "count", "plain"]
 
 TOOLTIP = {"field": "tip", "type": "nominal"}
-"""Every hoverable mark has a `tip`: lines of plain text, the first of which is a heading."""
+"""Every hoverable mark has a `tip`: lines of plain text, the first of which is a heading.
+
+The page's filter keeps such a row if its texts hold the words. `about` is for words that no other
+text has. Rows that share its `label` or `series` go with it.
+"""
 
 
 @dataclass(frozen=True)
@@ -124,7 +131,7 @@ def row_axis(labels: Iterable[str]) -> Spec:
 
 def rows_height(count: int) -> int:
     """Pixels for that many rows of a `row_axis`."""
-    return 42 * count + 10
+    return ROW_HEIGHT * count + 10
 
 
 def layered(rows: Sequence[Spec], height: int, encoding: Spec, *layers: Spec) -> Spec:
@@ -132,12 +139,19 @@ def layered(rows: Sequence[Spec], height: int, encoding: Spec, *layers: Spec) ->
     return {"data": {"values": rows}, "height": height, "encoding": encoding, "layer": layers}
 
 
+def legend_width(spec: Spec, letter_px: float = 6.7) -> int:
+    """About how many pixels a column of its legend takes, by default in a browser's widest font."""
+    rows = spec.get("data", {}).get("values", ())
+    longest = max((len(row.get("series") or row.get("kind") or "") for row in rows), default=0)
+    return round(letter_px * min(longest or 45, 45)) + 32
+
+
 def theme(*, dark: bool) -> Spec:
     """A Vega-Lite configuration. A mark with no colour of its own is drawn in the page's ink."""
-    ink, soft, line, grid = (
-        ("#e6e9ed", "#a2abb6", "#59626d", "#2a3038")
+    ink, soft, line, grid, card = (
+        ("#e6e9ed", "#a2abb6", "#59626d", "#2a3038", "#191d23")
         if dark
-        else ("#1c2128", "#57606a", "#b6bec7", "#e9ecef")
+        else ("#1c2128", "#57606a", "#b6bec7", "#e9ecef", "#ffffff")
     )
     return {
         "background": "transparent" if dark else "#ffffff",
@@ -164,4 +178,9 @@ def theme(*, dark: bool) -> Spec:
         "tick": {"color": ink, "opacity": 1},
         "line": {"color": ink},
         "rect": {"color": soft},
+        # Around text and points, so that lines behind them do not run through them.
+        "style": {
+            "halo": {"stroke": card, "strokeWidth": 4, "strokeJoin": "round"},
+            "rim": {"stroke": card, "strokeWidth": 0.8},
+        },
     }  # fmt: skip

@@ -12,8 +12,9 @@ from inferdyno.render.blocks import (
     Table,
     number_column,
     text_column,
+    unshown,
 )
-from inferdyno.render.cases import valid_time_ms
+from inferdyno.render.cases import target_labels, valid_time_ms
 from inferdyno.render.charts.bars import WHISKER, whisker_note, whiskers
 from inferdyno.render.charts.style import (
     TOOLTIP,
@@ -26,7 +27,7 @@ from inferdyno.render.charts.style import (
     rows_height,
 )
 from inferdyno.render.rankings import numbered, run_name, side_labels
-from inferdyno.render.tables import origin_columns
+from inferdyno.render.tables import origin_columns, run_column
 from inferdyno.render.wording import change, duration
 from inferdyno.spec.results import Comparison, Run
 
@@ -52,9 +53,9 @@ def comparison_table(runs: Sequence[Run]) -> Table:
     columns = [
         text_column("Model", models),
         text_column("Verdict", (pair.verdict for pair in pairs), "status", menu=True),
-        text_column("Decided by", (pair.decided_by or "" for pair in pairs)),
         number_column("Change in latency", (pair.ratio for pair in pairs), change),
         number_column("95% interval", bounds, lambda b: f"{change(b[0])} to {change(b[1])}"),
+        text_column("Decided by", (pair.decided_by or "" for pair in pairs)),
         number_column("Margin", map(_margin, pairs), "±{:g}%".format),
         number_column("Detectable", (pair.detectable for pair in pairs), "{:.1f}%".format),
         number_column("Base latency", map(valid_time_ms, bases), duration),
@@ -62,6 +63,7 @@ def comparison_table(runs: Sequence[Run]) -> Table:
         text_column("Base", (label for label, _ in labels)),
         text_column("Candidate", (label for _, label in labels)),
         *origin_columns(bases),
+        run_column(run for run in runs for _ in run.comparisons),
     ]
     return Table("Verdicts", columns, paced_note(candidates))
 
@@ -76,6 +78,8 @@ def gate_table(runs: Sequence[Run]) -> Table:
         text_column("Model", (result.model for result in results)),
         text_column("Detail", (gate.message for gate in gates), "prose"),
         *origin_columns(results),
+        unshown(text_column("Target", target_labels(results))),
+        run_column(run for run in runs for _ in run.gates),
     ]
     return Table("Gates", columns)
 
@@ -98,7 +102,7 @@ def change_charts(run: Run, *, named: bool = False) -> list[Chart]:
             {"label": f"{candidate.model}: {change(pair.ratio)}, {verdict_text(pair)}"}
             | {"change": pair.ratio - 1, "low": low, "high": high}
             | {"colour": engine_colour(candidate.engine)}
-            | {"tip": f"{labels[1]}\nagainst {labels[0]}\n{size}"}
+            | {"tip": f"{labels[1]}\nagainst {labels[0]}\n{size}", "about": base.model}
         )
     if not rows:
         return []
@@ -118,7 +122,7 @@ def change_charts(run: Run, *, named: bool = False) -> list[Chart]:
     dots = {"mark": {"type": "point", "filled": True, "size": 110, "opacity": 1}}
     estimates = {
         "encoding": {"y": row_axis(row["label"] for row in rows), "tooltip": TOOLTIP},
-        "layer": [*whiskers(), {**dots, "encoding": {"x": x, "color": row_colour()}}],
+        "layer": [*whiskers(rows), {**dots, "encoding": {"x": x, "color": row_colour()}}],
     }
     shade = {"mark": {"type": "rect", "opacity": 0.18}, **band}
     title = f"Change in latency ({run_name(run)})" if named else "Change in latency"

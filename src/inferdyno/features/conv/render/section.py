@@ -20,10 +20,12 @@ from inferdyno.render.blocks import (
     Section,
     Table,
     if_measured,
+    if_varied,
     number_column,
     text_column,
+    unshown,
 )
-from inferdyno.render.cases import grouped, interval_ms, valid_time_ms
+from inferdyno.render.cases import common_words, grouped, interval_ms, target_labels, valid_time_ms
 from inferdyno.render.charts.style import Chart
 from inferdyno.render.rankings import run_name
 from inferdyno.render.wording import duration, duration_range, figure, share, times
@@ -32,9 +34,10 @@ from inferdyno.spec.results import Run
 
 
 def _named(runs: Sequence[Run]) -> Iterator[tuple[str, Contest]]:
+    several = sum(any(row.library for row in run.results) for run in runs) > 1
     for run in runs:
         for contest in contests(run):
-            yield contest_name(contest) + (f" ({run_name(run)})" if len(runs) > 1 else ""), contest
+            yield contest_name(contest) + (f" ({run_name(run)})" if several else ""), contest
 
 
 def _contest_charts(name: str, contest: Contest) -> list[Chart]:
@@ -55,6 +58,9 @@ def _shape_table(named: Sequence[tuple[str, Contest]]) -> Table:
         text_column("Target", (name if len(named) > 1 else None for name, _, _ in rows), menu=True),
         text_column("C_HW_K_RS", (shape.name for _, _, shape in rows)),
         text_column("Fastest", (contest.fastest(shape) for _, contest, shape in rows), menu=True),
+        number_column(
+            "Its time", (c.costs[s].get(c.fastest(s) or "") for _, c, s in rows), duration
+        ),
         *(
             number_column(library, (c.costs[shape].get(library) for _, c, shape in rows), duration)
             for library in libraries
@@ -74,7 +80,8 @@ def _case_table(named: Sequence[tuple[str, Contest]]) -> Table:
         text_column("Target", targets, menu=True),
         text_column("C_HW_K_RS", (row.model for row in rows)),
         text_column("Library", (row.library for row in rows), menu=True),
-        text_column("Status", (row.status for row in rows), "status", menu=True),
+        *if_varied(text_column("Status", (row.status for row in rows), "status", menu=True)),
+        unshown(text_column("Ran on", target_labels(rows))),
         number_column("Time", ranked, duration),
         *if_measured(
             number_column("95% interval", map(interval_ms, rows), duration_range),
@@ -130,7 +137,7 @@ def section(runs: Sequence[Run]) -> Section:
     if named := list(_named(sweeps)):
         blocks += [Charts(_contest_charts(name, contest)) for name, contest in named]
         blocks += [_shape_table(named), _case_table(named)]
-    return Section("Convolutions", blocks)
+    return Section("Convolutions", blocks, common_words(r for _, c in named for r in c.results))
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:

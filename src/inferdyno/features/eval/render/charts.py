@@ -11,33 +11,41 @@ from inferdyno.features.eval.render.wording import (
     model_title,
     percent,
 )
-from inferdyno.render.cases import grouped, interval_ms, precision_text, valid_time_ms
+from inferdyno.render.cases import (
+    grouped,
+    interval_ms,
+    precision_text,
+    target_labels,
+    valid_time_ms,
+)
+from inferdyno.render.charts.bars import whisker_note
+from inferdyno.render.charts.scatter import LEFT_AND_UP, scatter_chart
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis, zero_axis
 from inferdyno.render.rankings import numbered, side_labels
 from inferdyno.render.wording import timing
-from inferdyno.spec.accuracy import Accuracy
 from inferdyno.spec.results import Result
 
-_TRACE_POINTS = 300
+_TRACE_POINTS = 150
+_POINTS_A_SYMBOL = 12
 _MOST_TRACES = 8
 
 
-def _series(result: Result) -> str:
-    return f"{result.engine} {result.requested.device} {precision_text(result)}"
-
-
-def _point(result: Result, accuracy: Accuracy, scale: float) -> Spec:
+def _point(pair: Scored, series: str, scale: float, *, with_machine: bool) -> Spec:
+    result, accuracy = pair
     ms, value = valid_time_ms(result) or 0, figure_value(accuracy) or 0
-    low, high = figure_bounds(accuracy) or (value, value)
+    low, high = (
+        (scale * end for end in bounds) if (bounds := figure_bounds(accuracy)) else (None, None)
+    )
     five = "" if accuracy.top5 is None else f", top-5 {percent(accuracy.top5)}"
+    where = f" on {result.system}" if with_machine else ""
     return {
-        "series": _series(result),
-        "model": model_title(result),
+        "series": series,
+        "name": f"{model_title(result)} {precision_text(result)}{where}",
         "ms": ms,
         "score": scale * value,
-        "low": scale * low,
-        "high": scale * high,
-        "tip": f"{result.model}\n{_series(result)}\n{timing(ms, interval_ms(result))}\n"
+        "low": low,
+        "high": high,
+        "tip": f"{result.model}{where}\n{series}\n{timing(ms, interval_ms(result))}\n"
         f"{figure_name(accuracy)} {figure_text(accuracy)}{five}",
     }
 
@@ -49,48 +57,28 @@ def tradeoff_charts(pairs: Sequence[Scored]) -> list[Chart]:
 
 
 def _tradeoff(valid: Sequence[Scored]) -> Chart:
-    """Each result, with its model's name beside the slowest of that model."""
-    first = valid[0][1]
+    """Each result, named by its model and by the precision that really ran."""
+    first, results = valid[0][1], [result for result, _ in valid]
     name, is_share = figure_name(first), first.figure != "cosine"
-    top = 100 if is_share else 1
-    rows = [_point(result, accuracy, top) for result, accuracy in valid]
-    names = list({row["model"]: row for row in sorted(rows, key=lambda row: row["ms"])}.values())
-    colour, shape = Key({_series(r): r.engine for r, _ in valid}).channels(
-        r["series"] for r in rows
-    )
+    top, several = 100 if is_share else 1, len({result.system for result in results}) > 1
+    labels = target_labels(results)
+    rows = [_point(*each, top, with_machine=several) for each in zip(valid, labels, strict=True)]
+    key = Key({label: result.engine for label, result in zip(labels, results, strict=True)})
     times = [row["ms"] for row in rows]
-    x = log_axis("ms", f"Time per {first.noun}", [*times, max(times) * 1.5], "time")
-    lowest, highest = min(r["low"] for r in rows), max(r["high"] for r in rows)
-    margin = 2 if is_share else max(0.1 * (1 - lowest), 0.001)
-    domain = [max(0 if is_share else -1, lowest - margin), min(top, highest + margin)]
-    axis = f"{name}, %" if is_share else name
-    y = {"type": "quantitative", "title": axis, "scale": {"domain": domain, "nice": False}}
-    label = {"type": "text", "align": "left", "dx": 9, "fontSize": 11, "limit": 140}
-    spec = layered(
-        rows,
-        320,
-        {"x": x},
-        {
-            "mark": {"type": "rule", "opacity": 0.45},
-            "encoding": {"y": {**y, "field": "low"}, "y2": {"field": "high"}, "color": colour},
-        },
-        {
-            "mark": {"type": "point", "filled": True, "size": 80, "opacity": 1},
-            "encoding": {
-                "y": {**y, "field": "score"},
-                "color": colour,
-                "shape": shape,
-                "tooltip": TOOLTIP,
-            },
-        },
-        {
-            "data": {"values": names},
-            "mark": label,
-            "encoding": {"y": {**y, "field": "score"}, "text": {"field": "model"}},
-        },
-    )
-    note = "Up and to the left is better. Whiskers are 95% intervals."
-    return Chart(f"{'Accuracy' if first.figure == 'top1' else name} against latency", note, spec)
+    x = log_axis("ms", f"Time per {first.noun}", [min(times) / 1.1, max(times) * 1.3], "time")
+    ends = [row[end] for row in rows for end in ("low", "score", "high") if row[end] is not None]
+    margin = 2 if is_share else max(0.1 * (1 - min(ends)), 0.001)
+    domain = [max(0 if is_share else -1, min(ends) - margin), min(top, max(ends) + margin)]
+    y = {
+        "field": "score",
+        "type": "quantitative",
+        "title": f"{name}, %" if is_share else name,
+        "scale": {"domain": domain, "nice": False},
+        "axis": {"tickCount": 6},
+    }
+    title = f"{'Accuracy' if first.figure == 'top1' else name} against latency"
+    note = f"Up and to the left is better. {whisker_note(rows)}"
+    return scatter_chart(title, note, rows, key, x, y, better=LEFT_AND_UP)
 
 
 def memory_charts(results: Sequence[Result]) -> list[Chart]:
@@ -103,17 +91,23 @@ def memory_charts(results: Sequence[Result]) -> list[Chart]:
         trace = result.samples.trace
         step = len(trace) // _TRACE_POINTS + 1
         for part in (trace[start : start + step] for start in range(0, len(trace), step)):
-            rows.append(
-                {"series": label, "s": round(part[0, 0], 2), "mib": round(part[:, 1].max(), 1)}
-            )
+            seconds, mib = round(part[0, 0], 2), round(part[:, 1].max(), 1)
+            tip = f"{label}\n{mib:,.0f} MiB at {seconds:g} s"
+            rows.append({"series": label, "s": seconds, "mib": mib, "tip": tip})
+            rows[-1]["size"] = 1 if len(rows) % _POINTS_A_SYMBOL else 45
     if not rows:
         return []
-    colour, _ = Key({n: r.engine for n, r in zip(labels, traced, strict=True)}).channels(labels)
+    colour, shape = Key({n: r.engine for n, r in zip(labels, traced, strict=True)}).channels(labels)
     encoding = {
         "x": zero_axis("s", "Seconds", max(row["s"] for row in rows) or 1, "plain"),
         "y": zero_axis("mib", "Resident MiB", 1.1 * max(row["mib"] for row in rows) or 1, "plain"),
         "color": colour,
     }
-    spec = layered(rows, 240, encoding, {"mark": {"type": "line", "strokeWidth": 1.5}})
+    size = {"field": "size", "type": "quantitative", "scale": None, "legend": None}
+    points = {
+        "mark": {"type": "point", "filled": True, "opacity": 1},
+        "encoding": {"shape": shape, "size": size, "tooltip": TOOLTIP},
+    }
+    spec = layered(rows, 240, encoding, {"mark": {"type": "line", "strokeWidth": 1.5}}, points)
     note = "From the start of the process, through loading, to the last sample."
     return [Chart(f"Host memory: {traced[0].model}", note, spec)]

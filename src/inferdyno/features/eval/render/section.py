@@ -17,18 +17,19 @@ from inferdyno.features.eval.render.wording import (
 from inferdyno.render.blocks import (
     Block,
     Charts,
-    Choice,
     Column,
     Section,
     Table,
+    change_column,
+    chart_menu,
     if_measured,
     if_varied,
     number_column,
     text_column,
 )
-from inferdyno.render.cases import grouped, target_labels, valid_time_ms
+from inferdyno.render.cases import grouped, shown_results, target_labels, valid_time_ms
 from inferdyno.render.charts.style import Chart
-from inferdyno.render.rankings import numbered
+from inferdyno.render.references import are_references, scored_labels
 from inferdyno.render.tables import date_columns
 from inferdyno.render.wording import duration
 from inferdyno.spec.accuracy import Accuracy
@@ -37,39 +38,37 @@ from inferdyno.spec.results import Run
 _MOST_FLIPS = 500
 
 
-def _interval(scores: Sequence[Accuracy]) -> list[Column]:
-    spell = spelling(scores[0].figure)
-    bounds = map(figure_bounds, scores)
-    return if_measured(number_column("95% interval", bounds, lambda e: "–".join(map(spell, e))))
+def _interval(scores: Sequence[Accuracy], references: Sequence[bool]) -> list[Column]:
+    spell, bounds = spelling(scores[0].figure), list(map(figure_bounds, scores))
+    lacking = [is_it and not ends for is_it, ends in zip(references, bounds, strict=True)]
+    return change_column("95% interval", bounds, lambda e: "–".join(map(spell, e)), lacking)
 
 
-def _with_labels(scores: Sequence[Accuracy]) -> list[Column]:
+def _with_labels(scores: Sequence[Accuracy], references: Sequence[bool]) -> list[Column]:
     changes = (None if a.change is None else (a.change_low, a.change_high) for a in scores)
     return [
         number_column("Top-1 %", (a.top1 for a in scores), percent),
-        *_interval(scores),
-        *if_measured(
-            number_column("Top-5 %", (a.top5 for a in scores), percent),
-            number_column("Change, points", (a.change for a in scores), points),
-            number_column(
-                "Change's interval", changes, lambda ends: " to ".join(map(points, ends))
-            ),
+        *_interval(scores, references),
+        *if_measured(number_column("Top-5 %", (a.top5 for a in scores), percent)),
+        *change_column("Change, points", (a.change for a in scores), points, references),
+        *change_column(
+            "Change's interval", changes, lambda ends: " to ".join(map(points, ends)), references
         ),
     ]
 
 
-def _of_classes(scores: Sequence[Accuracy]) -> list[Column]:
+def _of_classes(scores: Sequence[Accuracy], references: Sequence[bool]) -> list[Column]:
     return [
         number_column("Same top class %", (a.same_top for a in scores), percent),
-        *_interval(scores),
+        *_interval(scores, references),
         number_column("KL, nats", (a.kl for a in scores), decimals),
     ]
 
 
-def _of_embeddings(scores: Sequence[Accuracy]) -> list[Column]:
+def _of_embeddings(scores: Sequence[Accuracy], references: Sequence[bool]) -> list[Column]:
     return [
         number_column("Cosine", (a.cosine for a in scores), decimals),
-        *_interval(scores),
+        *_interval(scores, references),
         number_column("Same neighbour %", (a.same_neighbour for a in scores), percent),
     ]
 
@@ -88,12 +87,12 @@ def _table(pairs: Sequence[Scored]) -> Table:
     noun = _noun(pairs)
     columns = [
         text_column("Model", map(model_title, results), "name", menu=True),
-        text_column("Target", target_labels(results), menu=True),
+        text_column("Target", scored_labels(results), menu=True),
         *if_varied(
             text_column("Machine", (r.system for r in results), menu=True),
             text_column("Status", (r.status for r in results), "status"),
         ),
-        *figures_of(scores),
+        *figures_of(scores, are_references(results)),
         text_column("Against", (a.paired_with for a in scores), "name"),
         number_column("Latency", map(valid_time_ms, results), duration),
         number_column(f"{noun.title()}s", (a.samples for a in scores), "{:,}".format),
@@ -104,7 +103,9 @@ def _table(pairs: Sequence[Scored]) -> Table:
         ),
     ]
     others = ", or the file under Against" if any(a.paired_with for a in scores) else ""
-    note = f"{start} the unconverted model on its own engine{others}, {noun} by {noun}."
+    note = (
+        f"{start} the reference, the unconverted model on its own engine{others}, {noun} by {noun}."
+    )
     return Table(title, columns, note)
 
 
@@ -135,12 +136,11 @@ def _traces(runs: Sequence[Run]) -> list[Chart]:
 
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
-    pairs = scored(result for run in runs for result in run.results)
+    pairs = scored(result for run in runs for result in shown_results(run))
     if not pairs:
         return Section("Accuracy", ())
     traces = _traces(runs)
-    names = numbered([chart.title for chart in traces])
-    memory = Choice("Trace", [(n, Charts([c])) for n, c in zip(names, traces, strict=True)])
+    memory = chart_menu("Host memory", traces)
     tables = map(_table, grouped(pairs, lambda pair: pair[1].figure).values())
     blocks: list[Block] = [*tables, Charts(tradeoff_charts(pairs)), _flips(pairs), memory]
     return Section("Accuracy", blocks)

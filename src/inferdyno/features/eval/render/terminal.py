@@ -12,7 +12,8 @@ from inferdyno.features.eval.render.wording import (
     samples_text,
     scored,
 )
-from inferdyno.render.cases import grouped, target_labels
+from inferdyno.render.cases import grouped
+from inferdyno.render.references import scored_labels
 from inferdyno.render.terminal import note, notes_on, plain, run_warnings, table
 from inferdyno.render.wording import figure
 from inferdyno.spec.results import Result, Run
@@ -38,7 +39,7 @@ def _heading(rows: list[Result]) -> RenderableType:
 def _model(rows: list[Result]) -> Iterator[RenderableType]:
     columns = measures(rows)
     grid = table("target", *(column.heading for column in columns), "time\nms", "peak\nMiB")
-    for row, label in zip(rows, target_labels(rows), strict=True):
+    for row, label in zip(rows, scored_labels(rows), strict=True):
         cells = (column.cell(row.accuracy, briefly=True) for column in columns)
         time = figure(row.latency_ms.typical) if row.status == "ok" else row.status
         grid.add_row(*map(plain, (label, *cells, time, figure(row.memory_mib.peak))))

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 
 from inferdyno.features.ops.render.points import USUAL_PRECISION, Point, pooled_ms, sweep_points
 from inferdyno.render.cases import date_text, grouped, operator_results, precision_of
-from inferdyno.render.leads import rank_by_bounds
-from inferdyno.render.wording import listed, times
+from inferdyno.render.leads import rank_by_bounds, ratio_bounds
+from inferdyno.render.wording import AS_GOOD, listed, times
 from inferdyno.spec.results import Run
 from inferdyno.spec.words import count
 
-SMALLEST_LEAD = 1.05
 _MACHINES_NAMED = 3
 _VERBS = {True: "leads", False: "looks faster"}
 
@@ -39,6 +38,15 @@ class Lead:
     """The ratio on the shape with the most FLOPs, where the cost of a call counts least."""
     overtaken: bool = False
     """On that shape, it is the second that is ahead."""
+    bounds: tuple[float, float] | None = None
+    """On the ratio, from the two intervals."""
+
+    @property
+    def margin(self) -> str:
+        """How sure the lead is, in a word or two."""
+        if not self.ahead:
+            return "uncertain" if self.unsure else "too close"
+        return "clear" if self.bounded else "no interval"
 
 
 def leads(points: Sequence[Point]) -> list[Lead]:
@@ -116,8 +124,9 @@ def _duel(
         shapes=len(pairs),
         shapes_won=sum(one.time_ms < other.time_ms for one, other in pairs),
         bounded=rank is not None and together,
-        ahead=second_ms / first_ms >= SMALLEST_LEAD and rank in (None, "slower"),
+        ahead=second_ms / first_ms >= AS_GOOD and rank in (None, "slower"),
         unsure=rank == "unsure",
+        bounds=ratio_bounds(first_bounds, second_bounds),
     )
 
 

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, quantiles
 
-from inferdyno.features.ops.render.points import Point
+from inferdyno.features.ops.render.leaders import Lead
+from inferdyno.features.ops.render.points import USUAL_PRECISION, Point
 from inferdyno.features.ops.render.scaling import scaling_charts
 from inferdyno.render.cases import grouped
+from inferdyno.render.charts.bars import bar, labelled_bars, whisker_note, whiskers
 from inferdyno.render.charts.style import (
     TOOLTIP,
     Chart,
@@ -20,17 +22,52 @@ from inferdyno.render.charts.style import (
     rows_height,
     zero_axis,
 )
-from inferdyno.render.wording import duration, figure
+from inferdyno.render.wording import duration, figure, times
 from inferdyno.spec.words import count
 
+_MOST_LEADS = 14
 
-def overall_charts(points: Sequence[Point], key: Key) -> list[Chart]:
+
+def lead_charts(leads: Sequence[Lead], key: Key) -> list[Chart]:
+    """How far the fastest engine leads on each operator. Empty where there are too many to read."""
+    if not 0 < len(leads) <= _MOST_LEADS:
+        return []
+    machines = len({lead.system for lead in leads})
+    rows: list[Spec] = []
+    for lead in sorted(leads, key=lambda lead: -lead.ratio):
+        at = "" if lead.precision == USUAL_PRECISION else f" at {lead.precision}"
+        where = lead.operator + at + (f" on {lead.system}" if machines > 1 else "")
+        low, high = lead.bounds or (None, None)
+        bounds = f" (95%: {times(low)} to {times(high)})" if low and high else ""
+        tip = (
+            f"{where}\n{lead.second} takes {times(lead.ratio)}{bounds} as long as {lead.first}\n"
+            f"{count(lead.shapes, 'shape')}; {lead.margin}"
+        )
+        rows.append(
+            {"label": f"{where}: {lead.first} ({lead.margin})", "text": times(lead.ratio)}
+            | {"ratio": lead.ratio, "low": low, "high": high, "tip": tip}
+            | {"colour": engine_colour(key.engines[lead.first]), "about": lead.precision}
+        )
+    ends = [1, *(row[end] for row in rows for end in ("low", "ratio", "high") if row[end])]
+    room = max(max(ends) / min(ends), 1.1) ** 0.12
+    x = log_axis(
+        "ratio", "The next engine's time over the fastest's", [*ends, max(ends) * room], "plain"
+    )
+    x["axis"]["labelExpr"] += " + '×'"
+    x["scale"] |= {"zero": False, "domain": [min(ends), x["scale"]["domain"][1]]}
+    bars = bar(x)
+    bars["encoding"]["x2"] = {"datum": 1}
+    note = f"A geometric mean over the shapes that both measured. {whisker_note(rows)}"
+    return [Chart("Leads by operator", note, labelled_bars(rows, "ratio", bars, *whiskers(rows)))]
+
+
+def overall_charts(points: Sequence[Point], key: Key, *, with_scaling: bool = True) -> list[Chart]:
     """Scaling over all operators, the spread of throughput, and efficiency."""
     by_series = grouped((point for point in points if point.gflops), lambda point: point.series)
     if not by_series:
         return []
     return [
-        *scaling_charts("All operators", points, key),
+        *(scaling_charts("All operators", points, key) if with_scaling else ()),
         _spread(by_series),
         _efficiency(by_series),
     ]
@@ -57,8 +94,7 @@ def heatmap_charts(points: Sequence[Point]) -> list[Chart]:
     ]
     operators, names = (sorted(set(part)) for part in zip(*cells, strict=True))
     bare = {"title": None, "domain": False, "ticks": False, "labelFontSize": 12, "labelPadding": 6}
-    words = {"labelExpr": "split(datum.label, ' ')", "labelAngle": 0, "orient": "top"}
-    words["labelPadding"] = 14 * max(name.count(" ") for name in names) + 6
+    words = {"labelExpr": "split(datum.label, ' ')", "labelAngle": 0}
     scale = {"type": "log", "scheme": "yelloworangered", "domain": [low, high]}
     fill = {"field": "gflops", "type": "quantitative", "scale": scale, "legend": None}
     spec = layered(
@@ -104,18 +140,23 @@ def system_charts(points: Sequence[Point], key: Key) -> list[Chart]:
     systems = list(dict.fromkeys(r["label"] for r in sorted(rows, key=lambda r: -r["gflops"])))
     if len(systems) < 2:
         return []
-    colour, shape = key.channels(row["series"] for row in rows)
+    # Each series has a lane of its own, so that equal figures hide nothing.
+    lanes = sorted({row["series"] for row in rows})
+    for row in rows:
+        row["lane"] = -2 + min(7, 16 / len(lanes)) * lanes.index(row["series"])
+    colour, shape = key.channels(lanes)
     y = row_axis(systems)
     track = {
         "data": {"values": [{"label": system} for system in systems]},
-        "mark": {"type": "rule", "opacity": 0.15},
+        "mark": {"type": "rule", "opacity": 0.15, "yOffset": 2},
         "encoding": {"y": y},
     }
 
     def chart(title: str, better: str, x: Spec) -> Chart:
         note = f"{better} is better. A mean covers the shapes measured there, which may differ."
         encoding = {"x": x, "y": y, "color": colour, "shape": shape, "tooltip": TOOLTIP}
-        mark = {"type": "point", "filled": True, "size": 90, "opacity": 0.9}
+        mark = {"type": "point", "filled": True, "size": 70, "opacity": 0.9, "style": "rim"}
+        mark["yOffset"] = {"expr": "datum.lane"}
         dots = {"mark": mark, "encoding": encoding}
         return Chart(title, note, layered(rows, rows_height(len(systems)), {}, track, dots))
 
@@ -170,19 +211,7 @@ def _efficiency(by_series: dict[str, list[Point]]) -> Chart:
             | {"text": figure(value), "tip": f"{series}\n{figure(value)} GFLOPS per ms"}
         )
     rows.sort(key=lambda row: -row["value"])
-    spec = layered(
-        rows,
-        rows_height(len(rows)),
-        {
-            "x": zero_axis("value", "GFLOPS per ms", rows[0]["value"] * 1.18, "plain"),
-            "y": row_axis(row["label"] for row in rows),
-            "tooltip": TOOLTIP,
-        },
-        {"mark": {"type": "bar", "size": 14}, "encoding": {"color": row_colour()}},
-        {
-            "mark": {"type": "text", "align": "left", "dx": 5},
-            "encoding": {"text": {"field": "text"}},
-        },
-    )
+    x = zero_axis("value", "GFLOPS per ms", rows[0]["value"] * 1.18, "plain")
+    spec = labelled_bars(rows, "value", bar(x))
     note = "Mean GFLOPS over mean milliseconds. It compares only engines that ran the same shapes."
     return Chart("Efficiency", note, spec)

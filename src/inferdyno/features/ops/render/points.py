@@ -1,8 +1,8 @@
 """Operator results, from any number of runs, as points on named series."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean
 
 from inferdyno.analysis.merging import join_shards
 from inferdyno.render.cases import (
@@ -55,13 +55,32 @@ def sweep_points(rows: Sequence[tuple[int, Result]]) -> list[Point]:
     return points
 
 
+def geometric_mean(values: Sequence[float]) -> float:
+    """Of positive values. The standard library's is several times slower on short lists."""
+    return math.exp(math.fsum(map(math.log, values)) / len(values))
+
+
+def shared_words(points: Sequence[Point]) -> str:
+    """What all of them have in common beside their series, for the filter."""
+    first = points[0].result
+    facts = (
+        first.system if all(p.result.system == first.system for p in points) else "",
+        first.operator if all(p.operator == first.operator for p in points) else "",
+        precision_of(first) or USUAL_PRECISION,
+    )
+    shape = points[0].shape.split()
+    for other in {point.shape for point in points}:
+        shape = [word for word in shape if word in other.split()]
+    return " ".join(filter(None, (*facts, *shape)))
+
+
 def pooled_ms(points: Sequence[Point]) -> tuple[float, tuple[float, float] | None]:
     """The geometric mean of the times, and of their bounds where every point has them.
 
     Averaged bounds are at least as wide as the mean's own interval, however the points' errors
     are correlated.
     """
-    time_ms = geometric_mean(point.time_ms for point in points)
+    time_ms = geometric_mean([point.time_ms for point in points])
     bounds = [point.interval_ms for point in points if point.interval_ms]
     if len(bounds) < len(points):
         return time_ms, None

@@ -2,10 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from inferdyno.features.ops.render.leaders import Lead, leads
-from inferdyno.features.ops.render.overview import heatmap_charts, overall_charts, system_charts
+from inferdyno.features.ops.render.overview import (
+    heatmap_charts,
+    lead_charts,
+    overall_charts,
+    system_charts,
+)
 from inferdyno.features.ops.render.points import (
     Point,
     pooled_ms,
@@ -20,16 +25,17 @@ from inferdyno.render.blocks import (
     Section,
     Table,
     chart_menu,
+    if_measured,
     if_varied,
     number_column,
     text_column,
 )
-from inferdyno.render.cases import grouped, moment, operator_results, shape_text
+from inferdyno.render.cases import date_text, grouped, moment, operator_results, shape_text
 from inferdyno.render.charts.lines import CAUTION, trend_charts, trend_row
 from inferdyno.render.charts.style import Chart, Key, Spec
 from inferdyno.render.metrics import GFLOPS, INTERVAL, ROOFLINE, TYPICAL, metric_columns
 from inferdyno.render.tables import date_columns, detail_columns, target_columns
-from inferdyno.render.wording import flop_count, times
+from inferdyno.render.wording import duration, duration_range, flop_count, ratio_range, times
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.words import count
 
@@ -66,7 +72,8 @@ def leader_table(leads: Sequence[Lead]) -> Table:
         *if_varied(text_column("Precision", (lead.precision for lead in leads), menu=True)),
         text_column("Fastest", (lead.first for lead in leads), "engine", menu=True),
         number_column("Lead", (lead.ratio for lead in leads), times),
-        text_column("Margin", map(_margin, leads), "status"),
+        *if_measured(number_column("95% interval", (x.bounds for x in leads), ratio_range)),
+        text_column("Margin", (lead.margin for lead in leads), "status"),
         text_column("Next", (lead.second for lead in leads), "engine"),
         number_column("Shapes won", won, lambda pair: f"{pair[0]} of {pair[1]}"),
         number_column("Lead on the largest", (lead.largest_ratio for lead in leads), times),
@@ -78,22 +85,41 @@ def leader_table(leads: Sequence[Lead]) -> Table:
     return Table("Leaders", columns, note)
 
 
-def _margin(lead: Lead) -> str:
-    if not lead.ahead:
-        return "uncertain" if lead.unsure else "too close"
-    return "clear" if lead.bounded else "no interval"
-
-
 def operator_trends(points: Sequence[Point], key: Key) -> list[Chart]:
     """One for each machine and operator that was swept at several times."""
     charts = []
     by_operator = grouped(points, lambda point: (point.result.system, point.operator))
     for (system, operator), members in sorted(by_operator.items()):
+        if len({point.result.timestamp for point in members}) < 2:
+            continue
         by_series = grouped(members, lambda point: point.series)
         rows = [row for series in by_series.values() for row in _sweep_rows(series)]
+        # An imported file may date each row, but a sweep's series share one place on the axis.
+        for alike in grouped(rows, lambda row: row["sweep"]).values():
+            start = min(row["at"] for row in alike)
+            for row in alike:
+                row |= {"at": start, "operator": operator, "system": system}
         note = f"The geometric mean of the shapes that all of a line's sweeps hold. {CAUTION}"
         charts += trend_charts(f"{operator} on {system}", note, rows, key)
     return charts
+
+
+def trend_table(trends: Sequence[Chart]) -> Table:
+    """The points of `operator_trends`."""
+    rows = [row for chart in trends for row in chart.spec["data"]["values"]]
+    dates = (date_text(datetime.fromtimestamp(row["at"], UTC).isoformat()) for row in rows)
+    bounds = (row["low"] and (row["low"], row["high"]) for row in rows)
+    columns = [
+        text_column("Operator", (row["operator"] for row in rows), menu=True),
+        *if_varied(text_column("Machine", (row["system"] for row in rows), menu=True)),
+        text_column("Series", (row["series"] for row in rows), "engine"),
+        text_column("Sweep", (row["name"] for row in rows)),
+        text_column("Measured (UTC)", dates),
+        number_column("Time", (row["y"] for row in rows), duration),
+        number_column("95% interval", bounds, duration_range),
+        number_column("Shapes", (row["shapes"] for row in rows), str),
+    ]
+    return Table("Trends", columns, "Each row is a point of a trend: a geometric mean of shapes.")
 
 
 def _sweep_rows(points: Sequence[Point]) -> list[Spec]:
@@ -111,11 +137,12 @@ def _sweep_rows(points: Sequence[Point]) -> list[Spec]:
     if not shared:
         return []
     rows = []
-    for sweep in sweeps.values():
+    for number, sweep in sweeps.items():
         moments, members = zip(*(sweep[shape] for shape in shared), strict=True)
         about = count(len(shared), "shape")
         first = members[0].result
-        rows.append(trend_row(points[0].series, min(moments), *pooled_ms(members), about, first))
+        row = trend_row(points[0].series, min(moments), *pooled_ms(members), about, first)
+        rows.append({**row, "sweep": number, "shapes": len(shared)})
     return rows
 
 
@@ -132,15 +159,20 @@ def section(runs: Sequence[Run]) -> Section:
         for operator, members in grouped(points, lambda point: point.operator).items()
         if (charts := scaling_charts(operator, members, key))
     ]
+    found, trends = leads(whole), operator_trends(points, key)
     blocks: list[Block] = [
-        leader_table(leads(whole)),
+        Charts(lead_charts(found, key)),
+        leader_table(found),
         operator_table([result for _, result in rows]),
+        # With one series, how it scales says more than its mean.
+        Charts(heatmap_charts(points) if found else []),
         Choice("Operator", scaling),
         chart_menu("Roofline", roofline_charts(runs, points, key)),
-        Charts(heatmap_charts(points)),
-        Charts(overall_charts(points, key)),
+        Charts([] if found else heatmap_charts(points)),
+        Charts(overall_charts(points, key, with_scaling=len(scaling) > 1)),
         Charts(system_charts(whole, key)),
-        chart_menu("Trend", operator_trends(points, key)),
+        Choice("Trend of", [(c.title.removeprefix("Trend: "), Charts([c])) for c in trends]),
+        trend_table(trends),
     ]
     return Section("Operators", blocks)
 
@@ -153,5 +185,8 @@ def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
         yield f"scaling_{operator}", scaling_charts(operator, members, key)
     yield "engine_comparison_overall", overall_charts(points, key)
     yield "operator_heatmap", heatmap_charts(points)
-    yield "system_comparison", system_charts(whole_sweeps(runs, points), key)
+    whole = whole_sweeps(runs, points)
+    yield "system_comparison", system_charts(whole, key)
+    yield "operator_leads", lead_charts(leads(whole), key)
+    yield "operator_trend", operator_trends(points, key)
     yield "roofline", roofline_charts(runs, points, key)

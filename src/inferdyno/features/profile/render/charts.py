@@ -71,7 +71,7 @@ def _kernel_chart(profile: Profile, name: str) -> Chart:
         text = f"{time_text(kernel.ms or 0)}, {percent(kernel.share)}"
         lines = (kernel.name, text, kernel.op, kernel.shapes, ", ".join(kernel.nodes))
         tip = "\n".join(shortened(line, 200) for line in dict.fromkeys(lines) if line)
-        bar = {"value": kernel.ms, "text": text, "kind": _kind(kernel)}
+        bar = {"value": kernel.ms, "text": text, "kind": _kind(kernel), "about": kernel.device}
         rows.append({"label": kernel.name, "tip": tip, **bar})
     covered = percent(sum(kernel.share or 0 for kernel in shown))
     note = f"{len(shown)} of {count(len(profile.kernels), 'kernel')}, with {covered} of the time."
@@ -87,7 +87,8 @@ def _operator_chart(profile: Profile, name: str, total_ms: float) -> list[Chart]
     for op, ms, kernels in sums[:_BARS]:
         text = f"{time_text(ms)}, {percent(ms / total_ms)}"
         tip = f"{op}\n{text}\n{count(kernels, 'kernel')}"
-        rows.append({"label": op, "value": ms, "text": text, "tip": tip})
+        devices = " ".join({k.device or "": None for k in profile.kernels if k.op == op})
+        rows.append({"label": op, "value": ms, "text": text, "tip": tip, "about": devices})
     if not rows:
         return []
     note = f"{len(rows)} of {count(len(sums), 'operator')}, each summed over its kernels."

@@ -12,7 +12,9 @@ from inferdyno.features.profile.render.wording import (
     signed,
 )
 from inferdyno.render.blocks import Block, Charts, Choice, Table, number_column, text_column
-from inferdyno.render.charts.style import TOOLTIP, Chart, layered, row_axis, row_colour, rows_height
+from inferdyno.render.charts.bars import bar, labelled_bars
+from inferdyno.render.charts.style import Chart, Spec, zero_axis
+from inferdyno.render.rankings import numbered
 from inferdyno.render.terminal import plain, table
 from inferdyno.render.wording import duration, figure, unit_for
 from inferdyno.spec.layers import Difference
@@ -74,21 +76,22 @@ def _table(run: Run, title: str, difference: Difference) -> Table:
 
 
 def _chart(title: str, difference: Difference) -> Chart:
-    rows = [
+    layers = difference.layers[:_IN_A_CHART]
+    unit, scale = unit_for(max(abs(layer.gap_ms) for layer in layers))
+    rows: list[Spec] = [
         {
-            "label": layer_label(layer),
-            "gap": layer.gap_ms,
+            "label": label,
+            "gap": layer.gap_ms * scale,
+            "end": max(layer.gap_ms * scale, 0),
+            "text": _signed_duration(layer.gap_ms),
             "colour": _SLOWER if layer.gap_ms > 0 else _FASTER,
-            "tip": f"{layer_label(layer)}\n{duration(layer.base_ms)} to "
+            "tip": f"{label}\n{duration(layer.base_ms)} to "
             f"{duration(layer.candidate_ms)}: {_signed_duration(layer.gap_ms)}",
         }
-        for layer in difference.layers[:_IN_A_CHART]
+        for label, layer in zip(numbered(list(map(layer_label, layers))), layers, strict=True)
     ]
-    gap = {"field": "gap", "type": "quantitative", "title": "Candidate less base, ms"}
-    bars = {
-        "mark": {"type": "bar", "height": 14},
-        "encoding": {"x": {**gap, "axis": {"tickCount": 5}}, "color": row_colour()},
-    }
-    shared = {"y": row_axis(str(row["label"]) for row in rows), "tooltip": TOOLTIP}
+    low, high = (end(0, *(row["gap"] for row in rows)) for end in (min, max))
+    x = zero_axis("gap", f"Candidate less base, {unit}", 0, "plain")
+    x["scale"]["domain"] = [low, high + 0.22 * (high - low) or 1]
     note = "The largest gaps. A bar to the right is time that the candidate loses."
-    return Chart(title, note, layered(rows, rows_height(len(rows)), shared, bars))
+    return Chart(title, note, labelled_bars(rows, "end", bar(x)))

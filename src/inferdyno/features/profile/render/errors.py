@@ -96,8 +96,8 @@ def error_blocks(runs: Sequence[Run]) -> list[Block]:
     named = named_errors(runs)
     return [
         Choice("Errors of", [(name, Charts(error_charts(each, name))) for name, each in named]),
-        Choice("Error totals of", [(name, _facts(each)) for name, each in named]),
-        Choice("Layers of", [(name, _table(each, name)) for name, each in named if each.layers]),
+        Choice("Errors of", [(name, _facts(each)) for name, each in named]),
+        Choice("Errors of", [(name, _table(each, name)) for name, each in named if each.layers]),
     ]
 
 

@@ -19,6 +19,7 @@ from inferdyno.render.blocks import (
     number_column,
     text_column,
 )
+from inferdyno.render.cases import common_words
 from inferdyno.render.charts.style import Chart
 from inferdyno.render.rankings import numbered
 from inferdyno.render.wording import figure, flop_count
@@ -37,13 +38,14 @@ def section(runs: Sequence[Run]) -> Section:
         *error_blocks(runs),
         *(block for run in runs for block in difference_blocks(run)),
         Choice("Profile", [(name, Charts(profile_charts(p, name))) for name, p in named]),
-        Choice("Totals of", [(name, _totals(profile)) for name, profile in named]),
+        Choice("Profile", [(name, _totals(profile)) for name, profile in named]),
         _device_table(named),
         _kernel_table(named),
         _counter_table(named),
         _function_table(named),
     ]
-    return Section("Profiles", blocks)
+    about = common_words(r for run in runs if run.profiles or run.errors for r in run.results)
+    return Section("Profiles", blocks, about)
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
@@ -95,9 +97,9 @@ def _device_table(named: _Named) -> Table:
         "Devices",
         [name for name, _, _ in rows],
         text_column("Device", (device for _, device, _ in rows)),
-        number_column("Subgraphs", (part.subgraphs for _, _, part in rows), str),
         number_column("Time", (part.ms for _, _, part in rows), time_text),
         number_column("Share", (part.share for _, _, part in rows), percent),
+        number_column("Subgraphs", (part.subgraphs for _, _, part in rows), str),
     )
 
 
@@ -115,10 +117,10 @@ def _kernel_table(named: _Named) -> Table:
     return _table(
         "Kernels",
         [name for name, _, _ in rows],
-        number_column("Order", (order for _, order, _ in rows), str),
         _long("Kernel", (k.name for k in kernels)),
         number_column("Time", (k.ms for k in kernels), time_text),
         number_column("Share", (k.share for k in kernels), percent),
+        number_column("Order", (order for _, order, _ in rows), str),
         number_column("Calls", (k.count for k in kernels), "{:,}".format),
         text_column("Operator", (k.op and shortened(k.op, 60) for k in kernels), "name", menu=True),
         text_column("Device", (k.device for k in kernels), menu=True),

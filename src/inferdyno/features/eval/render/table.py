@@ -1,0 +1,78 @@
+"""An evaluation as one table, for a paper or a README."""
+
+from collections.abc import Sequence
+
+from inferdyno.features.eval.render.wording import (
+    Measure,
+    Scored,
+    figure_bounds,
+    figure_text,
+    figure_value,
+    measures,
+    model_title,
+    pairings,
+    samples_text,
+    scored,
+)
+from inferdyno.render.cases import grouped
+from inferdyno.render.latex import Cell, Mark, Tabular, conditions, latency_cells
+from inferdyno.render.references import scored_labels
+from inferdyno.render.wording import figure, listed
+from inferdyno.spec.results import Result, Run
+
+_NAMES = ("Model", "Target")
+
+
+def _is_tied(best: Scored, rival: Scored) -> bool:
+    """By the paired change where one is the other's reference, and else by their intervals."""
+    (ours, top), (theirs, other) = best, rival
+    changes = [a for a in (top, other) if a.change_low is not None and a.change_high is not None]
+    if len(changes) == 1 and (
+        ours.model == theirs.model or changes[0].paired_with in (ours.model, theirs.model)
+    ):
+        return (changes[0].change_low or 0) <= 0 <= (changes[0].change_high or 0)
+    high, low = figure_bounds(top), figure_bounds(other)
+    return bool(high and low and low[1] >= high[0])
+
+
+def _marks(results: Sequence[Result]) -> dict[int, Mark]:
+    """Of the figure that decides, by each result's identity. A reference's agreement has none."""
+    valid = (p for p in scored(results) if p[0].status == "ok" and figure_bounds(p[1]))
+    marks: dict[int, Mark] = {}
+    for rivals in grouped(valid, lambda pair: pair[1].figure).values():
+        best = max(rivals, key=lambda pair: figure_value(pair[1]) or 0)
+        for rival in rivals if len(rivals) > 1 else ():
+            is_best = figure_value(rival[1]) == figure_value(best[1])
+            marks[id(rival[0])] = "best" if is_best else "tie" if _is_tied(best, rival) else ""
+    return marks
+
+
+def _score(column: Measure, result: Result, mark: Mark) -> Cell:
+    value, _, bounds = column.cell(result.accuracy).partition(" ")
+    return Cell(value, mark if column.text is figure_text and value != "-" else "", bounds)
+
+
+def accuracy_table(run: Run) -> Tabular:
+    """Scores are marked over the whole table. So is latency, unless a model has several targets."""
+    results, columns, marks = run.results, measures(run.results), _marks(run.results)
+    metered = any(result.energy_j for result in results)
+    models = list(grouped(results, lambda result: result.group).values())
+    labels = dict(zip(map(id, results), scored_labels(results), strict=True))
+
+    def row(result: Result, latency: Cell) -> list[Cell]:
+        costs = [result.memory_mib.peak, *([result.energy_j and result.energy_j * 1e3] * metered)]
+        return [
+            Cell(model_title(result)),
+            Cell(labels[id(result)]),
+            *(_score(column, result, marks.get(id(result), "")) for column in columns),
+            latency,
+            *(Cell(figure(cost)) for cost in costs),
+        ]
+
+    rivals = models if len(models) < len(results) else [list(results)]
+    groups = [list(map(row, alike, latency_cells(alike))) for alike in rivals]
+    titles = (*(c.title for c in columns), "Latency, ms", "Peak, MiB", *["Energy, mJ"] * metered)
+    sizes = list(dict.fromkeys(samples_text(accuracy) for _, accuracy in scored(results)))
+    samples = f"Scored on {listed(sizes)}." if sizes else ""
+    note = " ".join((samples, *pairings(results), conditions(run, results)))
+    return Tabular((*_NAMES, *titles), groups, len(_NAMES), note)

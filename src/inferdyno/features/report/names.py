@@ -1,0 +1,75 @@
+"""The names that a user chooses for what figures and LaTeX tables show."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from inferdyno.render.charts.scatter import with_names_placed
+from inferdyno.render.charts.style import Chart
+from inferdyno.spec.errors import UsageError
+from inferdyno.spec.results import Run
+
+_SHOWN = ("label", "series", "name", "x", "operator", "kind", "leaf", "title", "domain", "values")
+"""The keys of a chart's definition under which names are drawn."""
+
+
+class Names:
+    """Replaces whole words, the longest first, and notes which it never met."""
+
+    def __init__(self, names: Mapping[str, str]) -> None:
+        for old, new in names.items():
+            if not old.strip() or not new.strip():
+                raise UsageError(f"--name '{old}={new}' lacks a side. Give it as OLD=NEW.")
+        self._names, self.unused = dict(names), list(names)
+        either = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+        self._pattern = re.compile(rf"(?<![\w.-])(?:{either})(?![\w-]|\.\w)")
+
+    def text(self, text: str) -> str:
+        """With the new names."""
+        return self._pattern.sub(lambda match: self._new(match[0]), text)
+
+    def _new(self, old: str) -> str:
+        self.unused = [name for name in self.unused if name != old]
+        return self._names[old]
+
+    def chart(self, chart: Chart) -> Chart:
+        """Raises UsageError where two of its rows or series would get one name."""
+        if not self._names:
+            return chart
+        title, note = self.text(chart.title), self.text(chart.note)
+        spec = self._within(chart.spec, "")
+        return with_names_placed(replace(chart, title=title, note=note, spec=spec))
+
+    def _within(self, value: Any, key: str) -> Any:
+        if isinstance(value, dict):
+            return {inner: self._within(item, inner) for inner, item in value.items()}
+        if not isinstance(value, list | tuple):
+            return self.text(value) if isinstance(value, str) and key in _SHOWN else value
+        renamed = [self._within(item, key) for item in value]
+        if key == "domain" and len(set(renamed)) < len(set(value)):
+            twice = next(name for name in renamed if renamed.count(name) > 1)
+            raise UsageError(f"--name calls two things in one chart '{twice}'. Tell them apart.")
+        return renamed
+
+    def without_hosts(self, runs: Sequence[Run]) -> list[Run]:
+        """Each machine has its chosen name, or else a number, in the order of its first run."""
+        systems = dict.fromkeys(
+            system
+            for run in reversed(runs)
+            for system in (run.machine and run.machine.system, *(r.system for r in run.results))
+            if system
+        )
+        alias = {
+            system: self._new(system) if system in self._names else f"machine {number}"
+            for number, system in enumerate(systems, 1)
+        }
+        return [
+            replace(
+                run,
+                machine=run.machine
+                and replace(run.machine, system=alias.get(run.machine.system, "")),
+                results=tuple(replace(r, system=alias.get(r.system, "")) for r in run.results),
+            )
+            for run in runs
+        ]

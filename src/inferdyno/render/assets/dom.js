@@ -1,0 +1,20 @@
+// What every other file needs. Text only ever enters the page as text nodes.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+
+function element(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
+}
+
+function formatCount(number) {
+  return number.toLocaleString("en");
+}
+
+function download(title, extension, blob) {
+  const stem = title.replace(/[^\p{L}\p{N}]+/gu, "_").replace(/^_|_$/g, "");
+  const href = URL.createObjectURL(blob);
+  element("a", { href, download: `${stem.slice(0, 80).toLowerCase()}.${extension}` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

@@ -1,0 +1,148 @@
+"""Figures and LaTeX tables for a paper."""
+
+import shutil
+import subprocess
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+from PIL import Image
+from pypdf import PdfReader
+from support.places import SAVED_RUNS
+from support.reports import eval_run, latency, model_run, operator_result, sweep_of
+
+import inferdyno
+from inferdyno.features.eval.render.table import accuracy_table
+from inferdyno.features.ops.render.latex import sweep_tables
+from inferdyno.features.report.names import Names
+from inferdyno.features.run.render_latex import ranking_tables
+from inferdyno.render.latex import latex_table
+from inferdyno.spec.results import Latency
+
+HOST = "secret-host"
+ODD = r"[a]_b & 100% #$ {c} ~^ <d> | \input{e} --f"
+
+
+def on_host(run, host=HOST):
+    results = tuple(replace(result, system=host) for result in run.results)
+    return replace(run, results=results, machine=replace(run.machine, system=host), run_dir=host)
+
+
+def texts_of(path):
+    return set(ElementTree.parse(path).getroot().itertext())
+
+
+def test_a_figure_is_one_bare_panel_with_the_users_names_and_no_host(tmp_path):
+    names = {"resnet18": "ResNet-18", "openvino": "OpenVINO", "other": "Laptop", "unmet": "x"}
+    runs = (on_host(eval_run(2)), on_host(eval_run(1), "other"))
+    made = inferdyno.report(*runs, output_dir=tmp_path, style="paper", format="svg", name=names)
+    assert [notice.message for notice in made.warnings] == [
+        "--name had no effect: no figure or table shows 'unmet'."
+    ]
+    texts = texts_of(tmp_path / "accuracy_latency.svg")
+    assert {"ResNet-18 int8 on machine 2", "OpenVINO cpu int8", "Top-1, %"} <= texts
+    assert "ResNet-18 fp32 on Laptop" in texts
+    assert "stroke-dasharray" in (tmp_path / "accuracy_latency.svg").read_text(), "the front"
+    for path in (*tmp_path.glob("*.svg"), *tmp_path.glob("*.tex")):
+        assert HOST not in path.name + path.read_text()
+    for path in tmp_path.glob("*.svg"):
+        text = path.read_text()
+        assert ElementTree.fromstring(text).get("width") in ("3.3in", "6.9in")
+        assert (text.count(">Time per "), "role-title" in text, "better" in text) == (
+            1,
+            False,
+            False,
+        )
+    assert "The dashed line is the Pareto front." in (tmp_path / "figures.tex").read_text()
+    assert "ResNet-18 & OpenVINO cpu int8" in (tmp_path / "table_eval_2.tex").read_text()
+
+
+def test_a_figure_is_a_column_wide_in_every_format(tmp_path, cli):
+    words = ("report", SAVED_RUNS / "run", "--style", "paper", "-o", tmp_path)
+    assert cli(*words, "--name", "chain-5=A=B")[0] == cli(*words, "--format", "png")[0] == 0
+    (sheet,) = PdfReader(tmp_path / "model_latency.pdf").pages
+    assert float(sheet.mediabox.width) == pytest.approx(3.3 * 72)
+    assert "Time per call" in sheet.extract_text()
+    assert Image.open(tmp_path / "model_latency.png").width == pytest.approx(3.3 * 300, abs=1)
+
+
+def test_names_are_whole_words_and_replaced_once():
+    names = Names({"a": "b", "b": "a", "net": "Net", "net v2": "Second"})
+    assert names.text("a: b, net v2 on net. net.onnx subnet net-1") == (
+        "b: a, Second on Net. net.onnx subnet net-1"
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--name", "openvino"], "Give it as OLD=NEW"),
+        (["--name", "openvino=x", "onnxruntime=x"], "two things in one chart 'x cpu fp32'"),
+    ],
+)
+def test_a_bad_name_is_refused_before_anything_is_written(flags, message, tmp_path, cli):
+    status, _, said = cli("report", SAVED_RUNS / "run", "-o", tmp_path / "out", *flags)
+    assert (status, message in " ".join(said.split())) == (2, True)
+    assert not (tmp_path / "out").exists()
+
+
+def marks(table, title):
+    return [row[table.header.index(title)].mark for group in table.groups for row in group]
+
+
+def test_a_ranking_marks_the_fastest_and_its_ties_and_states_its_conditions():
+    run = model_run()
+    tie = replace(run.results[1].relative, ratio=1.01, low=0.99, high=1.03, verdict="tied")
+    results = (run.results[0], replace(run.results[1], relative=tie), *run.results[2:])
+    (table,) = ranking_tables(replace(run, results=results))
+    assert marks(table, "Latency, ms") == ["best", "tie", "", "", ""]
+    assert "Machine: Example CPU 9000; 2 threads." in table.note
+    assert "Each time is of 1,607 calls in 5 processes." in table.note
+    text = latex_table(table)
+    assert r"\textbf{18.0} (17.5–18.5)" in text
+    assert r"\underline{23.0}" in text
+    assert "litert cpu fp32 & mismatch & - & -" in text
+
+
+def test_a_sweep_marks_each_shape_and_claims_no_tie_without_intervals():
+    run = sweep_of(
+        operator_result("openvino", size=8, latency_ms=latency(1.0)),
+        operator_result("torch", size=8, latency_ms=latency(1.01)),
+        operator_result("openvino", size=16, latency_ms=Latency(mean=2.01)),
+        operator_result("torch", size=16, latency_ms=Latency(mean=2.0)),
+    )
+    ((_, table),) = sweep_tables(run)
+    assert (marks(table, "openvino cpu"), marks(table, "torch cpu")) == (
+        ["best", ""],
+        ["tie", "best"],
+    )
+    assert "A time with no interval is only a reading" in table.note
+
+
+def test_a_real_fall_in_accuracy_is_no_tie_although_the_intervals_overlap():
+    table = accuracy_table(eval_run(1))
+    assert marks(table, "Top-1 %") == ["best", "best", ""]
+    assert marks(table, "Latency, ms") == ["", "", "best"]
+    assert table.note.startswith("Scored on 1,000 images.")
+
+
+@pytest.mark.route
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex")
+def test_every_table_and_figure_compiles_and_odd_names_stay_text(tmp_path):
+    saved = (SAVED_RUNS / name for name in ("run", "ops", "eval", "agreement"))
+    inferdyno.report(*saved, model_run(ODD), output_dir=tmp_path, style="paper")
+    tables = sorted(path.stem for path in tmp_path.glob("table_*.tex"))
+    assert tables == ["table_eval", "table_eval_2", "table_ops_matmul", "table_run", "table_run_2"]
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage[paperwidth=20in]{geometry}"
+        r"\usepackage{booktabs,graphicx}\extrafloats{50}\begin{document}"
+        + "".join(rf"\input{{{name}}}\par" for name in (*tables, "figures"))
+        + r"\end{document}"
+    )
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+    sheets = PdfReader(tmp_path / "paper.pdf").pages
+    text = "".join("".join(sheet.extract_text() for sheet in sheets).split())
+    assert all(words in text for words in ("&100%#", r"\input{e}--f", "Machine:", "Top-1"))
+    assert all(r"\toprule" in (tmp_path / f"{name}.tex").read_text() for name in tables)

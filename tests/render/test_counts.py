@@ -1,0 +1,142 @@
+"""Counts, names and figures agree with the tables that hold them."""
+
+from dataclasses import replace
+
+import pytest
+from support.places import SAVED_RUNS
+from support.reports import eval_run, model_run, operator_result, sweep_of
+
+import inferdyno
+from inferdyno.features.eval.render import section as accuracy
+from inferdyno.features.ops.render import section as operators
+from inferdyno.features.run import render_page as models
+from inferdyno.features.tune import render_page as tuning
+from inferdyno.features.tune.render import tuning_answers
+from inferdyno.render.blocks import MISSING, Table
+from inferdyno.render.cautions import cautions
+from inferdyno.render.charts.scatter import LEFT_AND_UP, RIGHT_AND_UP, pareto_front
+from inferdyno.render.page import filled, opened
+from inferdyno.spec.results import Latency
+from inferdyno.spec.target import Notice
+
+
+def cells(section, table_title, title):
+    tables = (b for b in opened(filled(section.blocks)) if isinstance(b, Table))
+    (table,) = (one for one in tables if one.title.startswith(table_title))
+    (column,) = (one for one in table.columns if one.title == title)
+    return [column.texts[place] if place >= 0 else MISSING[place] for place in column.places]
+
+
+def test_the_counts_under_the_answer_are_those_of_the_rows():
+    run = model_run()
+    runs = [replace(run, warnings=(Notice("a", "A."), *run.results[1].warnings)), model_run()]
+    found = cautions(runs)
+    assert found.counts == "4 cases without a valid result and 3 warnings"
+    assert cells(found.section, "Cases", "Status") == ["mismatch", "unavailable"] * 2
+    assert cells(found.section, "Warnings", "Kind") == ["a", "disturbed", "disturbed"]
+
+
+def test_a_candidate_that_was_dropped_is_nowhere_counted_as_skipped():
+    run = inferdyno.read_run(SAVED_RUNS / "tune")
+    dropped = replace(run.results[-1], status="skipped", reason="Dropped.", latency_ms=Latency())
+    untried = replace(dropped, reason="Not tried.", load_ms=None)
+    run = replace(run, results=(*run.results, *[dropped] * 13, *[untried] * 4))
+    assert "Skipped 4 of 21 candidates. Not tried." in tuning_answers(run)
+    assert cautions([run]).counts.startswith("4 cases without")
+    assert cells(cautions([run]).section, "Cases", "Status") == ["skipped"] * 4
+    for statuses in (
+        cells(tuning.section([run]), "Candidates", "Outcome"),
+        cells(models.section([run]), "Results", "Status"),
+    ):
+        assert (statuses.count("skipped"), statuses.count("dropped")) == (4, 13)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "lead", "margin"),
+    [(1.046, "1.046×", "too close"), (1.0499, "1.049×", "too close"), (1.051, "1.05×", "clear")],
+)
+def test_a_lead_is_printed_on_its_side_of_the_limit(ratio, lead, margin):
+    times = {"openvino": 1, "torch": ratio}
+    rows = (operator_result(e, latency_ms=Latency(ms, ms, ms)) for e, ms in times.items())
+    section = operators.section([sweep_of(*rows)])
+    assert [cells(section, "Leaders", title) for title in ("Lead", "Margin")] == [[lead], [margin]]
+
+
+def test_the_reference_row_is_named():
+    section = accuracy.section([eval_run(1)])
+    assert cells(section, "Scores", "Target")[:2] == [
+        "onnxruntime cpu fp32 (reference)",
+        "openvino cpu fp32",
+    ]
+    assert cells(section, "Scores", "Change, points") == ["reference", "+0.0", "-1.2"]
+
+
+def test_every_point_has_its_model_and_the_precision_that_ran():
+    ((_, (chart,)),) = accuracy.figures([eval_run(2)])
+    named = sorted((row["shown"], row["series"]) for row in chart.spec["data"]["values"])
+    assert named == [
+        ("mobilenetv3_small_100 fp32", "onnxruntime cpu fp32"),
+        ("mobilenetv3_small_100 fp32", "openvino cpu fp32"),
+        ("mobilenetv3_small_100 fp32", "openvino cpu fp32 (asked for int8)"),
+        ("resnet18 fp32", "onnxruntime cpu fp32"),
+        ("resnet18 fp32", "openvino cpu fp32"),
+        ("resnet18 int8", "openvino cpu int8"),
+    ]
+
+
+def test_the_pareto_front_holds_what_nothing_beats():
+    rows = [{"x": x, "y": y} for x, y in ((3, 5), (1, 2), (2, 2), (1, 1), (4, 4), (2, 3))]
+    assert pareto_front(rows, "x", "y", LEFT_AND_UP) == [rows[1], rows[5], rows[0]]
+    assert pareto_front(rows, "x", "y", RIGHT_AND_UP) == [rows[4], rows[0]]
+
+
+def test_a_trends_points_are_in_a_table():
+    def swept(day):
+        when = f"2026-04-0{day}T00:00:00+00:00"
+        rows = (operator_result(size=n, time_ms=day * n, timestamp=when) for n in (1, 4))
+        return sweep_of(*rows, started=when)
+
+    assert cells(operators.section([swept(2), swept(1)]), "Trends", "Time") == [
+        "2.00 ms",
+        "4.00 ms",
+    ]
+
+
+@pytest.mark.parametrize(("runs", "panels"), [(5, 1), (6, 6)])
+def test_runs_of_one_model_are_drawn_on_one_axis(runs, panels):
+    made = [model_run(started=f"2026-03-0{n}", scale=n) for n in range(runs, 0, -1)]
+    figures = dict(models.figures(made))
+    axes = [chart.spec["layer"][0]["encoding"]["x"]["scale"] for chart in figures["model_latency"]]
+    assert axes == [axes[0]] * panels
+    (trend,) = figures["model_trend"]
+    steps = trend.spec["encoding"]["x"]["scale"]["domain"]
+    assert steps == [f"2026-03-0{n}" for n in range(1, runs + 1)]
+
+
+def lines_of(operator, *configs):
+    """The FLOPs of the points on each line, by chart."""
+    rows = (
+        operator_result(operator=operator, config=config, flops=flops)
+        for flops, config in enumerate(configs, 1)
+    )
+    lines = {}
+    for chart in dict(operators.figures([sweep_of(*rows)]))[f"scaling_{operator}"][::2]:
+        for row in chart.spec["data"]["values"]:
+            lines.setdefault((chart.title, row["line"]), []).append(round(row["x"]))
+    return lines
+
+
+def test_a_scaling_line_joins_only_shapes_of_one_family():
+    sides = ((8, 8, 8), (1, 64, 64), (32, 32, 32), (1, 512, 512), (16, 64, 256))
+    assert lines_of("matmul", *(dict(zip("mnk", each, strict=True)) for each in sides)) == {
+        ("matmul, square: time", ""): [1, 3],
+        ("matmul, matrix-vector: time", ""): [2, 4],
+        ("matmul, oblong: time", ""): [5],
+    }
+    depthwise = {"kernel_size": 3, "groups": 8, "channels_in": 8}
+    plain = [{"kernel_size": k, "height": h} for h in (8, 16) for k in (3, 5)]
+    assert lines_of("conv2d", depthwise, *plain) == {
+        ("conv2d, depthwise: time", "kernel_size=3"): [1],
+        ("conv2d, plain: time", "kernel_size=3"): [2, 4],
+        ("conv2d, plain: time", "kernel_size=5"): [3, 5],
+    }
