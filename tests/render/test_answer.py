@@ -32,7 +32,7 @@ def assert_ends_with(out, answer):
 def test_a_saved_run_has_one_answer(sample, cli, tmp_path, monkeypatch):
     run = inferdyno.read_run(shutil.copytree(SAVED_RUNS / sample, tmp_path / "run"))
     monkeypatch.setattr(inferdyno, run.command.replace("-", "_"), lambda *_, **__: run)
-    words = [*run.command.split("-"), *([] if sample in ("ops", "pipeline") else ["source"])]
+    words = [*run.command.split("-"), *([] if run.command in ("ops", "pipeline") else ["source"])]
     answer = json.loads(cli(*words, "--json")[1])["answer"]
     assert_ends_with(cli(*words)[1], answer)
     write_page([run], tmp_path / "report.html")

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from inferdyno.render.blocks import Charts, Choice, Section
+from inferdyno.render.blocks import Charts, Choice, Section, Table, if_varied, text_column
 from inferdyno.render.cases import grouped, valid_time_ms
 from inferdyno.render.charts.bars import latency_chart
 from inferdyno.render.charts.style import Chart
+from inferdyno.render.metrics import INTERVAL, TYPICAL, metric_columns
 from inferdyno.render.rankings import Entry, Ranking, numbered
 from inferdyno.render.wording import target_label
 from inferdyno.spec.results import Result, Run
@@ -32,14 +33,13 @@ def fastest_of_each(rows: Sequence[Result]) -> list[Result]:
 
 def _chart(title: str, rows: Sequence[Result]) -> Chart:
     entries = tuple(
-        Entry(f"{row.system}: {target_label(row)}", row, valid_time_ms(row) or 0)
-        for row in fastest_of_each(rows)
+        Entry(f"{row.system}: {target_label(row)}", row, valid_time_ms(row) or 0) for row in rows
     )
     chart = latency_chart(Ranking(title, entries))
     return replace(chart, title=f"By machine: {title}", note=f"{chart.note} {_NOTE}")
 
 
-def _charts(runs: Sequence[Run]) -> list[tuple[str, Chart]]:
+def _rivals(runs: Sequence[Run]) -> list[tuple[str, list[Result]]]:
     """For each model that several machines timed, by each one's newest run of it."""
     newest: dict[tuple[str, int | None], dict[str, list[Result]]] = {}
     for run in runs:
@@ -50,17 +50,29 @@ def _charts(runs: Sequence[Run]) -> list[tuple[str, Chart]]:
     shared = {subject: machines for subject, machines in newest.items() if len(machines) > 1}
     titles = numbered([model for model, _ in shared])
     return [
-        (title, _chart(title, [row for rows in machines.values() for row in rows]))
+        (title, fastest_of_each([row for rows in machines.values() for row in rows]))
         for title, machines in zip(titles, shared.values(), strict=True)
     ]
 
 
+def _table(rows: Sequence[Result]) -> Table:
+    columns = [
+        *if_varied(text_column("Model", (row.model for row in rows), "name", menu=True)),
+        text_column("Machine", (row.system for row in rows), menu=True),
+        text_column("Target", map(target_label, rows)),
+        *metric_columns(rows, TYPICAL, INTERVAL),
+    ]
+    return Table("Each machine's best", columns, _NOTE)
+
+
 def section(runs: Sequence[Run]) -> Section:
     """`runs` are newest first. Empty unless two machines timed one model."""
-    options = [(title, Charts([chart])) for title, chart in _charts(runs)]
-    return Section("Machines", [Choice("Model", options)])
+    rivals = _rivals(runs)
+    options = [(title, Charts([_chart(title, rows)])) for title, rows in rivals]
+    table = _table([row for _, rows in rivals for row in rows])
+    return Section("Machines", [Choice("Model", options), table])
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
     """The charts that `report` also writes as files, by name."""
-    yield "machine_comparison", [chart for _, chart in _charts(runs)]
+    yield "machine_comparison", [_chart(title, rows) for title, rows in _rivals(runs)]
