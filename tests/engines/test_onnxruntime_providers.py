@@ -3,26 +3,43 @@
 import json
 import os
 import platform
+import sys
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
+import onnx
 import onnxruntime
 import pytest
-from support.engine_contract import CHECKS, Subject, arrays
-from support.engine_models import kernels_of
+from support.engine_contract import CHECKS, INPUTS, Subject, arrays
+from support.engine_models import contract_model, kernels_of
 from support.scripts import assert_script_keeps_the_contract
 
 from inferdyno.engines import registry
+from inferdyno.engines.onnxruntime import libraries
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 
 CPU = "CPUExecutionProvider"
 BOOLEAN, NUMBER = ("True", "False"), ("0", "1")
+
+
+class Folder:
+    def __contains__(self, path):
+        return os.path.isdir(path)
+
+
 ACCEPTED = {
-    "CUDA": {"device_id": NUMBER, "use_tf32": NUMBER},
-    "Tensorrt": {"device_id": NUMBER, "trt_fp16_enable": BOOLEAN, "trt_int8_enable": BOOLEAN},
+    "CUDA": {"device_id": NUMBER, "use_tf32": NUMBER, "enable_cuda_graph": NUMBER},
+    "Tensorrt": {
+        "device_id": NUMBER,
+        **{f"trt_{n}_enable": BOOLEAN for n in ("fp16", "int8", "engine_cache", "timing_cache")},
+        **{f"trt_{n}_cache_path": Folder() for n in ("engine", "timing")},
+    },
     "Dml": {"device_id": NUMBER},
     "MIGraphX": {"device_id": NUMBER, "migraphx_fp16_enable": NUMBER},
     "CoreML": {
         "ModelFormat": ("MLProgram",),
+        "ModelCacheDirectory": Folder(),
         "MLComputeUnits": ("CPUAndGPU", "CPUAndNeuralEngine"),
     },
     "OpenVINO": {
@@ -33,11 +50,19 @@ ACCEPTED = {
 }
 
 
+class Captured(onnxruntime.IOBinding):
+    """A CUDA graph goes on reading the memory that it first saw."""
+
+    def bind_ortvalue_input(self, name, value):
+        super().bind_ortvalue_input(name, vars(self).setdefault(f"first {name}", value))
+
+
 class Build:
     """Every provider, with two GPUs. The CPU does the arithmetic, and is shown doing Relu."""
 
     def __init__(self):
         self.starts, self.asked, self.memory = True, [], set()
+        self.loaded, self.compiled, self.shapes = [], 0, None
 
     def session_class(build):
         class Session(onnxruntime.InferenceSession):
@@ -51,6 +76,15 @@ class Build:
                     onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
                 )
                 super().__init__(model, options, [CPU])
+                build.shapes = [tensor.shape for tensor in self.get_inputs()]
+                self.graphed = providers[0][1].get("enable_cuda_graph") == "1"
+
+            def io_binding(self):
+                return (Captured if self.graphed else onnxruntime.IOBinding)(self)
+
+            def run(self, *arguments):
+                assert not self.graphed, "a CUDA graph needs an I/O binding"
+                return super().run(*arguments)
 
             def get_providers(self):
                 return [self.first, CPU]
@@ -71,21 +105,37 @@ class Build:
             if value not in ACCEPTED[provider].get(key, ()):
                 raise RuntimeError(f"Invalid provider option {key}={value}")
         assert provider != "Dml" or not options.enable_mem_pattern
+        if provider == "Tensorrt" and "tensorrt_libs" not in sys.modules:
+            raise RuntimeError("libnvinfer.so.10: cannot open shared object file")
+        folder = given.get("ModelCacheDirectory") or given.get("trt_engine_cache_path")
+        kept = folder and Path(folder, "compiled")
+        if kept and kept.exists():
+            if kept.read_text() != "whole":
+                raise RuntimeError("Could not deserialize the cached engine.")
+        elif provider in ("CoreML", "Tensorrt"):
+            self.compiled += 1
+            if kept:
+                kept.write_text("whole")
 
     def on_the_host(self, function):
         def moved(*arguments):
             self.memory.add(arguments[-2:])
-            return function(*arguments[:-2], "cpu", 0)
+            first, *rest = arguments[:-2]
+            copied = arguments[-2] != "cpu" and hasattr(first, "copy")
+            return function(first.copy() if copied else first, *rest, "cpu", 0)
 
         return moved
 
 
 @pytest.fixture
-def build(monkeypatch):
+def build(monkeypatch, tmp_path):
     fake = Build()
+    (tmp_path / "tensorrt_libs.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("INFERDYNO_CACHE", str(tmp_path))
     providers = [f"{name}ExecutionProvider" for name in (*ACCEPTED, "CPU")]
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: providers)
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: fake.loaded.append("cuda"))
     monkeypatch.setattr(onnxruntime, "InferenceSession", fake.session_class())
     monkeypatch.setattr(platform, "machine", lambda: "arm64")
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
@@ -94,7 +144,13 @@ def build(monkeypatch):
         (onnxruntime.IOBinding, "bind_output"),
     ):
         monkeypatch.setattr(owner, name, fake.on_the_host(getattr(owner, name)))
-    return fake
+    memos = libraries.load_cuda, libraries.load_openvino
+    for memo in memos:
+        memo.cache_clear()
+    yield fake
+    sys.modules.pop("tensorrt_libs", None)
+    for memo in memos:
+        memo.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -153,9 +209,9 @@ def test_fp32_is_not_tf32(build, tiny):
 def test_the_script_has_the_measured_providers_or_stops(build, tiny, device):
     subject = Subject("onnxruntime", tiny("onnx"), "onnx", device)
     assert_script_keeps_the_contract(subject)
-    shipped = build.asked, os.environ["NVIDIA_TF32_OVERRIDE"]
-    subject.load()
-    assert shipped == (build.asked, os.environ["NVIDIA_TF32_OVERRIDE"])
+    shipped = build.asked, build.shapes, os.environ["NVIDIA_TF32_OVERRIDE"]
+    subject.load(options={"cache": "false"} if device == "tensorrt" else {})
+    assert shipped == (build.asked, build.shapes, os.environ["NVIDIA_TF32_OVERRIDE"])
     build.starts = False
     with pytest.raises(RuntimeError, match="did not start"):
         assert_script_keeps_the_contract(subject)
@@ -187,3 +243,66 @@ def test_the_neural_engine_has_no_fp32_and_is_not_on_intel(build, tiny, monkeypa
     monkeypatch.setattr(platform, "machine", lambda: "x86_64")
     with pytest.raises(UnavailableError, match="Apple silicon"):
         Subject("onnxruntime", tiny("onnx"), "onnx", "ane", "fp16", "fp16").load()
+
+
+@pytest.mark.parametrize("device", ["gpu", "tensorrt"])
+def test_a_model_is_compiled_once_for_its_weights_and_shapes(build, tmp_path, device):
+    subject = Subject("onnxruntime", contract_model(tmp_path, "onnx"), "onnx", device)
+
+    def compiles(**changes):
+        before = build.compiled
+        with subject.load(**changes) as loaded:
+            cached = "engine-cached" in [notice.code for notice in loaded.actual.notices]
+        assert cached == (build.compiled == before)
+        return not cached
+
+    assert (compiles(), compiles(), compiles(options={"cache": "false"})) == (True, False, True)
+    (kept,) = tmp_path.glob("engines/*/compiled")
+    kept.write_text("half")
+    assert (compiles(), compiles()) == (True, False)
+    assert compiles(inputs=tuple(replace(port, shape=(3, port.shape[1])) for port in INPUTS))
+    model = onnx.load(subject.path)
+    model.graph.initializer[0].raw_data = bytes(128)
+    onnx.save(model, subject.path)
+    assert compiles()
+
+
+@pytest.mark.parametrize(
+    ("device", "any_shape", "batch"),
+    [("dml", False, 2), ("gpu", False, 2), ("gpu", True, "N"), ("cuda", False, "N")],
+)
+def test_a_provider_that_compiles_is_told_the_shapes(build, tiny, device, any_shape, batch):
+    Subject("onnxruntime", tiny("onnx"), "onnx", device).load(any_shape=any_shape)
+    assert build.shapes == [[batch, 8], [batch, 4]]
+
+
+def test_a_cuda_graph_sees_new_inputs_and_serves_one_request(build, tiny):
+    options = {"provider.enable_cuda_graph": "1"}
+    subject = Subject("onnxruntime", tiny("onnx"), "onnx", "cuda", options=options)
+    for check in CHECKS:
+        check(replace(subject, counts_work=False))
+    assert_script_keeps_the_contract(subject)
+    for changes in ({"concurrency": 2}, {"any_shape": True}):
+        with pytest.raises(UnsupportedError, match="one request at a time, of one shape"):
+            subject.load(**changes)
+
+
+def test_cudas_libraries_are_loaded_before_the_clock_starts(build, tiny):
+    registry.find("onnxruntime").prepare()
+    assert build.loaded == ["cuda"]
+    Subject("onnxruntime", tiny("onnx"), "onnx", "cuda").load()
+    assert build.loaded == ["cuda"]
+
+
+def test_without_tensorrts_libraries_the_reason_says_how_to_get_them(build, tiny, tmp_path):
+    (tmp_path / "tensorrt_libs.py").write_text("raise ImportError")
+    with pytest.raises(UnavailableError, match=r"libnvinfer.*env add onnxruntime-tensorrt"):
+        Subject("onnxruntime", tiny("onnx"), "onnx", "tensorrt").load()
+
+
+def test_on_windows_openvinos_libraries_are_found_first(build, tiny, monkeypatch):
+    tools = SimpleNamespace(add_openvino_libs_to_path=lambda: build.loaded.append(build.asked))
+    monkeypatch.setitem(sys.modules, "onnxruntime.tools.add_openvino_win_libs", tools)
+    monkeypatch.setattr(libraries, "sys", SimpleNamespace(platform="win32"))
+    Subject("onnxruntime", tiny("onnx"), "onnx", "openvino-gpu").load()
+    assert build.loaded == [[]]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
 import os
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from inferdyno.engines import settings
 from inferdyno.engines.interface import Arrays
+from inferdyno.engines.onnxruntime import libraries
 from inferdyno.engines.onnxruntime import session as sessions
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
 from inferdyno.spec.errors import UnsupportedError
@@ -36,7 +36,10 @@ class OnnxRuntime:
 
     def prepare(self) -> None:
         """Import the engine without opening every device, as `describe` must."""
-        importlib.import_module("onnxruntime")
+        import onnxruntime
+
+        if sessions.CUDA in onnxruntime.get_available_providers():
+            libraries.load_cuda()
 
     def describe(self) -> EngineInfo:
         import onnxruntime
@@ -44,11 +47,20 @@ class OnnxRuntime:
         return EngineInfo(onnxruntime.__version__, sessions.devices())
 
     def load(self, artifact: Artifact, target: Target) -> _Plain:
+        graphed = sessions.replays_graph(target)
+        if graphed and (target.concurrency > 1 or target.any_shape):
+            raise UnsupportedError(
+                "A CUDA graph serves one request at a time, of one shape. Leave out that option."
+            )
         session = sessions.open_session(artifact, target)
         types = [tensor.type for tensor in (*session.get_inputs(), *session.get_outputs())]
-        if all(kind.startswith("tensor(") and kind != "tensor(string)" for kind in types):
-            return _Bound(session, artifact, target)
-        return _Plain(session, artifact, target)
+        bound = all(kind.startswith("tensor(") and kind != "tensor(string)" for kind in types)
+        if graphed and (not bound or _BFLOAT16 in types):
+            raise UnsupportedError(
+                "A CUDA graph needs every input and output on the GPU, and strings, sequences "
+                "and bfloat16 tensors stay on the host. Leave out that option."
+            )
+        return (_Replayed if graphed else _Bound if bound else _Plain)(session, artifact, target)
 
 
 class _Plain:
@@ -202,6 +214,21 @@ class _Bound(_Plain):
         if not hasattr(OrtValue, "ortvalue_from_numpy_with_onnx_type"):
             raise UnsupportedError("This ONNX Runtime is too old to take a bfloat16 input.")
         return OrtValue.ortvalue_from_numpy_with_onnx_type(to_bfloat16_bits(array), _BFLOAT16_CODE)
+
+
+class _Replayed(_Bound):
+    """Under a CUDA graph, new inputs go into the memory that the first ones were given."""
+
+    takes_any_shape = False
+
+    def put(self, arrays: Arrays) -> Any:
+        if not self._values:
+            return super().put(arrays)
+        self._arrays = arrays
+        for value, array in zip(self._values, arrays.values()):
+            value.update_inplace(array)
+        self._binding.synchronize_inputs()
+        return None
 
 
 def _in_port_order(ports: Any, tensors: list[Any]) -> list[tuple[str, str]]:

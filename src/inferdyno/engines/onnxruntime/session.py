@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import platform
 import re
+from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
 from inferdyno.engines import settings
+from inferdyno.engines.onnxruntime import compiling, libraries
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, Notice, Placement, Target
@@ -34,7 +36,7 @@ class _Route(NamedTuple):
 ROUTES = {
     "cpu": _Route(CPU, "onnxruntime"),
     "cuda": _Route(CUDA, "onnxruntime-gpu", numbered=True),
-    "tensorrt": _Route(TENSORRT, "onnxruntime-gpu", ("fp16",), True, only_when_named=True),
+    "tensorrt": _Route(TENSORRT, "onnxruntime-tensorrt", ("fp16",), True, only_when_named=True),
     "dml": _Route(_DIRECTML, "onnxruntime-directml", numbered=True),
     "migraphx": _Route(_MIGRAPHX, "onnxruntime-migraphx", ("fp16",), numbered=True),
     "gpu": _Route(_COREML, "onnxruntime on macOS"),
@@ -45,6 +47,12 @@ ROUTES = {
 }
 _HALF_ONLY = ("ane", "openvino-npu")
 _MOST_DEVICES = 16
+_CACHING = (TENSORRT, _COREML)
+_CACHED = Notice(
+    Code.ENGINE_CACHED,
+    "The load time is for a model compiled earlier. Option onnxruntime:cache=false times that too.",
+)
+_GRAPH_SWITCHES = ("provider.enable_cuda_graph", "provider.trt_cuda_graph_enable")
 
 _LEVELS = {
     "none": "ORT_DISABLE_ALL",
@@ -127,12 +135,19 @@ def open_session(
     if index and not route.numbered:
         raise UnavailableError(f"onnxruntime has only one '{kind}' device.")
     options = session_options(target, route.provider)
+    for name, size in fixed_dimensions(artifact, target).items():
+        options.add_free_dimension_override_by_name(name, size)
     configure(options)
     settings.check_precision(artifact, target, route.casts)
     if kind in _HALF_ONLY and target.precision not in ("fp16", "int8"):
         raise UnsupportedError(f"The {kind} device has no {target.precision}. Ask for fp16.")
     try:
-        return _create(artifact.path, options, target)
+        if route.provider not in _CACHING or not settings.flag(target, "cache", True):
+            return _create(artifact.path, options, target)
+        session, session.was_cached = compiling.through_cache(
+            lambda folder: _create(artifact.path, options, target, folder), artifact, target
+        )
+        return session
     except (MemoryError, UnsupportedError):
         raise
     except Exception as error:  # The engine's error classes share no narrower base.
@@ -142,17 +157,29 @@ def open_session(
         raise UnsupportedError(_refusal(error, target)) from error
 
 
+def fixed_dimensions(artifact: Artifact, target: Target) -> dict[str, int]:
+    """Every provider but the CPU's and CUDA's compiles best, or only, for shapes that it knows."""
+    kind, _ = settings.split_device(target, ROUTES)
+    as_it_is = target.any_shape or ROUTES[kind].provider in (CPU, CUDA)
+    return {} if as_it_is else compiling.free_dimensions(artifact)
+
+
+def replays_graph(target: Target) -> bool:
+    """Whether calls replay a CUDA graph, which reads and writes the addresses of the first."""
+    return any(settings.flag(target, key) for key in _GRAPH_SWITCHES)
+
+
 def placement(session: Any, target: Target) -> Placement:
     """What the session reports. Its precision is the file's; only a profile shows the kernels'."""
     threads = session.get_session_options().intra_op_num_threads
     provider = session.get_providers()[0]
-    notices: tuple[Notice, ...] = ()
+    notices: tuple[Notice, ...] = (_CACHED,) if getattr(session, "was_cached", False) else ()
     if provider == _COREML:
         message = (
             f"Core ML was allowed the {target.device} and the CPU, and ONNX Runtime does not say "
             "which it chose. The coreml engine does."
         )
-        notices = (Notice(Code.PLACEMENT_UNVERIFIED, message),)
+        notices += (Notice(Code.PLACEMENT_UNVERIFIED, message),)
     precision = target.precision
     if target.device == "openvino-cpu" and precision in ("fp16", "bf16"):
         precision = "fp32"  # The provider has no other float type on the CPU.
@@ -176,7 +203,8 @@ def session_options(target: Target, provider: str) -> Any:
     passed_on = [key for key in target.options if key.startswith(_PROVIDER_PREFIX)]
     if provider in _CHECKED_PROVIDER_OPTIONS:
         passed_on = [_PROVIDER_PREFIX + key for key in _CHECKED_PROVIDER_OPTIONS[provider]]
-    settings.check_options(target, (*_SESSION_OPTIONS, *passed_on, *_CONFIG_FLAGS, *_CONFIG_COUNTS))
+    own = (*_SESSION_OPTIONS, "cache") if provider in _CACHING else _SESSION_OPTIONS
+    settings.check_options(target, (*own, *passed_on, *_CONFIG_FLAGS, *_CONFIG_COUNTS))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = target.threads
     options.use_deterministic_compute = target.deterministic
@@ -198,14 +226,14 @@ def session_options(target: Target, provider: str) -> Any:
     return options
 
 
-def providers_for(target: Target) -> list[tuple[str, dict[str, str]]]:
+def providers_for(target: Target, cache: Path | None = None) -> list[tuple[str, dict[str, str]]]:
     """The target's provider with its options, and CUDA for the nodes that TensorRT leaves."""
     kind, index = settings.split_device(target, ROUTES)
     fallback = [(CUDA, {"device_id": str(index), "use_tf32": "0"})] if kind == "tensorrt" else []
-    return [(ROUTES[kind].provider, _provider_options(target, kind, index)), *fallback]
+    return [(ROUTES[kind].provider, _provider_options(target, kind, index, cache)), *fallback]
 
 
-def _provider_options(target: Target, kind: str, index: int) -> dict[str, str]:
+def _provider_options(target: Target, kind: str, index: int, cache: Path | None) -> dict[str, str]:
     half = target.precision == "fp16"
     options = {"device_id": str(index)} if ROUTES[kind].numbered else {}
     if kind == "cuda":
@@ -213,12 +241,17 @@ def _provider_options(target: Target, kind: str, index: int) -> dict[str, str]:
     elif kind == "tensorrt":
         options["trt_fp16_enable"] = str(half)
         options["trt_int8_enable"] = str(target.precision == "int8")
+        for kept in ("engine", "timing") if cache else ():
+            options[f"trt_{kept}_cache_enable"] = "True"
+            options[f"trt_{kept}_cache_path"] = str(cache)
     elif kind == "migraphx":
         options["migraphx_fp16_enable"] = str(int(half))
     elif ROUTES[kind].provider == _COREML:
         # The older NeuralNetwork format runs an fp32 model in fp16 off the CPU.
         options["ModelFormat"] = "MLProgram"
         options["MLComputeUnits"] = "CPUAndGPU" if kind == "gpu" else "CPUAndNeuralEngine"
+        if cache:  # Otherwise a killed worker leaves its compiled model in the temporary folder.
+            options["ModelCacheDirectory"] = str(cache)
     elif ROUTES[kind].provider == _OPENVINO:
         options["device_type"] = kind.split("-")[1].upper()
         half = kind == "openvino-npu" or (half and kind == "openvino-gpu")
@@ -235,19 +268,22 @@ def _provider_options(target: Target, kind: str, index: int) -> dict[str, str]:
     return options
 
 
-def _create(model: str | bytes, options: Any, target: Target) -> Any:
+def _create(model: str | bytes, options: Any, target: Target, cache: Path | None = None) -> Any:
     import onnxruntime
 
     kind, _ = settings.split_device(target, ROUTES)
     provider = ROUTES[kind].provider
     if kind == "ane" and platform.machine() != "arm64":
         raise RuntimeError("Only Apple silicon has a Neural Engine.")
-    providers = providers_for(target)
+    providers = providers_for(target, cache)
+    if provider in (CUDA, TENSORRT):
+        libraries.load_cuda()
     if provider == TENSORRT:
         # The provider has no option for TF32, which TensorRT turns on by default.
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
-    if provider in (CUDA, TENSORRT) and hasattr(onnxruntime, "preload_dlls"):
-        onnxruntime.preload_dlls()
+        libraries.load_tensorrt()
+    elif provider == _OPENVINO:
+        libraries.load_openvino()
     session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
     # A provider that fails to start is dropped with only a warning, whatever `enable_fallback` is.
     if session.get_providers()[0] != provider:
@@ -262,7 +298,9 @@ def _why_absent(device: str) -> str | None:
     try:
         _create(_PROBE_MODEL, session_options(target, ROUTES[kind].provider), target)
     except Exception as error:
-        return f"{ROUTES[kind].provider} did not start on '{device}': {settings.one_line(error)}"
+        cause = f"{ROUTES[kind].provider} did not start on '{device}': {settings.one_line(error)}"
+        advice = f" It needs TensorRT 10: run `inferdyno env add {ROUTES[kind].package}`."
+        return cause + advice if kind == "tensorrt" else cause
     return None
 
 
