@@ -2,6 +2,7 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from support import fake_cuda, fake_tensorrt
+from support.conversion import provide, residual_network, workload_of
 from support.engine_contract import CHECKS, Subject, arrays, call
 from support.engine_models import contract_model, load, noise, write_onnx
 from support.profiling import record
@@ -18,9 +20,11 @@ from inferdyno.engines import cache, registry
 from inferdyno.engines.tensorrt import build
 from inferdyno.engines.tensorrt import cuda as tensorrt_cuda
 from inferdyno.engines.tensorrt.layers import read_kernels
+from inferdyno.models.conversion.converter import Converter
 from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact, Port
+from inferdyno.worker.arrays import read_inputs
 
 
 @pytest.fixture(params=["8.5.3.1", "10.3.0", "11.4.0"])
@@ -142,6 +146,39 @@ def test_refusals_give_the_cause(trt, subject, tmp_path):
         assert trt.builds[-1].builder_optimization_level == 5
 
 
+@pytest.mark.parametrize("options", [{}, {"cuda_graph": "true"}], ids=["plain", "graph"])
+def test_a_second_gpu_is_selected_in_each_thread(trt, subject, options):
+    trt.cuda.gpus.append(SimpleNamespace(name=b"Second", major=8, minor=6))
+    with subject.load(device="cuda:1", options=options) as loaded, ThreadPoolExecutor(1) as pool:
+        outputs = pool.submit(loaded.run, loaded.put(arrays())).result()
+        subject.assert_outputs(loaded.get(outputs), **arrays())
+
+
+@pytest.fixture(scope="module")
+def quantized(tmp_path_factory):
+    """A network, its usual int8 file, and those for TensorRT."""
+    workload = workload_of(residual_network(), tmp_path_factory.mktemp("int8"))
+    ways = ({}, {"symmetric": True}, {"symmetric": True, "recipe": "mixed"})
+    with Converter() as converter:
+        return workload, *(provide(converter, workload, "tensorrt", "int8", **way) for way in ways)
+
+
+def test_it_takes_the_symmetric_int8_file_and_not_the_usual_one(trt, quantized):
+    workload, usual, *symmetric = quantized
+    inputs = read_inputs(workload.input_files, usual.inputs, usual.inputs)
+
+    def logits(artifact):
+        with load("tensorrt", artifact.path, inputs, stored=artifact.precision, device="cuda") as m:
+            return call(m, inputs)[0]
+
+    with pytest.raises(UnsupportedError, match="only symmetric INT8"):
+        logits(usual)
+    wanted = logits(workload.source)
+    for artifact in symmetric:
+        assert "QuantizeLinear" in {node.op_type for node in onnx.load(artifact.path).graph.node}
+        assert np.linalg.norm(logits(artifact) - wanted) < 0.1 * np.linalg.norm(wanted)
+
+
 def test_no_gpu(trt, subject):
     trt.cuda.gpus.clear()
     for attempt in (registry.find("tensorrt").describe, subject.load):
@@ -221,6 +258,21 @@ def test_an_int8_convolution_that_writes_floats():
     }
     (kernel,) = read_kernels(json.dumps({"Layers": [layer]}), {}, "cuda")
     assert (kernel.precision, kernel.macs) == ("int8", 8 * 49 * 32)
+
+
+def test_a_convolution_as_version_11_lists_it():
+    def tensors(*shapes):
+        return [{"Dimensions": shape, "Datatype": "Int8"} for shape in shapes]
+
+    layer = {
+        "Name": "conv_myl0_2",
+        "LayerType": "correlation",
+        "Inputs": tensors([1, 32, 7, 7]),
+        "Constants": tensors([1, 8, 1, 1], [8, 32, 3, 3]),
+        "Outputs": tensors([1, 8, 7, 7]),
+    }
+    (kernel,) = read_kernels(json.dumps({"Layers": [layer]}), {}, "cuda")
+    assert (kernel.precision, kernel.macs) == ("int8", 8 * 49 * 32 * 9)
 
 
 @pytest.mark.parametrize("name", ["w.bin", "w" * 200])

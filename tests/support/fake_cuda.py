@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +16,8 @@ KERNEL_MS = 0.25
 
 
 class Stream:
-    def __init__(self, handle):
+    def __init__(self, handle, gpu):
+        self.gpu = gpu
         self.handle, self.queue, self.captured, self.spoiled = handle, [], None, False
 
     def __int__(self):
@@ -31,8 +33,16 @@ class Runtime:
 
     def __init__(self):
         self.gpus = [SimpleNamespace(name=b"Fake GPU\0\0", major=8, minor=6)]
-        self.current, self.clock_ms = None, 0.0
+        self._thread, self.clock_ms = threading.local(), 0.0
         self.memory, self.streams, self.alive = {}, {}, []
+
+    @property
+    def current(self):
+        """Each thread has its own, and None until it selects one."""
+        return getattr(self._thread, "gpu", None)
+
+    def launch_on(self, stream):
+        assert stream.gpu is (self.current or self.gpus[0]), "the stream is another GPU's"
 
     def leaks(self):
         return [*self.memory, *self.streams, *self.alive]
@@ -48,7 +58,7 @@ class Runtime:
         return OK, self.gpus[index]
 
     def cudaSetDevice(self, index):
-        self.current = self.gpus[index]
+        self._thread.gpu = self.gpus[index]
         return (OK,)
 
     def cudaMalloc(self, size):
@@ -74,7 +84,7 @@ class Runtime:
         return (OK,)
 
     def cudaStreamCreate(self):
-        stream = Stream(max(self.streams, default=0) + 1)
+        stream = Stream(max(self.streams, default=0) + 1, self.current or self.gpus[0])
         self.streams[stream.handle] = stream
         return OK, stream
 
@@ -117,6 +127,7 @@ class Runtime:
         return self._make(launch=graph.steps)
 
     def cudaGraphLaunch(self, executable, stream):
+        self.launch_on(stream)
         stream.queue.extend(executable.launch)
         return (OK,)
 

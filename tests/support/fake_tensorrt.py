@@ -8,6 +8,7 @@ import json
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import onnxruntime
 from support.fake_cuda import KERNEL_MS
 
@@ -79,6 +80,17 @@ def _shape(tensor):
     return tuple(size if isinstance(size, int) else -1 for size in tensor.shape)
 
 
+def _check_quantization(path):
+    """Anything else is for the DLA alone, and a bias is never quantized."""
+    graph = onnx.load(path).graph
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            zero = stored[node.input[2]]
+            if zero.dtype != np.int8 or zero.any():
+                raise ValueError(f"{node.name} is {zero.dtype}; only symmetric INT8 is supported.")
+
+
 class Parser:
     def __init__(self, network, logger):
         self._network, self._errors = network, []
@@ -90,6 +102,7 @@ class Parser:
 
     def parse_from_file(self, path):
         try:
+            _check_quantization(path)
             tensors = onnxruntime.InferenceSession(path).get_inputs()
         except Exception as error:
             self._errors.append(f"In node 0 (importFallbackPluginImporter):\n{error}")
@@ -281,6 +294,7 @@ class Context:
 
     def execute_async_v3(self, stream_handle):
         stream = self._cuda.streams[stream_handle]
+        self._cuda.launch_on(stream)
         assert {*self._addresses, *self._allocators} == set(self._engine.tensors)
         if stream.captured is not None:
             assert self._ran, "the first call cannot be captured"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -14,15 +15,23 @@ from inferdyno.spec.target import Kernel, Notice, Target
 from inferdyno.spec.words import count
 
 _NEARLY_ALL = 0.95
+_CONVOLUTION = re.compile(r"conv(?!er)|correlation", re.IGNORECASE)
 
 
 def _kind(device: str) -> str:
     return device.partition(":")[0]
 
 
+def _uncounted(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """The convolutions whose work the engine does not show."""
+    return [k for k in kernels if k.precision and not k.macs and _CONVOLUTION.search(k.op)]
+
+
 def precision_shares(kernels: Sequence[Kernel]) -> dict[str, float]:
-    """By multiply-accumulates; by kernels where the model has none."""
-    weighted = any(kernel.macs for kernel in kernels)
+    """By multiply-accumulates; by kernels where the model has none, or some are not known."""
+    if uncounted := _uncounted(kernels):
+        kernels = [*uncounted, *(kernel for kernel in kernels if kernel.macs)]
+    weighted = not uncounted and any(kernel.macs for kernel in kernels)
     work: Counter[str] = Counter()
     for kernel in kernels:
         if kernel.precision:
@@ -30,10 +39,18 @@ def precision_shares(kernels: Sequence[Kernel]) -> dict[str, float]:
     return {precision: amount / work.total() for precision, amount in work.items() if amount}
 
 
+def _is_share_unknown(inspected: Inspected) -> bool:
+    kernels = inspected.kernels or ()
+    return bool(_uncounted(kernels)) and len(precision_shares(kernels)) > 1
+
+
 def actual(inspected: Inspected) -> Actual:
     """Kernels outrank the engine's own word, which may only echo a hint."""
     placement, shares = inspected.placement, precision_shares(inspected.kernels or ())
     precision = max(shares, key=shares.__getitem__, default=placement.precision)
+    if _is_share_unknown(inspected):
+        precision = placement.precision if placement.precision in shares else precision
+        shares = {}
     return Actual(placement.device, precision, placement.threads, shares.get(precision or ""))
 
 
@@ -96,6 +113,10 @@ def placement_notices(case: Case, inspected: Inspected, cpus: int) -> list[Notic
         notices.append(Notice(Code.PRECISION_CHANGED, message))
     elif ran.precision_share is not None and ran.precision_share < _NEARLY_ALL:
         message = f"Only {ran.precision_share:.0%} of the work ran in {ran.precision}."
+        notices.append(Notice(Code.MIXED_PRECISION, message))
+    if _is_share_unknown(inspected):
+        kinds = " and ".join(sorted(precision_shares(inspected.kernels or ())))
+        message = f"Layers ran in {kinds}, and the engine does not show how much work each does."
         notices.append(Notice(Code.MIXED_PRECISION, message))
     if split := _split(inspected.kernels or (), asked.device):
         notices.append(split)

@@ -14,7 +14,7 @@ from inferdyno.measuring.flags import unused_argument
 from inferdyno.measuring.inputs import ModelUnderTest
 from inferdyno.measuring.options import Settings
 from inferdyno.models.conversion.converter import Converter
-from inferdyno.models.conversion.routes import plan_route
+from inferdyno.models.conversion.routes import needs_symmetric, plan_route
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
 from inferdyno.spec.functions import TRAITS
@@ -24,6 +24,10 @@ from inferdyno.spec.quantizing import MIXED, STATIC, WITHOUT_RANGES
 from inferdyno.spec.target import Device, EngineInfo, Notice, Target
 from inferdyno.spec.workload import Artifact, Workload
 from inferdyno.store.writer import RunWriter
+
+_ACCELERATOR_TURN_S = 0.04
+_ACCELERATOR_ROUNDS = 16
+_ACCELERATOR_PROBE_CALLS = 4000
 
 
 @dataclass(frozen=True)
@@ -83,11 +87,7 @@ class Planner:
 
     def _expand(self, env: str | None, offer: Offer, settings: Settings) -> Iterator[Choice]:
         info = self.engines.describe(offer)
-        found = (
-            []
-            if isinstance(info, Failure)
-            else [d.name for d in info.devices if not d.only_when_named]
-        )
+        found = [] if isinstance(info, Failure) else usual_devices(info.devices)
         is_code = offer.traits == TRAITS  # Beside models, it is timed once whatever their targets.
         named = offer.traits.name in (*settings.engine, *settings.option)
         engine = offer.traits.name if named else None
@@ -208,6 +208,7 @@ class Planner:
             "precision": target.precision,
             "casts": device.casts,
             "recipe": recipe,
+            "symmetric": needs_symmetric(target),
         }
         try:
             if self.settings.dry_run:
@@ -279,7 +280,7 @@ class Planner:
             ),
             groups,
             self.settings.seed,
-            method,
+            _for_accelerators(method) if any(map(_is_accelerated, self.cases)) else method,
             goal,
             tuple(self.notices),
         )
@@ -318,6 +319,35 @@ class Planner:
         return replace(
             workload, source=source, input_files=files, rotation=rotation, requests=requests
         )
+
+
+def usual_devices(devices: Sequence[Device]) -> list[str]:
+    """Without `--device`, the first of each kind: on a shared host, the others are others'."""
+    first: dict[str, str] = {}
+    for device in devices:
+        if not device.only_when_named:
+            first.setdefault(device.name.partition(":")[0], device.name)
+    return list(first.values())
+
+
+def _is_accelerated(case: Case) -> bool:
+    return case.refusal is None and not case.target.device.endswith("cpu")
+
+
+def _for_accelerators(method: Method) -> Method:
+    """An idle accelerator lowers its clocks, and takes far longer than a CPU to raise them.
+
+    A sweep's shared workers keep it busy, and their cases are too many for longer turns.
+    """
+    if method.shared_workers:
+        return method
+    return replace(
+        method,
+        rewarm_s=max(method.rewarm_s, _ACCELERATOR_TURN_S),
+        slice_s=max(method.slice_s, _ACCELERATOR_TURN_S),
+        rounds=min(method.rounds, _ACCELERATOR_ROUNDS),
+        probe_calls=max(method.probe_calls, _ACCELERATOR_PROBE_CALLS),
+    )
 
 
 def _is_quantized_here(case: Case) -> bool:

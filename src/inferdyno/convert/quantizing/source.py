@@ -39,7 +39,9 @@ def session_of(model: Path | bytes, *, fused: bool = True) -> Any:
 class Source:
     """Raises UnsupportedError for a model with nothing to quantize."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, symmetric: bool = False) -> None:
+        self.symmetric = symmetric
+        """The files are for a GPU, so this CPU's int8 kernels have no say in judging them."""
         self.job, self.path = job, job.scratch / "ready.onnx"
         self.model = _folded(job)
         self.large = is_large(self.model)
@@ -89,7 +91,7 @@ class Source:
         return judge_for(self.job.task, self._reference, [[*feed.values()] for feed in self.feeds])
 
     def _outputs(self, path: Path, count: int | None = None) -> list[Outputs]:
-        session = session_of(path)
+        session = session_of(path, fused=not self.symmetric)
         return [session.run(None, feed) for feed in self.feeds[: len(self._reference)][:count]]
 
     def _harm(self, outputs: Sequence[Outputs]) -> float:

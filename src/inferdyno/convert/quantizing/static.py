@@ -52,7 +52,10 @@ def _layers(graph: Any) -> list[Layer]:
 
 
 class Static:
-    """Weights are int8 per channel, activations uint8: what the x86 and Arm kernels take."""
+    """Weights are int8 per channel, activations uint8: what the x86 and Arm kernels take.
+
+    For a `symmetric` source, activations are int8 with no zero point, and biases stay float.
+    """
 
     def __init__(self, source: Source) -> None:
         self.source, self.layers = source, _layers(source.model.graph)
@@ -61,7 +64,8 @@ class Static:
         self._ranges = self._calibrate()
         self.narrow: dict[str, int | None] = {}
         """The layers that get 7-bit weights."""
-        self.narrow = overflowing(self.quantized(self.layers), source)
+        if not source.symmetric:
+            self.narrow = overflowing(self.quantized(self.layers), source)
 
     def _calibrate(self) -> Any:
         calibrator = quantization.create_calibrator(
@@ -86,7 +90,7 @@ class Static:
                 continue
             tensor, bias = stored[node.input[1]], stored.get("".join(node.input[2:]))
             weights = numpy_helper.to_array(tensor)
-            if bias is not None:
+            if bias is not None and not self.source.symmetric:
                 low, high = self._ranges[node.input[0]].range_value
                 step = (max(high.item(), 0) - min(low.item(), 0)) / 255
                 weights = with_room_for(numpy_helper.to_array(bias), weights, step)
@@ -102,18 +106,22 @@ class Static:
             self._nodes[name].input[1]: [{"reduce_range": True, "axis": axis}]
             for name, axis in self.narrow.items()
         }
+        symmetric, types = self.source.symmetric, quantization.QuantType
         quantizer = quantization.QDQQuantizer(
             self._rounded(layers),
             per_channel=True,
             reduce_range=False,
-            weight_qType=quantization.QuantType.QInt8,
-            activation_qType=quantization.QuantType.QUInt8,
+            weight_qType=types.QInt8,
+            activation_qType=types.QInt8 if symmetric else types.QUInt8,
             tensors_range=copy.deepcopy(self._ranges),
             nodes_to_quantize=[name for layer in layers for name in layer],
             nodes_to_exclude=[],
             op_types_to_quantize=self._kinds,
             extra_options={
-                "OpTypesToExcludeOutputQuantization": PRODUCTS,
+                # TensorRT fuses a layer with its activation only if nothing is rounded between.
+                "OpTypesToExcludeOutputQuantization": WEIGHTED if symmetric else PRODUCTS,
+                "ActivationSymmetric": symmetric,
+                "QuantizeBias": not symmetric,
                 "TensorQuantOverrides": narrow,
             },
         )

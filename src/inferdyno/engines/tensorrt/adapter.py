@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ _CACHED = Notice(
     Code.ENGINE_CACHED,
     "The load time is for an engine built earlier. Option tensorrt:cache=false times the build.",
 )
+_THREAD = threading.local()
 
 
 class TensorRt:
@@ -56,17 +58,24 @@ class TensorRt:
             raise UnavailableError(f"CUDA finds {len(gpus)} GPUs here, so no '{target.device}'.")
         settings.check_precision(artifact, target, _casts(gpus[index][1]))
         cuda.call("cudaSetDevice", index)
+        _THREAD.gpu = index
         runtime = trt.Runtime(build.logger())
         engine, cached = build.obtain(runtime, artifact, target, gpus[index])
         actual = Placement(target.device, target.precision, None, (_CACHED,) if cached else ())
-        return _Context(runtime, engine, artifact, actual, graphed)
+        return _Context(runtime, engine, artifact, actual, graphed, index)
 
 
 class _Context:
     def __init__(
-        self, runtime: Any, engine: Any, artifact: Artifact, actual: Placement, graphed: bool
+        self,
+        runtime: Any,
+        engine: Any,
+        artifact: Artifact,
+        actual: Placement,
+        graphed: bool,
+        gpu: int,
     ) -> None:
-        self.actual = actual
+        self.actual, self._gpu = actual, gpu
         self._runtime, self._engine, self._graphed = runtime, engine, graphed
         self._inputs = _tensors(engine, "INPUT", artifact.inputs)
         self._outputs = _tensors(engine, "OUTPUT", artifact.outputs)
@@ -93,6 +102,7 @@ class _Context:
                 self._context.set_tensor_address(name, self._buffers[name].reserve(size))
 
     def put(self, arrays: Arrays) -> Any:
+        self._select()
         for (name, dtype), array in zip(self._inputs.items(), arrays.values()):
             # Before version 10, an int64 input becomes int32.
             stored = to_bfloat16_bits(array) if dtype == np.uint16 else np.asarray(array, dtype)
@@ -101,6 +111,7 @@ class _Context:
             self._graph = self._capture()
 
     def run(self, inputs: Any) -> Any:
+        self._select()
         self._enqueue()
         cuda.call("cudaStreamSynchronize", self._stream)
 
@@ -145,6 +156,12 @@ class _Context:
         for event in self._events:
             cuda.call("cudaEventDestroy", event)
         cuda.call("cudaStreamDestroy", self._stream)
+
+    def _select(self) -> None:
+        """The current GPU is each thread's own, and a new thread starts on the first."""
+        if getattr(_THREAD, "gpu", None) != self._gpu:
+            cuda.call("cudaSetDevice", self._gpu)
+            _THREAD.gpu = self._gpu
 
     def _inspect(self) -> str:
         import tensorrt as trt

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections import Counter
 from typing import Any, Callable, Mapping
@@ -134,11 +135,15 @@ def _macs(op: str, layer: dict[str, Any]) -> int:
     )
     if not inputs or not outputs or -1 in (*inputs[0], *outputs[0]):
         return 0
-    weights = layer.get("Weights", {}).get("Count", 0)
-    if weights and layer.get("OutMaps"):
+    weights, filters = layer.get("Weights", {}).get("Count", 0), layer.get("OutMaps")
+    if not weights and ("conv" in op or op == "correlation") and len(outputs[0]) > 1:
+        # From 11, the weights are among the constants, beside the smaller biases and scales.
+        sizes = (math.prod(each.get("Dimensions", [0])) for each in layer.get("Constants", ()))
+        weights, filters = max(sizes, default=0), outputs[0][1]
+    if weights and filters:
         if "deconv" in op:
             return filter_macs(inputs[0], [weights], inputs[0][1])
-        return filter_macs(outputs[0], [weights], layer["OutMaps"])
+        return filter_macs(outputs[0], [weights], filters)
     if "gemm" in op or "matrixmultiply" in op:
         return matrix_macs(inputs[0], outputs[0])
     return 0

@@ -26,7 +26,7 @@ from inferdyno.models.conversion.calibration import (
     request_samples,
 )
 from inferdyno.models.conversion.route_process import Places, RouteProcess
-from inferdyno.models.conversion.routes import Chain, Route, chains
+from inferdyno.models.conversion.routes import ROUTES, Chain, Route, chains
 from inferdyno.models.graph import Array
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UnsupportedError, UsageError
@@ -109,6 +109,7 @@ class Converter(AbstractContextManager["Converter"]):
         log_folder: Path,
         announce: Callable[[str], None],
         recipe: str | None = None,
+        symmetric: bool = False,
     ) -> list[Artifact]:
         """The workload's source if the engine can use it at `precision`, or else a conversion.
 
@@ -123,8 +124,8 @@ class Converter(AbstractContextManager["Converter"]):
             workload, environment, calibration, timeout_s, log_folder, announce, release, recipe
         )
         errors: list[Exception] = []
-        source = workload.source
-        for chain in chains(source, formats, precision, casts, workload.shapes_vary, recipe):
+        source, free = workload.source, workload.shapes_vary
+        for chain in chains(source, formats, precision, casts, free, recipe, symmetric):
             try:
                 return _named(recipe, self._follow(chain, request)) if chain else [source]
             except (UnsupportedError, UnavailableError) as error:
@@ -153,12 +154,11 @@ class Converter(AbstractContextManager["Converter"]):
         """
         problem: Exception = UsageError("This version of inferdyno converts it in another way.")
         recipe = artifact.quantized.recipe if artifact.quantized else None
-        for chain in chains(
-            workload.source, [artifact.format], artifact.precision, (), recipe=recipe
-        ):
-            if re.sub(r" \(.*?\)", "", artifact.converter or "") != ", ".join(
-                r.name for r in chain
-            ):
+        names = re.sub(r" \(.*?\)", "", artifact.converter or "").split(", ")
+        symmetric = any(route.symmetric and route.name in names for route in ROUTES)
+        form = ([artifact.format], artifact.precision)
+        for chain in chains(workload.source, *form, (), recipe=recipe, symmetric=symmetric):
+            if names != [route.name for route in chain]:
                 continue
             for samples in calibrations:
                 request = _Request(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from inferdyno.spec.errors import UnsupportedError
 from inferdyno.spec.quantizing import MIXED, STATIC, family_of
+from inferdyno.spec.target import Target
 from inferdyno.spec.workload import Artifact
 
 
@@ -35,6 +36,8 @@ class Route:
     keeps_free: bool = False
     """It can leave free the dimensions that are free in what it reads."""
     recipes: tuple[str, ...] = (STATIC,)
+    symmetric: bool = False
+    """Its int8 is for the targets that `needs_symmetric` picks, and for no others."""
 
     @property
     def calibrates(self) -> bool:
@@ -74,6 +77,9 @@ ROUTES = (
     Route("onnx-to-int8", "onnx_to_int8", _ONNX, Form("onnx", "int8"),
           ("onnxruntime", "onnx", "onnx-ir"), "nncf", runs_model=True, keeps_free=True,
           recipes=("blocks",)),
+    Route("onnx-to-symmetric-int8", "onnx_to_symmetric_int8", _ONNX, Form("onnx", "int8"),
+          ("onnxruntime", "onnx"), "onnxruntime", runs_model=True, keeps_free=True,
+          recipes=(STATIC, MIXED), symmetric=True),
     Route("nncf", "nncf_to_int8", _ONNX, Form("onnx", "int8"),
           ("nncf", "onnxruntime", "onnx"), "nncf", runs_model=True, keeps_free=True,
           recipes=("nncf", "smoothed", "weights")),
@@ -85,6 +91,11 @@ ROUTES = (
 # fmt: on
 
 
+def needs_symmetric(target: Target) -> bool:
+    """On a GPU, TensorRT takes no uint8, no zero point but 0, and no int32 bias."""
+    return target.precision == "int8" and "tensorrt" in (target.engine, target.device.split(":")[0])
+
+
 def plan_route(
     source: Artifact,
     *,
@@ -93,12 +104,13 @@ def plan_route(
     casts: Sequence[str],
     free: bool = False,
     recipe: str | None = None,
+    symmetric: bool = False,
 ) -> tuple[str, ...]:
     """The routes that `Converter.provide` would try first; empty if the source will do.
 
     Runs nothing. Raises UnsupportedError if there is no route.
     """
-    best = chains(source, formats, precision, casts, free, recipe)[0]
+    best = chains(source, formats, precision, casts, free, recipe, symmetric)[0]
     return tuple(route.name for route in best)
 
 
@@ -109,6 +121,7 @@ def chains(
     casts: Sequence[str],
     free: bool = False,
     recipe: str | None = None,
+    symmetric: bool = False,
 ) -> list[Chain]:
     """The best chain to a form that the engine can use, then its fallback if it has one.
 
@@ -130,6 +143,12 @@ def chains(
         raise UnsupportedError(
             f"The recipe {recipe} gives an ONNX file, which this engine does not read. "
             "Use --recipe static."
+        )
+    found = [chain for chain in found if chain[-1].symmetric == symmetric]
+    if not found:
+        raise UnsupportedError(
+            f"TensorRT takes only symmetric int8, which the recipe {recipe} does not give. "
+            "Use --recipe static or mixed."
         )
     found = [chain for chain in found if not free or all(route.keeps_free for route in chain)]
     if not found:
