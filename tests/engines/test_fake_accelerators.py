@@ -1,7 +1,10 @@
 """OpenVINO, LiteRT and PyTorch on pretend accelerators, for which the CPU does the arithmetic."""
 
+from types import SimpleNamespace
+
 import pytest
 from support.engine_contract import CHECKS, Subject, arrays, call
+from support.engine_models import kernels_of, noise, write_onnx
 
 from inferdyno.engines import registry
 from inferdyno.engines.openvino import adapter
@@ -9,9 +12,9 @@ from inferdyno.spec.errors import UnavailableError, UnsupportedError
 
 
 class IntelCore:
-    """Two GPUs and an NPU. Each rejects the properties that the real plugin lacks."""
+    """Three GPUs and an NPU. Each rejects the properties that the real plugin lacks."""
 
-    available_devices = ("CPU", "GPU.0", "GPU.1", "NPU")
+    available_devices = ("CPU", "GPU.0", "GPU.0.0", "GPU.0.1", "GPU.1", "GPU.2", "NPU")
 
     def __init__(self, real):
         self._real, self.read_model, self.compiled = real, real.read_model, []
@@ -19,7 +22,7 @@ class IntelCore:
     def get_property(self, device, key):
         assert device in self.available_devices
         return {
-            "FULL_DEVICE_NAME": f"Fake {device}",
+            "FULL_DEVICE_NAME": "NVIDIA RTX (dGPU)" if device == "GPU.2" else f"Intel(R) {device}",
             "OPTIMIZATION_CAPABILITIES": ["FP32", "BF16"] if device == "CPU" else ["FP16", "INT8"],
             "SUPPORTED_PROPERTIES": {"PERFORMANCE_HINT": "RW"},
         }[key]
@@ -49,7 +52,28 @@ class IntelModel:
     def get_runtime_model(self):
         if self._device == "NPU":
             raise RuntimeError("Not implemented")
-        return self._real.get_runtime_model()
+        graph = self._real.get_runtime_model()
+        if self._device == "CPU":
+            return graph
+        return SimpleNamespace(get_ordered_ops=lambda: map(GpuNode, graph.get_ordered_ops()))
+
+
+class GpuNode:
+    """The GPU's graph has no constants, so a fused sum's operand is where the weights would be."""
+
+    def __init__(self, real):
+        self._real = real
+
+    def __getattr__(self, name):
+        return getattr(self._real, name)
+
+    def input_values(self):
+        def varies(node):
+            kind = node.get_rt_info()["layerType"].astype(str)
+            return kind == "Input" or any(varies(value.get_node()) for value in node.input_values())
+
+        values = self._real.input_values()
+        return [value for value in values if varies(value.get_node())] or values
 
 
 @pytest.fixture
@@ -79,6 +103,21 @@ def test_openvino_contract(intel, tiny, device, precision, compiled):
 def test_openvino_never_substitutes_bf16(intel, tiny, stored, reported):
     with Subject("openvino", tiny("onnx"), "onnx", "cpu", stored, stored).load() as loaded:
         assert (intel.compiled, loaded.actual.precision) == ([("CPU", "f32")], reported)
+
+
+def test_tiles_are_left_out_and_other_makers_gpus_wait_to_be_named(intel):
+    devices = registry.find("openvino").describe().devices
+    assert [device.name for device in devices] == ["cpu", "gpu", "gpu:1", "gpu:2", "npu"]
+    assert [device.name for device in devices if device.only_when_named] == ["gpu:2"]
+
+
+def test_a_gpus_convolutions_have_their_own_work_with_or_without_a_fused_sum(intel, tmp_path):
+    graph = """g (float[N,16,8,8] x) => (float[N,16,8,8] y) {
+        a = Conv<pads=[1,1,1,1]>(x, w, b)  r = Relu(a)  c = Conv(r, v)  y = Add(c, r) }"""
+    weights = {"w": noise(16, 16, 3, 3), "b": noise(16), "v": noise(16, 16, 1, 1)}
+    path = write_onnx(tmp_path / "m.onnx", graph, **weights)
+    kernels = kernels_of("openvino", path, {"x": noise(2, 16, 8, 8)}, device="gpu")
+    assert [kernel.macs for kernel in kernels if kernel.macs] == [128 * 256 * 9, 128 * 256]
 
 
 def test_the_npu_has_no_fp32(intel, tiny):
@@ -153,6 +192,9 @@ def torch_gpus(monkeypatch):
         "empty_cache": lambda: None,
     }.items():
         monkeypatch.setattr(torch.cuda, name, fake)
+    for name in ("is_available", "device_count", "get_device_name", "set_device", "synchronize"):
+        monkeypatch.setattr(torch.xpu, name, getattr(torch.cuda, name))
+    monkeypatch.setattr(torch.xpu, "empty_cache", lambda: None)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch.backends.mps, "is_macos_or_newer", lambda major, minor: True)
     monkeypatch.setattr(torch.mps, "synchronize", lambda: seen.append("wait mps"))
@@ -165,12 +207,34 @@ def exported(tiny):
     return tiny("pt2")
 
 
-@pytest.mark.parametrize("device", ["cuda:1", "mps"])
+@pytest.mark.parametrize("device", ["cuda:1", "mps", "xpu:1"])
 def test_torch_moves_everything_and_waits_inside_run(exported, torch_gpus, device):
     subject, inputs = Subject("torch", exported, "pt2", device), arrays()
     with subject.load() as loaded:
         subject.assert_outputs(call(loaded, inputs), **inputs)
     assert torch_gpus == [device] * 3 + [f"wait {device}"] * 2
+
+
+def test_torch_reads_the_cards_own_clock(exported, torch_gpus, monkeypatch):
+    import torch
+
+    class Event:
+        def __init__(self, enable_timing):
+            self.timed, self.recorded, self.done = enable_timing, False, False
+
+        def record(self):
+            self.recorded = True
+
+        def synchronize(self):
+            self.done = self.recorded
+
+        def elapsed_time(self, end):
+            assert (self.timed, self.recorded, end.timed, end.done) == (True,) * 4
+            return 0.25
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    with Subject("torch", exported, "pt2", "cuda").load() as loaded:
+        assert loaded.device_ns(loaded.put(arrays())) == 250_000
 
 
 @pytest.mark.parametrize(("options", "mode"), [({}, "ieee"), ({"tf32": "true"}, "tf32")])
@@ -189,7 +253,8 @@ def test_torch_devices_on_cuda_and_rocm(exported, torch_gpus, monkeypatch):
         return {device.name: device.casts for device in registry.find("torch").describe().devices}
 
     both = ("bf16", "fp16")
-    assert casts() == {"cpu": both, "cuda": both, "cuda:1": ("fp16",), "mps": both}
+    others = dict.fromkeys(("cpu", "cuda", "mps", "xpu", "xpu:1"), both)
+    assert casts() == {"cuda:1": ("fp16",), **others}
     monkeypatch.setattr(torch.version, "cuda", None)
     monkeypatch.setattr(torch.version, "hip", "7.0")
     assert casts()["cuda:1"] == both

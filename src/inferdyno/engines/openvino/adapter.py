@@ -19,6 +19,7 @@ from inferdyno.engines.openvino.layers import (
     Counted,
     CounterProfiler,
     runtime_nodes,
+    source_work,
 )
 from inferdyno.engines.signatures import file_to_run
 from inferdyno.engines.tensors import from_bfloat16_bits, match_ports, to_bfloat16_bits
@@ -54,11 +55,12 @@ class OpenVino:
     def describe(self) -> EngineInfo:
         import openvino
 
-        devices = [
-            Device(_our_name(name), core().get_property(name, "FULL_DEVICE_NAME"), _casts(name))
-            for name in core().available_devices
-            if name.partition(".")[0].lower() in _KINDS
-        ]
+        devices = []
+        for ours, theirs in _devices().items():
+            product = core().get_property(theirs, "FULL_DEVICE_NAME")
+            # It lists any GPU that has OpenCL, and supports only Intel's.
+            foreign = ours.startswith("gpu") and "intel" not in product.lower()
+            devices.append(Device(ours, product, _casts(theirs), only_when_named=foreign))
         return EngineInfo(openvino.__version__.partition("-")[0], tuple(devices))
 
     def load(self, artifact: Artifact, target: Target) -> _Request:
@@ -73,9 +75,8 @@ def _load(
     properties = properties_for(artifact, target, device)
     try:
         model, inputs, outputs = read_model(artifact)
-        shapes = {index: list(port.shape or ()) for index, port in zip(inputs, artifact.inputs)}
         if not target.any_shape:
-            _reshape(model, shapes)
+            _reshape(model, inputs, artifact)
         if change:
             change(model, compile_model(model, device, properties))
         compiled = compile_model(model, device, properties)
@@ -141,7 +142,7 @@ class _Request:
             graph = self._compiled.get_runtime_model()
         except RuntimeError:  # The NPU's compiled graph is opaque.
             return None
-        return [kernel for _, kernel in runtime_nodes(graph, self.actual.device)]
+        return [kernel for _, kernel in runtime_nodes(graph, self.actual.device, self._work())]
 
     def sibling(self) -> _Request:
         ports, loaded = (self._inputs, self._outputs), (self._artifact, self._target)
@@ -155,7 +156,7 @@ class _Request:
             return Counted(functools.partial(new.run, new.put(arrays)), new._request, new._compiled)
 
         self.close()
-        return CounterProfiler(load, self.actual.device, scratch)
+        return CounterProfiler(load, self.actual.device, scratch, self._work())
 
     def tapper(self, scratch: str, every: int) -> Any:
         from inferdyno.engines.openvino.taps import expose
@@ -186,6 +187,13 @@ class _Request:
     def close(self) -> None:
         self._infer = self._request = self._compiled = None
         self._tensors = []
+
+    def _work(self) -> dict[str, int] | None:
+        if not self.actual.device.startswith("gpu"):
+            return None
+        model, inputs, _ = read_model(self._artifact)
+        _reshape(model, inputs, self._artifact)
+        return source_work(model)
 
     def _tensor(self, array: np.ndarray[Any, Any], kind: Any, index: int) -> Any:
         import openvino
@@ -235,12 +243,18 @@ def _our_name(device: str) -> str:
     return settings.device_name(kind, int(index) if kind == "gpu" and index else 0)
 
 
+def _devices() -> dict[str, str]:
+    """OpenVINO's names by ours. `GPU.0.1` is one tile of `GPU.0`, and is left out."""
+    parts = {name: name.lower().split(".") for name in core().available_devices}
+    return {_our_name(name): name for name, p in parts.items() if p[0] in _KINDS and len(p) < 3}
+
+
 def find_device(target: Target) -> str:
     """OpenVINO's name for it."""
     name = settings.device_name(*settings.split_device(target, _KINDS))
     if name == "cpu":
         return "CPU"  # Listing the devices would load every plugin.
-    found = {_our_name(device): device for device in core().available_devices}
+    found = _devices()
     if name not in found:
         raise UnavailableError(
             f"OpenVINO finds no '{name}' here, only {', '.join(found)}. "
@@ -302,9 +316,10 @@ def read_model(artifact: Artifact) -> tuple[Any, list[int], list[int]]:
     return model, inputs, outputs
 
 
-def _reshape(model: Any, shapes: dict[int, list[int]]) -> None:
+def _reshape(model: Any, inputs: list[int], artifact: Artifact) -> None:
     import openvino
 
+    shapes = {index: list(port.shape or ()) for index, port in zip(inputs, artifact.inputs)}
     wanted = {index: openvino.PartialShape(shape) for index, shape in shapes.items()}
     if any(model.input(index).get_partial_shape() != shape for index, shape in wanted.items()):
         model.reshape(wanted)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, Mapping, NamedTuple
 
 from inferdyno.engines.profiling import Recording, shapes_text
 from inferdyno.engines.tensors import attention_macs, filter_macs, matrix_macs
@@ -26,10 +27,28 @@ WITH_BODIES = ("if", "loop", "tensoriterator")
 _PRODUCTS = (
     "convolution", "deconvolution", "fullyconnected", "matmul", "gemm", "scaleddotproductattention",
 )  # fmt: skip
+_SOURCE_KINDS = {
+    "Convolution": "convolution", "GroupConvolution": "convolution",
+    "ConvolutionBackpropData": "deconvolution", "GroupConvolutionBackpropData": "deconvolution",
+    "MatMul": "matmul",
+}  # fmt: skip
+_WITH_WEIGHTS = ("convolution", "deconvolution", "fullyconnected")
 
 
-def runtime_nodes(graph: Any, device: str) -> list[tuple[Any, Kernel]]:
-    """The steps of a runtime model that depend on an input, in execution order."""
+def source_work(model: Any) -> dict[str, int]:
+    """The multiply-accumulates of each layer of a model that has not been compiled, by name."""
+    kinds = ((node, _SOURCE_KINDS.get(node.get_type_name())) for node in model.get_ops())
+    return {node.get_friendly_name(): _macs(kind, node) for node, kind in kinds if kind}
+
+
+def runtime_nodes(
+    graph: Any, device: str, work: Mapping[str, int] | None = None
+) -> list[tuple[Any, Kernel]]:
+    """The steps of a runtime model that depend on an input, in execution order.
+
+    `work` is `source_work`, for the GPU. Its graph leaves out the weights, and in their place may
+    have the other operand of a fused sum.
+    """
     constant: set[str] = set()
     steps = []
     for node in graph.get_ordered_ops():
@@ -50,7 +69,11 @@ def runtime_nodes(graph: Any, device: str) -> list[tuple[Any, Kernel]]:
             elif kind in _PRODUCTS and device == "cpu":
                 # That is the narrowest operand's type, but stored weights are widened to match.
                 precision = PRECISIONS.get(node.get_input_element_type(0).get_type_name())
-            kernel = Kernel(node.get_friendly_name(), op, device, precision, _macs(kind, node))
+            if work is not None and kind in _WITH_WEIGHTS:
+                macs = sum(work.get(name, 0) for name in _source_names(node))
+            else:
+                macs = _macs(kind, node)
+            kernel = Kernel(node.get_friendly_name(), op, device, precision, macs)
             steps.append((int(facts["execOrder"].astype(str)), node, kernel))
     ordered = [(node, kernel) for _, node, kernel in sorted(steps, key=lambda step: step[0])]
     kinds = {kernel.op.lower() for _, kernel in ordered}
@@ -58,6 +81,17 @@ def runtime_nodes(graph: Any, device: str) -> list[tuple[Any, Kernel]]:
         # The work is in the bodies, and the tests around them would pass for the whole.
         return [(node, replace(kernel, precision=None)) for node, kernel in ordered]
     return ordered
+
+
+def _listed_names(node: Any) -> tuple[str, ...]:
+    facts = node.get_rt_info()
+    listed = facts["originalLayersNames"].astype(str) if "originalLayersNames" in facts else ""
+    return tuple(filter(None, listed.split(",")))
+
+
+def _source_names(node: Any) -> set[str]:
+    """Quantizing a layer gives its name to the scale after it, and adds to its own."""
+    return {re.sub(r"_original$", "", name) for name in _listed_names(node)}
 
 
 def _macs(kind: str, node: Any) -> int:
@@ -111,8 +145,10 @@ class Counted(NamedTuple):
 class CounterProfiler:
     """Counters go by place, as the names that OpenVINO makes up differ with each compilation."""
 
-    def __init__(self, load: Callable[[], Counted], device: str, scratch: str) -> None:
-        self._load, self._device, self._scratch = load, device, scratch
+    def __init__(
+        self, load: Callable[[], Counted], device: str, scratch: str, work: Mapping[str, int] | None
+    ) -> None:
+        self._load, self._device, self._scratch, self._work = load, device, scratch, work
         self._model = load()
         self._means = None if device == "npu" else RunningMeans()
         self._readings: list[list[int]] = []
@@ -156,7 +192,7 @@ class CounterProfiler:
                 if each.node_name in ran
             ]
         else:
-            steps = [_step(*pair, ran) for pair in runtime_nodes(model, self._device)]
+            steps = [_step(*pair, ran) for pair in runtime_nodes(model, self._device, self._work)]
             path = Path(self._scratch, "graph.xml")
             openvino.serialize(model, str(path))
             graph = (".xml", path.read_bytes())
@@ -168,10 +204,8 @@ class CounterProfiler:
 
 
 def _step(node: Any, kernel: Kernel, ran: set[str]) -> Step:
-    facts = node.get_rt_info()
-    listed = facts["originalLayersNames"].astype(str) if "originalLayersNames" in facts else ""
     # The last layer goes by the name of the model's output, so any of these may be a tensor's.
-    names = tuple(filter(None, listed.split(",")))
+    names = _listed_names(node)
     added = kernel.op.lower() == "reorder" and set(names) <= {kernel.name}
     return Step(
         kernel,

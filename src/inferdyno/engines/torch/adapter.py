@@ -18,6 +18,7 @@ from inferdyno.spec.errors import UnavailableError, UnsupportedError
 from inferdyno.spec.target import Device, EngineInfo, Kernel, Placement, Target
 from inferdyno.spec.workload import Artifact
 
+KINDS = ("cpu", "cuda", "mps", "xpu")
 CASTS = {"bf16": "bfloat16", "fp16": "float16"}
 _COMPILE = (
     "false", "true", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs",
@@ -46,15 +47,17 @@ class Torch:
     def describe(self) -> EngineInfo:
         torch = import_torch()
         devices = [Device("cpu", torch.backends.cpu.get_cpu_capability(), tuple(CASTS))]
-        for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-            name = settings.device_name("cuda", index)
-            devices.append(Device(name, torch.cuda.get_device_name(index), _casts("cuda", index)))
+        for kind in ("cuda", "xpu"):
+            for index in range(_cards(kind)):
+                product = getattr(torch, kind).get_device_name(index)
+                name = settings.device_name(kind, index)
+                devices.append(Device(name, product, _casts(kind, index)))
         if torch.backends.mps.is_available():
             devices.append(Device("mps", "Metal", _casts("mps", 0)))
         return EngineInfo(str(torch.__version__), tuple(devices))
 
     def load(self, artifact: Artifact, target: Target) -> _Module:
-        kind, index = settings.split_device(target, ("cpu", "cuda", "mps"))
+        kind, index = settings.split_device(target, KINDS)
         exported = artifact.format == "pt2"
         known = ["compile" if exported else "freeze", "channels_last", "flush_denormal"]
         settings.check_options(
@@ -74,7 +77,8 @@ class Torch:
             raise UnsupportedError(
                 f"PyTorch refused the model: {settings.one_line(error)}"
             ) from error
-        return _Module(program, target, device, scripted=not exported)
+        module = _WithEvents if kind in ("cuda", "xpu") else _Module
+        return module(program, target, device, scripted=not exported)
 
 
 class _Module:
@@ -89,12 +93,15 @@ class _Module:
         mode = settings.choice(target, "compile", _COMPILE, "false")
         self._compiled = mode != "false"
         if self._compiled:
+            # A CUDA graph copies every other argument before each replay.
+            for weight in filter(torch.is_tensor, program.arguments):
+                importlib.import_module("torch._dynamo").mark_static_address(weight)
             self._forward = torch.compile(
                 program.forward, mode=None if mode == "true" else mode, dynamic=False
             )
         self._wait: Callable[[], None] | None = None
-        if device.type == "cuda":
-            self._wait = functools.partial(torch.cuda.synchronize, device)
+        if device.type in ("cuda", "xpu"):
+            self._wait = functools.partial(getattr(torch, device.type).synchronize, device)
         elif device.type == "mps":
             self._wait = torch.mps.synchronize
         threads = torch.get_num_threads() if device.type == "cpu" else None
@@ -177,8 +184,27 @@ class _Module:
         self.__dict__.pop("_program", None)
         self.__dict__.pop("_forward", None)
         _INFERENCE_MODE.release(self)
-        if self._device.type == "cuda":
-            torch.cuda.empty_cache()
+
+
+class _WithEvents(_Module):
+    """On a card that has a clock of its own."""
+
+    def device_ns(self, inputs: Any) -> int:
+        import torch
+
+        card = getattr(torch, self._device.type)
+        start, end = (card.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        self._forward(*inputs)
+        end.record()
+        end.synchronize()
+        return round(float(start.elapsed_time(end)) * 1e6)
+
+    def close(self) -> None:
+        import torch
+
+        super().close()
+        getattr(torch, self._device.type).empty_cache()
 
 
 class _InferenceMode:
@@ -213,17 +239,23 @@ def import_torch() -> Any:
     return torch
 
 
+def _cards(kind: str) -> int:
+    import torch
+
+    card = getattr(torch, kind, None)
+    return int(card.device_count()) if card and card.is_available() else 0
+
+
 def find_device(kind: str, index: int) -> Any:
     import torch
 
-    if kind == "cuda":
-        if not (torch.version.cuda or torch.version.hip):
-            raise UnavailableError(f"PyTorch {torch.__version__} was built without CUDA or ROCm.")
-        found = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        if index >= found:
-            raise UnavailableError(f"PyTorch finds {found} GPUs here, so no 'cuda:{index}'.")
-        torch.cuda.set_device(index)
-        return torch.device("cuda", index)
+    if kind == "cuda" and not (torch.version.cuda or torch.version.hip):
+        raise UnavailableError(f"PyTorch {torch.__version__} was built without CUDA or ROCm.")
+    if kind in ("cuda", "xpu"):
+        if index >= (found := _cards(kind)):
+            raise UnavailableError(f"PyTorch finds {found} GPUs here, so no '{kind}:{index}'.")
+        getattr(torch, kind).set_device(index)
+        return torch.device(kind, index)
     if kind == "mps" and (index or not torch.backends.mps.is_available()):
         raise UnavailableError("PyTorch finds no such Metal device. A Mac has one, named 'mps'.")
     return torch.device(kind)

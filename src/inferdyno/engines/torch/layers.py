@@ -164,7 +164,7 @@ class OperatorProfiler:
             steps,
             [by_occurrence(names, call) for call in calls],
             (".py", module.code.encode()) if exported and not self._compiled else None,  # type: ignore[union-attr, unused-ignore]
-            notices=(HOST_TIMES,) if self._device == "mps" else (),
+            notices=(HOST_TIMES,) if self._device.startswith(("mps", "xpu")) else (),
         )
 
     def _calls(self) -> list[list[tuple[str, float]]]:

@@ -134,7 +134,7 @@ def moved(value: Any, device: Any, dtype: Any, channels_last: bool) -> Any:
 
 
 def retarget(module: Any, device: Any, dtype: Any) -> None:
-    """Rewrites the devices and float32 types that export baked in, and drops checks of them."""
+    """Rewrites the devices, float32 types and strides that export baked in."""
     import torch
 
     def change(value: Any) -> Any:
@@ -148,9 +148,29 @@ def retarget(module: Any, device: Any, dtype: Any) -> None:
             return math.copysign(limit, value) if abs(value) > 1e30 else value
         return value
 
-    for node in list(module.graph.nodes):
+    def memory_of(node: Any) -> Any:
+        """The node that made the tensor, of which this one may be a view."""
+        while node.all_input_nodes:
+            results = getattr(getattr(node.target, "_schema", None), "returns", ())
+            is_item = getattr(node.target, "__name__", "") == "getitem"
+            if not (is_item or any(result.alias_info for result in results)):
+                break
+            node = node.all_input_nodes[0]
+        return node
+
+    written_later: set[Any] = set()
+    for node in reversed(list(module.graph.nodes)):
         if node.op != "call_function":
             continue
+        parameters = getattr(getattr(node.target, "_schema", None), "arguments", ())
+        for place, each in enumerate(parameters):
+            if each.alias_info and each.alias_info.is_write:
+                given = node.args[place] if place < len(node.args) else node.kwargs.get(each.name)
+                torch.fx.node.map_arg(given, lambda tensor: written_later.add(memory_of(tensor)))
+        # Export drops a `contiguous()` that did nothing, and other kernels give other strides.
+        # https://github.com/pytorch/pytorch/issues/179287
+        if node.target is torch.ops.aten.view.default and memory_of(node) not in written_later:
+            node.target = torch.ops.aten.reshape.default
         if "_assert_tensor_metadata" in str(node.target):
             module.graph.erase_node(node)
         else:

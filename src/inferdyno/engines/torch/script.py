@@ -26,7 +26,8 @@ def loader(artifact: Artifact, target: Target) -> str:
     exported = artifact.format == "pt2"
     cast = _DTYPES[target.precision] if target.precision != artifact.precision else None
     lines = _set_up(artifact, target)
-    lines += _exported(cast) if exported else _script(cast)
+    as_exported = target.device == "cpu" and not (cast or settings.flag(target, "channels_last"))
+    lines += _exported(cast, as_exported) if exported else _script(cast)
     if settings.flag(target, "channels_last"):
         lines.append(f"model.to({_CHANNELS_LAST})")
     if settings.flag(target, "freeze"):
@@ -61,12 +62,12 @@ def _set_up(artifact: Artifact, target: Target) -> list[str]:
     return lines
 
 
-def _exported(cast: str | None) -> list[str]:
+def _exported(cast: str | None, as_exported: bool) -> list[str]:
     lines = [
         "program = move_to_device_pass(torch.export.load(MODEL), device)",
         "model, structure = program.module(), program.call_spec.in_spec",
     ]
-    if cast:
+    if not as_exported:
         lines += ["import math", "from typing import Any\n"]
         lines += [inspect.getsource(moved), inspect.getsource(retarget)]
         lines.append(_CAST_EXPORTED.format(dtype=cast))
