@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import os
+import struct
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +17,9 @@ import psutil
 from inferdyno.spec.messages import CpuLimits
 
 ROOT = Path("/")
+_PROCESSOR_RECORD = struct.Struct("<QI4xB15x")
+"""SYSTEM_LOGICAL_PROCESSOR_INFORMATION: a mask of CPUs, what they share, and a cache's level."""
+_SHARED_CACHE = 2
 
 
 @dataclass(frozen=True)
@@ -93,14 +98,41 @@ def cpu_quota(root: Path = ROOT) -> Quota | None:
     return min(filter(None, quotas), key=lambda quota: quota.cpus, default=None)
 
 
+def _with_level_3_cache(cpus: list[int], folder: Path) -> list[int]:
+    if sys.platform == "win32":
+        ask, size = ctypes.windll.kernel32.GetLogicalProcessorInformation, ctypes.c_uint32()
+        ask(None, ctypes.byref(size))
+        records = ctypes.create_string_buffer(size.value)
+        ask(records, ctypes.byref(size))
+        shared = _PROCESSOR_RECORD.iter_unpack(records.raw)
+        masks = [mask for mask, what, level in shared if (what, level) == (_SHARED_CACHE, 3)]
+        return [cpu for cpu in cpus if any(mask >> cpu & 1 for mask in masks)]
+    return [cpu for cpu in cpus if "3" in map(read_text, folder.glob(f"cpu{cpu}/cache/*/level"))]
+
+
+def _performance_cores() -> int:
+    """Apple silicon's; zero on any other CPU."""
+    cores, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+    if sys.platform == "darwin":
+        name, nothing = b"hw.perflevel0.physicalcpu", (None, ctypes.c_size_t())
+        ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(cores), ctypes.byref(size), *nothing)
+    return cores.value
+
+
 def usable_cores(cpus: list[int], root: Path = ROOT) -> int:
-    """Physical cores among `cpus`, within the quota. Rounding a quota up would be throttled."""
+    """Physical cores among `cpus`, within the quota. Rounding a quota up would be throttled.
+
+    Cores that would hold the others back are left out, as the engines' own defaults do: Apple's
+    efficiency cores, and Intel's low-power cores, which alone have no level 3 cache.
+    """
     folder = root / "sys/devices/system/cpu"
-    siblings = [read_text(folder / f"cpu{cpu}/topology/thread_siblings_list") for cpu in cpus]
+    fast = _with_level_3_cache(cpus, folder) or cpus
+    siblings = [read_text(folder / f"cpu{cpu}/topology/thread_siblings_list") for cpu in fast]
     if all(siblings):
         cores = len(set(siblings))
     else:
-        cores = min(len(cpus), psutil.cpu_count(logical=False) or len(cpus))
+        physical = _performance_cores() or psutil.cpu_count(logical=False) or len(cpus)
+        cores = max(1, min(len(fast), physical - (len(cpus) - len(fast))))
     quota = cpu_quota(root)
     return max(1, min(cores, math.floor(quota.cpus))) if quota else cores
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import errno
+import glob
 import os
 import platform
 import struct
 import sys
+from pathlib import Path
 from typing import Sequence
 
 from inferdyno.spec.messages import CountEvents, Counts
@@ -21,6 +23,8 @@ _ATTRIBUTES = struct.Struct("=IIQQQQQ16x")
 _WITH_TIMES = 0b11
 _USER_SPACE_ONLY = 1 << 5 | 1 << 6
 _READING = struct.Struct("=QQQ")
+_HARDWARE, _PMU_SHIFT = 0, 32
+_PMUS = "/sys/bus/event_source/devices"
 _MOST_CALLS = 10_000
 _WARM_UP_NS, _COUNTING_NS = 20_000_000, 50_000_000
 
@@ -42,13 +46,23 @@ def _open(kind: int, config: int, thread: int) -> int:
     return int(descriptor)
 
 
-def _open_on_every_thread(event: Sequence[int], stack: contextlib.ExitStack) -> list[int]:
+def _on_each_core_type(kind: int, config: int) -> list[int]:
+    """A hybrid CPU has a PMU for each type of core, and a plain event counts on only one of them.
+
+    Those are the PMUs that list their `cpus`, and linux/perf_event.h says how to name one.
+    """
+    pmus = sorted(glob.glob(f"{_PMUS}/*/cpus")) if kind == _HARDWARE else []
+    types = [int(Path(pmu).with_name("type").read_text()) for pmu in pmus]
+    return [number << _PMU_SHIFT | config for number in types] if len(types) > 1 else [config]
+
+
+def _open_on_every_thread(kind: int, config: int, stack: contextlib.ExitStack) -> list[int]:
     """Inheriting would miss the engine's threads, which exist already."""
     tasks = "/proc/self/task"
     descriptors = []
     for thread in os.listdir(tasks) if os.path.isdir(tasks) else ["0"]:
         with contextlib.suppress(ProcessLookupError):
-            descriptors.append(_open(event[0], event[1], int(thread)))
+            descriptors.append(_open(kind, config, int(thread)))
             stack.callback(os.close, descriptors[-1])
     return descriptors
 
@@ -66,9 +80,12 @@ def _why(error: OSError) -> str:
     return f"The CPU's counters could not be opened: {error.strerror}."
 
 
-def _read(descriptors: Sequence[int]) -> list[int]:
+def _read(by_core_type: Sequence[Sequence[int]]) -> list[int]:
+    """Each type of core is wanted for all of a thread's time, and counts only its own part."""
+    descriptors = (each for own in by_core_type for each in own)
     readings = [_READING.unpack(os.read(each, _READING.size)) for each in descriptors]
-    return [sum(column) for column in zip(*readings)]
+    value, wanted_ns, counted_ns = map(sum, zip(*readings))
+    return [value, wanted_ns // len(by_core_type), counted_ns]
 
 
 def count(session: Session, request: CountEvents) -> Counts:
@@ -76,9 +93,10 @@ def count(session: Session, request: CountEvents) -> Counts:
     time_calls(run, inputs, _MOST_CALLS, _WARM_UP_NS)
     opened, problem = {}, None
     with contextlib.ExitStack() as stack:
-        for name, event in request.events.items():
+        for name, (kind, config) in request.events.items():
             try:
-                opened[name] = _open_on_every_thread(event, stack)
+                configs = _on_each_core_type(kind, config)
+                opened[name] = [_open_on_every_thread(kind, each, stack) for each in configs]
             except OSError as error:
                 problem = _why(error)
         before = {name: _read(descriptors) for name, descriptors in opened.items()}

@@ -4,22 +4,48 @@ from __future__ import annotations
 
 import ctypes
 import os
-import subprocess
 import sys
-import uuid
 from typing import Any
 
 from inferdyno.spec.messages import IdentifyCard, decode
 
 _WARM_UP_CALLS = 3
 """The first holds a tuned library's search for its algorithm."""
+_CLOCK_RATE = 13
 
 
 def _driver() -> Any:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
+def cards_in_use() -> list[int]:
+    """The devices on which this process has a context. Asking neither loads nor starts CUDA."""
+    try:
+        if sys.platform == "win32":
+            if not ctypes.windll.kernel32.GetModuleHandleW("nvcuda.dll"):
+                return []
+        else:
+            ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        driver = _driver()
+    except OSError:
+        return []
+    count, flags, active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
+    driver.cuDeviceGetCount(ctypes.pointer(count))
+    state = (ctypes.pointer(flags), ctypes.pointer(active))
+    cards = range(count.value)
+    return [n for n in cards if not driver.cuDevicePrimaryCtxGetState(n, *state) and active.value]
+
+
+def usual_mhz(ordinal: int) -> float:
+    """The clock that the card is rated for; zero if the driver does not say."""
+    khz = ctypes.c_int()
+    _driver().cuDeviceGetAttribute(ctypes.pointer(khz), _CLOCK_RATE, ordinal)
+    return khz.value / 1000
+
+
 def device_uuid(request: IdentifyCard) -> str | None:
+    import uuid  # Every worker imports this module, and few need that one.
+
     device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
     try:
         driver = _driver()
@@ -42,6 +68,8 @@ def main(arguments: list[str]) -> None:
     if tool:
         command = [*tool, sys.executable, "-I", "-X", "utf8", *sys.argv[:3], load, calls]
         if sys.platform == "win32":
+            import subprocess
+
             sys.exit(subprocess.call(command))
         os.execv(command[0], command)  # Unlike a child, it still dies with the controller.
 

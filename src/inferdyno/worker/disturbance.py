@@ -1,4 +1,4 @@
-"""Evidence, from the Linux kernel and never from the timing itself, that a slice was disturbed."""
+"""Evidence that a slice was disturbed: from Linux and the GPU, never from the timing itself."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ import os
 import sys
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 from inferdyno.spec.messages import CpuLimits
+from inferdyno.worker import gpu_state
 
 _BUSY_SHARE = 0.25
 _STEAL_COLUMN = 8
+_LOOKS_FOR_A_GPU = 2
+"""Before the first slice and after it: a function may start CUDA only in its first call."""
 
 
 class Thread(NamedTuple):
@@ -45,6 +48,7 @@ class Reading:
     stolen: int
     """The mean over the CPUs that this process may use."""
     throttled: int
+    gpus: Sequence[gpu_state.GpuState] = ()
 
 
 def _read(path: str) -> bytes:
@@ -69,13 +73,33 @@ class NoiseMonitor:
         self._proc = proc
         affinity = getattr(os, "sched_getaffinity", None)
         self._cpu_rows = {b"cpu%d" % cpu for cpu in affinity(0)} if affinity else set()
+        self._cards: Sequence[gpu_state.Card] = ()
+        self._looks = _LOOKS_FOR_A_GPU
 
     def read(self) -> Reading:
         """The counters now. Those that this system lacks are empty or zero."""
-        return Reading(time.perf_counter_ns(), self._threads(), self._stolen(), self._throttled())
+        if self._looks and not self._cards:
+            self._cards, self._looks = gpu_state.cards_in_use(), self._looks - 1
+        gpus = [card.state() for card in self._cards]
+        now = time.perf_counter_ns()
+        return Reading(now, self._threads(), self._stolen(), self._throttled(), gpus)
 
     def lost_share(self, before: Reading, after: Reading) -> float | None:
         """Time lost to others between two readings, over the time between; None if unknowable."""
+        return self.evidence(before, after)[0]
+
+    def evidence(self, before: Reading, after: Reading) -> tuple[float | None, bool]:
+        """`lost_share`, and whether the GPU was held back, or without one the CPU by its quota."""
+        lost = self._lost_on_cpu(before, after)
+        if not after.gpus:
+            return lost, after.throttled > before.throttled
+        states = (*before.gpus, *after.gpus)
+        shared = max(card.others_share() for card in self._cards)
+        on_gpu = max(shared, *(state.lost_share for state in states))
+        held_back = shared > 0 or any(state.slowed for state in states)
+        return max(lost or 0, on_gpu), held_back
+
+    def _lost_on_cpu(self, before: Reading, after: Reading) -> float | None:
         if not any(thread.ran for thread in after.threads.values()):
             return None
         elapsed = after.at - before.at

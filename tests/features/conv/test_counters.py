@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import struct
 import sys
 import threading
 import time
@@ -153,6 +154,28 @@ def test_a_cpu_counter_that_cannot_be_opened_is_no_reading(monkeypatch, number, 
     monkeypatch.setattr(counters, "_open", refuse)
     reply = counters.count(session_of(id), CountEvents(PERF_EVENTS))
     assert (reply.readings, words in reply.problem) == ({}, True)
+
+
+def test_a_hybrid_cpu_is_counted_on_each_type_of_core(monkeypatch, tmp_path):
+    """The one thread spends 30 of 100 ns on the first type, and the rest on the other."""
+    for name, number in (("cpu_core", 4), ("cpu_atom", 10), ("software", 1)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "type").write_text(f"{number}\n")
+        (tmp_path / name / ("cpus" if "cpu" in name else "uevent")).touch()
+
+    def opened(kind, config, thread):
+        assert (kind, config & 0xFFFFFFFF) == PERF_EVENTS["instructions"]
+        count, counted_ns = (70, 70) if config >> 32 == 10 else (90, 30)
+        readings = (count, 100, counted_ns) if thread == threading.get_native_id() else (0, 0, 0)
+        reader, writer = os.pipe()
+        os.write(writer, struct.pack("=6Q", 0, 0, 0, *readings))
+        os.close(writer)
+        return reader
+
+    monkeypatch.setattr(counters, "_PMUS", str(tmp_path))
+    monkeypatch.setattr(counters, "_open", opened)
+    reply = counters.count(session_of(id), CountEvents({"n": PERF_EVENTS["instructions"]}))
+    assert reply.readings == {"n": [160, 100, 100]}
 
 
 def test_ratios_come_from_their_parts_and_lack_when_a_part_does():

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import math
+import sys
 import threading
 import time
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import PureWindowsPath
 from typing import Any
+
+import psutil
 
 from inferdyno.host.sensors import system as systems
 from inferdyno.host.sensors.system import SensorError, System, amd_gpus, nvidia_gpus
@@ -69,9 +73,19 @@ def device_memory_reader(system: System | None = None) -> Iterator[MemoryReader 
         yield read if gpus else None
 
 
+def _tree(root: int) -> list[int]:
+    """Without the launcher that a virtual environment's python.exe is, as the worker counts."""
+    below = descendants(root)
+    if sys.platform == "win32" and below:
+        with contextlib.suppress(psutil.Error):
+            if PureWindowsPath(psutil.Process(root).exe()).parent.name == "Scripts":
+                return below
+    return [root, *below]
+
+
 def resident_reader(roots: Sequence[int]) -> Callable[[], float]:
     """Gives MiB for these processes and the descendants they have now; zero once all have ended."""
-    trees = [[root, *descendants(root)] for root in roots]
+    trees = list(map(_tree, roots))
     repeated = sum(map(repeated_bytes, trees))
 
     def read() -> float:
