@@ -21,6 +21,7 @@ from inferdyno.host.environments import (
     installed_versions,
     python_of,
 )
+from inferdyno.host.environments_cuda import for_this_driver, torch_flags
 from inferdyno.host.environments_uv import installed_pythons, run_uv
 from inferdyno.host.folders import environments_folder
 from inferdyno.host.processes import describe_exit
@@ -29,6 +30,7 @@ from inferdyno.spec.errors import UsageError
 from inferdyno.spec.target import Environment
 
 _REQUEST = re.compile(r"([\w.-]+)(?:==(\d[\w.+!]*))?", re.ASCII)
+_PIN = re.compile(r"==\d[^;]*")
 _RECORD_FORMAT = 1
 _NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,79}", re.ASCII)
 _NUMPY_MISMATCH = re.compile(r"compiled using NumPy 1|_ARRAY_API|numpy\.core\.multiarray failed")
@@ -44,12 +46,12 @@ def recipe_for(request: str) -> Recipe:
             f"There is no environment called '{request}'. Give NAME or NAME==VERSION, where NAME "
             f"is one of: {', '.join(r.name for r in RECIPES)}."
         )
-    version = match[2]
+    recipe, version = for_this_driver(recipe), match[2]
     if version is None:
         return recipe
     beside = recipe.beside
     if version != recipe.version:
-        beside = tuple(requirement.partition("==")[0] for requirement in beside)
+        beside = tuple(_PIN.sub("", requirement) for requirement in beside)
     return recipe._replace(name=f"{recipe.name}-{version}", version=version, beside=beside)
 
 
@@ -157,16 +159,20 @@ def _python_with_wheels(recipe: Recipe) -> str:
 
 
 def _add_image_packages(folder: Path) -> None:
-    """Beside the NumPy that the engine works with. Without wheels, only pipelines are lost."""
+    """Beside the NumPy that the engine works with. Without wheels, only pipelines are lost.
+
+    PyAV has wheels for fewer systems, and comes by itself so that its absence loses only video.
+    """
     python = python_of(folder)
     numpy = installed_versions(Environment(folder.name, str(python)))["numpy"]
     flags = (f"--python={python}", "--only-binary=:all:")
-    run_uv("pip", "install", *flags, f"numpy=={numpy}", "opencv-python-headless", "pillow")
+    for packages in (("opencv-python-headless", "pillow"), ("av",)):
+        run_uv("pip", "install", *flags, f"numpy=={numpy}", *packages)
 
 
 def _build_flags(recipe: Recipe) -> tuple[str, ...]:
     if recipe.wheels_only:
-        return ("--only-binary=:all:",)
+        return ("--only-binary=:all:", *torch_flags(recipe))
     return tuple(f"--config-settings-package={recipe.package}:{s}" for s in recipe.build_settings)
 
 

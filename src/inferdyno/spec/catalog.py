@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from inferdyno.spec import generation as formats
 
@@ -101,12 +101,20 @@ LLAMACPP = Recipe(
     ),
 )
 
+# The provider links TensorRT 10, whose packages are stubs too.
+_WITH_TENSORRT = Recipe(
+    "onnxruntime-tensorrt", "onnxruntime-gpu", "1.32.0", "onnxruntime",
+    (_ONNX, "tensorrt-cu13-libs>=10.16,<11"), "cuda,cudnn", wheels_only=False,
+)
+
 RECIPES = (
     *(engine.recipe for engine in _ROWS),
     Recipe("onnxruntime-gpu", "onnxruntime-gpu", "1.32.0", "onnxruntime", (_ONNX,), "cuda,cudnn"),
+    _WITH_TENSORRT,
     Recipe("onnxruntime-directml", "onnxruntime-directml", "1.24.4", "onnxruntime", (_ONNX,)),
     Recipe("onnxruntime-migraphx", "onnxruntime-migraphx", "1.27.1", "onnxruntime", (_ONNX,)),
-    Recipe("onnxruntime-openvino", "onnxruntime-openvino", "1.24.1", "onnxruntime", (_ONNX,)),
+    Recipe("onnxruntime-openvino", "onnxruntime-openvino", "1.24.1", "onnxruntime",
+           (_ONNX, "openvino==2025.4.1; sys_platform == 'win32'")),
     Recipe("litert-torch", "litert-torch", "0.10.0", "litert_torch",
            (_TORCH, _ONNX, "ai-edge-quantizer==0.10.0", "torchao==0.18.0"), is_engine=False),
     Recipe("nncf", "nncf", "3.4.0", "nncf",
@@ -119,6 +127,15 @@ RECIPES = (
     PUBLISHERS, GENAI, OPTIMUM, LLAMACPP,
 )
 # fmt: on
+
+FOR_CUDA_12: dict[str, dict[str, Any]] = {
+    "tensorrt": {"package": "tensorrt-cu12", "beside": ("cuda-python<13",)},
+    "onnxruntime-gpu": {"version": "1.26.0"},
+    _WITH_TENSORRT.name: {"version": "1.26.0", "beside": (_ONNX, "tensorrt-cu12-libs>=10.16,<11")},
+}
+"""The recipes that need an NVIDIA GPU, and what changes in each for a driver older than 580."""
+TORCH_FOR_GPUS = ("torch", PUBLISHERS.name)
+"""The recipes whose PyTorch is timed, and so must be the build for this machine's GPU."""
 
 
 class Generator(NamedTuple):

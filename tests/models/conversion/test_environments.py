@@ -6,11 +6,12 @@ import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from inferdyno.features.admin.api import env_add, env_list, env_remove
-from inferdyno.host import environments, environments_build
+from inferdyno.host import environments, environments_build, environments_cuda
 from inferdyno.host.environments_build import recipe_for
 from inferdyno.host.environments_uv import installed_pythons, pip_settings
 from inferdyno.spec.errors import UsageError
@@ -116,6 +117,52 @@ def test_an_engine_gets_the_image_libraries_that_fit_its_numpy(wheels):
         "4.11",
         "11",
     )
+
+
+def test_an_engine_gets_the_video_library_where_it_has_a_wheel(wheels):
+    write_wheel(wheels, "av", "16")
+    assert "av" in environments.installed_versions(
+        environments.resolve(env_add("openvino==1.0").name)
+    )
+
+
+@pytest.mark.parametrize(
+    ("cuda", "name", "wanted"),
+    [
+        (12, "tensorrt", {"tensorrt-cu12==11.4.0.106", "cuda-python<13"}),
+        (13, "tensorrt", {"tensorrt==11.4.0.106", "cuda-python"}),
+        (12, "onnxruntime-gpu", {"onnxruntime-gpu[cuda,cudnn]==1.26.0"}),
+        (12, "onnxruntime-tensorrt==1.24.4", {"tensorrt-cu12-libs>=10.16,<11"}),
+        (13, "onnxruntime-tensorrt", {"tensorrt-cu13-libs>=10.16,<11"}),
+        (None, "onnxruntime-openvino", {"openvino==2025.4.1; sys_platform == 'win32'"}),
+        (None, "onnxruntime-openvino==1.23.0", {"openvino; sys_platform == 'win32'"}),
+    ],
+)
+def test_a_recipe_has_the_libraries_that_suit_the_driver(monkeypatch, cuda, name, wanted):
+    monkeypatch.setattr(environments_cuda, "driver_cuda", lambda: cuda)
+    assert wanted <= set(recipe_for(name).requirements)
+
+
+@pytest.mark.parametrize(
+    ("platform", "cuda", "chosen"),
+    [("win32", 13, True), ("linux", 12, True), ("linux", 13, False), ("win32", None, False)],
+)
+def test_pytorch_comes_from_its_own_index_where_pypis_would_miss_the_gpu(
+    monkeypatch, platform, cuda, chosen
+):
+    asked = []
+
+    def run_uv(*arguments, **_):
+        asked.extend(arguments)
+        return subprocess.CompletedProcess(arguments, 1, "", "error: stop")
+
+    monkeypatch.setattr(environments_cuda, "driver_cuda", lambda: cuda)
+    monkeypatch.setattr(environments_cuda, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(environments_build, "installed_pythons", lambda: {(3, 11): "python"})
+    monkeypatch.setattr(environments_build, "run_uv", run_uv)
+    with pytest.raises(UsageError, match="stop"):
+        env_add("torch")
+    assert ("--torch-backend=auto" in asked) == chosen
 
 
 def test_a_python_that_has_wheels_is_found(wheels):
