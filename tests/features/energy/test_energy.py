@@ -189,7 +189,7 @@ def test_a_cuda_device_is_matched_by_uuid_and_never_by_its_number(install, monke
         pointer.contents.value = ordinal + 1
 
     driver = SimpleNamespace(cuInit=int, cuDeviceGet=give_device, cuDeviceGetUuid=give_uuid)
-    monkeypatch.setattr(cuda, "_driver", lambda: driver)
+    monkeypatch.setattr(cuda, "driver", lambda: driver)
     handle = SimpleNamespace(
         ask=lambda request, stay_awake: cuda.device_uuid(request),
         worker=SimpleNamespace(pid=1),

@@ -144,9 +144,10 @@ def open_session(
     try:
         if route.provider not in _CACHING or not settings.flag(target, "cache", True):
             return _create(artifact.path, options, target)
-        session, session.was_cached = compiling.through_cache(
+        session, was_cached = compiling.through_cache(
             lambda folder: _create(artifact.path, options, target, folder), artifact, target
         )
+        session.was_cached = was_cached
         return session
     except (MemoryError, UnsupportedError):
         raise

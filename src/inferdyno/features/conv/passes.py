@@ -76,7 +76,7 @@ def _launch(work: PassContext, index: int, command: list[str], printed: Path) ->
     python, timeout_s = plan.cases[index].environment.python, plan.method.case_timeout_s
     with (
         printed.open("wb") as stream,
-        Child(python, "inferdyno.worker.cuda", arguments, log=stream) as child,
+        Child(python, "inferdyno.worker.gpu_counters", arguments, log=stream) as child,
     ):
         try:
             status = child.process.wait(timeout_s)
