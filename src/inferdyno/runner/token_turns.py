@@ -108,11 +108,11 @@ def take_token_turns(
 
 def _replies(state: CaseState, number: int, request: ServeReplies) -> None:
     """Each reply has a limit on its stalls, so a turn needs none of its own."""
-    first, later, replies = state.handle.ask(request, work_s=math.inf)
+    first, whole, replies = state.handle.ask(request, work_s=math.inf)
     state.replies.append(replies)
-    if first and later:
+    if first and whole:
         state.prompts.append(Slice(number, first.start, first.calls, None))
-        state.slices.append(Slice(number, later.start, later.calls, None))
+        state.slices.append(Slice(number, whole.start, whole.calls, None, served=whole.served))
 
 
 def take_server_turns(

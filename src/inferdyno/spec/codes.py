@@ -35,6 +35,7 @@ class Code(str, Enum):
     BROKEN_IMAGES = "broken-images", "A pipeline left out images that are damaged or too large."
     BUSY = "busy", "Other processes are using the CPUs."
     CALIBRATED_ON_SAMPLES = "calibrated-on-samples", "int8 was calibrated on scored images; lower `--samples` or give `--calibration`."
+    CLIENT_BOUND = "client-bound", "Reading a server's streams kept the client so busy that it may have added to the times."
     COUNTER_MISSING = "counter-missing", "A sweep's hardware counter could not be read, and is null."
     CUT_OFF = "cut-off", "A Relay log is cut off, so operators may be missing."
     DAMAGED_VIDEO = "damaged-video", "A clip is truncated or corrupt; the message counts the frames that it lost."

@@ -71,7 +71,8 @@ class Reply(NamedTuple):
     prompt_tokens: int | None = None
     """By the server's own count, less any that it took from its cache."""
     tokens: int = 0
-    chunks: int = 0
+    events: int = 0
+    """Those with text in them."""
     first_ms: float | None = None
     first_visible_ms: float | None = None
     token_ms: float | None = None
@@ -89,6 +90,8 @@ class Replies:
     """Of good replies, over all the streams. None for paced requests."""
     gaps_ms: tuple[float, ...]
     """Between the chunks of good replies."""
+    client_share: float
+    """Of one CPU, which is all that the client's threads can use."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,10 @@ class Versus:
 
 @dataclass(frozen=True)
 class GenerationFigures:
-    """docs/generate.md gives each formula. The row's `latency_ms` is the time a token."""
+    """docs/generate.md gives each formula. The row's `latency_ms` is the time a token.
+
+    For a server it is the time a whole reply, since one that queues requests has quick tokens too.
+    """
 
     prompt_tokens: int
     new_tokens: int

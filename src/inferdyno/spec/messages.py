@@ -199,10 +199,10 @@ class SaveLogits(Request[None]):
 
 
 class Answered(NamedTuple):
-    """The good replies' times to the first token, and for each later one. None with no such."""
+    """The good replies' times to the first token, and to their last. None with no such reply."""
 
     first: Turn | None
-    later: Turn | None
+    whole: Turn | None
     replies: Replies
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Iterator, Sequence, cast
 
 from inferdyno.engines.endpoint.generator import MOST_STREAMS, Endpoint
 from inferdyno.spec.generation import Replies, Reply
-from inferdyno.spec.load import Load
+from inferdyno.spec.load import Load, Served
 from inferdyno.spec.messages import Answered, ServeReplies, Turn
 from inferdyno.worker import timing
 from inferdyno.worker.session import Session
@@ -112,27 +112,31 @@ def _paced(scenario: ServerScenario, load: Load, seed: int) -> Judged:
     return judged[min(len(due) // 2, math.ceil(rate_hz * scenario.reply_s)) :]
 
 
-def _recorded(session: Session, times_ms: Sequence[float | None]) -> Turn | None:
-    times = sorted(round(ms * 1e6) for ms in times_ms if ms is not None)
+def _recorded(session: Session, times_ms: Sequence[float]) -> Turn:
+    times = sorted(round(ms * 1e6) for ms in times_ms)
     start = len(session.durations)
     session.durations.extend(times)
-    return Turn(start, len(times), times[len(times) // 2], None, False) if times else None
+    return Turn(start, len(times), times[len(times) // 2], None, False)
 
 
 def serve_replies(session: Session, request: ServeReplies) -> Answered:
     scenario, load = cast(ServerScenario, session.scenario), request.load
     if not scenario.reply_s:
         scenario.reply_s = timing.time_calls(*scenario.checked_call(), 1, 0)[0] / 1e9
-    tokens_per_s = None
+    tokens_per_s, started, spent = None, time.perf_counter(), time.process_time()
     if load and load.rate_hz:
         judged = _paced(scenario, load, request.seed)
     else:
         judged, tokens_per_s = _busy(scenario, session.target.concurrency, request.seed)
-    replies = tuple(reply for reply, _ in judged)
+    client_share = (time.process_time() - spent) / (time.perf_counter() - started)
     gaps_ms = tuple(round(gap, 3) for _, gaps in judged for gap in gaps)
+    replies = Replies(tuple(reply for reply, _ in judged), tokens_per_s, gaps_ms, client_share)
+    good = [reply for reply in replies.replies if reply.outcome == "good"]
     gc.collect()
-    return Answered(
-        _recorded(session, [reply.first_ms for reply in replies]),
-        _recorded(session, [reply.token_ms for reply in replies]),
-        Replies(replies, tokens_per_s, gaps_ms),
-    )
+    if not good:
+        return Answered(None, None, replies)
+    first = _recorded(session, [reply.first_ms or 0 for reply in good])
+    whole = _recorded(session, [reply.whole_ms for reply in good])
+    # With this, a ranking goes by the replies a second, which an unfair queue cannot flatter.
+    served = Served(tokens_per_s / good[0].tokens, None) if tokens_per_s else None
+    return Answered(first, whole._replace(served=served), replies)

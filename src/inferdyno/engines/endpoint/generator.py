@@ -123,10 +123,10 @@ class Endpoint:
         """With the gaps between its chunks, in milliseconds."""
         stream, asked = self._client.read(exchange), self._server.new_tokens
         chunks, whole_ms = stream.chunks, (exchange.ended_ns - exchange.sent_ns) / 1e6
-        tokens = stream.tokens or (asked if stream.finish_reason == "length" else len(chunks))
+        tokens = stream.tokens or (asked if stream.finish_reason == "length" else stream.events)
         hidden = 0 if stream.shows_reasoning else stream.reasoning_tokens
         computed = stream.prompt_tokens and stream.prompt_tokens - stream.cached_tokens
-        reply = Reply("good", None, computed, tokens, len(chunks), whole_ms=whole_ms)
+        reply = Reply("good", None, computed, tokens, stream.events, whole_ms=whole_ms)
         later = tokens - hidden - _in_first_chunk(stream, tokens - hidden)
         if stream.error:
             return reply._replace(outcome="failed", reason=stream.error), []
@@ -149,6 +149,7 @@ class Endpoint:
             first_ms=times_ms[0],
             first_visible_ms=next((t for t, c in zip(times_ms, chunks) if c.visible), None),
             token_ms=(times_ms[-1] - times_ms[0]) / later,
+            whole_ms=times_ms[-1],
             hidden_tokens=hidden,
         ), [after - before for before, after in zip(times_ms, times_ms[1:])]
 

@@ -30,6 +30,7 @@ class Stream:
     """What one response held."""
 
     chunks: list[Chunk] = field(default_factory=list)
+    events: int = 0
     error: str | None = None
     finish_reason: str | None = None
     prompt_tokens: int | None = None
@@ -84,6 +85,7 @@ def _take_text(stream: Stream, choice: dict[str, Any], at_ns: int) -> None:
     stream.shows_reasoning |= hidden > 0
     if not visible + hidden:  # Such as the role that opens a chat.
         return
+    stream.events += 1
     if not stream.chunks or at_ns - stream.chunks[-1].at_ns > _AT_ONCE_NS:
         stream.chunks.append(Chunk(at_ns, 0, visible=False))
     last = stream.chunks[-1]

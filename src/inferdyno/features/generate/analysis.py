@@ -6,11 +6,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from inferdyno.analysis.evidence import Evidence, latencies
-from inferdyno.analysis.intervals import estimate
+from inferdyno.analysis.evidence import Evidence, drifts, latencies
+from inferdyno.analysis.intervals import Estimate, estimate
 from inferdyno.analysis.verdicts import RANKING_ALPHA
 from inferdyno.features.generate.analysis_pick import Pick, generation_of, over_limits, picks
 from inferdyno.features.generate.analysis_replies import ServerRecord, with_replies
+from inferdyno.spec.codes import Code
 from inferdyno.spec.generation import Bandwidth, GenerationFigures, Versus
 from inferdyno.spec.results import ExitStatus, Outcome, Result, Run, Tensor
 from inferdyno.store.journal import Journal
@@ -27,8 +28,10 @@ def _with_speeds(
     first = estimate(
         latencies(evidence.first_tokens.replicates(row.group), case).logs, RANKING_ALPHA
     )
-    later, prompt = row.latency_ms, figures.prompt_tokens
-    if figures.replies:  # A server's first token also waits for its queue and the network.
+    own, prompt = row.latency_ms, figures.prompt_tokens
+    later, gap_ms = Estimate(own.typical or 0, own.low, own.high), own.p99
+    if figures.replies:
+        later, gap_ms = ServerRecord(evidence, row.group, case).token_ms(), figures.gap_p99_ms
         prompt = figures.served_prompt_tokens or 0
     return replace(
         figures,
@@ -38,10 +41,10 @@ def _with_speeds(
         prefill_tokens_per_s=_per_second(prompt, first.value) or None,
         prefill_tokens_per_s_low=_per_second(prompt, first.high) or None,
         prefill_tokens_per_s_high=_per_second(prompt, first.low) or None,
-        decode_tokens_per_s=_per_second(1, later.typical),
+        decode_tokens_per_s=_per_second(1, later.value),
         decode_tokens_per_s_low=_per_second(1, later.high),
         decode_tokens_per_s_high=_per_second(1, later.low),
-        gap_p99_ms=figures.gap_p99_ms if figures.replies else later.p99,
+        gap_p99_ms=gap_ms,
         failed_share=figures.failed_share or 0.0,
         joules_per_token=row.energy_j,
     )
@@ -95,6 +98,10 @@ def _row(row: Result, evidence: Evidence, case: int, chosen: Sequence[Pick]) -> 
         figures = row.generation or figures
     elif case in journal.inspected and case not in journal.failures:
         figures = _with_fidelity(figures, journal, case)
+        if sum(drifts(evidence.replicates(group), case)) > 0:  # As it must, while its cache grows.
+            row = replace(
+                row, warnings=tuple(w for w in row.warnings if w.code != Code.NOT_SETTLED)
+            )
     if (artifact := journal.plan.cases[case].artifact) and artifact.weights:
         bits = 8 * artifact.weights.size_bytes / artifact.weights.count
         figures = replace(figures, bits_per_weight=bits)

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from inferdyno.analysis.evidence import Evidence
-from inferdyno.analysis.intervals import estimate
+from inferdyno.analysis.intervals import Estimate, estimate
 from inferdyno.analysis.latency import percentile
 from inferdyno.analysis.verdicts import RANKING_ALPHA
 from inferdyno.render.wording import listed, share
@@ -26,7 +26,13 @@ _USABLE = 0.1
 """Past this, the replies that are left say nothing of it under the load that was asked for."""
 _GROWING = 1.5
 _CHUNKED = 1.25
-_NOT_FOR_SERVERS = (Code.OUTPUTS_UNCHECKED, Code.TWO_SPEEDS, Code.NO_NOISE_EVIDENCE)
+_BUSY_CLIENT = 0.7
+_NOT_FOR_SERVERS = (
+    Code.OUTPUTS_UNCHECKED,
+    Code.TWO_SPEEDS,
+    Code.NOT_SETTLED,
+    Code.NO_NOISE_EVIDENCE,
+)
 _UNSEEN = Notice(
     Code.NO_NOISE_EVIDENCE,
     "A server cannot be inspected: its memory, its outputs and any other load on it are unknown.",
@@ -53,6 +59,11 @@ class ServerRecord:
             if third := len(whole_ms) // 3:
                 growths.append(sum(whole_ms[-third:]) / sum(whole_ms[:third]))
         return bool(growths) and statistics.median(growths) > _GROWING
+
+    def token_ms(self) -> Estimate:
+        """From each process's median reply."""
+        own = ((r.token_ms for turn in turns for r in turn.replies) for turns in self.by_process)
+        return estimate([math.log(ms) for ms in map(_median, own) if ms], RANKING_ALPHA)
 
     @property
     def is_rankable(self) -> bool:
@@ -83,6 +94,9 @@ def _notices(record: ServerRecord, figures: GenerationFigures) -> Iterator[Notic
     if (figures.tokens_per_chunk or 0) > _CHUNKED:
         message = f"It sent {figures.tokens_per_chunk:.1f} tokens a chunk. Gaps are between chunks."
         yield Notice(Code.REPLIES_CHUNKED, message)
+    if (busy := statistics.median(turn.client_share for turn in record.turns)) > _BUSY_CLIENT:
+        message = f"The client used {busy:.0%} of a CPU, so the server may be faster than this."
+        yield Notice(Code.CLIENT_BOUND, message)
     if hidden := sum(reply.hidden_tokens for reply in record.good):
         part = share(hidden / sum(reply.tokens for reply in record.good))
         message = f"It did not send {part} of its tokens, whose time counts before the first."
@@ -105,7 +119,7 @@ def _with_speeds(figures: GenerationFigures, record: ServerRecord) -> Generation
         ttft_p99_ms=tail if tail and tail <= max(reply.first_ms or 0 for reply in good) else None,
         first_visible_ms=_median(reply.first_visible_ms for reply in good),
         tokens_per_chunk=sum(r.tokens - r.hidden_tokens for r in good)
-        / sum(r.chunks for r in good),
+        / sum(r.events for r in good),
     )
     rates = (_median(turn.tokens_per_s for turn in turns) for turns in record.by_process)
     if not (logs := [math.log(rate) for rate in rates if rate]):

@@ -78,8 +78,8 @@ def needs_converting(model: LanguageModel, target: Target) -> bool:
     if wanted == model.format == TRANSFORMERS:
         if precision not in FLOATS:
             raise UnsupportedError(
-                f"PyTorch runs only float weights here. Other engines have {precision}: add "
-                "`--engine all`."
+                f"PyTorch runs only float weights here. `--engine all` has {precision} on "
+                "the others."
             )
         return False
     if wanted == model.format and precision == own.precision:

@@ -61,6 +61,7 @@ COSTS = (
 )
 
 TOTAL = Metric("Tokens/s in all", _own("total_tokens_per_s"), NUMBER, "in all\ntok/s", True, True)
+REPLY = Metric("Whole reply", lambda row: row.latency_ms.typical, MS, "reply\nms", True)
 SERVED = (
     Metric("Prompt tokens counted", _own("served_prompt_tokens"), _spelled(str), "prompt\ntokens"),
     Metric("p99 first token", _own("ttft_p99_ms"), MS, "p99 first\ntoken ms", True, True),

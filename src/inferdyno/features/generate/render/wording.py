@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from inferdyno.features.generate.render.metrics import kl_text
 from inferdyno.render.cases import grouped, rate_text
@@ -27,6 +28,13 @@ def figures_of(row: Result) -> GenerationFigures:
     """For a row of generation."""
     assert row.generation is not None
     return row.generation
+
+
+def plainly_placed(rows: Sequence[Result]) -> list[Result]:
+    """Without their environments, unless an engine ran in several. Each has one of its own."""
+    if len({(row.engine, row.env) for row in rows}) > len({row.engine for row in rows}):
+        return list(rows)
+    return [replace(row, env=None) for row in rows]
 
 
 def lengths_text(row: Result) -> str:
@@ -69,11 +77,11 @@ def _speed(row: Result) -> str:
     )
 
 
-def _rival(name: str, relative: Relative) -> str:
+def _rival(name: str, relative: Relative, each: str = "a token") -> str:
     if rank_text(relative) == "tied":
         return f"{name} is as fast."
     if rank_text(relative) == "slower":
-        return f"{name} takes {relative.ratio:.2f} times as long a token."
+        return f"{name} takes {relative.ratio:.2f} times as long {each}."
     return f"This run could not tell it from {name}."
 
 
@@ -154,17 +162,21 @@ def _server_answer(run: Run, rows: Sequence[Result]) -> str:
     (best, _), *others = ranked
     total = figures_of(best).total_tokens_per_s
     in_all = f", and {figure(total)} a second in all" if total and best.concurrency > 1 else ""
-    sentences = [f"{where}, {best.model} streams {_speed(best)}{in_all}."]
-    sentences += [_rival(row.model, relative) for row, relative in others]
+    reply = duration(best.latency_ms.typical or 0)
+    sentences = [f"{where}, {best.model} replies in {reply}: {_speed(best)}{in_all}."]
     if best.latency_ms.low is None:
         sentences.append(f"Too few processes ran for an interval. {more_time(run)}.")
+    else:
+        sentences += [_rival(row.model, relative, "a reply") for row, relative in others]
     return " ".join([*sentences, *([unranked] if left else [])])
 
 
 def answers(run: Run) -> list[str]:
     """One for each model at each length, and one for each load on the servers."""
     rows = run.results if run.command == "generate" else ()
-    sets = grouped(rows, lambda row: (row.system, row.group, figures_of(row).family)).values()
+    sets = grouped(
+        plainly_placed(rows), lambda row: (row.system, row.group, figures_of(row).family)
+    ).values()
     return [
         (_server_answer if own[0].engine == ENDPOINT else _pick_answer)(run, own) for own in sets
     ]
