@@ -37,8 +37,8 @@ def _network(levels, base, idle_layers):
     """A token's state is its embedding, its position's waves, and the mean of all before it."""
     rng = np.random.default_rng(0)
 
-    def matrix(rows, name, deviation=1.0):
-        return _weights(rng.normal(0, deviation, (rows, WIDTH)).astype(np.float32), levels, name)
+    def matrix(rows, name, deviation=1.0, width=WIDTH):
+        return _weights(rng.normal(0, deviation, (rows, width)).astype(np.float32), levels, name)
 
     ids, places = (ops.parameter([1, -1], np.int64, name=n) for n in ("input_ids", "position_ids"))
     embedded = ops.gather(matrix(VOCABULARY, "embed"), ids, np.array(0))
@@ -51,11 +51,13 @@ def _network(levels, base, idle_layers):
     kept = ops.assign(ops.add(cache, ops.reduce_sum(embedded, np.array([1]), True)), variable)
     at = ops.unsqueeze(ops.convert(places, "f32"), np.array([2]))
     waves = ops.sin(ops.multiply(at, base ** -np.linspace(0, 1, WIDTH, dtype=np.float32)))
-    before = ops.divide(ops.add(cache, ops.cumsum(embedded, np.array(1))), at + np.float32(1))
+    before = ops.divide(
+        ops.add(cache, ops.cumsum(embedded, np.array(1))), ops.add(at, np.ones(1, np.float32))
+    )
     state = ops.add(ops.add(embedded, waves), before)
     for number in range(idle_layers):  # Work that changes next to nothing.
-        wide = matrix(8192, f"idle{number}", 1e-4)
-        state += ops.matmul(ops.tanh(ops.matmul(state, wide, False, True)), wide, False, False)
+        wide = ops.tanh(ops.matmul(state, matrix(8192, f"up{number}", 1e-4), False, True))
+        state += ops.matmul(wide, matrix(WIDTH, f"down{number}", 1e-4, 8192), False, True)
     return openvino.Model([ops.result(ops.matmul(state, head, False, True))], [kept], [ids, places])
 
 

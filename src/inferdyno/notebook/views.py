@@ -1,5 +1,6 @@
 """Supplies the methods of `Run` that need more than its data."""
 
+from inferdyno.features.generate.render.wording import only_pick
 from inferdyno.features.run.render import recommended
 from inferdyno.features.tune.render import lacks_interval
 from inferdyno.notebook import charts, display, frames
@@ -9,7 +10,7 @@ from inferdyno.spec.views import Views
 
 def _pick(run: Run) -> Result | None:
     if run.best is None or not run.finished:
-        return recommended(run)
+        return recommended(run) or only_pick(run)
     best = run.results[run.best]
     return None if lacks_interval(run, best) else best
 

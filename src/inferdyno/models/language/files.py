@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +12,8 @@ from xml.etree.ElementTree import ParseError
 
 from google.protobuf.message import DecodeError
 
-from inferdyno.host.extras import require
 from inferdyno.models.language import weights
+from inferdyno.models.language.gguf_file import read_gguf
 from inferdyno.reading.documents import read_document
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.generation import GENAI, GGUF, OPENVINO_LLM, TRANSFORMERS, Weights
@@ -63,7 +64,7 @@ def shape_of(config: Mapping[str, Any]) -> Shape:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGE, ParseError, DecodeError) as error:
+    except (*_DAMAGE, ParseError, DecodeError, struct.error) as error:
         cause = f"{error.strerror}: {error.filename}" if isinstance(error, OSError) else error
         raise UsageError(
             f"Cannot read {path} as a language model ({cause}). It may be cut short, or only a Git "
@@ -86,19 +87,14 @@ def files_of(path: Path, model_format: str) -> Sequence[Path]:
 
 
 def _read_gguf(path: Path) -> tuple[Shape, Weights]:
-    reader = require("gguf", "generate", "A GGUF file").GGUFReader
-    parts = [reader(file) for file in files_of(path, GGUF)]
-    fields = parts[0].fields
-    prefix = f"{fields['general.architecture'].contents()}."
-    config = {
-        k.removeprefix(prefix): f.contents() for k, f in fields.items() if k.startswith(prefix)
-    }
-    if (
-        fields["general.architecture"].contents() == "clip"
-        or config.get("attention.causal") is False
-    ):
+    parts = [read_gguf(file) for file in files_of(path, GGUF)]
+    fields, tensors = parts[0][0], [tensor for _, own in parts for tensor in own]
+    if len(parts) < fields.get("split.count", 0):
+        raise UsageError(f"{path} is one of {fields['split.count']} files. Put the rest beside it.")
+    architecture = fields["general.architecture"]
+    config = {key.removeprefix(f"{architecture}."): value for key, value in fields.items()}
+    if architecture == "clip" or config.get("attention.causal") is False:
         raise UsageError(f"{path} generates no text: it holds an encoder. Name a language model.")
-    tensors = [tensor for part in parts for tensor in part.tensors]
     return shape_of(config), weights.summed(weights.in_gguf(tensors))
 
 

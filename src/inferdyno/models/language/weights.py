@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 
 import onnx
 
+from inferdyno.models.language.gguf_file import Tensor
 from inferdyno.spec.generation import Weights
 
 BITS = {"fp32": 32, "bf16": 16, "fp16": 16, "int8": 8, "int4": 4}
@@ -21,6 +22,7 @@ _FLOATS = {
     "f32": "fp32", "float": "fp32", "f16": "fp16", "float16": "fp16", "bf16": "bf16",
     "bfloat16": "bf16",
 }  # fmt: skip
+_MATRIX = 1000
 _LONGEST_HEADER = 100 << 20
 _TABLES = re.compile(r"cos_|sin_|\.attn\.bias$|\.attention\.bias$|masked_bias|inv_freq")
 """Constants that are stored beside the weights, and are none."""
@@ -48,14 +50,13 @@ def _precision(kind: str) -> str:
 def summed(tensors: Iterable[Stored]) -> Weights:
     """Raises ValueError if there are none."""
     kept = [tensor for tensor in tensors if not _TABLES.search(tensor.name)]
-    counts: Counter[str] = Counter()
-    for tensor in kept:
-        counts[tensor.precision] += tensor.values
-    if not counts.total():
+    by_size = sorted((t for t in kept if t.values >= _MATRIX), key=lambda tensor: tensor.values)
+    if not by_size:
         raise ValueError("it holds no weights")
+    counts: Counter[str] = Counter()
     # A small model's vocabulary may outweigh its layers, and is often kept more precisely.
-    for tensor in sorted(kept, key=lambda tensor: -tensor.values)[:2]:
-        counts[tensor.precision] -= tensor.values if len(kept) > 8 else 0
+    for tensor in by_size[:-2] or by_size:
+        counts[tensor.precision] += tensor.values
     return Weights(
         counts.most_common(1)[0][0],
         sum(tensor.values for tensor in kept),
@@ -90,15 +91,14 @@ def in_safetensors(files: Sequence[Path]) -> Iterator[Stored]:
         yield Stored(name, _precision(entry["dtype"]), count, end - start, looked_up)
 
 
-def in_gguf(tensors: Sequence[Any]) -> Iterator[Stored]:
-    """From the readers' tensors. With no output matrix, the embeddings serve as that too."""
+def in_gguf(tensors: Sequence[Tensor]) -> Iterator[Stored]:
+    """With no output matrix, the embeddings serve as that too."""
     untied = any(tensor.name == "output.weight" for tensor in tensors)
     for tensor in tensors:
         looked_up = tensor.name.startswith(("position_embd", "per_layer_token_embd")) or (
             untied and tensor.name == "token_embd.weight"
         )
-        precision = _precision(tensor.tensor_type.name)
-        yield Stored(tensor.name, precision, int(tensor.n_elements), int(tensor.n_bytes), looked_up)
+        yield Stored(tensor.name, _precision(tensor.kind), *tensor[2:], looked_up)
 
 
 def in_onnx(path: Path) -> Iterator[Stored]:

@@ -171,6 +171,12 @@ def _server_answer(run: Run, rows: Sequence[Result]) -> str:
     return " ".join([*sentences, *([unranked] if left else [])])
 
 
+def only_pick(run: Run) -> Result | None:
+    """None where there are several, or too few processes ran for any advice."""
+    picked = [row for row in run.results if row.generation and row.generation.picked]
+    return picked[0] if run.finished and len(picked) == 1 and picked[0].latency_ms.low else None
+
+
 def answers(run: Run) -> list[str]:
     """One for each model at each length, and one for each load on the servers."""
     rows = run.results if run.command == "generate" else ()
