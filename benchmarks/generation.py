@@ -5,30 +5,38 @@ llama-bench that is linked against the last one's libraries, and a Python with o
 """
 
 import argparse
+import contextlib
 import json
+import math
+import re
 import shutil
 import statistics
+import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import gguf
 from tools import CORES, HERE, Log, output_of, print_header, print_machine, print_row, timed
 
 import inferdyno
+from inferdyno.analysis.evidence import Evidence
+from inferdyno.analysis.intervals import estimate
 from inferdyno.host.environments import resolve
 from inferdyno.host.processes import noisy_neighbour
+from inferdyno.store.journal import read_journal
 
 MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 OTHER = "hf:distilbert/distilgpt2"
 PROMPT, NEW = 128, 64
 LENGTHS = {"prompt_tokens": PROMPT, "new_tokens": NEW}
 PEERS = {
-    "llamacpp": ("int8", "llama-bench"),
-    "onnxruntime": ("int4", "GenAI's Generator"),
-    "openvino": ("int8", "GenAI's LLMPipeline"),
-    "torch": ("fp32", "transformers' generate"),
+    "llamacpp": ("int8", "llama-bench", 20),
+    "onnxruntime": ("int4", "GenAI's Generator", 20),
+    "openvino": ("int8", "GenAI's LLMPipeline", 14),
+    "torch": ("fp32", "transformers' generate", 8),
 }
-TURN_S = 4
+"""The precision, the other loop, and how many replicates."""
 CAP_S, SHORT_PROMPT = 12, 32
 
 
@@ -40,13 +48,13 @@ def measured(command, *models, **flags):
     return run, [case["artifact"] and Path(case["artifact"]["path"]) for case in cases]
 
 
-def built(log, engine, precision):
+def built(log, engine, precision, model=MODEL):
     def convert():
         flags = {"engine": engine, "precision": precision, "time": 0.01, "new_tokens": 2}
-        return {"path": str(measured(inferdyno.generate, MODEL, **flags)[1][0])}
+        return {"path": str(measured(inferdyno.generate, model, **flags)[1][0])}
 
-    log.once(f"{engine} {precision}", 0, convert)
-    return Path(log.records[f"{engine} {precision}"][0]["path"])
+    log.once(line := f"{model} {engine} {precision}", 0, convert)
+    return Path(log.records[line][0]["path"])
 
 
 def llama_bench(program, files, repeats, depth=PROMPT):
@@ -56,45 +64,74 @@ def llama_bench(program, files, repeats, depth=PROMPT):
     return [row["avg_ts"] for row in rows]
 
 
+@contextlib.contextmanager
+def their_loop(engine, file, arguments):
+    """Gives a function that makes one reply, and returns its speed."""
+    if engine == "llamacpp":
+        yield lambda: llama_bench(arguments.llama_bench, [file], 1)[0]
+        return
+    library = "transformers" if engine == "torch" else engine
+    env = {"openvino": arguments.openvino_genai, "onnxruntime": "onnxruntime-genai"}
+    words = (resolve(env.get(engine, library)).python, HERE / "generation_loops.py", library)
+    command = list(map(str, (*words, file.parent, CORES, PROMPT, NEW)))
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as loop:
+
+        def reply():
+            loop.stdin.write(b"\n")
+            loop.stdin.flush()
+            return float(loop.stdout.readline())
+
+        reply()
+        yield reply
+
+
+def beside(engine, file, rival, arguments):
+    """One reply of theirs follows each of our replicates, in which the model has a rival."""
+    theirs, processes = [], PEERS[engine][2]
+    same = {"env": [arguments.openvino_genai, "llamacpp"]} if engine == "openvino" else {}
+
+    def between(progress):
+        if re.search(r"process (?!1$)|bandwidth", progress.message):
+            theirs.append(reply())
+
+    def wanted(policy, group):
+        return processes - len(policy.evidence.journal.timed[group])
+
+    with (
+        their_loop(engine, file, arguments) as reply,
+        mock.patch("inferdyno.analysis.policy.Policy.processes_wanted", wanted),
+        mock.patch("inferdyno.features.generate.analysis_pick.is_in_doubt", lambda *_: False),
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        flags = {"run_dir": folder, "progress": between, **LENGTHS, **same}
+        run = inferdyno.generate(file, rival, **flags)
+        case, row = next((n, row) for n, row in enumerate(run.results) if row.status == "ok")
+        replicates = Evidence(read_journal(Path(folder))).replicates(0)
+        each_ms = [statistics.fmean(map(math.exp, r.slices[case].values())) for r in replicates]
+    paired = [math.log(1000 / ms / speed) for ms, speed in zip(each_ms, theirs, strict=True)]
+    return {
+        "ours": row.generation.decode_tokens_per_s,
+        "theirs": statistics.harmonic_mean(theirs),
+        "within": estimate(paired, 0.05).half_width,
+    }
+
+
 def agreement(log, arguments):
-    """Each side runs alone, in turn. The statistic is the median of the turns' ratios."""
-    print_header("Engine", "Against", "Ours, tokens/s", "Theirs", "Ratio", "Range")
+    """The statistic is the speed that we report, over that of all their replies together."""
+    print_header("Engine", "Against", "Ours, tokens/s", "Theirs", "Ratio", "95%, from the pairs")
+    rival = built(log, "llamacpp", "int4", OTHER)
     for engine in arguments.engine:
-        precision, peer = PEERS[engine]
-        file = built(log, engine, precision)
-
-        def turn(number, engine=engine, file=file):
-            same = {"env": arguments.openvino_genai} if engine == "openvino" else {}
-
-            def ours():
-                (row,) = measured(inferdyno.generate, file, time=TURN_S, **same)[0].results
-                return row.generation.decode_tokens_per_s
-
-            def theirs():
-                if engine == "llamacpp":
-                    return llama_bench(arguments.llama_bench, [file], 8)[0]
-                library = "transformers" if engine == "torch" else engine
-                env = same.get("env") or {"torch": library}.get(engine, "onnxruntime-genai")
-                words = (library, file.parent, CORES, PROMPT, NEW, TURN_S)
-                printed = output_of(resolve(env).python, HERE / "generation_loops.py", *words)
-                return float(printed.split()[-1])
-
-            return {side.__name__: side() for side in (ours, theirs)[:: 1 if number % 2 else -1]}
-
-        for number in range(arguments.turns):
-            log.once(engine, number, turn, number)
-        turns = log.records[engine]
-        ratios = [one["ours"] / one["theirs"] for one in turns]
-        speeds = (f"{statistics.median(t[side] for t in turns):.1f}" for side in ("ours", "theirs"))
-        spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
-        print_row(
-            f"{engine} {precision}", peer, *speeds, f"{statistics.median(ratios):.3f}", spread
-        )
+        precision, peer, _ = PEERS[engine]
+        log.once(engine, 0, beside, engine, built(log, engine, precision), rival, arguments)
+        (found,) = log.records[engine]
+        figures = (f"{found['ours']:.1f}", f"{found['theirs']:.1f}")
+        ratio = f"{found['ours'] / found['theirs']:.3f}"
+        print_row(f"{engine} {precision}", peer, *figures, ratio, f"±{found['within']:.1%}")
 
 
 def noise(log, arguments):
     """A file against itself. llama-bench gets as many repeats as fill our time, set-up included."""
-    file = built(log, "llamacpp", "int4")
+    file = built(log, "llamacpp", "int4", OTHER)
 
     def trial(seed):
         with noisy_neighbour("bursty", seed):
@@ -104,14 +141,22 @@ def noise(log, arguments):
                 )
             )
         earlier = log.records["noise"]
-        repeat_s = statistics.median(t["their_s"] / t["repeats"] for t in earlier) if earlier else 2
+        repeat_s = (
+            statistics.median(t["their_s"] / t["repeats"] for t in earlier) if earlier else 0.6
+        )
         repeats = max(2, round(seconds / repeat_s))
         with noisy_neighbour("bursty", seed):
             speeds, their_s = timed(
                 llama_bench, arguments.llama_bench, [file, file], repeats, SHORT_PROMPT
             )
         (ours,) = run.comparisons
-        own = {"ours": ours.ratio, "verdict": ours.verdict, "low": ours.low, "our_s": seconds}
+        own = {
+            "ours": ours.ratio,
+            "verdict": ours.verdict,
+            "low": ours.low,
+            "mean": ours.metrics["mean"].ratio,
+            "our_s": seconds,
+        }
         return own | {"theirs": speeds[0] / speeds[1], "their_s": their_s, "repeats": repeats}
 
     for seed in range(arguments.trials):
@@ -149,7 +194,6 @@ def main():
     parser.add_argument("--llama-bench", default="llama-bench")
     parser.add_argument("--openvino-genai", help="A Python that has it.")
     parser.add_argument("--engine", nargs="+", default=list(PEERS))
-    parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--log", type=Path, help="Keeps the trials, so that a later call goes on.")
     arguments = parser.parse_args()

@@ -1,10 +1,9 @@
-"""Each library's own way to generate tokens. Run by that library's Python, it prints tokens/s.
+"""Each library's own way to generate tokens. For each line of input, it prints a reply's speed.
 
-Arguments: the library, its model's folder, threads, prompt tokens, new tokens, and seconds.
+Arguments: the library, its model's folder, threads, prompt tokens and new tokens.
 """
 
 import json
-import statistics
 import sys
 import time
 
@@ -94,14 +93,13 @@ def openvino_loop(folder, threads, _, tokens):
 
 def main():
     library, folder, *numbers = sys.argv[1:]
-    threads, prompt, tokens, seconds = map(int, numbers)
+    threads, prompt, tokens = map(int, numbers)
     reply = globals()[f"{library}_loop"](folder, threads, prompt, tokens)
-    rng, speeds, until = np.random.default_rng(0), [], time.monotonic() + seconds
-    while len(speeds) < 3 or time.monotonic() < until:
+    rng = np.random.default_rng(0)
+    for _ in sys.stdin:
         times = reply(rng.integers(100, 20_000, prompt))
         assert len(times) == tokens
-        speeds.append((tokens - 1) / (times[-1] - times[0]))
-    print(f"\n{statistics.median(speeds[1:])}")
+        print((tokens - 1) / (times[-1] - times[0]), flush=True)
 
 
 if __name__ == "__main__":

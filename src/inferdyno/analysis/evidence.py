@@ -214,11 +214,16 @@ class Evidence:
         requests = self.journal.plan.cases[case].target.concurrency
         if requests > 1 and piece.served and piece.served.utilisation is None:
             return 1000 * requests / piece.served.per_second
-        of_a_set = self.journal.plan.workload_of(case).requests
-        return float(calls.mean() if of_a_set else np.median(calls))
+        return float(calls.mean() if self._is_averaged(case) else np.median(calls))
+
+    def _is_averaged(self, case: int) -> bool:
+        plan = self.journal.plan
+        workload = plan.workload_of(case)
+        of_tokens = workload.generation and not (workload.generation.served or self._of_prompts)
+        return bool(workload.requests or (plan.method.averages and of_tokens))
 
     def _read(self, timed: Timed) -> Replicate:
-        of_a_set = any(self.journal.plan.workload_of(t.case).requests for t in timed.processes)
+        of_a_set = any(self._is_averaged(times.case) for times in timed.processes)
         trim = self.journal.plan.method.trim
         replicate = Replicate({}, {}, timed.interleaved, of_a_set=of_a_set, trim=trim)
         for times in self._sliced(timed):

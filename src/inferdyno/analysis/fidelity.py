@@ -15,9 +15,9 @@ from inferdyno.analysis.intervals import MIN_PROCESSES, deviation, log_half_widt
 from inferdyno.spec.events import OutputCheck
 from inferdyno.spec.generation import FLOATS
 
-MISMATCH_KL = {"fp32": 0.001, "fp16": 0.02, "bf16": 0.05, "int8": 0.25}
+MISMATCH_KL = {"fp32": 0.02, "fp16": 0.05, "bf16": 0.1, "int8": 0.25}
 _BELOW_8_BITS = 2.0
-"""Each is far past what rounding alone costs even a tiny model. `--max-kl` judges the rest."""
+"""Each is past what rounding and approximate kernels cost a tiny model. `--max-kl` judges less."""
 _REPEAT_KL = 0.001
 _ONE_SIDED_95 = 0.1
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
+import json
 import os
 import runpy
 import sys
@@ -12,6 +14,7 @@ from typing import Any, Callable
 from inferdyno.spec.errors import UnsupportedError, UsageError
 
 _GROUP_SIZES = (128, 64, 32, 16)
+_MASKS = (".attn.bias", ".attn.masked_bias")
 
 
 def _as_script(arguments: list[str], run: Callable[[], object]) -> None:
@@ -58,9 +61,25 @@ def _find_script() -> str:
     return str(script) if script.is_file() else ""
 
 
+def _mend_for_older_models() -> None:
+    """It reads keys that transformers 5 renames, and trips over the masks in old checkpoints."""
+    base = importlib.import_module("conversion").ModelBase
+    load_hparams, index_tensors = base.load_hparams, base.index_tensors
+
+    def with_saved_keys(folder: Path, *more: Any) -> dict[str, Any]:
+        return {**json.loads((folder / "config.json").read_bytes()), **load_hparams(folder, *more)}
+
+    def without_masks(*arguments: Any, **keywords: Any) -> dict[str, Any]:
+        tensors = index_tensors(*arguments, **keywords).items()
+        return {name: load for name, load in tensors if not name.endswith(_MASKS)}
+
+    base.load_hparams, base.index_tensors = staticmethod(with_saved_keys), without_masks
+
+
 def _gguf(script: str, source: str, file: str, kind: str) -> None:
     _hide_torchvision()
     sys.path.insert(0, os.path.dirname(script))
+    _mend_for_older_models()
     arguments = [source, "--outfile", file, "--outtype", kind]
     try:
         _as_script(arguments, lambda: runpy.run_path(script, run_name="__main__"))

@@ -105,6 +105,8 @@ class Method:
     """The share of processes at each end that a typical ratio counts only by their rank."""
     errors: bool = False
     """Also find the layers that add each case's error."""
+    averages: bool = False
+    """A process counts by its mean undisturbed call, as tokens a second must, not its median."""
 
 
 @dataclass(frozen=True)

@@ -166,7 +166,11 @@ class LanguagePlanner:
         # A server's load is its workload's, and what starts cold is read in the first replicate.
         cold = goal.margins.keys() & {"cold-start", "memory"}
         method = replace(settings, concurrency=(), rate=()).method(
-            probe_s=1.0, turns_s=1.0, rounds=8, cold_starts=1000 if cold else 0
+            probe_s=0.5,
+            turns_s=0.7,
+            rounds=8,
+            cold_starts=1000 if cold else 0,
+            averages=goal.margin is None,
         )
         part, parts = settings.shard or (1, 1)
         groups = tuple(self.groups[part - 1 :: parts])
