@@ -16,7 +16,8 @@ from inferdyno.spec.plan import Method
 
 _WARM_PROMPTS_NS = 200_000_000
 """A slow prompt pays its first call's costs at once, whereas quick ones need several."""
-_FEWEST_TIMED = 3
+_FEWEST_TIMED, _FEWEST_QUIET = 2, 3
+_PROMPTS, _MOST_REPLIES = 3, 12
 _SLOW_TOKEN_S = 0.1
 """Cold caches and sleeping threads are lost in a step this long."""
 _SERVER_ROUNDS, _SERVER_S = 2, 2.0
@@ -94,8 +95,13 @@ def take_token_turns(
     prompt_s = max(max(state.latest_ns for state in states) / 1e9, 1e-6)
     calls_s = [max(state.call_s, 1e-6) for state in states]
     reply = hands(generation.new_tokens - 1, calls_s, method)
-    prompts = _Rounds(max(1, min(method.rounds, int(method.turns_s / prompt_s))), patience_s, rng)
-    tokens = _Rounds(method.rounds if len(reply) > 1 else _FEWEST_TIMED, patience_s, rng)
+    prompts = _Rounds(
+        max(1, min(_PROMPTS, int(method.turns_s / prompt_s))), min(patience_s, 2 * prompt_s), rng
+    )
+    # Quick replies are repeated for as long as makes the process's start worth its time.
+    reply_s = prompt_s + generation.new_tokens * max(calls_s)
+    replies = min(_MOST_REPLIES, method.turns_s / reply_s)
+    tokens = _Rounds(max(_FEWEST_QUIET, int(len(reply) * max(0.5, replies))), patience_s, rng)
     while True:
         row += 1
         prompts.take(states, lambda state: state.prompts, _prompt, row)

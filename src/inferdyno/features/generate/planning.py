@@ -34,6 +34,9 @@ from inferdyno.spec.workload import Artifact, Port, Workload
 
 _NO_REFERENCE = "none"
 _USUAL_PROCESSES = 6
+_TURNS = {"probe_s": 0.5, "turns_s": 0.7, "slice_s": 0.02, "averages": True}
+_FINE_TURNS = {"probe_s": 0.5, "turns_s": 1.0, "slice_s": 0.004}
+"""For a comparison, which gates the median and the mean apart."""
 _NOT_FOR_TOKENS = (
     "concurrency", "rate", "shape", "dim", "calibration", "recipe", "weights", "random_weights",
 )  # fmt: skip
@@ -163,14 +166,10 @@ class LanguagePlanner:
             raise UsageError(
                 f"--option is for {min(unused)}, which is not in this run. Add it with --engine."
             )
-        # A server's load is its workload's, and what starts cold is read in the first replicate.
+        # A server's load is its workload's.
         cold = goal.margins.keys() & {"cold-start", "memory"}
         method = replace(settings, concurrency=(), rate=()).method(
-            probe_s=0.5,
-            turns_s=0.7,
-            rounds=8,
-            cold_starts=1000 if cold else 0,
-            averages=goal.margin is None,
+            **(_TURNS if goal.margin is None else _FINE_TURNS), cold_starts=1000 if cold else 0
         )
         part, parts = settings.shard or (1, 1)
         groups = tuple(self.groups[part - 1 :: parts])
