@@ -1,13 +1,133 @@
+"""The page's section on language models and servers."""
+
 from collections.abc import Iterator, Sequence
 
-from inferdyno.render.blocks import Section
+from inferdyno.features.generate.render import metrics
+from inferdyno.features.generate.render.charts import generation_charts
+from inferdyno.features.generate.render.wording import (
+    against_pick,
+    figures_of,
+    lengths_text,
+    load_text,
+    plainly_placed,
+    standing,
+)
+from inferdyno.render.blocks import (
+    Charts,
+    Choice,
+    Column,
+    Section,
+    Table,
+    if_measured,
+    if_varied,
+    number_column,
+    text_column,
+)
+from inferdyno.render.cases import grouped
 from inferdyno.render.charts.style import Chart
-from inferdyno.spec.results import Run
+from inferdyno.render.metrics import RATIOS, metric_columns
+from inferdyno.render.rankings import numbered
+from inferdyno.render.tables import date_columns, origin_columns, target_columns
+from inferdyno.render.wording import listed, times
+from inferdyno.spec.generation import ENDPOINT, MAX_KL
+from inferdyno.spec.results import Result, Run
+
+
+def _by_speed(run: Run, served: bool) -> list[list[Result]]:
+    """Its rows at each length of prompt. Servers keep the order of their loads."""
+    own = [row for row in run.results if row.generation and (row.engine == ENDPOINT) == served]
+    sets = grouped(plainly_placed(own), lambda row: (row.system, lengths_text(row))).values()
+    if served:
+        return list(sets)
+    return [sorted(rows, key=lambda r: -(figures_of(r).decode_tokens_per_s or 0)) for rows in sets]
+
+
+def _lengths(rows: Sequence[Result]) -> list[Column]:
+    return if_varied(text_column("Tokens", map(lengths_text, rows), menu=True))
+
+
+def _warnings(rows: Sequence[Result]) -> Column:
+    return text_column("Warnings", (", ".join(w.code for w in row.warnings) for row in rows))
+
+
+def _model_table(rows: Sequence[Result]) -> Table:
+    targets, common = target_columns(rows)
+    own = list(map(figures_of, rows))
+    ratios = (
+        1 if one.picked else (r := against_pick(row)) and r.ratio
+        for row, one in zip(rows, own, strict=True)
+    )
+    columns = [
+        *if_varied(text_column("Model", (row.model for row in rows), "name", menu=True)),
+        *targets,
+        *_lengths(rows),
+        *metric_columns(rows, metrics.DECODE, metrics.DECODE_BOUNDS),
+        *date_columns(rows),
+        *if_measured(
+            text_column("Rank", (standing(r) if r.status == "ok" else None for r in rows), "status")
+        ),
+        *if_measured(number_column("Time against pick", ratios, times)),
+        *metric_columns(rows, metrics.KL, metrics.SAME_TOP, metrics.FIRST, metrics.FIRST_BOUNDS),
+        *metric_columns(rows, metrics.PREFILL, metrics.GAP, metrics.BANDWIDTH, *metrics.COSTS),
+        text_column("Arithmetic", (one.arithmetic for one in own)),
+        text_column("Cache", (one.cache_type for one in own)),
+        text_column("Converter", (row.converter for row in rows)),
+        _warnings(rows),
+    ]
+    references = list(dict.fromkeys(one.reference for one in own if one.reference))
+    note = f"{common}Precision is that of the weights."
+    note += f" KL is against {listed(references)}." if references else ""
+    return Table("Language models", columns, note)
+
+
+def _server_table(rows: Sequence[Result]) -> Table:
+    columns = [
+        text_column("Server", (row.model for row in rows), "name", menu=True),
+        text_column("Load", map(load_text, rows), menu=True),
+        *_lengths(rows),
+        *if_varied(text_column("Status", (row.status for row in rows), "status", menu=True)),
+        *metric_columns(rows, metrics.DECODE, metrics.DECODE_BOUNDS, metrics.TOTAL),
+        *origin_columns(rows),
+        *metric_columns(rows, metrics.FIRST, metrics.FIRST_BOUNDS, metrics.VISIBLE, metrics.REPLY),
+        *metric_columns(rows, *RATIOS, *metrics.SERVED),
+        _warnings(rows),
+    ]
+    note = "Decode is for one stream. A ratio is of whole replies, to the fastest at that load."
+    return Table("Servers", columns, note)
+
+
+def _charts(runs: Sequence[Run]) -> list[tuple[str, dict[str, Chart]]]:
+    timed = [
+        (own, run.arguments.get("max_kl", MAX_KL))
+        for run in runs
+        for rows in (*_by_speed(run, served=False), *_by_speed(run, served=True))
+        if (own := [row for row in rows if figures_of(row).decode_tokens_per_s])
+    ]
+    titles = numbered([_title(rows) for rows, _ in timed])
+    return [
+        (title, generation_charts(title, *one)) for title, one in zip(titles, timed, strict=True)
+    ]
+
+
+def _title(rows: Sequence[Result]) -> str:
+    one = len({row.model for row in rows}) == 1
+    subject = rows[0].model if one else "servers" if rows[0].engine == ENDPOINT else "models"
+    return f"{subject}, {lengths_text(rows[0])}"
 
 
 def section(runs: Sequence[Run]) -> Section:
-    return Section("Generation", [])
+    """Every row of generation, whichever command measured it."""
+    models, servers = (
+        [row for run in runs for rows in _by_speed(run, served) for row in rows]
+        for served in (False, True)
+    )
+    options = [(title, Charts(list(charts.values()))) for title, charts in _charts(runs)]
+    blocks = [Choice("Generation", options), _model_table(models), _server_table(servers)]
+    return Section("Generation", blocks)  # type: ignore[arg-type]
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
-    return iter(())
+    """The charts that `report` also writes as files, by name."""
+    every = [pair for _, charts in _charts(runs) for pair in charts.items()]
+    for name, pairs in grouped(every, lambda pair: pair[0]).items():
+        yield f"generation_{name}", [chart for _, chart in pairs]
