@@ -100,7 +100,7 @@ def beside(engine, file, rival, arguments):
     with (
         their_loop(engine, file, arguments) as reply,
         mock.patch("inferdyno.analysis.policy.Policy.processes_wanted", wanted),
-        mock.patch("inferdyno.features.generate.analysis_pick.is_in_doubt", lambda *_: False),
+        mock.patch("inferdyno.features.generate.analysis_pick.is_in_doubt", return_value=False),
         tempfile.TemporaryDirectory() as folder,
     ):
         flags = {"run_dir": folder, "progress": between, **LENGTHS, **same}

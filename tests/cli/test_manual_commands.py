@@ -33,6 +33,8 @@ NOT_RUN = {
     r" fleet (?!init|run --local)": "It names other machines. test_lab.py uses loopback.",
     r"\b(hf|timm|torchvision):": "It downloads a model.",
     r" MODEL\b": "MODEL stands for models that are downloaded.",
+    r"\.gguf\b": "It needs llama.cpp and a language model, as generate's own tests have.",
+    r" --endpoint ": "It needs a server. generate's own tests start mocks.",
     r" --watch": "It runs until Ctrl-C.",
     r"iree": "It builds the example plugin, as test_the_example_plugin does.",
     rf"^(?!inferdyno |{SHIPPED_SCRIPT})": "It is another program's command.",
