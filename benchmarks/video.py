@@ -99,10 +99,12 @@ def ratio(title, ours, theirs, least):
 
 def speed_and_boxes(model, clip, scratch, rounds):
     """The plain loop gets the better of ONNX Runtime's two ways of waiting."""
-    ours, plain, bound = [], [], []
+    ours, plain, own, bound = [], [], [], []
     for number in range(rounds):
         plain.append(max(loop("opencv", model, clip, tools.CORES, s)["fps"] for s in (0, 1)))
-        ours.append(pipeline(clip, model, "--time", 10, run_dir=scratch / f"{number}")[0]["fps"])
+        (row,) = pipeline(clip, model, "--time", 12, run_dir=scratch / f"{number}")
+        ours.append(row["fps"])
+        own.append(1000 * tools.CORES / row["video"]["cpu_ms"])
         bound.append(bound_fps(model, clip))
     loop("pyav", model, clip, 1, 0, scratch / "boxes.npy")
     wanted = np.load(scratch / "boxes.npy")
@@ -110,7 +112,8 @@ def speed_and_boxes(model, clip, scratch, rounds):
     equal = sum(np.array_equal(boxes, wanted) for boxes in found)
     return [
         ratio("FPS, against a plain loop of `VideoCapture`", ours, plain, 1),
-        ratio("FPS, against the bound from CPU time", ours, bound, 0.9),
+        ratio("FPS, against the bound from its own stages' CPU time", ours, own, 0.9),
+        ratio("FPS, against the bound from a one-thread loop's CPU time", ours, bound, 0.9),
         verdict(
             "Boxes, against the frames one by one",
             f"{len(wanted):,} boxes, identical in {equal} of {rounds} runs",

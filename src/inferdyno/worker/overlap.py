@@ -10,7 +10,8 @@ from __future__ import annotations
 import contextlib
 import queue
 import threading
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from time import perf_counter_ns, thread_time_ns
 from typing import Any, Callable, Iterator, Sequence
 
@@ -44,6 +45,8 @@ class Stages:
     finish: Callable[[Any], Sequence[Any]]
     """From what a server returned to each frame's boxes."""
     batch: int = 1
+    threads: dict[object, ThreadPoolExecutor] = field(default_factory=dict)
+    """Each job keeps its thread from one run to the next, and so its heap and its warm state."""
 
 
 class _Meter:
@@ -93,25 +96,26 @@ class Overlap:
         return busy, [sum(meter.cpu_ns for meter in own) for own in meters]
 
     def run(self) -> None:
-        """Blocks until every thread has ended, and raises the first error of any stage."""
+        """Blocks until every stage has ended, and raises the first error of any stage."""
         cameras, servers = range(len(self._cameras)), range(1, len(self._stages.servers))
-        jobs: list[tuple[Any, ...]] = [(self._finish,), *((self._serve, n) for n in servers)]
-        jobs += [(job, number) for job in (self._prepare, self._decode) for number in cameras]
-        threads = [threading.Thread(target=job[0], args=job[1:], daemon=True) for job in jobs]
-        for thread in threads:
-            thread.start()
+        jobs = [self._start(self._finish), *(self._start(self._serve, n) for n in servers)]
+        jobs += [self._start(job, n) for job in (self._prepare, self._decode) for n in cameras]
         self._serve(0)  # In the thread that loaded it, which holds some engines' modes.
         self._taken.put(None)
-        for thread in threads:
-            thread.join()
+        for job in jobs:
+            job.result()
         if self._errors:
             raise self._errors[0]
+
+    def _start(self, job: Callable[..., None], *number: int) -> Future[None]:
+        thread = self._stages.threads.setdefault((job.__name__, *number), ThreadPoolExecutor(1))
+        return thread.submit(job, *number)
 
     def _work(self, meter: _Meter, function: Callable[..., Any], *arguments: Any) -> Any:
         """None once stopped. A thread goes on emptying its queue, so that none is left stuck."""
         if self._stopped:
             return None
-        began = perf_counter_ns()
+        began, began_cpu = perf_counter_ns(), thread_time_ns()
         try:
             return function(*arguments)
         except BaseException as error:  # `run` raises it.
@@ -120,7 +124,7 @@ class Overlap:
             return None
         finally:
             meter.busy_ns += perf_counter_ns() - began
-            meter.cpu_ns = thread_time_ns()
+            meter.cpu_ns += thread_time_ns() - began_cpu
 
     def _decode(self, camera: int) -> None:
         meter, decoded = self._meters["decode"][camera], self._decoded[camera]

@@ -84,14 +84,16 @@ def _decoder_threads(cpus: int, streams: int) -> int:
 class _Camera:
     """Plays packets that are in memory, as a network would have put them, round and round."""
 
-    def __init__(self, decoder: video.Decoder, packets: Sequence[Any]) -> None:
-        self._packets, self._now_ns = packets, 0
+    def __init__(self, decoder: video.Decoder, packets: Sequence[Any], place: float) -> None:
+        """It starts at the key frame before `place`, a share of the packets."""
+        self._now_ns = 0
         self._arrived_ns: dict[int | None, int] = {}
-        rounds = (decoder.frames(self._arriving()) for _ in itertools.count())
-        self._frames = itertools.chain.from_iterable(rounds)
+        keys = (n for n in range(int(place * len(packets)), 0, -1) if packets[n].is_keyframe)
+        rounds = itertools.chain([packets[next(keys, 0) :]], itertools.repeat(packets))
+        self._frames = (frame for each in rounds for frame in decoder.frames(self._arriving(each)))
 
-    def _arriving(self) -> Iterator[Any]:
-        for packet in self._packets:
+    def _arriving(self, packets: Sequence[Any]) -> Iterator[Any]:
+        for packet in packets:
             self._arrived_ns[packet.pts] = self._now_ns
             yield packet
 
@@ -126,7 +128,8 @@ def play(session: Session, request: PlayStreams) -> Trial:
     packets = _stretch(playback, kind, request.process)
     threads = _decoder_threads(request.cpus, streams)
     decoders = [video.Decoder(clip.path, clip.codec, kind, threads) for _ in range(streams)]
-    cameras = [_Camera(decoder, packets) for decoder in decoders]
+    place = request.process / playback.processes
+    cameras = [_Camera(own, packets, (place + n / streams) % 1) for n, own in enumerate(decoders)]
     stages = _stages(session, playback, streams)
     for number, camera in enumerate(cameras):
         for _ in range(1 + 5 * number % 16):  # Real cameras' key frames do not come together.
