@@ -12,8 +12,6 @@ HARDWARE_DECODERS = (
     "cuda", "videotoolbox", "vaapi", "qsv", "d3d11va", "d3d12va", "dxva2", "vulkan", "vdpau", "drm",
 )  # fmt: skip
 """FFmpeg's names for them, in the order in which `auto` tries them."""
-LATE_SHARE = 0.01
-"""Of its frames, the most that may be late in a case that keeps up."""
 LEAST_PACED_S = 4.0
 """In all of a case's processes, for it to be said to keep up."""
 BOX_COLUMNS = ("frame", "left", "top", "right", "bottom", "score", "class")

@@ -133,10 +133,11 @@ def test_a_model_that_fails_on_a_batch_gets_its_frames_one_at_a_time(place):
     (flat,) = (tensor for tensor in model.graph.initializer if tensor.name == "flat")
     flat.CopyFrom(numpy_helper.from_array(np.array([1, 1, 16]), "flat"))
     onnx.save(model, "single.onnx")
-    run = play(place, model="single.onnx", streams=2, frames=5)
+    run = play(place, model="single.onnx", streams=4, concurrency=2, frames=5)
     (row,) = run.results
     assert (run.exit_status, row.pipeline.scenario.batch_size, row.video.frames) == (0, 1, 5)
-    assert "no-batches" in codes(row)
+    assert ("no-batches" in codes(row), row.output_error) == (True, 0)
+    assert "outputs-unchecked" not in codes(row)
 
 
 def test_an_interrupted_run_resumes_but_not_on_another_clip(place):
@@ -155,6 +156,12 @@ def test_an_interrupted_run_resumes_but_not_on_another_clip(place):
     (after,) = inferdyno.pipeline(resume=True, run_dir="r").results
     assert (before.video.frames, after.video.frames, after.fps) == (None, 30, before.fps)
     assert len(boxes_in("d")[1]) == 30
+
+
+def test_a_timeout_leaves_no_claim_and_says_how_to_go_on(place):
+    run = play(place, timeout=0.001)
+    (row,) = run.results
+    assert (row.status, run.exit_status, "add --resume" in row.reason) == ("timeout", 4, True)
 
 
 def test_a_dry_run_lists_a_row_for_each_confidence_and_number_of_streams(place):

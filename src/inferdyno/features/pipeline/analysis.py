@@ -217,11 +217,10 @@ def timed_out(run: Run, timeout_s: float | None) -> Run:
     detected = {event.case for event in journal.events(Detected)}
     reason = f"The timeout of {timeout_s:g} s passed before it finished. Raise it, or add --resume."
     rows = []
-    if any(row.video for row in run.results):  # What was timed of a clip stands.
-        rows = [
-            replace(row, status="timeout", reason=reason) if row.status == "skipped" else row
-            for row in run.results
-        ]
+    if any(row.video for row in run.results):  # They take turns to the end.
+        for row in run.results:
+            cut = replace(row, status="timeout", reason=reason)
+            rows.append(cut if row.status in ("ok", "skipped") else row)
         return replace(run, results=tuple(rows), exit_status=ExitStatus.NO_RESULT)
     for case, row in zip((c for group in plan.groups for c in group), run.results, strict=True):
         asked = plan.workload_of(case).pipeline

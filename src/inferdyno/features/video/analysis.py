@@ -15,7 +15,9 @@ from inferdyno.analysis.latency import latency_figures
 from inferdyno.analysis.policy import Policy
 from inferdyno.analysis.verdicts import RANKING_ALPHA
 from inferdyno.features.video.series import (
+    batch_fault,
     counterpart,
+    is_replaced,
     playback_of,
     plays_video,
     screening_of,
@@ -27,7 +29,6 @@ from inferdyno.spec.plan import Failure
 from inferdyno.spec.results import Latency, Result
 from inferdyno.spec.target import Notice
 from inferdyno.spec.video import (
-    LATE_SHARE,
     LEAST_PACED_S,
     VIDEO_STAGES,
     FlatOut,
@@ -40,6 +41,8 @@ from inferdyno.spec.video import (
 from inferdyno.spec.words import count
 from inferdyno.store.journal import Journal
 
+_LATE_SHARE = 0.01
+"""Of its frames, the most that may be late in a case that keeps up."""
 _WIDE = 0.15
 _NOT_NEEDED = Failure("skipped", "The model takes batches.")
 
@@ -56,7 +59,7 @@ def keeps_up(flat_out: Sequence[FlatOut], paced: Paced, needed_fps: float) -> bo
     reached the streams' total rate when it ran flat out.
     """
     reached = [stretch.frames >= needed_fps * stretch.seconds for stretch in flat_out]
-    if paced.dropped or paced.late > LATE_SHARE * paced.offered or not any(reached):
+    if paced.dropped or paced.late > _LATE_SHARE * paced.offered or not any(reached):
         return False
     return True if all(reached) and paced.seconds >= LEAST_PACED_S else None
 
@@ -108,7 +111,7 @@ def _with_timing(row: Result, journal: Journal, every: Sequence[Played]) -> Resu
     stretches, stages = [event.flat_out for event in played], _stages(played)
     fps = estimate([math.log(s.frames / s.seconds) for s in stretches], RANKING_ALPHA)
     if fps.low is None:
-        message = f"Only {count(len(played), 'process')} ran, so FPS has no interval."
+        message = f"Fewer than {MIN_PROCESSES} processes ran, so FPS has no interval."
         notices.append(Notice(Code.NO_INTERVAL, f"{message} Allow more --time."))
     paced, cpu_s = total([e.paced for e in played if e.paced]), [s.process_cpu_s for s in stretches]
     cores = len(journal.plan.method.pin) or journal.manifest.machine.usable_cores
@@ -186,29 +189,12 @@ def _row(row: Result, journal: Journal, case: int) -> Result:
 class VideoPolicy(Policy):
     """The runner only checks each case. Its stages cannot take turns call by call."""
 
-    def _batch_fault(self, batched: int) -> str | None:
-        """Why the model does not take this case's batches, if its pass alone showed that."""
-        if inspected := self._journal.inspected.get(batched):
-            return inspected.check.reason if inspected.check.passed is False else None
-        failure = self._journal.failures.get(batched)
-        return failure.reason if failure else None
-
-    def _is_replaced(self, case: int) -> bool:
-        """Of a case that batches and its stand-in, one is a result."""
-        if (other := counterpart(self._plan, case)) is None:
-            return False
-        if playback_of(self._plan, case).stands_in:
-            return self._batch_fault(other) is None
-        return self._batch_fault(case) is not None
-
     def skip(self, case: int) -> Failure | None:
-        """A stand-in that is not needed, or a reference that only such ones need."""
-        workload, cases = self._plan.cases[case].workload, self._plan.cases
-        if not playback_of(self._plan, case).stands_in:
+        """A stand-in that is not needed, unless others' outputs are checked against its own."""
+        if not playback_of(self._plan, case).stands_in or not is_replaced(self._journal, case):
             return None
-        served = [n for n, c in enumerate(cases) if c.workload == workload and c.reference == case]
-        needing = [n for n in {case, *served} if cases[n].role == "result"]
-        return _NOT_NEEDED if all(map(self._is_replaced, needing)) else None
+        checked = (n for n, other in enumerate(self._plan.cases) if other.reference == case)
+        return None if set(checked) - {case} else _NOT_NEEDED
 
     def processes_wanted(self, group: int) -> int:
         """The video's own pass does the timing."""
@@ -219,7 +205,7 @@ class VideoPolicy(Policy):
         if batched is None or not playback_of(self._plan, case).stands_in or row.status != "ok":
             return row
         message = "The model fails on a batch, so frames go through it one at a time."
-        notice = Notice(Code.NO_BATCHES, f"{message} {self._batch_fault(batched)}")
+        notice = Notice(Code.NO_BATCHES, f"{message} {batch_fault(self._journal, batched)}")
         return replace(row, warnings=(*row.warnings, notice))
 
     def group_rows(self, group: int) -> dict[int, Result]:
@@ -227,7 +213,7 @@ class VideoPolicy(Policy):
         rows = {
             case: self._explained(_row(row, self._journal, case), case)
             for case, row in super().group_rows(group).items()
-            if not self._is_replaced(case)
+            if not is_replaced(self._journal, case)
         }
         videos = {case: row.video for case, row in rows.items() if row.video}
         for case, video in videos.items():

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from inferdyno.features.video.series import playback_of, plays_video, screening_of
+from inferdyno.features.video.series import cases_to_play, playback_of, plays_video, screening_of
 from inferdyno.host.cpus import allowed_cpus, usable_cores
 from inferdyno.host.extras import require
 from inferdyno.host.workers import WorkerError
@@ -161,7 +161,7 @@ def _time_streams(work: PassContext) -> None:
     def to_come(case: int) -> int:
         return playback_of(journal.plan, case).processes - len(_played(journal, case))
 
-    while cases := list(filter(to_come, journal.sound_cases())):
+    while cases := list(filter(to_come, cases_to_play(journal))):
         behind = [case for case in cases if to_come(case) == max(map(to_come, cases))]
         case = order.choice(behind)
         pipeline, process = journal.plan.workload_of(case).pipeline, len(_played(journal, case))
@@ -177,7 +177,7 @@ def play_clips(work: PassContext) -> None:
     if not plays_video(journal.plan):
         return
     _time_streams(work)
-    for case in journal.sound_cases():
+    for case in cases_to_play(journal):
         if screening_of(journal, case) is None:
             _record(work, case, _screen)
     for event in journal.events(Screened):

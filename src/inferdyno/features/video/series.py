@@ -38,6 +38,27 @@ def counterpart(plan: Plan, case: int) -> int | None:
     return next((other for other in others if playback_of(plan, other).streams == streams), None)
 
 
+def batch_fault(journal: Journal, batched: int) -> str | None:
+    """Why the model does not take this case's batches, if its pass alone showed that."""
+    if inspected := journal.inspected.get(batched):
+        return inspected.check.reason if inspected.check.passed is False else None
+    return failure.reason if (failure := journal.failures.get(batched)) else None
+
+
+def is_replaced(journal: Journal, case: int) -> bool:
+    """Of a case that batches and its stand-in, only one is a result."""
+    if (other := counterpart(journal.plan, case)) is None:
+        return False
+    if playback_of(journal.plan, case).stands_in:
+        return batch_fault(journal, other) is None
+    return batch_fault(journal, case) is not None
+
+
+def cases_to_play(journal: Journal) -> list[int]:
+    """Those that ran alone, gave no wrong outputs, and are results."""
+    return [case for case in journal.sound_cases() if not is_replaced(journal, case)]
+
+
 def screening_of(journal: Journal, case: int) -> Screened | None:
     """One pass over the whole clip serves its series."""
     series = series_of(journal.plan, case)

@@ -14,6 +14,7 @@ from inferdyno.render.cases import precision_text
 from inferdyno.render.writing import write_csv, write_whole
 from inferdyno.spec.pipeline import STAGES, Streamed, Sustained
 from inferdyno.spec.results import Result, Run
+from inferdyno.spec.video import VideoFigures
 from inferdyno.store.journal import Journal
 
 _FORMAT = 1
@@ -42,6 +43,8 @@ def _video(row: Result) -> dict[str, Any]:
     """By the summary's headers. Empty for images."""
     if (video := row.video) is None:
         return {}
+    if not is_timed(row):  # A timeout may have left it some figures.
+        video = VideoFigures(video.clip, video.series, video.streams, video.frame_rate, 0)
     paced = video.paced
     return {
         "Video": video.clip.path,
@@ -49,7 +52,7 @@ def _video(row: Result) -> dict[str, Any]:
         "Decoder": video.decoder,
         "Streams": video.streams,
         "Frame_Rate": round(video.frame_rate, 3),
-        "Latency_ms": row.latency_ms.typical and round(row.latency_ms.typical, 2),
+        "Latency_ms": paced and row.latency_ms.typical and round(row.latency_ms.typical, 2),
         "Paced_Frames": paced and paced.offered,
         "Late_Frames": paced and paced.late,
         "Dropped_Frames": paced and paced.dropped,

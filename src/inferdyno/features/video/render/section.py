@@ -9,6 +9,7 @@ from inferdyno.features.video.render.wording import (
     all_series,
     camera_text,
     clip_name,
+    decoder_text,
     rate_text,
     verdict_text,
 )
@@ -87,7 +88,7 @@ def _cameras_table(rows: Sequence[Row]) -> Table:
             _timed(rows, "mAP", lambda r, _: r.accuracy and r.accuracy.map, "{:.3f}".format)
         ),
         text_column("Camera", (camera_text(row.video) for row in rows), menu=True),
-        text_column("Decoder", (row.video.decoder for row in rows)),
+        text_column("Decoder", (decoder_text(row.video) for row in rows)),
         text_column("Warnings", (", ".join(n.code for n in r.result.warnings) for r in rows)),
     ]
     note = (

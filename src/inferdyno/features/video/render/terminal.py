@@ -12,6 +12,7 @@ from inferdyno.features.video.render.wording import (
     all_series,
     camera_text,
     clip_name,
+    decoder_text,
     verdict_text,
 )
 from inferdyno.render.terminal import plain, table
@@ -24,7 +25,7 @@ from inferdyno.spec.words import count
 def _heading(series: Series) -> Iterator[RenderableType]:
     result, video = (series.timed or series.rows)[0]
     yield plain(f"{video.series} on {target_label(result)}", "bold")
-    decoder = f", decoder {video.decoder}" if video.decoder else ""
+    decoder = f", decoder {decoder_text(video)}" if video.decoder else ""
     yield plain(f"{clip_name(video.clip)}: {camera_text(video)}{decoder}")
     if video.frames and result.detections is not None:
         found = f"{figure(result.detections / video.frames)} detections a frame"
@@ -32,17 +33,13 @@ def _heading(series: Series) -> Iterator[RenderableType]:
 
 
 def _cameras_table(series: Series) -> Table:
-    status = ["status"] if len(series.timed) < len(series.rows) else []
     speeds = ("FPS\nflat out", "95%\ninterval", "latency\nms", "p95\nms")
     frames = ("late\nframes", "dropped\nframes", "of\nframes", "keeps\nup")
-    grid = table("streams", *status, *speeds, *frames, text_columns=0)
-    for result, video in series.rows:
-        first = [plain(str(video.streams))]
-        first += [plain(result.status, "" if result.status == "ok" else "red") for _ in status]
-        if result.status != "ok" or video.paced is None:
-            grid.add_row(*first)
-            continue
+    grid = table("streams", *speeds, *frames, text_columns=0)
+    for result, video in series.timed:
+        assert video.paced is not None
         cells = (
+            str(video.streams),
             figure(result.fps),
             f"{figure(result.fps_low)}-{figure(result.fps_high)}" if result.fps_low else "-",
             figure(result.latency_ms.typical),
@@ -50,7 +47,7 @@ def _cameras_table(series: Series) -> Table:
             *(f"{n:,}" for n in (video.paced.late, video.paced.dropped, video.paced.offered)),
         )
         verdict = plain(verdict_text(video), "green" if video.keeps_up else "yellow")
-        grid.add_row(*first, *map(plain, cells), verdict)
+        grid.add_row(*map(plain, cells), verdict)
     return grid
 
 
@@ -78,6 +75,10 @@ def _stages_table(series: Series) -> Table:
 def show_video(run: Run) -> Iterator[RenderableType]:
     """Nothing for any other run."""
     for series in all_series(run):
-        yield from (*_heading(series), "", _cameras_table(series), "")
+        yield from _heading(series)
+        for result, video in series.rows:
+            if result.status != "ok":
+                yield plain(f"{count(video.streams, 'stream')}: {result.status}", "yellow")
+        yield ""
         if series.timed:
-            yield from (_stages_table(series), "")
+            yield from (_cameras_table(series), "", _stages_table(series), "")

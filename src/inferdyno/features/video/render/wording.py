@@ -10,8 +10,9 @@ from typing import NamedTuple
 from inferdyno.features.detection.render import is_hopeless, map_of, map_text
 from inferdyno.render.cases import grouped, options_text
 from inferdyno.render.wording import distinct_label, duration, figure, listed, share
+from inferdyno.spec.codes import Code
 from inferdyno.spec.results import Result, Run
-from inferdyno.spec.video import LATE_SHARE, LEAST_PACED_S, Clip, VideoFigures
+from inferdyno.spec.video import LEAST_PACED_S, Clip, VideoFigures
 from inferdyno.spec.words import count
 
 _CODECS = {"h264": "H.264", "hevc": "H.265", "mpeg2video": "MPEG-2", "mpeg4": "MPEG-4"}
@@ -87,6 +88,12 @@ def clip_name(clip: Clip) -> str:
     return Path(clip.path.replace("\\", "/")).name
 
 
+def decoder_text(video: VideoFigures) -> str | None:
+    """Such as `h264 in software` or `hevc on cuda`."""
+    name = video.decoder
+    return name if name is None or " on " in name else f"{name} in software"
+
+
 def verdict_text(video: VideoFigures) -> str:
     """Whether its streams kept up."""
     return {True: "yes", False: "no", None: "unsure"}[video.keeps_up]
@@ -96,14 +103,15 @@ def _why_not(row: Row) -> str:
     """It was not shown to keep up."""
     video, paced = row.video, row.video.paced
     assert paced is not None
-    needed = f"the {rate_text(video.streams * video.frame_rate)} FPS needed"
+    needed_fps = video.streams * video.frame_rate
+    needed = f"the {rate_text(needed_fps)} FPS needed"
     if paced.dropped:
         return f"{paced.dropped:,} of {paced.offered:,} frames were dropped"
-    if paced.late > LATE_SHARE * paced.offered:
+    if video.keeps_up is False and (row.result.fps or 0) < needed_fps:
+        return f"it fell short of {needed}, so its queues would fill"
+    if video.keeps_up is False:
         late = f"{share(paced.late / paced.offered)} of the frames"
         return f"{late} missed the --deadline of {duration(video.deadline_ms)}"
-    if video.keeps_up is False:
-        return f"it fell short of {needed}, so its queues would fill"
     if paced.seconds < LEAST_PACED_S:
         return f"the trial was too short; allow {2 * LEAST_PACED_S:g} s of --time for each row"
     return f"only some of its processes reached {needed}"
@@ -121,6 +129,9 @@ def _cameras(series: Series) -> str:
         verb = "does not" if video.keeps_up is False else "was not shown to"
         tried = f"{count(video.streams, 'camera')} {kind}"
         text = f"{series.label} {verb} keep up with {tried}: {_why_not(series.timed[0])}."
+    short = (row.result for row in series.timed if not row.video.keeps_up)
+    if any(notice.code == Code.DISTURBED for result in short for notice in result.warnings):
+        text += " Other programs were using the CPUs."
     if kept := [row.video.streams for row in more if row.video.keeps_up]:
         text += f" Yet {max(kept)} kept up, so the machine's speed may have varied. Run it again."
     return text
@@ -165,7 +176,7 @@ def _clip_answers(rivals: Sequence[Series]) -> list[str]:
         sentences.append(f"Its mAP is {map_text(accuracy)} on {count(accuracy.samples, 'image')}.")
     if others:
         shown = [f"{series.cameras or 'none'} for {series.label}" for series in others]
-        sentences.append(f"Cameras shown to keep up: {listed(shown)}.")
+        sentences.append(f"The other scenarios' cameras, as shown: {listed(shown)}.")
     return sentences
 
 
