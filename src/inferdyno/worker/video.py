@@ -126,6 +126,7 @@ def play(session: Session, request: PlayStreams) -> Trial:
     clip, streams = playback.clip, playback.streams
     kind = video.working_kind(clip, playback.decoder)
     packets = _stretch(playback, kind, request.process)
+    gc.collect()  # The decoders that tried the clip still hold their frames.
     threads = _decoder_threads(request.cpus, streams)
     decoders = [video.Decoder(clip.path, clip.codec, kind, threads) for _ in range(streams)]
     place = request.process / playback.processes

@@ -22,7 +22,7 @@ _LIMITS = {
     "model": "The model",
     "postprocess": "Post-processing",
 }
-_SATURATED = 0.9
+_SATURATED, _BUSY = 0.9, 0.6
 
 
 class Row(NamedTuple):
@@ -154,7 +154,11 @@ def _speed(series: Series) -> str:
     assert video.stages is not None
     limit, cpus = video.limit or "", video.cpu_share or 0
     where = f"over {video.streams} streams" if video.streams > 1 else "on one stream"
-    cause = f"{_LIMITS[limit]} is the limit, busy {video.stages[limit].busy_share:.0%} of the time"
+    busy = video.stages[limit].busy_share
+    cause = f"{_LIMITS[limit]} is the limit, busy {busy:.0%} of the time"
+    if busy < _BUSY:
+        cause = f"{_LIMITS[limit]} is the busiest stage, at only {busy:.0%}, so threads that wait"
+        cause += " on one another or on a CPU are the limit"
     decoding_ms = video.stages["decode"].cpu_ms
     if cpus >= _SATURATED and limit != "decode" and decoding_ms and video.cpu_ms:
         cause += f". The CPUs are full, and decoding takes {decoding_ms / video.cpu_ms:.0%} of them"
