@@ -6,69 +6,17 @@ Fields are read by their places in ort.fbs, since the generated reader imports t
 from __future__ import annotations
 
 import graphlib
-import struct
 from pathlib import Path
-from typing import Any
 
 import onnx
-from flatbuffers.table import Table
 from onnx import AttributeProto, helper
 
 from inferdyno.models.formats import onnx_file
 from inferdyno.models.graph import Graph, MalformedError
+from inferdyno.spec.flat_tables import FAULTS, FlatTable
 
 _TENSOR_TYPE, _SEQUENCE_TYPE = 1, 2
 _FIXED_DIMENSION = 1
-
-
-class _Table:
-    """An absent field reads as zero or as empty."""
-
-    def __init__(self, data: bytes, start: int) -> None:
-        self._data, self._table = data, Table(data, start)
-
-    def has(self, field: int) -> bool:
-        return bool(self._place(field))
-
-    def number(self, field: int, kind: str) -> Any:
-        place = self._place(field)
-        return struct.unpack_from(f"<{kind}", self._data, place)[0] if place else 0
-
-    def numbers(self, field: int, kind: str) -> tuple[Any, ...]:
-        start, length = self._vector(field)
-        return struct.unpack_from(f"<{length}{kind}", self._data, start)
-
-    def raw(self, field: int) -> bytes:
-        start, length = self._vector(field)
-        if start + length > len(self._data):
-            raise MalformedError("its contents run past the end of the file")
-        return self._data[start : start + length]
-
-    def text(self, field: int) -> str:
-        return self.raw(field).decode()
-
-    def texts(self, field: int) -> list[str]:
-        return [self._table.String(place).decode() for place in self._items(field)]
-
-    def table(self, field: int) -> _Table:
-        if not self.has(field):
-            raise MalformedError("a part of its graph is missing")
-        return _Table(self._data, self._table.Indirect(self._place(field)))
-
-    def tables(self, field: int) -> list[_Table]:
-        return [_Table(self._data, self._table.Indirect(place)) for place in self._items(field)]
-
-    def _place(self, field: int) -> int:
-        offset = self._table.Offset(4 + 2 * field)
-        return int(offset and self._table.Pos + offset)
-
-    def _vector(self, field: int) -> tuple[int, int]:
-        offset = self._table.Offset(4 + 2 * field)
-        return (self._table.Vector(offset), self._table.VectorLen(offset)) if offset else (0, 0)
-
-    def _items(self, field: int) -> range:
-        start, length = self._vector(field)
-        return range(start, start + 4 * length, 4)
 
 
 def read(path: Path) -> Graph:
@@ -81,7 +29,7 @@ def as_onnx(path: Path) -> onnx.ModelProto:
     if data[4:8] != b"ORTM":
         raise MalformedError("it lacks the format's mark")
     try:
-        model = _Table(data, struct.unpack_from("<I", data)[0]).table(1)
+        model = FlatTable.root(data).table(1)
         return onnx.ModelProto(
             ir_version=model.number(0, "q"),
             opset_import=[
@@ -89,11 +37,11 @@ def as_onnx(path: Path) -> onnx.ModelProto:
             ],
             graph=_graph(model.table(7)),
         )
-    except (struct.error, LookupError, ValueError, TypeError) as error:
+    except FAULTS as error:
         raise MalformedError("its tables lead outside the file") from error
 
 
-def _graph(graph: _Table) -> onnx.GraphProto:
+def _graph(graph: FlatTable) -> onnx.GraphProto:
     values = {value.text(0): value for value in graph.tables(1)}
     return onnx.GraphProto(
         initializer=map(_tensor, graph.tables(0)),
@@ -103,7 +51,7 @@ def _graph(graph: _Table) -> onnx.GraphProto:
     )
 
 
-def _in_order(nodes: list[_Table]) -> list[_Table]:
+def _in_order(nodes: list[FlatTable]) -> list[FlatTable]:
     """The file lists a fused node last, after those that read it."""
     makers = {name: index for index, node in enumerate(nodes) for name in node.texts(9) if name}
     needs = {
@@ -113,7 +61,7 @@ def _in_order(nodes: list[_Table]) -> list[_Table]:
     return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]
 
 
-def _node(node: _Table) -> onnx.NodeProto:
+def _node(node: FlatTable) -> onnx.NodeProto:
     return onnx.NodeProto(
         name=node.text(0),
         domain=node.text(2),
@@ -124,7 +72,7 @@ def _node(node: _Table) -> onnx.NodeProto:
     )
 
 
-def _attribute(attribute: _Table) -> AttributeProto:
+def _attribute(attribute: FlatTable) -> AttributeProto:
     kind = attribute.number(2, "i")
     return AttributeProto(
         name=attribute.text(0),
@@ -140,7 +88,7 @@ def _attribute(attribute: _Table) -> AttributeProto:
     )
 
 
-def _tensor(tensor: _Table) -> onnx.TensorProto:
+def _tensor(tensor: FlatTable) -> onnx.TensorProto:
     return onnx.TensorProto(
         name=tensor.text(0),
         dims=tensor.numbers(2, "q"),
@@ -149,7 +97,7 @@ def _tensor(tensor: _Table) -> onnx.TensorProto:
     )
 
 
-def _value(value: _Table) -> onnx.ValueInfoProto:
+def _value(value: FlatTable) -> onnx.ValueInfoProto:
     made = onnx.ValueInfoProto(name=value.text(0))
     kind = value.table(2).number(1, "B") if value.has(2) else None
     if kind == _TENSOR_TYPE:
@@ -161,6 +109,6 @@ def _value(value: _Table) -> onnx.ValueInfoProto:
     return made
 
 
-def _dimension(dimension: _Table) -> int | str | None:
+def _dimension(dimension: FlatTable) -> int | str | None:
     size = dimension.table(0)
     return size.number(1, "q") if size.number(0, "b") == _FIXED_DIMENSION else size.text(2) or None
