@@ -3,6 +3,7 @@
 The CPU must work. An absent accelerator is skipped, unless `INFERDYNO_TEST_DEVICES` names it.
 """
 
+import importlib.util
 import shutil
 import sys
 from pathlib import Path
@@ -53,6 +54,7 @@ ACCELERATORS = [
     on("gpu", "openvino", "onnx", "npu", "fp16"),
     on("gpu", "litert", "tflite", "gpu"),
     on("gpu", "torch", "pt2", "cuda"),
+    on("gpu", "torch", "pt2", "xpu"),
     on("macos", "torch", "pt2", "mps"),
     on("gpu", "tensorrt", "onnx", "cuda"),
 ]
@@ -67,6 +69,8 @@ def test_every_required_device_has_a_contract_test():
 
 @pytest.mark.parametrize(("engine", "format", "device", "precision"), ACCELERATORS)
 def test_on_an_accelerator(tiny, engine, format, device, precision):
+    if importlib.util.find_spec(registry.find(engine).traits.module) is None:
+        go_without(engine, device, "The engine is not installed.")
     subject = Subject(engine, tiny(format), format, device, precision, counts_work=False)
     try:
         with subject.load():

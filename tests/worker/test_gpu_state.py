@@ -26,7 +26,8 @@ def evidence(tmp_path, meanwhile=lambda: None):
     noise = NoiseMonitor(CpuLimits(2), str(tmp_path))
     before = noise.read()
     meanwhile()
-    return noise.evidence(before, noise.read())
+    after = noise.read()
+    return noise.lost_share(before, after), noise.was_throttled(before, after)
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ class NoiseMonitor:
         affinity = getattr(os, "sched_getaffinity", None)
         self._cpu_rows = {b"cpu%d" % cpu for cpu in affinity(0)} if affinity else set()
         self._cards: Sequence[gpu_state.Card] = ()
-        self._looks = _LOOKS_FOR_A_GPU
+        self._looks, self._others_share = _LOOKS_FOR_A_GPU, 0.0
 
     def read(self) -> Reading:
         """The counters now. Those that this system lacks are empty or zero."""
@@ -86,18 +86,21 @@ class NoiseMonitor:
 
     def lost_share(self, before: Reading, after: Reading) -> float | None:
         """Time lost to others between two readings, over the time between; None if unknowable."""
-        return self.evidence(before, after)[0]
-
-    def evidence(self, before: Reading, after: Reading) -> tuple[float | None, bool]:
-        """`lost_share`, and whether the GPU was held back, or without one the CPU by its quota."""
         lost = self._lost_on_cpu(before, after)
         if not after.gpus:
-            return lost, after.throttled > before.throttled
+            return lost
+        self._others_share = max(card.others_share() for card in self._cards)
         states = (*before.gpus, *after.gpus)
-        shared = max(card.others_share() for card in self._cards)
-        on_gpu = max(shared, *(state.lost_share for state in states))
-        held_back = shared > 0 or any(state.slowed for state in states)
-        return max(lost or 0, on_gpu), held_back
+        return max(lost or 0, self._others_share, *(state.lost_share for state in states))
+
+    def was_throttled(self, before: Reading, after: Reading) -> bool:
+        """Whether the GPU was held back or shared, or without one the CPU was by its quota.
+
+        It follows `lost_share`, which has asked the slow question of who else uses the GPU.
+        """
+        if not after.gpus:
+            return after.throttled > before.throttled
+        return self._others_share > 0 or any(s.slowed for s in (*before.gpus, *after.gpus))
 
     def _lost_on_cpu(self, before: Reading, after: Reading) -> float | None:
         if not any(thread.ran for thread in after.threads.values()):

@@ -11,6 +11,7 @@ from inferdyno.cli.output import measure_and_show, near, progress_display, say, 
 from inferdyno.features.compare.render.terminal import show_comparisons, show_selftest
 from inferdyno.measuring.flags import Flag, grouped_flags
 from inferdyno.measuring.options import FLAGS, LoadOptions
+from inferdyno.render.terminal import plain
 from inferdyno.spec.results import PAGE
 from inferdyno.spec.selftest import Neighbour
 
@@ -39,6 +40,10 @@ _VERDICT = grouped_flags(
 )
 _SELFTEST = grouped_flags(
     "Flags",
+    hardware=Flag(
+        bool,
+        "Instead, check every device's outputs, placement, waiting and clock, and write a report.",
+    ),
     trials=Flag(int, "How many times to make each of the two comparisons. Default: 5."),
     neighbour=Flag(
         Neighbour,
@@ -57,6 +62,7 @@ _SELFTEST = grouped_flags(
     seed=Flag(int, "For the neighbour's bursts and the order of turns."),
     run_dir=FLAGS["run_dir"],
 )
+_HARDWARE_FLAGS = ("engine", "device", "threads", "env", "run_dir")
 
 
 _SIDES = grouped_flags(
@@ -89,10 +95,28 @@ def compare(base: str | None = None, candidate: str | None = None, /, **flags: A
     return measure_and_show(inferdyno.compare, show_comparisons, base, candidate, **flags)
 
 
+def _selftest_hardware(as_json: bool, flags: dict[str, Any]) -> int:
+    from inferdyno.features.hardware.api import selftest_hardware
+    from inferdyno.features.hardware.render import report_text
+
+    if others := [name for name in flags if name not in _HARDWARE_FLAGS]:
+        raise inferdyno.UsageError(f"--hardware takes no --{others[0]}. Leave out one of the two.")
+    with progress_display() as progress:
+        test = selftest_hardware(progress=progress, **flags)
+    if as_json:
+        show_json(test.to_dict())
+    else:
+        show(map(plain, report_text(test).splitlines()))
+    say(f"Report: {near(test.report)}")
+    return test.exit_status
+
+
 @takes(_SELFTEST)
 def selftest(**flags: Any) -> int:
     """What can this machine resolve? Compares a model with itself and with a known slowdown."""
     as_json = flags.pop("json", False)
+    if flags.pop("hardware", False):
+        return _selftest_hardware(as_json, flags)
     with progress_display() as progress:
         test = inferdyno.selftest(progress=progress, **flags)
     if as_json:

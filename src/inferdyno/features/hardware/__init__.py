@@ -1,0 +1,1 @@
+"""`selftest --hardware`: whether every device here can be measured truthfully."""

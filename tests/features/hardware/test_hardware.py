@@ -1,0 +1,71 @@
+"""`selftest --hardware` on pretend accelerators, each with one fault."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from support.mocks import make_mock_environment
+
+from inferdyno.features.hardware import api
+
+
+@pytest.fixture(scope="module")
+def devices_env(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("devices")
+    make_mock_environment(folder)
+    (points,) = folder.rglob("entry_points.txt")
+    points.write_text("[inferdyno.engines]\ndevices = fake_devices:Devices\n")
+    return folder
+
+
+@pytest.fixture
+def selftest(cli, devices_env, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(api, "ACCELERATOR_BATCH", 2)
+    flags = ("selftest", "--hardware", "--env", devices_env, "--engine", "devices")
+    return lambda *more: cli(*flags, *more)
+
+
+def test_each_fault_fails_its_own_check(selftest, devices_env):
+    status, out, _ = selftest("--json")
+    document = json.loads(out)
+    devices = {each["device"]: each for each in document["devices"]}
+    failed = {
+        name: [check["name"] for check in each["checks"] if not check["passed"]]
+        for name, each in devices.items()
+        if each["status"] == "failed"
+    }
+    assert failed == {
+        "wrong": ["outputs"],
+        "drifts": ["outputs"],
+        "falls-back": ["read-back"],
+        "returns-early": ["waiting", "clock"],
+        "slow-clock": ["clock"],
+        "dies": [],
+    }
+    assert (status, devices["sound"]["precision"], devices["half"]["precision"]) == (
+        1,
+        "fp32",
+        "fp16",
+    )
+    assert "status 3" in devices["dies"]["reason"]
+    report = Path(document["report"]).read_text("utf-8")
+    assert "Devices: 2 passed, 6 failed." in report
+    assert str(devices_env) not in report
+
+
+def test_a_real_engine_passes_on_the_cpu(cli, tmp_path):
+    flags = ("--hardware", "--engine", "onnxruntime", "--device", "cpu")
+    status, out, _ = cli("selftest", *flags, "--run-dir", tmp_path / "run")
+    assert (status, re.findall(r"^  \S+ +(ok|unknown)", out, re.M)) == (0, ["ok"] * 3 + ["unknown"])
+
+
+def test_a_device_that_is_not_there_is_no_pass(selftest):
+    status, out, _ = selftest("--device", "cuda")
+    assert (status, "No such device was found" in out) == (4, True)
+
+
+def test_the_flags_of_the_other_test_are_refused(selftest):
+    status, _, message = selftest("--trials", 3)
+    assert (status, "--trials" in message) == (2, True)
