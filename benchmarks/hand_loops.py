@@ -102,6 +102,21 @@ def torch_calls(path, threads, inputs):
     return {"obvious": lambda: eager(*tensors), "exported": lambda: exported(*tensors)}
 
 
+def executorch_calls(path, threads, inputs):
+    import torch
+    from executorch.extension.pybindings import portable_lib
+    from executorch.runtime import Runtime
+
+    portable_lib._unsafe_reset_threadpool(threads)
+    program = Runtime.get().load_program(path)
+    method, tensors = program.load_method("forward"), [torch.tensor(array) for array in inputs]
+    INSIDE.callback(id, program)  # The method does not keep it alive.
+    return {
+        "obvious": lambda: method.execute(tensors),
+        "uncopied": lambda: method._method(tensors, clone_outputs=False),
+    }
+
+
 def durations_ns(call, seconds=float("inf"), count=sys.maxsize):
     durations, deadline = [], perf_counter_ns() + seconds * 1e9
     for _ in range(count):

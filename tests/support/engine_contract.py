@@ -98,7 +98,7 @@ def takes_new_inputs_and_keeps_old_outputs(subject):
 
 def matches_ports_by_name_where_the_file_has_names(subject):
     inputs = arrays()
-    if subject.format in ("pt2", "torchscript"):
+    if subject.format in ("pt2", "pte", "torchscript"):
         with subject.load(outputs=()) as loaded:
             subject.assert_outputs(call(loaded, inputs), **inputs)
         return

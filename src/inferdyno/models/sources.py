@@ -27,6 +27,7 @@ _FORMATS = {
     ".tflite": "tflite",
     ".xml": "ir",
     ".pt2": "pt2",
+    ".pte": "pte",
     ".pt": "torchscript",
     ".ts": "torchscript",
     ".jit": "torchscript",
@@ -42,6 +43,7 @@ _TITLES = {
     "tflite": "TFLite",
     "ir": "OpenVINO IR",
     "pt2": "torch.export",
+    "pte": "ExecuTorch",
     "torchscript": "TorchScript",
     "mlpackage": "Core ML",
 }

@@ -39,7 +39,7 @@ class BuiltIn(NamedTuple):
     """The class in `engines/NAME/adapter.py`."""
     in_csv: str
     colour: str
-    """From Okabe and Ito's or Paul Tol's muted palette; visible on white and on near-black."""
+    """From Okabe and Ito's or Paul Tol's palettes; visible on white and on near-black."""
     in_workbook: str | None = None
     nicknames: tuple[str, ...] = ()
     """What a user may type for it, to be told its name."""
@@ -68,6 +68,8 @@ _ROWS = (
             "TensorRt", "TensorRT", "#cc79a7", nicknames=("trt",)),
     BuiltIn(Recipe("tvm", "apache-tvm", "0.27.0.post1", "tvm", ("apache-tvm-ffi==0.1.16", _ONNX)),
             "Tvm", "TVM", "#999933"),
+    BuiltIn(Recipe("executorch", "executorch", "1.4.1", "executorch.runtime", (_TORCH, _ONNX)),
+            "ExecuTorch", "ExecuTorch", "#ee3377"),
 )
 
 PUBLISHERS = Recipe(

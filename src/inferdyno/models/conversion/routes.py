@@ -63,6 +63,8 @@ ROUTES = (
     ),
     Route("torch-to-litert", "torch_to_litert", _PT2, _TFLITE,
           ("litert-torch", "torch"), "litert-torch"),
+    Route("torch-to-executorch", "torch_to_executorch", _PT2, Form("pte", "fp32"),
+          ("executorch", "torch"), "executorch"),
     Route("torch-to-onnx", "torch_to_onnx", _PT2, _ONNX,
           ("torch", "onnx", "onnxscript"), "torch", keeps_free=True),
     Route("torch-to-onnx", "torch_to_onnx", Form("torchscript", "fp32"), _ONNX,
