@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.mocks import make_mock_environment
 
+import inferdyno
 from inferdyno.features.hardware import api
 
 
@@ -61,11 +62,15 @@ def test_a_real_engine_passes_on_the_cpu(cli, tmp_path):
     assert (status, re.findall(r"^  \S+ +(ok|unknown)", out, re.M)) == (0, ["ok"] * 3 + ["unknown"])
 
 
-def test_a_device_that_is_not_there_is_no_pass(selftest):
-    status, out, _ = selftest("--device", "cuda")
-    assert (status, "No such device was found" in out) == (4, True)
+def test_a_device_that_is_not_there_is_no_pass(devices_env, tmp_path):
+    target = {"env": devices_env, "engine": "devices", "device": "cuda"}
+    test = inferdyno.selftest(hardware=True, run_dir=tmp_path, **target)
+    assert (test.devices, test.exit_status) == ((), 4)
+    assert "No such device was found" in Path(test.report).read_text("utf-8")
 
 
 def test_the_flags_of_the_other_test_are_refused(selftest):
     status, _, message = selftest("--trials", 3)
     assert (status, "--trials" in message) == (2, True)
+    with pytest.raises(inferdyno.UsageError, match="takes no --time"):
+        inferdyno.selftest(hardware=True, time=1)

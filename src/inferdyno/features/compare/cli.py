@@ -62,7 +62,6 @@ _SELFTEST = grouped_flags(
     seed=Flag(int, "For the neighbour's bursts and the order of turns."),
     run_dir=FLAGS["run_dir"],
 )
-_HARDWARE_FLAGS = ("engine", "device", "threads", "env", "run_dir")
 
 
 _SIDES = grouped_flags(
@@ -96,11 +95,10 @@ def compare(base: str | None = None, candidate: str | None = None, /, **flags: A
 
 
 def _selftest_hardware(as_json: bool, flags: dict[str, Any]) -> int:
+    """Not through `inferdyno.selftest`, which imports SciPy."""
     from inferdyno.features.hardware.api import selftest_hardware
     from inferdyno.features.hardware.render import report_text
 
-    if others := [name for name in flags if name not in _HARDWARE_FLAGS]:
-        raise inferdyno.UsageError(f"--hardware takes no --{others[0]}. Leave out one of the two.")
     with progress_display() as progress:
         test = selftest_hardware(progress=progress, **flags)
     if as_json:
@@ -118,7 +116,7 @@ def selftest(**flags: Any) -> int:
     if flags.pop("hardware", False):
         return _selftest_hardware(as_json, flags)
     with progress_display() as progress:
-        test = inferdyno.selftest(progress=progress, **flags)
+        test = inferdyno.selftest(hardware=False, progress=progress, **flags)
     if as_json:
         show_json(test.to_dict())
     else:

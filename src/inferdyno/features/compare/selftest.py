@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from time import monotonic
-from typing import get_args
+from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 from inferdyno.analysis.merging import merge
 from inferdyno.features.compare.api import comparison_goal, planning
+from inferdyno.features.hardware.api import selftest_hardware
 from inferdyno.host.processes import noisy_neighbour
 from inferdyno.measuring.engines import ALL
 from inferdyno.measuring.flags import require_choice, require_positive, require_whole
@@ -19,6 +20,7 @@ from inferdyno.measuring.options import AnyPath, Options, check_options, ignore_
 from inferdyno.measuring.summary import answered
 from inferdyno.models.builtin import write_layer_chain
 from inferdyno.spec.errors import UsageError
+from inferdyno.spec.hardware import HardwareTest
 from inferdyno.spec.plan import Progress
 from inferdyno.spec.results import Comparison, ExitStatus, Run
 from inferdyno.spec.selftest import Neighbour, SelfTest, Trials
@@ -62,6 +64,29 @@ def _joined(runs: Sequence[Run], folder: str, request: Request) -> Run:
     )
 
 
+class _Target(TypedDict, total=False):
+    engine: str | None
+    device: str | None
+    threads: int | None
+    env: AnyPath | None
+    run_dir: AnyPath | None
+    progress: Callable[[Progress], None] | None
+
+
+@overload
+def selftest(*, hardware: Literal[True], **target: Unpack[_Target]) -> HardwareTest: ...
+@overload
+def selftest(
+    *,
+    trials: int = ...,
+    neighbour: Neighbour = ...,
+    layers: int = ...,
+    margin: float | None = ...,
+    time: float | None = ...,
+    seed: int = ...,
+    hardware: Literal[False] = ...,
+    **target: Unpack[_Target],
+) -> SelfTest: ...
 def selftest(
     *,
     trials: int = 5,
@@ -76,23 +101,32 @@ def selftest(
     seed: int = 0,
     run_dir: AnyPath | None = None,
     progress: Callable[[Progress], None] | None = None,
-) -> SelfTest:
+    hardware: bool = False,
+) -> SelfTest | HardwareTest:
     """Compare a chain of `layers` convolutions with itself, and with one a layer longer.
 
     Each comparison is made `trials` times, with `time` as its cap, beside a `neighbour` that
     streams over memory: `none`, `bursty` or `constant`. Each trial's run folder goes in `run_dir`.
+
+    With `hardware`, check every device of every installed engine instead, or those named.
     """
+    target: dict[str, Any] = {"engine": engine, "device": device, "threads": threads, "env": env}
+    flags = {"trials": trials, "neighbour": neighbour, "layers": layers, "margin": margin}
+    if hardware:
+        given, usual = {**flags, "time": time, "seed": seed}, selftest.__kwdefaults__ or {}
+        changed: dict[str, Any] = {
+            name: value for name, value in given.items() if value != usual[name]
+        }
+        return selftest_hardware(**target, run_dir=run_dir, progress=progress, **changed)
     require_positive("--trials", trials)
     require_whole("--layers", layers, 1, _MAX_LAYERS)
     require_choice("neighbour", neighbour, get_args(Neighbour))
     if engine == ALL:
         raise UsageError("selftest measures one engine. Name one with --engine.")
-    target = {"engine": engine, "device": device, "threads": threads, "env": env}
     settings = check_options(
         {**target, "time": time, "seed": seed, "run_dir": run_dir, "progress": progress}, Options
     )
     goal = comparison_goal(margin)
-    flags = {"trials": trials, "neighbour": neighbour, "layers": layers, "margin": margin}
 
     runs: list[Run] = []
     seconds: list[float] = []

@@ -85,7 +85,7 @@ class _Bench:
             DeviceTest, engine, offer.environment.name, version, device.name, device.description
         )
         network = self.network(CPU_BATCH if device.name.endswith("cpu") else ACCELERATOR_BATCH)
-        refusals = []
+        refusals: list[str] = []
         for precision in ("fp32", "fp16"):
             target = Target(engine, device.name, precision, self.threads)
             try:
@@ -125,8 +125,10 @@ def _tests(
     for offer in offers:
         name, info = offer.traits.name, engines.describe(offer)
         if isinstance(info, Failure):
-            status = "not checked" if info.status == "unavailable" else "failed"
-            yield DeviceTest(name, offer.environment.name, None, None, "", status, info.reason)  # type: ignore[arg-type]
+            absent, env = info.status == "unavailable", offer.environment.name
+            yield DeviceTest(
+                name, env, None, None, "", "not checked" if absent else "failed", info.reason
+            )
             continue
         for device in info.devices:
             wanted = only is None or only.removesuffix(":0") == device.name
@@ -143,12 +145,16 @@ def selftest_hardware(
     env: AnyPath | None = None,
     run_dir: AnyPath | None = None,
     progress: Callable[[Progress], None] | None = None,
+    **others: object,
 ) -> HardwareTest:
     """Check every device of every installed engine, or those named, and write a short report.
 
     The checks are of its outputs, of what it says that it ran on, that a call waits for it, and
-    that its own clock agrees with the host's. Nothing is downloaded.
+    that its own clock agrees with the host's. Nothing is downloaded. `others` are the flags of
+    the usual self-test that were given, which are refused.
     """
+    if others:
+        raise UsageError(f"--hardware takes no --{min(others)}. Leave out one of the two.")
     given = {"engine": engine, "device": device, "threads": threads, "env": env}
     settings = check_options({**given, "run_dir": run_dir, "progress": progress}, Options)
     machine, (engines, offers) = describe_machine(), _offers(settings)

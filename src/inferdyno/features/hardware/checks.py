@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from inferdyno.models.graph import Array
+from inferdyno.spec.codes import Code
 from inferdyno.spec.hardware import Check
 from inferdyno.spec.messages import Observed, OneCall
 from inferdyno.spec.target import Target
@@ -56,14 +57,13 @@ def _read_back(observed: Observed, target: Target) -> Check:
         ran, macs = work.most_common(1)[0]
         source = f"By its kernels, {macs / work.total():.0%} of the work ran"
     detail = f"{source} on {ran[0]} in {ran[1] or 'an unknown precision'}."
-    if (placement.device, *ran) not in (
-        (target.device,) * 2 + (p,) for p in (target.precision, None)
-    ):
+    if {placement.device, ran[0]} != {target.device} or ran[1] not in (target.precision, None):
         asked = f"It was asked for {target.device} in {target.precision}."
         return Check("read-back", False, f"{detail} {asked}")
     # With no kernels to show, an engine's word may only echo the request.
     shown = target.device in {kernel.device for kernel in observed.kernels or ()}
-    return Check("read-back", shown or None, detail)
+    doubted = any(notice.code == Code.PLACEMENT_UNVERIFIED for notice in placement.notices)
+    return Check("read-back", (shown and not doubted) or None, detail)
 
 
 def _waiting(calls: Sequence[OneCall]) -> Check:
