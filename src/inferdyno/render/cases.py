@@ -128,7 +128,7 @@ def shape_text(result: Result) -> str:
     if result.requests:
         return requests_text(result.requests)
     if result.operator is not None:
-        return " ".join(f"{k}={v}" for k, v in (result.config or {}).items() if k != "name")
+        return " ".join([f"{k}={v}" for k, v in (result.config or {}).items() if k != "name"])
     return " ".join(
         f"{name}={'x'.join(map(str, tensor.shape)) or 'scalar'}"
         for name, tensor in result.inputs.items()

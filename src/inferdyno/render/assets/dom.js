@@ -8,9 +8,7 @@ function element(tag, properties = {}, ...children) {
   return node;
 }
 
-function formatCount(number) {
-  return number.toLocaleString("en");
-}
+const formatCount = new Intl.NumberFormat("en").format;
 
 function download(title, extension, blob) {
   const stem = title.replace(/[^\p{L}\p{N}]+/gu, "_").replace(/^_|_$/g, "");

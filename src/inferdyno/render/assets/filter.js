@@ -17,7 +17,7 @@ function contextOf(holder, title) {
   return searchable(`${title} ${holder.closest("[data-about]").dataset.about}`);
 }
 
-// A row must have every word. `finder(word)` gives a test of a row, or null if no row has the word,
+// A row must have every word. `finder(word)` gives a test of a row, or nothing if no row has the word,
 // which may then be in the context.
 function matchingRows(rows, words, context, finder) {
   for (const word of words) {

@@ -25,7 +25,7 @@ function printedParts(table) {
 }
 
 function printTable(table) {
-  const rows = table.rows.slice(0, MOST_PRINTED_ROWS);
+  const rows = [...table.rows.slice(0, MOST_PRINTED_ROWS)];
   const parts = printedParts(table).map((groups) => {
     const headings = groups.map((group) =>
       element("th", { className: groupClass(group) }, group.map(({ title }) => title).join(", ")),
@@ -47,9 +47,9 @@ async function printChart(holder) {
   figure.classList.toggle("half", half);
   figure.append(copy);
   const width = half ? SHEET.pixels * 0.6 : Math.max(SHEET.pixels, chart.minWidth);
-  for (const part of spec ? specsInParts(spec, SHEET.chartRows) : []) {
-    copy.append((await embedChart(chart, part, width, "light")).target);
-  }
+  const parts = spec ? specsInParts(spec, SHEET.chartRows) : [];
+  figure.classList.toggle("in-parts", parts.length > 1);
+  for (const part of parts) copy.append((await embedChart(chart, part, width, "light")).target);
 }
 
 function enablePrinting(tables) {

@@ -9,7 +9,8 @@ function columnFinder(columns) {
       const found = column.searchable.map((text) => text.includes(word));
       if (found.includes(true)) hits.push({ places: column.places, found });
     }
-    return hits.length ? (row) => hits.some(({ places, found }) => found[places[row]]) : null;
+    if (hits.length < 2) return hits.map(({ places, found }) => (row) => found[places[row]])[0];
+    return (row) => hits.some(({ places, found }) => found[places[row]]);
   };
 }
 
@@ -22,12 +23,15 @@ function chosenPlace(column) {
 // A counting sort. Rows with no value come last, whichever the direction.
 function sortedRows(rows, { places, texts }, descending) {
   const last = texts.length;
-  const rank = (row) => (places[row] < 0 ? last : descending ? last - 1 - places[row] : places[row]);
+  const [ranks, sorted] = [new Uint32Array(rows.length), new Uint32Array(rows.length)];
   const starts = new Uint32Array(last + 2);
-  for (const row of rows) starts[rank(row) + 1]++;
-  for (let index = 1; index < starts.length; index++) starts[index] += starts[index - 1];
-  const sorted = new Array(rows.length);
-  for (const row of rows) sorted[starts[rank(row)]++] = row;
+  for (let index = 0; index < rows.length; index++) {
+    const place = places[rows[index]];
+    ranks[index] = place < 0 ? last : descending ? last - 1 - place : place;
+    starts[ranks[index] + 1]++;
+  }
+  for (let rank = 1; rank <= last; rank++) starts[rank] += starts[rank - 1];
+  for (let index = 0; index < rows.length; index++) sorted[starts[ranks[index]]++] = rows[index];
   return sorted;
 }
 
@@ -39,8 +43,7 @@ function sortOf(table) {
 }
 
 function rowsInView(table) {
-  let rows = [];
-  for (let row = 0; row < table.total; row++) rows.push(row);
+  let rows = (table.everyRow ??= new Uint32Array(table.total).map((_, row) => row));
   for (const column of table.columns) {
     const chosen = chosenPlace(column);
     if (chosen >= 0) rows = rows.filter((row) => column.places[row] === chosen);

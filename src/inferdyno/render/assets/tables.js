@@ -60,6 +60,7 @@ function buildTable(holder, id) {
   const [previous, next] = ["Previous", "Next"].map((text) =>
     element("button", { type: "button", hidden: table.total <= PAGE_ROWS }, text),
   );
+  const pager = element("div", { className: "pager" }, count, previous, next);
   let groups, lastQuery, lastLook;
 
   function arrange() {
@@ -76,10 +77,10 @@ function buildTable(holder, id) {
     if (look === lastLook) return;
     [lastQuery, lastLook] = [query, look];
     const start = (page - 1) * PAGE_ROWS;
-    const rows = table.rows.slice(start, start + PAGE_ROWS);
+    const rows = [...table.rows.slice(start, start + PAGE_ROWS)];
     body.replaceChildren(...rows.map((row) => rowElement(groups, row)));
     count.textContent = countText(table, start, rows.length);
-    count.hidden = rows.length === table.total && table.total < FILTER_FROM_ROWS;
+    pager.hidden = rows.length === table.total && table.total < FILTER_FROM_ROWS;
     [previous.disabled, next.disabled] = [page === 1, page === pages];
     previous.onclick = () => setView(`page.${id}`, page - 1);
     next.onclick = () => setView(`page.${id}`, page + 1);
@@ -99,7 +100,7 @@ function buildTable(holder, id) {
     element("table", {}, element("thead", {}, header), body),
   );
   scroller.addEventListener("focusin", revealFocus);
-  holder.append(scroller, element("div", { className: "pager" }, count, previous, next));
+  holder.append(scroller, pager);
   holder.querySelector("[data-save]").onclick = () => saveCsv(table);
   phone.addEventListener("change", () => (arrange(), refresh()));
   arrange();

@@ -35,7 +35,7 @@ function forget(...prefixes) {
 
 function announceView() {
   dispatchEvent(new Event("view"));
-  history.replaceState(null, "", addressOf(place));
+  setTimeout(() => history.replaceState(null, "", addressOf(place)));
 }
 
 // Calls `listener` now, and after each change.

@@ -62,16 +62,12 @@ def geometric_mean(values: Sequence[float]) -> float:
 
 def shared_words(points: Sequence[Point]) -> str:
     """What all of them have in common beside their series, for the filter."""
-    first = points[0].result
-    facts = (
-        first.system if all(p.result.system == first.system for p in points) else "",
-        first.operator if all(p.operator == first.operator for p in points) else "",
-        precision_of(first) or USUAL_PRECISION,
-    )
-    shape = points[0].shape.split()
-    for other in {point.shape for point in points}:
-        shape = [word for word in shape if word in other.split()]
-    return " ".join(filter(None, (*facts, *shape)))
+    first, *others = points
+    words = [first.result.system, first.operator, *first.shape.split()]
+    for system, operator, shape in {(p.result.system, p.operator, p.shape) for p in others}:
+        theirs = {system, operator, *shape.split()}
+        words = [word for word in words if word in theirs]
+    return " ".join((*words, precision_of(first.result) or USUAL_PRECISION))
 
 
 def pooled_ms(points: Sequence[Point]) -> tuple[float, tuple[float, float] | None]:

@@ -137,8 +137,8 @@ def roofline_charts(runs: Sequence[Run], points: Sequence[Point], key: Key) -> l
 
 
 def _roofline(name: str, ceiling: Ceiling, points: Sequence[Point], key: Key) -> Chart:
-    drawn = {_cell(point): point for point in points}.values()
-    rows = list(map(_row, drawn if len(points) > _MOST_POINTS else points))
+    drawn = {_cell(p): p for p in points}.values() if len(points) > _MOST_POINTS else points
+    rows = list(map(_row, drawn))
     roof = _roof(ceiling, [row["x"] for row in rows])
     x = log_axis("x", "FLOPs per byte", _a_decade(rows + roof, "x"), "plain")
     y = log_axis("y", "GFLOPS", _a_decade(rows + roof, "y"), "plain")
