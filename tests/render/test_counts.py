@@ -14,7 +14,9 @@ from inferdyno.features.tune import render_page as tuning
 from inferdyno.features.tune.render import tuning_answers
 from inferdyno.render.blocks import MISSING, Table
 from inferdyno.render.cautions import cautions
+from inferdyno.render.charts.bars import bar, labelled_bars, whiskers
 from inferdyno.render.charts.scatter import LEFT_AND_UP, RIGHT_AND_UP, pareto_front
+from inferdyno.render.charts.style import zero_axis
 from inferdyno.render.page import filled, opened
 from inferdyno.spec.results import Latency
 from inferdyno.spec.target import Notice
@@ -140,3 +142,10 @@ def test_a_scaling_line_joins_only_shapes_of_one_family():
         ("conv2d, plain: time", "kernel_size=3"): [2, 4],
         ("conv2d, plain: time", "kernel_size=5"): [3, 5],
     }
+
+
+def test_any_bars_figure_follows_a_whisker_that_is_cut_at_the_axis():
+    rows = [{"label": str(high), "v": 5, "low": 4, "high": high, "text": "5"} for high in (7, 99)]
+    spec = labelled_bars(rows, "v", bar(zero_axis("v", "", 12.2, "plain")), *whiskers())
+    drawn = [(row["after"], row["high"], "cut" in row) for row in spec["data"]["values"]]
+    assert drawn == [(7, 7, False), (10, 10, True)]

@@ -17,7 +17,8 @@ class Visit:
     """Console errors and warnings, exceptions, dialogs, and requests for anything but the page."""
 
     def settle(self):
-        self.page.wait_for_selector("body[data-state=ready]", timeout=120_000)
+        """It looks on every frame, whereas `wait_for_selector` looks only twice a second."""
+        self.page.wait_for_function("() => document.body.dataset.state == 'ready'", timeout=120_000)
 
     def saved(self, button):
         """The bytes of the file that a click on `button` saves."""

@@ -48,8 +48,8 @@ class Table:
     columns: Sequence[Column]
     note: str = ""
     main: str = ""
-    """The title of the main figure, by default the first number. The columns before it name the
-    row, and a phone keeps them in view."""
+    """The title of the main figure: by default the number before a `95% interval`, or else the
+    first. The columns before it name the row, and a phone keeps them in view."""
 
 
 @dataclass(frozen=True)

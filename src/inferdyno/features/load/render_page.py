@@ -59,7 +59,7 @@ def _table(results: Sequence[Result]) -> Table:
         ),
         *origin_columns(results),
     ]
-    return Table("Throughput", columns, paced_note(results), main="Requests a second")
+    return Table("Throughput", columns, paced_note(results))
 
 
 def _chart(results: Sequence[Result]) -> Chart:

@@ -10,8 +10,12 @@ const engineColours = new Map(data.colours);
 // The columns that name a row, and the rest with the main figure first.
 function splitColumns({ columns, main }) {
   const shown = columns.filter((column) => !column.hidden);
-  const named = shown.findIndex((column) => column.title === main);
-  const first = named >= 0 ? named : shown.findIndex((column) => column.kind === "number");
+  const isNumber = (column) => column.kind === "number";
+  const first = [
+    shown.findIndex((column) => column.title === main),
+    shown.findIndex((column, index) => isNumber(column) && shown[index + 1]?.title === "95% interval"),
+    shown.findIndex(isNumber),
+  ].find((index) => index >= 0) ?? -1;
   const names = shown.filter((column, index) => first < 0 || index < first || column.identifies);
   if (!names.length) names.push(shown.find((column) => column.kind !== "number") ?? shown[0]);
   return { shown, names, rest: shown.filter((column) => !names.includes(column)) };

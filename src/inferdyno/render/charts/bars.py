@@ -1,5 +1,6 @@
 """Bars with their figures beside them, and intervals as whiskers."""
 
+import math
 from collections.abc import Sequence
 
 from inferdyno.render.cases import common_words, interval_ms
@@ -19,6 +20,7 @@ from inferdyno.render.wording import duration, rank_text, times, timing
 
 WHISKER = {"x": {"field": "low", "type": "quantitative"}, "x2": {"field": "high"}}
 _LETTER_PX, _ROOM_PX = 7, 42
+_HEADROOM = 1.22
 
 
 def bar(x: Spec, colour: Spec | None = None, **mark: float) -> Spec:
@@ -28,7 +30,17 @@ def bar(x: Spec, colour: Spec | None = None, **mark: float) -> Spec:
 
 
 def labelled_bars(rows: Sequence[Spec], end: str, *layers: Spec) -> Spec:
-    """Each row's `label` above its marks, and its `text` after both its `end` and its `high`."""
+    """Each row's `label` above its marks, and its `text` after both its `end` and its `high`.
+
+    A `high` beyond the first layer's axis is `cut`.
+    """
+    top = layers[0].get("encoding", {}).get("x", {}).get("scale", {}).get("domain", [math.inf])[-1]
+    rows = [
+        {**row, "high": max(row[end], top / _HEADROOM), "cut": True}
+        if (row.get("high") or -math.inf) > top
+        else row
+        for row in rows
+    ]
     # An axis has room for a short figure past its longest bar. A long one shortens the axis.
     spare = max(0, _LETTER_PX * max((len(row["text"]) for row in rows), default=0) - _ROOM_PX)
     scale = {"rangeMax": {"expr": f"width - {spare}"}}
@@ -54,7 +66,7 @@ def latency_chart(ranking: Ranking, beside: Sequence[Entry] = ()) -> Chart:
     for row in rows:
         if row["high"] and row["high"] > top:
             row |= {"high": top, "cut": True}
-    x = zero_axis("ms", "Time per call", top * 1.22, "time")
+    x = zero_axis("ms", "Time per call", top * _HEADROOM, "time")
     spec = labelled_bars(rows, "ms", bar(x), *whiskers(rows))
     return Chart(f"Latency: {ranking.title}", f"Shorter is better. {whisker_note(rows)}", spec)
 
@@ -81,7 +93,7 @@ def whiskers(rows: Sequence[Spec] | None = None) -> list[Spec]:
         ({"type": "rule", "strokeWidth": 1.5, "clip": True}, WHISKER, "isValid(datum.low)"),
         (cap, low, "isValid(datum.low)"),
         (cap, high, "isValid(datum.low) && !datum.cut"),
-        *([(arrow, high, "datum.cut")] if any(row.get("cut") for row in rows or ()) else ()),
+        *([(arrow, high, "datum.cut")] if rows is None or any(r.get("cut") for r in rows) else ()),
     ]
     return [{"mark": m, "encoding": e, "transform": [{"filter": test}]} for m, e, test in parts]
 

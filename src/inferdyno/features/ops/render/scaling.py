@@ -138,7 +138,9 @@ def roofline_charts(runs: Sequence[Run], points: Sequence[Point], key: Key) -> l
 
 def _roofline(name: str, ceiling: Ceiling, points: Sequence[Point], key: Key) -> Chart:
     drawn = {_cell(p): p for p in points}.values() if len(points) > _MOST_POINTS else points
-    rows = list(map(_row, drawn))
+    # The filter finds a point by its sizes, unless it stands for several shapes.
+    is_whole = len(drawn) == len(points)
+    rows = [_row(point) | ({"about": point.shape} if is_whole else {}) for point in drawn]
     roof = _roof(ceiling, [row["x"] for row in rows])
     x = log_axis("x", "FLOPs per byte", _a_decade(rows + roof, "x"), "plain")
     y = log_axis("y", "GFLOPS", _a_decade(rows + roof, "y"), "plain")
@@ -186,7 +188,6 @@ def _row(point: Point) -> Spec:
         "y": gflops,
         "cached": bool(result.cache_resident),
         "tip": tip,
-        "about": shared_words([point]),
     }
 
 
