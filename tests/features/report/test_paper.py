@@ -59,7 +59,7 @@ def test_a_figure_is_one_bare_panel_with_the_users_names_and_no_host(tmp_path):
 
 def test_a_figure_is_a_column_wide_in_every_format(tmp_path, cli):
     words = ("report", SAVED_RUNS / "run", "--style", "paper", "-o", tmp_path)
-    assert cli(*words, "--name", "chain-5=A=B")[0] == cli(*words, "--format", "png")[0] == 0
+    assert cli(*words, "--name", "chain-5=A=B")[0] == cli(*words, "--format", "pdf")[0] == 0
     (sheet,) = PdfReader(tmp_path / "model_latency.pdf").pages
     assert float(sheet.mediabox.width) == pytest.approx(3.3 * 72)
     assert "Time per call" in sheet.extract_text()
@@ -130,7 +130,7 @@ def test_a_real_fall_in_accuracy_is_no_tie_although_the_intervals_overlap():
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex")
 def test_every_table_and_figure_compiles_and_odd_names_stay_text(tmp_path):
     saved = (SAVED_RUNS / name for name in ("run", "ops", "eval", "agreement"))
-    inferdyno.report(*saved, model_run(ODD), output_dir=tmp_path, style="paper")
+    inferdyno.report(*saved, model_run(ODD), output_dir=tmp_path, style="paper", format="pdf")
     tables = sorted(path.stem for path in tmp_path.glob("table_*.tex"))
     assert tables == ["table_eval", "table_eval_2", "table_ops_matmul", "table_run", "table_run_2"]
     (tmp_path / "paper.tex").write_text(

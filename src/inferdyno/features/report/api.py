@@ -145,18 +145,17 @@ def write_report(
 def report(
     *sources: AnyPath | Run,
     output_dir: AnyPath = "visualizations",
-    format: ImageFormat | None = None,
+    format: ImageFormat = "png",
     style: Style = "screen",
     name: Mapping[str, str] | None = None,
 ) -> Report:
     """Merge Runs, run folders, archives and operator CSVs.
 
     A path may be a pattern. The default is `*.csv`. The `paper` style writes a bare figure for each
-    chart, and LaTeX tables. `format` is by default `png`, or `pdf` for a paper. `name` maps the
-    names of models, engines or machines to those that figures and LaTeX tables show.
+    chart, and LaTeX tables. `name` maps the names of models, engines or machines to those that
+    figures and LaTeX tables show.
     """
     require_choice("style", style, get_args(Style))
-    format = format or ("pdf" if style == "paper" else "png")
     require_choice("format", format, get_args(ImageFormat))
     names = Names(name or {})
     read = [pair for source in sources if isinstance(source, Run) for pair in _given(source)]

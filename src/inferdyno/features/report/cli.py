@@ -18,7 +18,7 @@ def report(
     *sources: str,
     input: Annotated[list[str] | None, Parameter(alias="-i")] = None,
     output_dir: Annotated[Path, Parameter(alias="-o")] = Path("visualizations"),
-    format: Literal["png", "pdf", "svg"] | None = None,
+    format: Literal["png", "pdf", "svg"] = "png",
     style: Literal["screen", "paper"] = "screen",
     name: list[str] | None = None,
     json: Json = False,
@@ -34,7 +34,7 @@ def report(
     output_dir
         Where to write. Default: visualizations.
     format
-        For the charts. Default: png, or pdf for a paper.
+        For the charts. Default: png.
     style
         `paper` gives one bare panel a file, at column width, and LaTeX tables. Default: screen.
     name

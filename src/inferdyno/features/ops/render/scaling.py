@@ -140,7 +140,7 @@ def _roofline(name: str, ceiling: Ceiling, points: Sequence[Point], key: Key) ->
     drawn = {_cell(p): p for p in points}.values() if len(points) > _MOST_POINTS else points
     # The filter finds a point by its sizes, unless it stands for several shapes.
     is_whole = len(drawn) == len(points)
-    rows = [_row(point) | ({"about": point.shape} if is_whole else {}) for point in drawn]
+    rows: list[Spec] = [{**_row(p), "about": p.shape} if is_whole else _row(p) for p in drawn]
     roof = _roof(ceiling, [row["x"] for row in rows])
     x = log_axis("x", "FLOPs per byte", _a_decade(rows + roof, "x"), "plain")
     y = log_axis("y", "GFLOPS", _a_decade(rows + roof, "y"), "plain")
