@@ -1,5 +1,6 @@
 """What a fleet refuses, with no scheduler and no socket."""
 
+import logging
 import socket
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import inferdyno
-from inferdyno.features.fleet.cluster import agent, chunks
+from inferdyno.features.fleet.cluster import agent, chunks, transport
 from inferdyno.features.fleet.cluster.jobs import Remote
 from inferdyno.features.fleet.cluster.roster import plain_name, roll_call
 from inferdyno.features.fleet.cluster.threads import Threads
@@ -51,7 +52,7 @@ def test_any_address_but_loopback_needs_tls(host, cli, no_network):
         ("run --local 0 -- run", "from 1 to 32"),
         ("run --local 2", "Give the command to run after --"),
         ("run --local 2 -- doctor", "Give the command to run after --"),
-        ("run 127.0.0.1 -- doctor", "A fleet runs: run, compare"),
+        ("run 127.0.0.1 -- doctor", "A fleet runs: run, generate, compare"),
         ("run --local 2 -- run absent.onnx", "absent.onnx does not exist"),
         ("run --local 2 -- run --enginee a", "--enginee"),
         ("run --local 2 -- run --run-dir x", "Put it before the --"),
@@ -194,3 +195,11 @@ def test_a_machine_of_the_first_release_is_known_by_the_module_that_it_lacks():
     with pytest.raises(ImportError):
         Link.ask(SimpleNamespace(_loop=SimpleNamespace(call=call), timeout_s=1), "w", "hello")
     assert agent.handle.__module__ == "inferdyno.features.fleet.cluster.agent"
+
+
+def test_none_of_dasks_loggers_speaks_during_a_session_and_each_is_put_back():
+    with transport._session():
+        names = [name for name in logging.root.manager.loggerDict if name.startswith("distributed")]
+        assert "distributed.client" in names
+        assert not [n for n in names if logging.getLogger(n).isEnabledFor(logging.CRITICAL)]
+    assert logging.getLogger("distributed.client").isEnabledFor(logging.ERROR)

@@ -350,3 +350,17 @@ def test_a_500_mb_model_is_sent_once_in_memory_that_does_not_grow(lab, model):
     said, _ = run_watching_memory(lab, Path("large.onnx").rename("renamed.onnx"), "--dry-run")
     assert "Sent" not in said
     assert [(path, path.stat().st_ino) for path in lab.chunks("one")] == stored
+
+
+@pytest.mark.route
+def test_a_lost_scheduler_gets_one_line_and_no_traceback(lab, model, mock_env, tmp_path):
+    command = ("run", model, *mock_flags(mock_env, a={"fault": "held"}))
+    with Lab(tmp_path, lab.tls) as own, holding(tmp_path / "one/cache", tmp_path / "one"):
+        own.join("one")
+        with start("fleet", "run", own.address, "--tls", lab.tls, "--", *command) as run:
+            until(lambda: '"timed"' in own.job_events("one"))
+            own.processes["scheduler"].terminate()
+            out, err = run.communicate()
+    assert run.returncode == 4
+    assert out == "warning: one did not finish. The connection to it was lost.\n"
+    assert "Traceback" not in err

@@ -42,6 +42,7 @@ _SETTINGS = {
     "distributed.scheduler.worker-ttl": "60s",
     "distributed.comm.timeouts.connect": "5s",
 }
+_LOGGERS = ("distributed", "tornado")
 _HTTP = f"{LOOPBACK}:0"
 _CLOSE_S = 10.0
 _WAKE_S = 0.5
@@ -117,7 +118,9 @@ def _session() -> Iterator[_Session]:
         stack.enter_context(require("dask", "fleet", "A fleet").config.set(_SETTINGS))
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore", distributed.versions.VersionMismatchWarning)
-        for logger in map(logging.getLogger, ("distributed", "tornado")):
+        # Dask gives some of them a level of their own, which their parent's does not override.
+        names = [name for name in logging.root.manager.loggerDict if name.startswith(_LOGGERS)]
+        for logger in map(logging.getLogger, {*_LOGGERS, *names}):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL + 1)
         loop = stack.enter_context(contextlib.closing(_Loop()))
