@@ -76,4 +76,5 @@ def test_one_runner_serves_every_command():
         }
 
     assert importers("runner.execute") == {"measuring/measure.py"}
-    assert {name.partition("/")[0] for name in importers("runner.pool")} == {"runner", "features"}
+    loaders = importers("runner.pool") | importers("runner.handles")
+    assert {name.partition("/")[0] for name in loaders} == {"runner", "features"}

@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 from support.fake_sensors import libraries
 
-from inferdyno.host.conditions import find_sensors, noise_sources
+from inferdyno.host.conditions import noise_sources
 from inferdyno.host.cpus import cpu_quota, usable_cores
 from inferdyno.host.provenance import describe_machine
+from inferdyno.host.sensor_survey import find_sensors
 from inferdyno.host.sensors.system import System
 
 CPU = "sys/devices/system/cpu"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.fake_sensors import AMD, NVIDIA, AmdSmi, Card, Nvml, apple, libraries, rapl_zone, tree
 
-from inferdyno.host.conditions import find_sensors
+from inferdyno.host.sensor_survey import find_sensors
 from inferdyno.host.sensors import meter as meters
 from inferdyno.host.sensors.memory import device_memory_reader
 from inferdyno.host.sensors.meter import Meter, open_meter

@@ -140,7 +140,7 @@ class Loaded:
         try:
             fcntl.flock(self.device, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
-            raise RuntimeError("device out of memory") from None
+            raise RuntimeError(self.options.get("refusal", "device out of memory")) from None
 
     def duration_ms(self):
         get = self.options.get

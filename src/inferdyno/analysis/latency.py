@@ -118,7 +118,7 @@ def timing_notices(evidence: Evidence, group: int, case: int) -> list[Notice]:
         ),
         Code.NOT_INTERLEAVED: (
             not all(timed.interleaved for timed in evidence.journal.timed[group]),
-            "The cases did not fit in memory together, so whole processes took turns.",
+            "The cases did not fit in memory, or on one GPU, together. Whole processes took turns.",
         ),
     }
     return [Notice(code, message) for code, (holds, message) in conditions.items() if holds]

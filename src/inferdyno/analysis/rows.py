@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from inferdyno.analysis.boards import with_board
 from inferdyno.analysis.cold_start import cold_start
 from inferdyno.analysis.evidence import Evidence, latencies
 from inferdyno.analysis.intervals import estimate
@@ -101,7 +102,7 @@ def result_row(evidence: Evidence, group: int, index: int, alpha: float) -> Resu
         return replace(row, status=failure.status, reason=failure.reason, warnings=())
     if index not in journal.inspected:
         return row
-    row = _with_inspection(row, journal, index)
+    row = with_board(_with_inspection(row, journal, index), journal, index)
     if evidence.processes(group, index):
         row = with_load(_with_timing(row, evidence, group, index, alpha), evidence, group, index)
     check = journal.inspected[index].check

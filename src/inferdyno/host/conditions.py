@@ -1,19 +1,14 @@
-"""This machine's sensors, and what will make its timings noisy."""
+"""What will make a machine's timings noisy, and what its kernel can say of that."""
 
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
 from inferdyno.host.cpus import ROOT, read_text
-from inferdyno.host.sensors import system as systems
-from inferdyno.host.sensors.memory import device_memory_reader
-from inferdyno.host.sensors.meter import READERS, Meter
-from inferdyno.host.sensors.system import System
+from inferdyno.host.sites import current_site
 from inferdyno.spec.codes import Code
 from inferdyno.spec.machine import Machine
 from inferdyno.spec.target import Notice
@@ -25,44 +20,24 @@ _SENSORS = {
     "CPU counters": "sys/bus/event_source/devices/[ca][pr][um]*/type",
 }
 _BUSY_CORES = 0.3
-_TRIAL_S = 0.3
 
 
-def is_virtual(root: Path = ROOT) -> bool:
-    """Whether this is a guest of a hypervisor, as far as Linux on x86 says."""
+def _has_hypervisor(root: Path = ROOT) -> bool:
     return " hypervisor" in (read_text(root / "proc/cpuinfo") or "")
 
 
-def _rest() -> int:
-    time.sleep(_TRIAL_S)
-    return 0
+def is_virtual() -> bool:
+    """Whether the workers' machine is a guest of a hypervisor, as far as Linux on x86 says."""
+    return current_site().call(_has_hypervisor)
 
 
-def _energy_sensors(system: System) -> Iterator[tuple[str, str]]:
-    """Each is tried, since a file that can be opened may still hold a counter that never moves."""
-    for name, reader in READERS.items():
-        with reader(system) as channels:
-            meter = Meter(channels)
-            if meter.sound(channels):
-                meter.measure(channels, _rest)
-        if not channels or not meter.faults:
-            yield name, "present" if channels else "absent"
-        else:
-            state = "partly usable" if meter.sound(channels) else "unusable"
-            yield name, f"{state}: {next(iter(meter.faults.values()))}"
-
-
-def find_sensors(system: System | None = None) -> dict[str, str]:
-    """Each as `present`, `absent`, `needs permission`, `unusable: WHY` or `partly usable: WHY`."""
-    system = system or systems.this_system()
+def kernel_sensors(root: Path = ROOT) -> dict[str, str]:
+    """Each as `present`, `absent` or `needs permission`."""
     found = {}
     for name, pattern in _SENSORS.items():
-        path = next(system.root.glob(pattern), None)
+        path = next(root.glob(pattern), None)
         readable = path is not None and os.access(path, os.R_OK)
         found[name] = "absent" if path is None else "present" if readable else "needs permission"
-    found.update(_energy_sensors(system))
-    with device_memory_reader(system) as reader:
-        found["GPU memory"] = "present" if reader else "absent"
     return found
 
 
@@ -84,7 +59,7 @@ def noise_sources(machine: Machine, busy: float, root: Path = ROOT) -> list[Noti
             f"Other processes are using {busy:.1f} cores. Runs wait for quiet, and take longer.",
         ),
         Code.VIRTUAL_MACHINE: (
-            is_virtual(root),
+            _has_hypervisor(root),
             "This is a virtual machine. Other guests can shift times; ratios hold up better.",
         ),
         Code.GOVERNOR: (

@@ -120,3 +120,8 @@ def host_lock(progress: Callable[[Progress], None]) -> Iterator[None]:
     finally:
         _held.reset(token)
         os.close(descriptor)
+
+
+def holding_quietly() -> contextlib.AbstractContextManager[None]:
+    """The lock, for a board's agent, which has nobody to tell that it waits."""
+    return host_lock(lambda _: None)

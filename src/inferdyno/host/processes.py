@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import psutil
 
@@ -23,29 +23,12 @@ from inferdyno.spec.catalog import TELEMETRY_OFF
 
 _BOOT = Path(__file__).resolve().parent.parent / "boot.py"
 _START_S = 10.0
-
-if sys.platform == "win32":
-    import win32api
-    import win32con
-    import win32job
-
-    def _job_of(pid: int) -> int:
-        """Holds a process, and those it goes on to start. They die when this handle is closed.
-
-        Windows closes it when this process ends, however it ends.
-        https://learn.microsoft.com/windows/win32/procthread/job-objects
-        """
-        job: int = win32job.CreateJobObject(None, "")
-        kind = win32job.JobObjectExtendedLimitInformation
-        limits = win32job.QueryInformationJobObject(job, kind)
-        limits["BasicLimitInformation"]["LimitFlags"] |= win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
-        win32job.SetInformationJobObject(job, kind, limits)
-        access = win32con.PROCESS_SET_QUOTA | win32con.PROCESS_TERMINATE
-        win32job.AssignProcessToJobObject(job, win32api.OpenProcess(access, False, pid))
-        return job
+_OWN_GROUP: dict[str, Any] = {"process_group": None if sys.platform == "win32" else 0}
+if sys.version_info < (3, 11):  # On a board.
+    _OWN_GROUP = {"preexec_fn": os.setpgrp}
 
 
-class Child(contextlib.AbstractContextManager["Child"]):
+class Child:
     """`module.main(arguments)` in a process group of its own. Use it as a context manager.
 
     Start it from a thread that outlives it: Linux ties the parent-death signal to that thread.
@@ -87,10 +70,15 @@ class Child(contextlib.AbstractContextManager["Child"]):
                 stdout=subprocess.PIPE if piped else log,
                 stderr=log,
                 env={name: value for name, value in environment.items() if value is not None},
-                process_group=None if sys.platform == "win32" else 0,
+                **_OWN_GROUP,
             )
         if sys.platform == "win32":
-            self._job = _job_of(self.process.pid)
+            from inferdyno.host.windows_job import Job
+
+            self._job = Job(self.process.pid)
+
+    def __enter__(self) -> Child:
+        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -131,12 +119,13 @@ class Child(contextlib.AbstractContextManager["Child"]):
 
     def kill(self) -> None:
         """End the process and whatever it started. Safe from any thread, and to repeat."""
+        if sys.platform == "win32":
+            self._job.kill()
+            return
         for pid in self._members():
             with contextlib.suppress(psutil.Error):
                 psutil.Process(pid).kill()
-        if sys.platform == "win32":
-            win32job.TerminateJobObject(self._job, 1)
-        elif sys.platform == "linux":
+        if sys.platform == "linux":
             self._signal_group("SIGCONT")  # A stopped keeper would never end.
         self._signal_orphans("SIGKILL")
 
@@ -144,6 +133,8 @@ class Child(contextlib.AbstractContextManager["Child"]):
         """Kill the process, wait for it, and close its pipes."""
         self.kill()
         self.process.wait()
+        if sys.platform == "win32":
+            self._job.wait()
         self._signal_group("SIGKILL")  # Someone may have killed the keeper.
         self._closed = True
         for pipe in (self.process.stdin, self.process.stdout):
@@ -165,9 +156,7 @@ class Child(contextlib.AbstractContextManager["Child"]):
         if sys.platform == "linux":
             return descendants(root) or [root]
         if sys.platform == "win32":
-            # A virtual environment's python.exe is a launcher; the interpreter is its child.
-            with contextlib.suppress(psutil.Error):
-                return [root, *(each.pid for each in psutil.Process(root).children(recursive=True))]
+            return self._job.members()
         return [root, *descendants(root)]
 
     def _signal_orphans(self, name: str) -> None:

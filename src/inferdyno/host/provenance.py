@@ -25,7 +25,8 @@ _PCI_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x1022": "AMD", "0x8086": 
 _UNITS = {"K": 1 / 1024, "M": 1.0}
 
 
-def _output(*command: str) -> str:
+def output_of(*command: str) -> str:
+    """What a program of the system prints; nothing if it is not there."""
     try:
         return subprocess.run(command, capture_output=True, text=True, timeout=10).stdout.strip()
     except (OSError, subprocess.TimeoutExpired):
@@ -37,17 +38,22 @@ def _fields(text: str | None) -> dict[str, str]:
     return {key.strip().lower(): value.strip() for key, _, value in pairs}
 
 
+def board_model(root: Path = ROOT) -> str | None:
+    """As the device tree names it, such as `Raspberry Pi 5 Model B Rev 1.0`."""
+    return (read_text(root / "proc/device-tree/model") or "").strip("\0") or None
+
+
 def _linux_cpu(root: Path) -> tuple[str, list[str], float | None]:
     info = _fields(read_text(root / "proc/cpuinfo"))
-    board = (read_text(root / "proc/device-tree/model") or "").strip("\0")
     caches = (root / "sys/devices/system/cpu/cpu0/cache").glob("index*/size")
     sizes = [int(size[:-1]) * _UNITS[size[-1]] for size in map(read_text, caches) if size]
     flags = info.get("flags") or info.get("features") or ""
-    return info.get("model name") or board, flags.split(), max(sizes, default=None)
+    name = info.get("model name") or board_model(root) or ""
+    return name, flags.split(), max(sizes, default=None)
 
 
 def _macos_cpu() -> tuple[str, list[str], float | None]:
-    info = _fields(_output("sysctl", "hw", "machdep.cpu"))
+    info = _fields(output_of("sysctl", "hw", "machdep.cpu"))
     present = [key for key, value in info.items() if key.startswith("hw.optional") and value == "1"]
     flags = [key.rpartition(".")[2].removeprefix("feat_") for key in present]
     sizes = [
@@ -60,7 +66,7 @@ def _macos_cpu() -> tuple[str, list[str], float | None]:
 
 def _windows_query(table: str, column: str) -> list[str]:
     script = f"(Get-CimInstance {table}).{column}"
-    return _output("powershell", "-NoProfile", "-Command", script).splitlines()
+    return output_of("powershell", "-NoProfile", "-Command", script).splitlines()
 
 
 def _windows_cpu() -> tuple[str, list[str], float | None]:
@@ -83,7 +89,7 @@ def _linux_accelerators(root: Path) -> list[str]:
     return found
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def cpu_kind() -> tuple[str, list[str]]:
     """Its name and its instruction sets."""
     other = {"darwin": _macos_cpu, "win32": _windows_cpu}.get(sys.platform)

@@ -13,9 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from inferdyno.host.processes import Child
+from inferdyno.host.sites import HERE, Site, site_of
 from inferdyno.spec.messages import GREETING, Fault, Fork, Reply, Request, decode, encode
 from inferdyno.spec.plan import Failure
 from inferdyno.spec.target import Environment
@@ -45,11 +44,11 @@ def _variables(threads: int | None, pinned: bool, every_pool: bool) -> dict[str,
     # NumPy's BLAS would otherwise start a thread for each core, and spin beside the engine's own.
     variables: dict[str, str | None] = {"OPENBLAS_NUM_THREADS": "1"}
     if threads is not None:
-        variables |= dict.fromkeys(_THREAD_COUNTS, str(threads)) | dict.fromkeys(_THREAD_CAPS)
+        variables.update(dict.fromkeys(_THREAD_COUNTS, str(threads)), **dict.fromkeys(_THREAD_CAPS))
     if every_pool:
-        variables |= dict.fromkeys(_OTHER_POOLS, str(threads))
+        variables.update(dict.fromkeys(_OTHER_POOLS, str(threads)))
     if pinned:  # These pools would choose their own CPUs, whatever mask they inherit.
-        variables |= {**dict.fromkeys(_THREAD_PLACES), "TVM_BIND_THREADS": "0"}
+        variables.update(dict.fromkeys(_THREAD_PLACES), TVM_BIND_THREADS="0")
     return variables
 
 
@@ -61,8 +60,10 @@ class WorkerError(Exception):
         self.failure = failure
 
 
-class Worker(contextlib.AbstractContextManager["Worker"]):
+class Worker:
     """A fresh process in an engine's environment. Whatever it prints is appended to `log`."""
+
+    site: Site = HERE
 
     def __init__(
         self,
@@ -89,11 +90,13 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         except OSError as error:
             reason = f"Could not start {environment.python}: {error.strerror}."
             raise WorkerError(Failure("unavailable", reason)) from error
-        self.suspend, self.resume = self._child.suspend, self._child.resume
         self._greeted = self._timed_out = False
         self._deadline = math.inf
         self._closed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
+
+    def __enter__(self) -> Worker:
+        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -102,6 +105,14 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
     def pid(self) -> int:
         """The engine's process."""
         return self._child.pid
+
+    def suspend(self) -> None:
+        """Stop it and its descendants."""
+        self._child.suspend()
+
+    def resume(self) -> None:
+        """Undo `suspend`."""
+        self._child.resume()
 
     def close(self) -> None:
         """End the process. Safe to repeat."""
@@ -182,8 +193,15 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         return "".join(filter(str.isprintable, lines[-1]))[:200] if lines else ""
 
 
+def start_worker(environment: Environment, log: Path, **keywords: Any) -> Worker:
+    """On the machine that the environment is on."""
+    return site_of(environment).start(Worker, environment, log, **keywords)
+
+
 def conformed(value: object, kind: type[Reply]) -> Reply:
     """What an adapter returned, as our own type. Raises WorkerError if it cannot be that."""
+    import msgspec  # A board lacks it, and never asks.
+
     try:
         return msgspec.convert(msgspec.to_builtins(value), kind, strict=False)
     except msgspec.ValidationError as error:
@@ -197,11 +215,12 @@ def ask_each(
     """Ask side by side, each in a process of its own, so that a crash costs only one answer."""
     if not questions:
         return []
-    with tempfile.TemporaryDirectory() as logs, contextlib.ExitStack() as stack:
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    with folder as logs, contextlib.ExitStack() as stack:
         workers: list[Worker | Failure] = []
         for number, (environment, request) in enumerate(questions):
             try:
-                worker = stack.enter_context(Worker(environment, Path(logs, str(number))))
+                worker = stack.enter_context(start_worker(environment, Path(logs, str(number))))
                 worker.send(request)
                 workers.append(worker)
             except WorkerError as error:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import functools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from inferdyno.host import environments
+from inferdyno.host.sites import HERE, current_site, measuring_at
 from inferdyno.host.workers import ask_each
+from inferdyno.measuring.boards import OWN_CODE, environment_named
+from inferdyno.spec.boards import board_of
 from inferdyno.spec.catalog import ENGINES, GENERATORS
 from inferdyno.spec.checkup import EngineStatus
 from inferdyno.spec.errors import UsageError
@@ -47,8 +51,9 @@ class Engines:
 
     def __init__(self, env: Iterable[str]) -> None:
         self.environments: dict[str | None, Environment] = {
-            name: environments.resolve(name) for name in env
-        } or {None: environments.own_environment()}
+            name: environment_named(name) for name in env
+        } or {None: environment_named(None)}
+        self._on_board = current_site().address is not None
         self._described: dict[tuple[Environment, str], EngineInfo | Failure] = {}
         self._listed: dict[Environment, Sequence[Listing] | Failure] = {}
         self._list(self.environments.values())
@@ -62,7 +67,7 @@ class Engines:
 
     def offers(self, env: str | None) -> dict[str, Offer]:
         """By name. By default, a managed environment named after a missing engine supplies it."""
-        environment = self.environments.get(env) or environments.own_environment()
+        environment = self.environments.get(env) or environment_named(None)
         self._list([environment])
         if isinstance(listed := self._listed[environment], Failure):
             raise UsageError(
@@ -71,7 +76,7 @@ class Engines:
             )
         listings = {listing.traits.name: listing for listing in listed}
         found = {name: Offer(environment, listing) for name, listing in listings.items()}
-        for managed in environments.managed() if env is None else ():
+        for managed in environments.managed() if env is None and not self._on_board else ():
             if managed.name in listings and not listings[managed.name].installed:
                 listing = Listing(listings[managed.name].traits, installed=True)
                 found[managed.name] = Offer(managed, listing)
@@ -103,6 +108,8 @@ class Engines:
         """
         offers = self.offers(env)
         if FUNCTION in formats:  # Any environment that can run a worker can run it.
+            if self._on_board:
+                raise UsageError(OWN_CODE)
             environment = self.environments.get(env) or environments.own_environment()
             return [Offer(environment, Listing(TRAITS, installed=True))]
         usual = [offer for offer in offers.values() if not offer.traits.only_when_named]
@@ -123,12 +130,21 @@ class Engines:
         return installed or owners
 
     def owner(self, model_format: str, env: str | None) -> Offer | None:
-        """The installed engine whose own format this is: in `env`, or else by default."""
-        for place in dict.fromkeys((env, None)):
-            for offer in self.offers(place).values():
-                if offer.listing.installed and model_format in offer.traits.reference_for:
-                    return offer
-        return None
+        """The installed engine whose own format this is: in `env`, or else by default.
+
+        The default is this machine's even for a board, since a reference is never timed.
+        """
+        for offer in self.offers(env).values():
+            if offer.listing.installed and model_format in offer.traits.reference_for:
+                return offer
+        if env is None and not self._on_board:
+            return None
+        with measuring_at(HERE):
+            return (self._engines_here if self._on_board else self).owner(model_format, None)
+
+    @functools.cached_property
+    def _engines_here(self) -> Engines:
+        return Engines(())
 
     def describe_all(self, offers: Iterable[Offer]) -> None:
         """Import these engines side by side, for `describe` to answer from."""
@@ -142,6 +158,9 @@ class Engines:
             return Failure(
                 "unavailable", f"{name} cannot be used in '{place}'. {offer.listing.problem}"
             )
+        if not offer.listing.installed and (board := board_of(offer.environment)):
+            advice = "Install it there, or give --env."
+            return Failure("unavailable", f"{offer.traits.module} is not on {board}. {advice}")
         if not offer.listing.installed:
             where = "" if place == environments.OWN_NAME else f" in '{place}'"
             return Failure(
@@ -159,6 +178,6 @@ class Engines:
         info, traits = self.describe(offer), offer.traits
         name, env = traits.name, offer.environment.name
         if isinstance(info, Failure):
-            install = None if offer.listing.installed else traits.install or None
+            install = None if offer.listing.installed or self._on_board else traits.install or None
             return EngineStatus(name, env, None, traits.formats, (), info.reason, install)
         return EngineStatus(name, env, info.version, traits.formats, info.devices, None, None)

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import math
 import os
+import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from inferdyno.analysis.evidence import Evidence
-from inferdyno.host.lock import host_lock
-from inferdyno.host.provenance import describe_machine
+from inferdyno.host.boards.link import ConnectionLostError
+from inferdyno.measuring.boards import check_plan, measured_machine, reaching, site_lock
 from inferdyno.measuring.checkouts import checkout_of
 from inferdyno.measuring.flags import is_given, spelled
 from inferdyno.measuring.machine_settings import tuned_for_run
@@ -25,7 +26,12 @@ from inferdyno.measuring.options import Settings
 from inferdyno.measuring.planner import Planner
 from inferdyno.measuring.registry import PASS_ORDER, features
 from inferdyno.measuring.restoring import files_used, restore_files
-from inferdyno.measuring.resuming import check_resumable, check_same_code, folder_to_resume
+from inferdyno.measuring.resuming import (
+    check_same_arguments,
+    check_same_code,
+    check_same_machine,
+    folder_to_resume,
+)
 from inferdyno.measuring.summary import policy_for, summarise, write_page
 from inferdyno.models.conversion import cache
 from inferdyno.models.conversion.holds import holding
@@ -88,7 +94,7 @@ def _now() -> str:
 
 
 def _manifest(request: Request, plan: Plan) -> Manifest:
-    machine = describe_machine()
+    machine = measured_machine()
     return Manifest(request.command, request.repeat(), _now(), machine, plan, request.arguments())
 
 
@@ -121,12 +127,13 @@ def record(request: Request, events: Iterable[Event]) -> Run:
 
 
 def _start(request: Request, writer: RunWriter, make_plan: Callable[[Planner], Plan]) -> None:
-    started, machine = _now(), describe_machine()
+    started, machine = _now(), measured_machine()
     request.settings.progress(Progress("Looking for engines"))
     # git walks the whole working tree, so it does that while the plan is made.
     with ThreadPoolExecutor(1) as beside, Planner(request.settings, writer, machine) as planner:
         checkout = beside.submit(copy_context().run, request.checkout)
         plan = make_plan(planner)
+    check_plan(plan)
     command, arguments = (request.command, request.repeat()), request.arguments()
     writer.start(Manifest(*command, started, machine, plan, arguments, checkout.result()))
 
@@ -146,6 +153,7 @@ def _dry_run(request: Request, make_plan: Callable[[Planner], Plan]) -> Run:
         tempfile.TemporaryDirectory() as folder,
         claim(Path(folder), request.command, resume=False) as writer,
         holding(),
+        reaching(request.arguments(), request.settings.progress),
     ):
         _start(request, writer, make_plan)
         run = summarise(Evidence(writer.journal))
@@ -169,6 +177,11 @@ def _carry_out(request: Request, writer: RunWriter) -> Run:
         execute(writer, policy, progress, before=before, after=after, deadline=request.deadline)
     except KeyboardInterrupt:
         return replace(summarise(evidence), exit_status=ExitStatus.INTERRUPTED)
+    except ConnectionLostError as error:
+        advice = (
+            f"What was measured is kept: add --resume --run-dir {shlex.quote(str(writer.path))}"
+        )
+        raise ConnectionLostError(f"{error} {advice}") from error
     return summarise(evidence)
 
 
@@ -182,8 +195,7 @@ def _begin(request: Request, writer: RunWriter, make_plan: Callable[[Planner], P
 
 
 def _reopen(request: Request, writer: RunWriter) -> None:
-    writer.reopen()
-    check_resumable(writer.journal, request.command, request.arguments())
+    check_same_machine(writer.journal)
     restore_files(writer, request.settings.progress)
     if fleet_progress.get() is None:
         check_same_code(writer.journal)
@@ -200,7 +212,13 @@ def _measured(
         folder_to_resume(request.command, settings, request.sources) if settings.resume else None
     )
     with claim(earlier or settings.run_dir, request.command, resume=bool(earlier)) as writer:
-        locks.enter_context(host_lock(settings.progress))
+        arguments = request.arguments()
+        if earlier:
+            writer.reopen()
+            check_same_arguments(writer.journal, request.command, arguments)
+            arguments = writer.journal.manifest.arguments
+        locks.enter_context(reaching(arguments, settings.progress))
+        locks.enter_context(site_lock(settings.progress))
         hold_only = locks.enter_context(holding())
         with tuned_for_run(settings.tune_machine, settings.progress):
             if earlier is None:

@@ -5,9 +5,6 @@ from __future__ import annotations
 import difflib
 import numbers
 import os
-import re
-import sys
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
@@ -15,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict, get_args, get_origin
 
+from inferdyno.measuring import option_checks as checks
 from inferdyno.measuring.flags import (
     Flag,
     as_tuple,
@@ -34,12 +32,9 @@ from inferdyno.spec.errors import UsageError
 from inferdyno.spec.generation import ENDPOINT, LANGUAGE_PRECISIONS
 from inferdyno.spec.load import Load, paced_slice_s
 from inferdyno.spec.plan import Method, Progress
-from inferdyno.spec.quantizing import MIXED, RECIPES
+from inferdyno.spec.quantizing import RECIPES
 from inferdyno.spec.target import PRECISIONS, Notice
 
-_LEAST_RATE_HZ = 0.1
-_MOST_SUSTAINED_S = 86_400
-_LONGEST_LABEL = 200
 _FOR_LANGUAGE = {*LANGUAGE_PRECISIONS, *GENERATORS, ENDPOINT} - {*PRECISIONS, *NAMES}
 
 Sizes = tuple[dict[str, tuple[int, ...]], dict[str, int]]
@@ -93,6 +88,7 @@ class Options(TypedDict, total=False):
     threads: int | Sequence[int]
     env: AnyPath | Sequence[AnyPath]
     option: Mapping[str, Mapping[str, object]]
+    on: str | None
     label: str | None
     run_dir: AnyPath | None
     resume: bool
@@ -153,50 +149,6 @@ def ignore_progress(_: Progress) -> None:
     """For a caller that gave no `progress`."""
 
 
-def _check_device(_: str, device: str) -> None:
-    if not re.fullmatch(r"[a-z][a-z0-9_-]*(:[a-z0-9]+)?", device):
-        raise UsageError(f"'{device}' is not a device. Write it as in cpu, cuda, cuda:1 or npu.")
-
-
-def _check_recipe(_: str, recipe: str) -> None:
-    require_choice("recipe", MIXED if re.fullmatch(rf"{MIXED}-\d+", recipe) else recipe, RECIPES)
-
-
-def _check_pin(flag: str, cpu: int) -> None:
-    from inferdyno.host.cpus import allowed_cpus  # `--help` does without it.
-
-    if cpu not in allowed_cpus():
-        usable = ", ".join(map(str, allowed_cpus()))
-        raise UsageError(f"{flag} names CPU {cpu!r}, and this process may use only {usable}.")
-    if sys.platform == "darwin":
-        raise UsageError(f"macOS cannot tie a process to CPUs. Leave out {flag}.")
-
-
-def _check_rate(flag: str, rate_hz: float | None) -> None:
-    if rate_hz is None:
-        raise UsageError(f"{flag} holds None. Give numbers.")
-    require_positive(flag, rate_hz)
-    if rate_hz < _LEAST_RATE_HZ:
-        raise UsageError(
-            f"{flag} is {rate_hz:g}, which would take too long. Give {_LEAST_RATE_HZ} or more."
-        )
-
-
-def _check_sustain(flag: str, seconds: float) -> None:
-    if isinstance(seconds, bool):
-        raise UsageError(f"{flag} is {seconds}. Give a number of seconds, such as 60.")
-    require_positive(flag, seconds)
-    if seconds > _MOST_SUSTAINED_S:
-        raise UsageError(f"{flag} is {seconds:g} s, over a day. Give {_MOST_SUSTAINED_S} or less.")
-
-
-def _check_label(flag: str, label: str) -> None:
-    if len(label) > _LONGEST_LABEL or any(unicodedata.category(c) in ("Cc", "Cs") for c in label):
-        raise UsageError(
-            f"{flag} is {label[:40]!r}. Give one line of at most {_LONGEST_LABEL} characters."
-        )
-
-
 _THREADS, _IN_FLIGHT = (partial(require_whole, least=1, most=most) for most in (1024, 256))
 _POSITIVE, _NOT_NEGATIVE = require_positive, partial(require_positive, or_zero=True)
 
@@ -222,7 +174,7 @@ class Settings:
     )
     device: tuple[str, ...] = _flag(
         TARGET, list[str], "cpu, cuda, cuda:1, gpu, npu, ane, dml...", role="words",
-        check=_check_device,
+        check=checks.check_device,
     )
     precision: tuple[str, ...] = _flag(
         TARGET, list[str], "fp32, bf16, fp16 or int8. Default: the model's own.", role="words",
@@ -230,14 +182,15 @@ class Settings:
     )
     recipe: tuple[str, ...] = _flag(
         TARGET, list[str], f"How int8 is made: {', '.join(RECIPES)}. Default: static.",
-        role="words", check=_check_recipe,
+        role="words", check=checks.check_recipe,
     )
     threads: tuple[int, ...] = _flag(
         TARGET, list[int], "Default: the cores that this process may use.", role="words",
         check=_THREADS,
     )
     env: tuple[str, ...] = _flag(
-        TARGET, list[str], "A managed environment's name, or a Python's path.", role="name"
+        TARGET, list[str], "A managed environment's name, or a Python's path. With --on, a Python "
+        "there.", role="name",
     )
     option: dict[str, dict[str, str]] = _flag(
         TARGET, list[str], "ENGINE:KEY=VALUE, passed to that engine.", {}, role="pairs",
@@ -249,7 +202,7 @@ class Settings:
     )
     rate: tuple[float, ...] = _flag(
         LOAD, list[float], "Requests a second. Latency then counts from when each was due. On "
-        "run, several give latency against rate.", role="numbers", check=_check_rate,
+        "run, several give latency against rate.", role="numbers", check=checks.check_rate,
     )
     arrivals: str | None = _flag(LOAD, Arrivals, "How they are spaced. Default: fixed.")
     deadline: float | None = _flag(
@@ -258,7 +211,7 @@ class Settings:
     )
     sustain: float | None = _flag(
         LOAD, float, "Also run each case flat out in one process for this many seconds, to show "
-        "slowing, leaks and outputs that go wrong.", check=_check_sustain,
+        "slowing, leaks and outputs that go wrong.", check=checks.check_sustain,
     )
     shape: dict[str, tuple[int, ...]] = _flag(
         INPUT, list[str], "NAME=1x3x224x224, for an input with free dimensions. Several for one "
@@ -280,9 +233,13 @@ class Settings:
     random_weights: bool = _flag(
         INPUT, bool, "Seeded weights for an architecture, for timing alone."
     )
+    on: str | None = _flag(
+        RUN, str, "Measure on a board, as in ssh://pi or ssh://USER@HOST:PORT.", role="name",
+        check=checks.check_on,
+    )
     label: str | None = _flag(
         RUN, str, "Your name for this run, which reports show beside its commit.", role="name",
-        check=_check_label,
+        check=checks.check_label,
     )
     run_dir: Path | None = _flag(
         RUN, Path, "Default: a new folder under inferdyno-runs/.", recorded=False
@@ -307,7 +264,7 @@ class Settings:
     dry_run: bool = _flag(RUN, bool, "List the cases and estimate the time.", recorded=False)
     energy: bool = _flag(RUN, bool, "Also measure energy, where there is a sensor.")
     pin: tuple[int, ...] = _flag(
-        RUN, list[int], "Keep the engines on these CPUs.", role="words", check=_check_pin
+        RUN, list[int], "Keep the engines on these CPUs.", role="words"
     )
     tune_machine: bool = _flag(
         RUN, bool, "Fix the governor, turbo, SMT and GPU clocks for this run. Needs root."
@@ -369,6 +326,8 @@ FLAGS: dict[str, Flag] = {f.name: f.metadata["flag"] for f in fields(Settings) i
 
 def _check_together(settings: Settings) -> None:
     rate, arrivals = settings.rate, settings.arrivals
+    for cpu in () if settings.on else settings.pin:
+        checks.check_pin("--pin", cpu)
     shapes = [own for own, _ in settings.turns] or [settings.shape]
     for name, shape in (pair for own in shapes for pair in own.items()):
         if not all(isinstance(size, numbers.Integral) for size in shape):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from inferdyno.host.provenance import describe_machine
+from inferdyno.measuring.boards import measured_machine
 from inferdyno.measuring.checkouts import checkout_of
 from inferdyno.measuring.engines import describe_engines
 from inferdyno.measuring.options import Settings
@@ -37,7 +37,7 @@ def folder_to_resume(command: str, settings: Settings, sources: Sequence[str]) -
 
 
 def _check_machine(journal: Journal) -> None:
-    then, now = journal.manifest.machine, describe_machine()
+    then, now = journal.manifest.machine, measured_machine()
     for name in _SAME_MACHINE:
         if getattr(then, name) != getattr(now, name):
             raise UsageError(
@@ -79,8 +79,8 @@ def check_same_code(journal: Journal) -> None:
         )
 
 
-def check_resumable(journal: Journal, command: str, arguments: Mapping[str, Any]) -> None:
-    """Raise UsageError unless more measurements would belong with those already there."""
+def check_same_arguments(journal: Journal, command: str, arguments: Mapping[str, Any]) -> None:
+    """Raise UsageError unless those that are given are those that the run began with."""
     manifest = journal.manifest
     changed = any(manifest.arguments.get(name) != value for name, value in arguments.items())
     if changed or command != manifest.command:
@@ -91,5 +91,9 @@ def check_resumable(journal: Journal, command: str, arguments: Mapping[str, Any]
     untuned = manifest.arguments.get("tune_machine") and not arguments.get("tune_machine")
     if untuned and not journal.finished:
         raise UsageError(f"{journal.path} was measured on a tuned machine. Add --tune-machine.")
+
+
+def check_same_machine(journal: Journal) -> None:
+    """Raise UsageError unless more measurements would belong with those already there."""
     _check_machine(journal)
     _check_engines(journal)

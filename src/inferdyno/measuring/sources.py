@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import inferdyno
-from inferdyno.host import environments
+from inferdyno.measuring.boards import converting_environments
 from inferdyno.measuring.engines import ALL
 from inferdyno.measuring.flags import spelled
 from inferdyno.measuring.options import Settings
@@ -87,7 +87,7 @@ def _export(source: str, settings: Settings, release: str | None = None) -> Path
         batch=settings.dim.get("batch"),
         announce=lambda message: settings.progress(Progress(message, lasting=True)),
         release=release,
-        environments=list(map(environments.resolve, settings.env)),
+        environments=converting_environments(settings.env),
     )
 
 
@@ -98,7 +98,7 @@ def _job(settings: Settings, release: str = inferdyno.__version__) -> Job:
         formats=frozenset(OWN_FORMATS[name] for name in engines if name in OWN_FORMATS),
         only_those=all(name in OWN_FORMATS for name in engines),
         sized=bool(settings.shape or settings.dim.keys() - {"batch"} or arrays),
-        environments=list(map(environments.resolve, settings.env)),
+        environments=converting_environments(settings.env),
         timeout_s=settings.case_timeout,
         announce=lambda message: settings.progress(Progress(message, lasting=True)),
         release=release,

@@ -83,7 +83,7 @@ def merged(folder: Path, record: FleetRecord, runs: Sequence[Run]) -> Run:
     """As `fleet run` returns it."""
     whole = replace(
         merge(runs), run_dir=str(folder), command=record.command, repeat=record.repeat,
-        started=record.started, arguments={},
+        started=record.started, arguments={}, machines=tuple(run for run in runs if run.machine),
     )  # fmt: skip
     if is_dry(record):
         estimates = [run.estimate_s or 0 for run in runs]

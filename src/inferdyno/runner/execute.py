@@ -107,7 +107,7 @@ class _Execution:
         while self._uninspected:
             index = self._uninspected[0]
             self._announce(f"Checking {self._model(index)} on {cases[index].target.engine}")
-            late = time.monotonic() > searching_until
+            late = time.monotonic() - pool.cooling.waited_s > searching_until
             # Making a recipe's file took far longer than trying it once will.
             paid_for = cases[index].target.recipe and cases[index].scored_as is None
             if (
@@ -131,6 +131,7 @@ class _Execution:
                 discard_outputs(self._writer, done)
                 checked_against.remove(done)
         pool.end_pass()
+        self._deadline += pool.cooling.waited_s
 
     def before_timing(self, work: PassContext, passes: Sequence[Pass]) -> None:
         """The policy may need what they find, as a search does each candidate's accuracy."""
@@ -156,16 +157,18 @@ class _Execution:
         # Passes spread each group's replicates over the whole run.
         while groups := self._open_groups():
             for group in filter(self._has_time_for, groups):
-                self._replicate(group, pool, len(groups))
+                cases, waited_s = self._policy.contenders(group), pool.cooling.waited_s
+                with pool.cooling.around(cases):
+                    self._deadline += pool.cooling.waited_s - waited_s
+                    self._replicate(group, cases, pool, len(groups))
             pool.end_pass()
 
-    def _replicate(self, group: int, pool: WorkerPool, open_groups: int) -> None:
+    def _replicate(self, group: int, cases: list[int], pool: WorkerPool, open_groups: int) -> None:
         done, now = len(self._journal.timed[group]), time.monotonic()
         self._announce(f"Timing {self._model(self._plan.groups[group][0])}, process {done + 1}")
         share_s = (self._deadline - now) / (open_groups * max(1, _CAP_REPLICATES - done))
         fitting = (self._deadline - now) / (open_groups * self._pace.replicate_s(group))
         to_come = int(min(self._wanted[group], fitting)) - 1
-        cases = self._policy.contenders(group)
         rates_hz = self._policy.rates_hz(group) if isinstance(self._policy, SetsRates) else {}
         with self._pace.step(0 if done else replicate_s(self._journal, group)):
             measure_replicate(group, cases, pool, self._writer, now + share_s, to_come, rates_hz)
@@ -202,7 +205,7 @@ def execute(
         if not writer.journal.finished:
             after_s = sum(one.estimate_s(writer.journal) for one in after)
             execution = _Execution(writer, policy, announce, after_s)
-            with WorkerPool(writer) as pool:
+            with WorkerPool(writer, announce) as pool:
                 work = PassContext(writer, pool, policy, announce)
                 execution.inspect(pool)
                 execution.before_timing(work, before)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from inferdyno.runner.pool import WorkerHandle, WorkerPool
+from inferdyno.runner.handles import WorkerHandle
+from inferdyno.runner.pool import WorkerPool
 from inferdyno.spec.events import Inspected, OutputCheck
 from inferdyno.spec.plan import Failure, Progress
 from inferdyno.store.journal import Journal

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from dataclasses import replace
 from typing import Any
 
-from inferdyno.host.cpus import cpus_of
 from inferdyno.host.sensors.memory import MemoryReader, device_memory_reader
+from inferdyno.host.usage import cpus_used, device_mib
 from inferdyno.host.workers import WorkerError, conformed
+from inferdyno.runner.handles import WorkerHandle
 from inferdyno.runner.hooks import Outputs, Policy
-from inferdyno.runner.pool import WorkerHandle, WorkerPool
-from inferdyno.runner.warmup import watch_warm_up
+from inferdyno.runner.pool import WorkerPool
+from inferdyno.runner.speed_probe import SpeedProbe
+from inferdyno.runner.warmup import watch_case
 from inferdyno.spec.codes import Code
 from inferdyno.spec.events import Failed, Inspected, WarmUp
 from inferdyno.spec.messages import (
     Inspect,
     OneCall,
-    ReadResident,
     SaveLogits,
     SaveOutputs,
     SaveRequestOutputs,
     SaveTimes,
-    Turn,
 )
 from inferdyno.spec.requests import FEWEST_CHECKED
 from inferdyno.spec.results import Memory
@@ -55,15 +56,18 @@ def _tokens_to_follow(writer: RunWriter, index: int) -> list[str]:
     return [str(path) for path in (theirs or ())[2:]]
 
 
-def _device_memory(writer: RunWriter, index: int) -> contextlib.AbstractContextManager[Any]:
+def _device_memory(
+    writer: RunWriter, handle: WorkerHandle
+) -> contextlib.AbstractContextManager[Any]:
     plan = writer.journal.plan
-    wanted = plan.cases[index].target.device != "cpu" and not plan.method.shared_workers
-    return device_memory_reader() if wanted else contextlib.nullcontext()
+    wanted = plan.cases[handle.case].target.device != "cpu" and not plan.method.shared_workers
+    return handle.worker.site.hold(device_memory_reader) if wanted else contextlib.nullcontext()
 
 
 def _pin_notices(handle: WorkerHandle, pin: tuple[int, ...]) -> list[Notice]:
     """A process may always widen its own mask."""
-    if not pin or not (others := cpus_of(handle.worker.pid) - set(pin)):
+    worker = handle.worker
+    if not pin or not (others := set(worker.site.call(cpus_used, worker)) - set(pin)):
         return []
     message = (
         f"The engine moved threads outside --pin, to CPU {', '.join(map(str, sorted(others)))}."
@@ -76,23 +80,20 @@ def _observe(
     writer: RunWriter,
     policy: Policy,
     probe_s: float,
-    device_mib: MemoryReader | None,
+    reader: MemoryReader | None,
 ) -> Inspected:
     plan, index = writer.journal.plan, handle.case
     case, method = plan.cases[index], plan.method
 
     held_mib: list[float] = []
-    resident: list[tuple[int, float]] = []
+    site, with_memory = handle.worker.site, not method.shared_workers
+    watch = functools.partial(
+        site.call, watch_case, handle, method.probe_calls, probe_s, with_memory
+    )
 
     def note_device_memory() -> None:
-        if device_mib and (mib := device_mib(handle.worker.pid)):
+        if reader and (mib := site.call(device_mib, reader, handle.worker)):
             held_mib.append(mib)
-
-    def take_turn(calls: int, budget_s: float) -> Turn:
-        turn = handle.turn(0, calls, budget_s, stay_awake=True)
-        if not method.shared_workers and (mib := handle.ask(ReadResident(), stay_awake=True)):
-            resident.append((turn.start + turn.calls, mib))
-        return turn
 
     def save_outputs(call: str) -> OneCall:
         path = writer.scratch / f"outputs-{index}-{call}.npz"
@@ -107,9 +108,10 @@ def _observe(
     served = generation is not None and generation.served
     watched = case.role != "reference" and method.warmup_calls is None and not served
     # A call that fills the probe by itself is watched only through the second one, below.
-    warm_up = None
+    warm_up: WarmUp | None = None
+    resident: tuple[tuple[int, float], ...] = ()
     if watched and (generation or first.call_ns < probe_s * 1e9):
-        warm_up = watch_warm_up(take_turn, method.probe_calls, probe_s)
+        warm_up, resident = watch()
     stem = writer.scratch / f"outputs-{index}-request"
     if generation and not served:
         request = SaveLogits(str(stem), _tokens_to_follow(writer, index))
@@ -122,7 +124,7 @@ def _observe(
         )
     last = save_outputs("last")
     if warm_up is None and watched and last.call_ns < probe_s * 1e9 / 3:
-        warm_up = watch_warm_up(take_turn, method.probe_calls, probe_s)
+        warm_up, resident = watch()
 
     array = f"case-{index}-alone.npy"
     handle.ask(SaveTimes(str(writer.arrays / array)), stay_awake=True)
@@ -155,7 +157,7 @@ def _observe(
         check=check,
         peer_check=peer_check,
         device_ns=seen.device_ns,
-        resident=tuple(resident),
+        resident=resident,
     )
     return conformed(inspected, Inspected)
 
@@ -166,14 +168,14 @@ def inspect_case(
     """Run one case alone, and record what it showed or how it failed."""
     discard_outputs(writer, index)  # An interrupted run may have left half a file.
     try:
-        with pool.loading(index) as handle, _device_memory(writer, index) as device_mib:
-            inspected = _observe(handle, writer, policy, probe_s, device_mib)
+        with pool.loading(index) as handle, _device_memory(writer, handle) as reader:
+            inspected = _observe(handle, writer, policy, probe_s, reader)
     except WorkerError as error:
         discard_outputs(writer, index)
         writer.append(Failed(index, error.failure))
         return
-    if pool.speed_probe:
-        pool.speed_probe.lost_share()  # It learns each CPU's best speed before any slice is judged.
+    if pool.speed_probe:  # It learns each CPU's best speed before any slice is judged.
+        pool.site.call(SpeedProbe.lost_share, pool.speed_probe)
     # The refusal goes first: a run cut off between the two must not time the case on resuming.
     refusal = policy.refuse(inspected)
     if refusal is not None:

@@ -5,43 +5,30 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from inferdyno.host.compute_mode import has_exclusive_gpu
 from inferdyno.host.cpus import allowed_cpus, cpu_limits
-from inferdyno.host.workers import Worker, WorkerError
+from inferdyno.host.sites import HERE, current_site, site_of
+from inferdyno.host.workers import Worker, WorkerError, start_worker
+from inferdyno.runner.cooling import Cooling
+from inferdyno.runner.handles import START_UP_S, WorkerHandle, stamp
 from inferdyno.runner.speed_probe import SpeedProbe
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.messages import (
-    EndFork,
-    LoadCase,
-    Prepare,
-    Reply,
-    Request,
-    TimeSlice,
-    Turn,
-    Unload,
-)
+from inferdyno.spec.messages import EndFork, LoadCase, Prepare, Unload
+from inferdyno.spec.plan import Progress
 from inferdyno.spec.side_files import side_files
 from inferdyno.store.journal import Journal
 from inferdyno.store.writer import RunWriter
 
-_START_UP_S = 30.0
 _MAX_SPARES = 8
-_PATIENCE = 3
-
+_ON_NVIDIA = ("cuda", "tensorrt")
 
 Stamps = Mapping[Path, tuple[int, ...] | None]
-
-
-def _stamp(path: Path) -> tuple[int, ...] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _stamp_files(journal: Journal) -> dict[int, Stamps]:
@@ -60,77 +47,30 @@ def _stamp_files(journal: Journal) -> dict[int, Stamps]:
             files = [model, *(journal.path / name for name in workload.input_files)]
             files += [journal.path / workload.requests.file] if workload.requests else []
             files += [] if workload.operator else parts(model)
-            stamps[index] = {file: _stamp(file) for file in files}
+            stamps[index] = {file: stamp(file) for file in files}
     return stamps
-
-
-class WorkerHandle:
-    """One case in one worker. The worker is suspended whenever another may be measuring."""
-
-    def __init__(
-        self, case: int, worker: Worker, timeout_s: float, files: Stamps, forked: bool
-    ) -> None:
-        self.case = case
-        self.worker = worker
-        self.load_ns = 0
-        self.forked = forked
-        self._timeout_s = timeout_s
-        self._files = files
-
-    def _check_files(self) -> None:
-        """An engine refuses a lost file as it does a bad model, and a failure is never retried."""
-        for path, before in self._files.items():
-            if (now := _stamp(path)) is None or now != before:
-                raise UsageError(
-                    f"{path} {'changed' if now else 'disappeared'} during the run. What was "
-                    "measured is kept: add --resume, which restores any file of the cache."
-                )
-
-    def await_load(self) -> None:
-        """Block until the case is loaded. Starting Python does not count against the case."""
-        for _ in range(2 if self.forked else 1):
-            self.worker.receive(max(self._timeout_s, _START_UP_S))
-        try:
-            self.load_ns = self.worker.receive(self._timeout_s)
-        except WorkerError:
-            self._check_files()
-            raise
-        self.worker.suspend()
-
-    def ask(self, request: Request[Reply], *, stay_awake: bool = False, work_s: float = 0) -> Reply:
-        """Wake the worker for one request. Raises WorkerError.
-
-        The timeout is for one call, so it grows by what a request of many should take, `work_s`.
-        """
-        try:
-            reply = self.worker.ask(request, self._timeout_s + _PATIENCE * work_s)
-        except WorkerError:
-            self._check_files()
-            raise
-        if not stay_awake:
-            self.worker.suspend()
-        return reply
-
-    def turn(self, rewarm_s: float, calls: int, budget_s: float, *, stay_awake: bool) -> Turn:
-        """Re-warm, then time up to `calls` calls within `budget_s`, and at least one."""
-        request = TimeSlice(int(rewarm_s * 1e9), calls, int(budget_s * 1e9))
-        return self.ask(request, stay_awake=stay_awake)
 
 
 class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
     """Owns the workers. Use it as a context manager."""
 
-    def __init__(self, writer: RunWriter) -> None:
+    def __init__(self, writer: RunWriter, report: Callable[[Progress], None]) -> None:
         self._writer = writer
+        self.site = site = current_site()
         self._plan = writer.journal.plan
         pin = self._plan.method.pin
-        if lost := sorted(set(pin) - set(allowed_cpus())):
+        if lost := sorted(set(pin) - set(site.call(allowed_cpus))):
             raise UsageError(
                 f"--pin names CPU {lost[0]}, which this process can no longer use. Name others; "
                 "with --tune-machine, only the first CPU of each core stays online."
             )
-        self._limits = cpu_limits(pin)
-        self.speed_probe = SpeedProbe(pin) if self._plan.method.canary else None
+        self._limits = {HERE: cpu_limits(), site: site.call(cpu_limits, pin)}
+        self.speed_probe = site.keep(SpeedProbe, pin) if self._plan.method.canary else None
+        self.cooling = Cooling(site, writer, report)
+        cases = enumerate(self._plan.cases)
+        on_card = {index for index, case in cases if case.target.device.startswith(_ON_NVIDIA)}
+        exclusive = bool(on_card) and site.call(has_exclusive_gpu)
+        self._exclusive = on_card if exclusive else set()
         self._files = _stamp_files(writer.journal)
         self._workers: list[Worker] = []
         self._idle: dict[str, Worker] = {}
@@ -152,15 +92,21 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
             workload.requests, file=str(self._writer.path / workload.requests.file)
         )
         sets = (requests, workload.generation)
-        return LoadCase(workload.kind, case.target, artifact, ports, files, self._limits, *sets)
+        limits = self._limits[site_of(case.environment)]
+        return LoadCase(workload.kind, case.target, artifact, ports, files, limits, *sets)
+
+    def can_share_device(self, cases: Sequence[int]) -> bool:
+        """False if several of them need a GPU that takes one process at a time."""
+        return len(self._exclusive.intersection(cases)) < 2
 
     def load(self, index: int, *, forked: bool = False) -> WorkerHandle:
         """Start loading a case, and return at once so that others can load beside it."""
+        began_ns = site_of(self._plan.cases[index].environment).keep(time.perf_counter_ns)
         waiting = self._parents[self._parent_key(index)] if forked else self._spares[index]
         worker = waiting.pop() if waiting else self._idle.pop(self._key(index), None)
         worker = worker or self._start(index)
-        timeout_s = self._plan.method.case_timeout_s
-        handle = WorkerHandle(index, worker, timeout_s, self._files.get(index, {}), forked)
+        timeout_s, files = self._plan.method.case_timeout_s, self._files.get(index, {})
+        handle = WorkerHandle(index, worker, timeout_s, forked, files, began_ns)
         worker.resume()
         if forked:
             worker.fork(self._log(index))
@@ -176,18 +122,21 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         if any(map(self._is_function, cases)):
             return False
         alike = len(cases) > 1 and len(set(map(self._parent_key, cases))) == 1
-        return self._plan.method.forks and alike and sys.platform == "linux"
+        return self._plan.method.forks and alike and (sys.platform == "linux" or self.site != HERE)
 
     @contextlib.contextmanager
     def loading(self, index: int) -> Iterator[WorkerHandle]:
         """A `load` that is released on leaving, or dismissed if the block raises."""
-        handle = self.load(index)
-        try:
-            yield handle
-        except BaseException:
-            self.dismiss(handle)
-            raise
-        self.release(handle)
+        with contextlib.ExitStack() as stack:
+            if site_of(self._plan.cases[index].environment) is self.site:
+                stack.enter_context(self.cooling.around([index]))
+            handle = self.load(index)
+            try:
+                yield handle
+            except BaseException:
+                self.dismiss(handle)
+                raise
+            self.release(handle)
 
     def start_spares(self, cases: Sequence[int], wanted: int) -> None:
         """Start a fresh worker for each of these cases, unless they have `wanted` waiting already.
@@ -195,6 +144,8 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         It imports its engine and is suspended: work that can be done while nothing can be measured.
         """
         waiting = sum(map(len, self._spares.values()))
+        if self._exclusive.intersection(cases):  # Importing an engine may take the card.
+            return
         if waiting + len(cases) > _MAX_SPARES or any(len(self._spares[i]) >= wanted for i in cases):
             return
         started = {}
@@ -205,7 +156,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
                 started[index].send(Prepare(self._plan.adapter_of(index)))
         for index, worker in started.items():
             try:
-                worker.receive(_START_UP_S)
+                worker.receive(START_UP_S)
             except WorkerError:
                 self._end(worker)
             else:
@@ -225,7 +176,8 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
                 handle.ask(EndFork())
                 self._parents[self._parent_key(handle.case)].append(handle.worker)
                 return
-        if self._plan.method.shared_workers and key not in self._idle:
+        reusable = self._plan.method.shared_workers and handle.case not in self._exclusive
+        if reusable and key not in self._idle:
             with contextlib.suppress(WorkerError):
                 handle.ask(Unload())
                 self._idle[key] = handle.worker
@@ -243,11 +195,10 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         return self._writer.logs / f"case-{index}.log"
 
     def _start(self, index: int) -> Worker:
-        case, pin, log = self._plan.cases[index], self._plan.method.pin, self._log(index)
-        threads, own_code = case.target.threads, self._is_function(index)
-        self._workers.append(
-            Worker(case.environment, log, threads=threads, cpus=pin, every_pool=own_code)
-        )
+        case, own_code = self._plan.cases[index], self._is_function(index)
+        pin = self._plan.method.pin if site_of(case.environment) is self.site else ()
+        keywords = {"threads": case.target.threads, "cpus": pin, "every_pool": own_code}
+        self._workers.append(start_worker(case.environment, self._log(index), **keywords))
         return self._workers[-1]
 
     def _end(self, worker: Worker) -> None:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import random
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import psutil
-
+from inferdyno.host.usage import available_bytes
 from inferdyno.host.workers import WorkerError
-from inferdyno.runner.paced_turns import take_paced_turns
 from inferdyno.runner.pool import WorkerPool
-from inferdyno.runner.token_turns import take_server_turns, take_token_turns
-from inferdyno.runner.turns import CaseState, take_turns
+from inferdyno.runner.rounds import Rounds, take_rounds
+from inferdyno.runner.turns import CaseState
 from inferdyno.spec.events import Failed, ProcessTimes, Timed, is_quiet
 from inferdyno.spec.messages import SaveTimes
 from inferdyno.spec.plan import Failure, Method
@@ -24,7 +21,6 @@ from inferdyno.store.writer import RunWriter
 
 _MEMORY_SHARE = 0.8
 _HOPELESS_AFTER = 2
-_START_UP_SHARE = 0.25
 
 
 def _most_bytes(journal: Journal, case: int) -> float:
@@ -35,11 +31,11 @@ def _most_bytes(journal: Journal, case: int) -> float:
     return one * (1 if streams else journal.plan.cases[case].target.concurrency)
 
 
-def _fit_together(journal: Journal, group: int, cases: Sequence[int]) -> bool:
-    if any(not timed.interleaved for timed in journal.timed[group]):
+def _fit_together(journal: Journal, group: int, cases: Sequence[int], pool: WorkerPool) -> bool:
+    if any(not t.interleaved for t in journal.timed[group]) or not pool.can_share_device(cases):
         return False
     needed = sum(_most_bytes(journal, index) for index in cases)
-    return len(cases) == 1 or needed < _MEMORY_SHARE * psutil.virtual_memory().available
+    return len(cases) == 1 or needed < _MEMORY_SHARE * pool.site.call(available_bytes)
 
 
 def _patience_s(journal: Journal, group: int) -> float:
@@ -68,14 +64,12 @@ def _rotation(journal: Journal, case: int) -> list[Feed]:
 
 
 def _start(
-    cases: Sequence[int], group: int, pool: WorkerPool, journal: Journal
+    cases: Sequence[int], pool: WorkerPool, journal: Journal, cold: bool
 ) -> tuple[list[CaseState], dict[int, Failure]]:
-    """Load side by side; or for a cold start, one after another."""
-    cold = len(journal.timed[group]) < journal.plan.method.cold_starts
+    """Begin to load side by side; or for a cold start, load one after another."""
     forked = not cold and pool.can_fork(cases)
     states, failures = [], {}
     for case in cases:
-        began_ns = time.perf_counter_ns()
         try:
             handle = pool.load(case, forked=forked)
         except WorkerError as error:
@@ -85,9 +79,6 @@ def _start(
         states.append(CaseState(handle, warm_up, _rotation(journal, case), requests))
         if cold:
             states[-1].attempt(lambda state: state.handle.await_load())
-            states[-1].import_ns = max(0, time.perf_counter_ns() - began_ns - handle.load_ns)
-    for state in () if cold else states:
-        state.attempt(lambda state: state.handle.await_load())
     return states, failures
 
 
@@ -101,55 +92,35 @@ def _measure_together(
     rates_hz: Mapping[int, float],
     to_come: int = 0,
 ) -> tuple[list[ProcessTimes], dict[int, Failure]]:
-    journal, started = writer.journal, time.monotonic()
-    states, failures = _start(cases, group, pool, journal)
-    if loaded := [state for state in states if state.failure is None]:
-        method, patience_s = _method(journal, group), _patience_s(journal, group)
-        # However small the cap, a slow start is not paid for the sake of a single call.
-        now = time.monotonic()
-        deadline = max(deadline, now + _START_UP_SHARE * (now - started))
+    journal, method = writer.journal, _method(writer.journal, group)
+    done, allowed_s = len(journal.timed[group]), deadline - time.monotonic()
+    started, cold = pool.site.keep(time.monotonic), done < method.cold_starts
+    states, failures = _start(cases, pool, journal, cold)
+
+    def meanwhile() -> None:
+        loaded = [state.handle.case for state in states if state.failure is None]
         # A lone case may stay awake, and a spare is of no use as a sweep's, a fork or a cold start.
-        cold = len(journal.timed[group]) + 1 < method.cold_starts
-        useless = len(loaded) == 1 or method.shared_workers or pool.can_fork(cases) or cold
-        spares = 0 if useless else to_come
-        meanwhile = functools.partial(pool.start_spares, [p.handle.case for p in loaded], spares)
-        generation = journal.plan.workload_of(cases[0]).generation
-        if generation and generation.served:
-            take_server_turns(loaded, generation, rng, deadline)
-        elif generation:
-            take_token_turns(loaded, generation, method, rng, patience_s, deadline)
-        elif rates_hz:
-            take_paced_turns(loaded, rates_hz, method, rng, deadline)
-        else:
-            take_turns(
-                loaded,
-                method,
-                rng,
-                patience_s=patience_s,
-                deadline=deadline,
-                meanwhile=meanwhile,
-                start_s=now - started,
-                speed_probe=pool.speed_probe,
-            )
+        useless = len(loaded) == 1 or method.shared_workers or pool.can_fork(cases)
+        pool.start_spares(loaded, 0 if useless or done + 1 < method.cold_starts else to_come)
+
+    generation, patience_s = (
+        journal.plan.workload_of(cases[0]).generation,
+        _patience_s(journal, group),
+    )
+    timing = (patience_s, started, allowed_s, cold)
+    rounds = Rounds(method, generation, rates_hz, rng, *timing, pool.speed_probe, meanwhile)
+    arrays = [f"case-{state.handle.case}-group-{group}-process-{done}.npy" for state in states]
+    saves = [SaveTimes(str(writer.arrays / array)) for array in arrays]
+    outcomes = pool.site.call(take_rounds, states, rounds, saves)
 
     measured = []
-    for state in states:
-        handle = state.handle
-        array = f"case-{handle.case}-group-{group}-process-{len(journal.timed[group])}.npy"
-        try:
-            if state.failure is not None:
-                raise WorkerError(state.failure)
-            peak_mib = handle.ask(SaveTimes(str(writer.arrays / array)))
-        except WorkerError as error:
-            failures[handle.case] = error.failure
-            pool.dismiss(handle)
+    for state, array, outcome in zip(states, arrays, outcomes, strict=True):
+        if isinstance(outcome, Failure):
+            failures[state.handle.case] = outcome
+            pool.dismiss(state.handle)
         else:
-            times = ProcessTimes(handle.case, array, handle.load_ns, tuple(state.slices))
-            times = replace(times, prompts=tuple(state.prompts), replies=tuple(state.replies))
-            if state.import_ns is not None:
-                times = replace(times, import_ns=state.import_ns, peak_mib=peak_mib)
-            measured.append(times)
-            pool.release(handle)
+            measured.append(replace(outcome, array=array))
+            pool.release(state.handle)
     return measured, failures
 
 
@@ -177,7 +148,7 @@ def measure_replicate(
     cases = list(cases)
     rng.shuffle(cases)
 
-    interleaved = _fit_together(journal, group, cases)
+    interleaved = _fit_together(journal, group, cases, pool)
     if interleaved:
         measured, failures = _measure_together(
             cases, group, pool, writer, rng, deadline, rates_hz, to_come

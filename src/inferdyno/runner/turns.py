@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.dealing import Deal, deal_requests
-from inferdyno.runner.pool import WorkerHandle
+from inferdyno.runner.handles import WorkerHandle
 from inferdyno.runner.speed_probe import SpeedProbe
 from inferdyno.runner.warmup import is_steady
 from inferdyno.spec.events import BUSY_HOST_ROUNDS, Slice, WarmUp, is_quiet
@@ -42,7 +42,6 @@ class CaseState:
     prompts: list[Slice] = field(default_factory=list)
     replies: list[Replies] = field(default_factory=list)
     failure: Failure | None = None
-    import_ns: int | None = None
     latest_ns: int = 0
     """The median call of its last slice."""
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Sequence
 
+from inferdyno.runner.handles import WorkerHandle
 from inferdyno.spec.events import WarmUp, is_quiet
-from inferdyno.spec.messages import Turn
+from inferdyno.spec.messages import ReadResident, Turn
 
 _BLOCKS = 30
 _FLAT = 1.05
@@ -71,3 +72,18 @@ def watch_warm_up(take_turn: Callable[[int, float], Turn], calls: int, seconds: 
     settled = 1 / _FLAT <= _trend(quiet) <= _FLAT
     spiky = sum(b.total_ns for b in quiet) > _SPIKY * sum(b.median_ns * b.calls for b in quiet)
     return WarmUp(_calls_to_settle(quiet, steady_ns), steady_ns, settled, spiky)
+
+
+def watch_case(
+    handle: WorkerHandle, calls: int, seconds: float, with_memory: bool
+) -> tuple[WarmUp, tuple[tuple[int, float], ...]]:
+    """Its warm-up; and after each block, the calls made so far and the MiB that it held."""
+    resident = []
+
+    def take_turn(calls: int, budget_s: float) -> Turn:
+        turn = handle.turn(0, calls, budget_s, stay_awake=True)
+        if with_memory and (mib := handle.ask(ReadResident(), stay_awake=True)):
+            resident.append((turn.start + turn.calls, mib))
+        return turn
+
+    return watch_warm_up(take_turn, calls, seconds), tuple(resident)

@@ -32,6 +32,8 @@ class Checkup:
     engines: tuple[EngineStatus, ...]
     sensors: dict[str, str]
     noise: tuple[Notice, ...]
+    lacking: tuple[str, ...] = ()
+    """For a board: a sentence on each package, other than an engine, that it is without."""
 
     def to_dict(self) -> dict[str, Any]:
         """The `--json` document."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Union
 
 from inferdyno.spec.accuracy import Scored
+from inferdyno.spec.boards import Sensed
 from inferdyno.spec.convolutions import Counted, ImportedTimes, Trained
 from inferdyno.spec.energy import Metered
 from inferdyno.spec.generation import Bandwidth, Replies
@@ -124,7 +125,7 @@ class Timed:
 
     group: int
     interleaved: bool
-    """False where the cases did not fit in memory together, and ran one after another."""
+    """False where the cases did not fit in memory or on a GPU together, and ran in sequence."""
     elapsed_s: float
     processes: tuple[ProcessTimes, ...]
 
@@ -149,6 +150,6 @@ Event = Union[
     Counted, ImportedTimes, Trained, Endured,
     Ranged, Probed,
     Traced, Bandwidth,
-    Played, Screened,
+    Played, Screened, Sensed,
 ]  # fmt: skip
 """Each is stored under its class's name in lower case, so none may be renamed."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from inferdyno.spec.boards import BoardInfo
+
 ASSUMED_CACHE_MIB = 32.0
 """Sizes the bandwidth measurement where the system does not give its cache size."""
 
@@ -29,3 +31,5 @@ class Machine:
     accelerators: tuple[str, ...]
     python: str
     inferdyno: str
+    board: BoardInfo | None = None
+    """Set where it was reached with `--on`."""

@@ -9,6 +9,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from inferdyno.spec.accuracy import Accuracy, SampleTable
+from inferdyno.spec.boards import BoardState
 from inferdyno.spec.convolutions import SelectorFigures
 from inferdyno.spec.energy import Energy
 from inferdyno.spec.errors import UsageError
@@ -243,6 +244,8 @@ class Result:
     """Its converted file takes only these inputs' shapes, although the source takes others."""
     generation: GenerationFigures | None = None
     video: VideoFigures | None = None
+    board: BoardState | None = None
+    """With `--on`: how hot the board ran around this case, and whether it was throttled."""
 
     @property
     def kind(self) -> Kind:
@@ -360,11 +363,14 @@ class Run:
     label: str | None = None
     errors: tuple[Errors, ...] = ()
     """From `profile --errors`, for each result that ran and is not its own reference."""
+    machines: tuple[Run, ...] = ()
+    """From a fleet: each machine's own run, whole. Its indices point into its own results."""
 
     def to_dict(self) -> dict[str, Any]:
         """The `--json` document."""
         rows = tuple(replace(row, histogram=None, samples=None) for row in self.results)
-        document = {"format": JSON_FORMAT, **asdict(replace(self, results=rows))}
+        document = {"format": JSON_FORMAT, **asdict(replace(self, results=rows, machines=()))}
+        document["machines"] = tuple(own.to_dict() for own in self.machines)
         del document["arguments"]
         for row in document["results"]:
             del row["histogram"], row["samples"]

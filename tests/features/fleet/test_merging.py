@@ -163,3 +163,15 @@ def test_report_takes_a_fleets_folder_with_each_machine_once_and_says_who_was_lo
     assert "three did not finish" in page
     assert 'id="machines"' in page
     assert (tmp_path / "machine_comparison.svg").is_file()
+
+
+def test_the_merged_json_keeps_each_machines_own_document_with_its_pick(tmp_path):
+    folder = shutil.copytree(SAMPLE, tmp_path / "lab")
+    machines = sorted((folder / "machines").iterdir())
+    for machine in machines:
+        shutil.rmtree(machine)
+        shutil.copytree(SAVED_RUNS / "tune", machine)
+    own = inferdyno.read_run(folder).to_dict()["machines"]
+    assert own == tuple(inferdyno.read_run(machine).to_dict() for machine in machines)
+    assert len(own) > 1
+    assert all(one["best"] is not None and one["tuning"] and one["machine"] for one in own)

@@ -3,25 +3,36 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from inferdyno.host import environments, environments_build
-from inferdyno.host.conditions import busy_cores, find_sensors, noise_sources
+from inferdyno.host.boards.health import board_sensors, missing_modules
+from inferdyno.host.conditions import busy_cores, noise_sources
 from inferdyno.host.folders import cache_folder, environments_folder
 from inferdyno.host.machine_settings import changes
 from inferdyno.host.machine_settings.saved import state_file
-from inferdyno.host.provenance import describe_machine
+from inferdyno.host.sensor_survey import find_sensors
 from inferdyno.host.sensors import system as systems
+from inferdyno.host.sites import current_site
+from inferdyno.measuring.boards import measured_machine, reaching
 from inferdyno.measuring.engines import Engines
 from inferdyno.measuring.machine_settings import ENDINGS, handling
 from inferdyno.measuring.options import AnyPath, Options, check_options
 from inferdyno.models.conversion import cache
+from inferdyno.spec.boards import ADVICE, python_there
 from inferdyno.spec.checkup import Checkup, MachineSettings, Setting
+from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UnavailableError, UsageError
-from inferdyno.spec.target import Environment
+from inferdyno.spec.target import Environment, Notice
 
 _MOST_MHZ = 100_000
+_BOARDS_NEED = {
+    "numpy": ("numpy", "every command"),
+    "cv2": ("opencv-python-headless", "pipeline, like any scoring of a detector,"),
+    "PIL": ("pillow", "pipeline, like any scoring of a detector,"),
+    "av": ("av", "pipeline --video"),
+}
 
 
 @dataclass(frozen=True)
@@ -129,12 +140,35 @@ def _summary(items: list[cache.Item]) -> CacheUse:
     return CacheUse(str(cache_folder()), cache.limit_bytes(), len(items), total, tuple(sections))
 
 
-def doctor(*, env: AnyPath | Sequence[AnyPath] = ()) -> Checkup:
-    """Look at this machine, and at the engines that a run with the same `env` would find."""
-    machine = describe_machine()
-    noise = noise_sources(machine, busy_cores())  # Before our own workers add to the load.
-    engines = Engines(check_options({"env": env}, Options).env)
-    return Checkup(machine, engines.statuses(engines.every_offer()), find_sensors(), tuple(noise))
+def _lacking(engines: Engines) -> Iterator[str]:
+    for python in map(python_there, engines.environments.values()):
+        for module in current_site().call(missing_modules, python, list(_BOARDS_NEED)):
+            package, user = _BOARDS_NEED[module]
+            yield f"{python} lacks {package}, which {user} needs."
+
+
+def doctor(*, env: AnyPath | Sequence[AnyPath] = (), on: str | None = None) -> Checkup:
+    """Look at this machine, and at the engines that a run with the same `env` would find.
+
+    With `on`, as in `ssh://pi`, look at that board instead.
+    """
+    settings = check_options({"env": env, "on": on}, Options)
+    with reaching(settings.flags(), settings.progress):
+        site, machine = current_site(), measured_machine()
+        # Before our own workers add to the load.
+        noise = tuple(site.call(noise_sources, machine, site.call(busy_cores)))
+        engines = Engines(settings.env)
+        statuses = engines.statuses(engines.every_offer())
+        if machine.board is None:
+            return Checkup(machine, statuses, find_sensors(), noise)
+        state = machine.board.state
+        noise += tuple(
+            Notice(Code.BOARD_THROTTLED, f"Its clocks are lowered for {cause}. {ADVICE[cause]}")
+            for cause in state.throttling or ()
+        )
+        return Checkup(
+            machine, statuses, site.call(board_sensors, state), noise, (*_lacking(engines),)
+        )
 
 
 def _result(settings: Sequence[Setting]) -> MachineSettings:

@@ -26,6 +26,8 @@ def show_checkup(checkup: Checkup) -> Iterator[RenderableType]:
         f"{machine.memory_mib / 1024:.0f} GiB, {machine.os}",
         "bold",
     )
+    if board := machine.board:
+        yield plain(f"Board: {board.summary}")
     yield plain(f"Accelerators: {', '.join(machine.accelerators) or 'none found'}")
     grid = table("engine", "env", "version", "devices, or what to do", text_columns=4)
     for status in checkup.engines:
@@ -34,23 +36,30 @@ def show_checkup(checkup: Checkup) -> Iterator[RenderableType]:
         last = plain(advice, "yellow") if advice else plain(devices)
         grid.add_row(plain(status.engine), plain(status.env), plain(status.version or "-"), last)
     yield from ("", grid, "")
+    for sentence in checkup.lacking:
+        yield plain(sentence, "yellow")
     for state in dict.fromkeys(checkup.sensors.values()):
         names = (name for name, found in checkup.sensors.items() if found == state)
         yield plain(f"Sensors ({state}): {', '.join(names)}")
     yield from ("", plain("Noise" if checkup.noise else "No source of noise was found.", "bold"))
     yield from (plain(f"- {notice.message}") for notice in checkup.noise)
-    yield plain("`inferdyno selftest` measures the smallest change that this machine can resolve.")
+    if board is None:
+        yield plain(
+            "`inferdyno selftest` measures the smallest change that this machine can resolve."
+        )
 
 
-def doctor(*, env: list[str] | None = None, json: Json = False) -> None:
+def doctor(*, env: list[str] | None = None, on: str | None = None, json: Json = False) -> None:
     """Which engines, devices and sensors are here, and what will make timings noisy?
 
     Parameters
     ----------
     env
         Look in these environments: managed ones' names, or Pythons' paths.
+    on
+        Look at a board instead, as in ssh://pi or ssh://USER@HOST:PORT.
     """
-    checkup = inferdyno.doctor(env=env or ())
+    checkup = inferdyno.doctor(env=env or (), on=on)
     if json:
         show_json(checkup.to_dict())
     else:

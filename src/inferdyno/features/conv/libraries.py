@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from inferdyno.features.conv.analysis.selector import Picker, leaves, machine_notices, range_notices
-from inferdyno.host.cpus import usable_cores
 from inferdyno.measuring.engines import ALL, Offer
 from inferdyno.measuring.inputs import ModelUnderTest
 from inferdyno.measuring.options import Settings
@@ -111,7 +110,7 @@ def _contests(
             raise UsageError(f"{library.name} runs on {library.device}. Add that to --device.")
     planner.engines.describe_all(_offer(planner, library) for library in (*wanted, *picked))
 
-    cores = usable_cores(list(settings.pin)) if settings.pin else planner.machine.usable_cores
+    cores = planner.cores
     contests = []
     for device in devices:
         kind = device.partition(":")[0]

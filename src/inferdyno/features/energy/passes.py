@@ -11,8 +11,8 @@ from inferdyno.host.sensors.channels import Channel
 from inferdyno.host.sensors.meter import Meter, open_meter
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.dealing import calls_within
+from inferdyno.runner.handles import WorkerHandle
 from inferdyno.runner.hooks import PassContext
-from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.energy import Metered, Part, Window
 from inferdyno.spec.messages import IdentifyCard, TimeRequests, Turn
 from inferdyno.spec.plan import Method, Plan, Progress

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import threading
 import time
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from inferdyno.host.environments import own_environment
-from inferdyno.host.sensors.memory import memory_trace
+from inferdyno.host.usage import tracing_memory
 from inferdyno.host.workers import Worker, WorkerError
+from inferdyno.runner.handles import WorkerHandle
 from inferdyno.runner.hooks import PassContext
-from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.accuracy import MOST_KEPT_VALUES, SCORE_FIELDS, Crop, Readout, Samples, Scored
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.events import Failed
@@ -53,8 +54,9 @@ def _prepare(work: PassContext, samples: Samples, start: int, stop: int) -> _Chu
         raise UsageError(f"The images in {samples.folder} are gone. Put them back, and --resume.")
     files = work.writer.journal.array(samples.files)
     method = work.writer.journal.plan.method
+    pin = () if work.pool.site.address else method.pin
     try:
-        with Worker(own_environment(), work.writer.logs / "images.log", cpus=method.pin) as worker:
+        with Worker(own_environment(), work.writer.logs / "images.log", cpus=pin) as worker:
             for first in range(start, stop, _FILES_A_REQUEST):
                 work.report(Progress(f"Preparing image {first + 1:,} of {samples.count:,}"))
                 names = files[first : min(first + _FILES_A_REQUEST, stop)]
@@ -111,14 +113,14 @@ def _score(work: PassContext, case: int, samples: Samples, chunk: _Chunk) -> Non
         task.output, task.kind == "embedding", samples.mask, path, widest, samples.threshold
     )
     try:
-        with (
-            work.pool.loading(case) as handle,
-            memory_trace(
-                handle.worker.pid, on_device=on_device, loading=lambda: not handle.load_ns
-            ) as trace,
-        ):
-            handle.await_load()
-            classes, rows = _classify(work, handle, samples, chunk, readout)
+        with work.pool.loading(case) as handle:
+            site = handle.worker.site
+            loaded = site.keep(threading.Event)
+            with site.hold(tracing_memory, handle.worker, on_device, loaded) as growing:
+                handle.await_load()
+                site.call(threading.Event.set, loaded)
+                classes, rows = _classify(work, handle, samples, chunk, readout)
+            trace: list[float] = site.call(list, growing)
     except WorkerError as error:
         work.writer.append(Failed(case, error.failure))
         return

@@ -13,9 +13,10 @@ from inferdyno.features.compare.api import comparison_goal
 from inferdyno.features.history.analysis import Survey
 from inferdyno.features.history.probes import NothingToMeasureError, Probe
 from inferdyno.features.history.search import first_probes, likely_probes, next_probes
+from inferdyno.measuring.boards import reaching
 from inferdyno.measuring.measure import Request, manifest_of, measure, write_run_page
 from inferdyno.measuring.options import AnyPath, ModelOptions, check_options
-from inferdyno.measuring.resuming import check_resumable, folder_to_resume
+from inferdyno.measuring.resuming import check_same_machine, folder_to_resume
 from inferdyno.measuring.revisions import Versioned
 from inferdyno.measuring.summary import summarise
 from inferdyno.models.functions import as_source
@@ -129,7 +130,7 @@ def _reopen(request: Request, writer: RunWriter) -> None:
     if manifest.arguments != request.arguments() or not writer.journal.events(Ranged):
         words = [*manifest.repeat, "--resume", "--run-dir", str(writer.path)]
         raise UsageError(f"Resume it with the arguments that it began with: {shlex.join(words)}")
-    check_resumable(writer.journal, request.command, request.arguments())
+    check_same_machine(writer.journal)
 
 
 def history(
@@ -158,7 +159,10 @@ def history(
     if settings.dry_run:
         return _dry_run(request, versioned, _ranged(versioned, git, percent))
     earlier = folder_to_resume("history", settings, request.sources) if settings.resume else None
-    with claim(earlier or settings.run_dir, "history", resume=bool(earlier)) as writer:
+    with (
+        claim(earlier or settings.run_dir, "history", resume=bool(earlier)) as writer,
+        reaching(request.arguments(), settings.progress),
+    ):
         _reopen(request, writer) if earlier else _open(request, versioned, writer, git, percent)
         try:
             if not writer.journal.finished:

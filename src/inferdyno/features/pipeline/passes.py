@@ -11,13 +11,12 @@ from dataclasses import astuple
 from typing import Any
 
 import numpy as np
-import psutil
 
 from inferdyno.features.detection.passes import unscored_cases
-from inferdyno.host.sensors.memory import resident_reader
+from inferdyno.host.usage import available_bytes, resident_mib, usage_of
 from inferdyno.host.workers import WorkerError
+from inferdyno.runner.handles import WorkerHandle
 from inferdyno.runner.hooks import PassContext
-from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.events import Failed
 from inferdyno.spec.messages import RunStretch, Stretch
 from inferdyno.spec.pipeline import (
@@ -35,8 +34,6 @@ _STRETCH_S = 1.0
 _STRETCHES = 12
 """Memory is read at least this often in a scenario's iterations."""
 _MEMORY_SHARE = 0.8
-_NO_COUNTERS = (AttributeError, OSError, RuntimeError, ValueError, psutil.AccessDenied)
-"""macOS has no counters of I/O for a process, and some sandboxes leave them empty."""
 
 
 class _Streams:
@@ -46,10 +43,7 @@ class _Streams:
         self, handles: Sequence[WorkerHandle], pipeline: Pipeline, timeout_s: float
     ) -> None:
         self._handles, self._pipeline, self._timeout_s = handles, pipeline, timeout_s
-        # On Windows an environment's Python is a launcher, whose child does the work.
-        self._pids = [handle.worker.pid for handle in handles]
-        parents = map(psutil.Process, self._pids)
-        self._processes = [p for parent in parents for p in (parent, *parent.children())]
+        self._workers = [handle.worker for handle in handles]
         self.done = [0] * len(handles)
 
     def stretch(self, until: float, most: int, *, log: bool = False) -> dict[int, Stretch]:
@@ -68,16 +62,10 @@ class _Streams:
         return replies
 
     def memory_mib(self) -> float:
-        return resident_reader(self._pids)()
+        return self._workers[0].site.call(resident_mib, self._workers)
 
     def usage(self) -> Usage:
-        times = [process.cpu_times() for process in self._processes]
-        usage = [sum(t.user for t in times), sum(t.system for t in times)]
-        with contextlib.suppress(*_NO_COUNTERS):
-            counters = [process.io_counters() for process in self._processes]
-            names = ("read_bytes", "write_bytes", "read_count", "write_count")
-            usage += [sum(getattr(each, name) for each in counters) for name in names]
-        return Usage(*usage)  # type: ignore[arg-type]
+        return self._workers[0].site.call(usage_of, self._workers)
 
 
 class _Record:
@@ -141,7 +129,7 @@ def _watch(work: PassContext, streams: _Streams, pipeline: Pipeline, record: _Re
 
 def _check_memory(work: PassContext, case: int, streams: int) -> None:
     needed_mib = streams * (work.writer.journal.inspected[case].memory_mib.peak or 0)
-    free_mib = psutil.virtual_memory().available / 2**20
+    free_mib = work.pool.site.call(available_bytes) / 2**20
     if streams > 1 and needed_mib > _MEMORY_SHARE * free_mib:
         reason = f"{streams} streams need {needed_mib:,.0f} MiB, and {free_mib:,.0f} MiB is free."
         raise WorkerError(Failure("skipped", f"{reason} Lower the concurrency."))
@@ -201,8 +189,6 @@ def stream_cases(work: PassContext) -> None:
             work.writer.append(_stream(work, case, pipeline))
         except WorkerError as error:
             work.writer.append(Failed(case, error.failure))
-        except psutil.NoSuchProcess:
-            work.writer.append(Failed(case, Failure("failed", "The engine's process ended.")))
     wanted = [*journal.sound_cases(), *unscored_cases(journal)]
     for case, pipeline in _asked(work, wanted, Detected):
         is_scored = pipeline.annotations and journal.plan.cases[case].scored_as is None

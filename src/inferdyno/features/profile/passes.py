@@ -6,51 +6,28 @@ import contextlib
 import math
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import msgspec
-import psutil
 
+from inferdyno.host.usage import available_bytes
 from inferdyno.host.workers import WorkerError, conformed
+from inferdyno.runner.bursts import ProfiledCase, take_bursts
 from inferdyno.runner.hooks import PassContext
-from inferdyno.runner.pool import WorkerHandle
-from inferdyno.spec.events import is_quiet
-from inferdyno.spec.layers import NODES_FILE, Burst, Profiled, SourceNode
+from inferdyno.spec.layers import NODES_FILE, Profiled, SourceNode
 from inferdyno.spec.messages import FinishProfile, ProfileBurst, StartProfile
-from inferdyno.spec.plan import Progress
-from inferdyno.store.journal import Journal
+from inferdyno.spec.plan import Failure, Progress
 from inferdyno.store.writer import RunWriter
 
 GRAPHS = "graphs"
 _MOST_TOGETHER = 8
 _MEMORY_SHARE = 0.4
 """Of what is available. A profiler may load the model a second time."""
-_QUIET_BURSTS, _MOST_BURSTS, _FEWEST_BURSTS = 8, 20, 3
-_CASE_S = 3.0
-"""A slow case makes do with the bursts that fit in this time."""
 # Few calls are needed, and some profilers lose precision as calls add up.
 _WARM_UP_CALLS = range(3, 21)
-_WARM_UP_NS, _REWARM_CALLS = 10**9, 3
-_BURST_CALLS, _BURST_NS = 4, 30 * 10**6
+_WARM_UP_NS = 10**9
 _MOST_EVENTS = 100_000
 """Kernels times calls. A profiler may keep a few kilobytes for each until the end."""
-
-
-@dataclass
-class _CaseState:
-    handle: WorkerHandle
-    call_s: float
-    most_calls: int
-    bursts: list[Burst] = field(default_factory=list)
-
-    def has_room(self) -> bool:
-        return all(burst.start + burst.calls < self.most_calls for burst in self.bursts)
-
-    def wants_more(self) -> bool:
-        quiet = sum(is_quiet(burst.lost_share) for burst in self.bursts)
-        spent_s = self.call_s * sum(burst.calls for burst in self.bursts)
-        enough = quiet >= _QUIET_BURSTS or len(self.bursts) >= _MOST_BURSTS or spent_s > _CASE_S
-        return len(self.bursts) < _FEWEST_BURSTS or (self.has_room() and not enough)
 
 
 def profile_cases(work: PassContext) -> None:
@@ -69,17 +46,20 @@ def profile_cases(work: PassContext) -> None:
     if plan.goal.margin is None:
         groups = [[case for group in groups for case in group]]
     for group in groups:
-        for cases in _batches(journal, group):
-            with tempfile.TemporaryDirectory(
+        for cases in _batches(work, group):
+            folder = tempfile.TemporaryDirectory(
                 dir=work.writer.scratch, ignore_cleanup_errors=True
-            ) as scratch:
+            )
+            with folder as scratch, work.pool.cooling.around(cases):
                 _profile_together(work, cases, scratch)
 
 
-def _batches(journal: Journal, cases: Sequence[int]) -> Iterator[list[int]]:
+def _batches(work: PassContext, cases: Sequence[int]) -> Iterator[list[int]]:
     """As many as fit in memory together. A device that could not hold two gets one at a time."""
+    journal = work.writer.journal
     apart = any(not timed.interleaved for group in journal.timed.values() for timed in group)
-    room_mib = _MEMORY_SHARE * psutil.virtual_memory().available / 2**20
+    apart |= not work.pool.can_share_device(cases)
+    room_mib = _MEMORY_SHARE * work.pool.site.call(available_bytes) / 2**20
     batch: list[int] = []
     for case in cases:
         peaks = (journal.inspected[each].memory_mib.peak or 0 for each in (*batch, case))
@@ -92,7 +72,7 @@ def _batches(journal: Journal, cases: Sequence[int]) -> Iterator[list[int]]:
 
 
 def _profile_together(work: PassContext, cases: Sequence[int], scratch: str) -> None:
-    plan, states = work.writer.journal.plan, dict[int, _CaseState]()
+    plan, states = work.writer.journal.plan, dict[int, ProfiledCase]()
 
     @contextlib.contextmanager
     def recording_failure(case: int) -> Iterator[None]:
@@ -111,21 +91,21 @@ def _profile_together(work: PassContext, cases: Sequence[int], scratch: str) -> 
         with recording_failure(case):
             seen = work.writer.journal.inspected[case]
             most_calls = _MOST_EVENTS // (len(seen.kernels or ()) + 1)
-            states[case] = _CaseState(work.pool.load(case), seen.warm_up.call_ns / 1e9, most_calls)
+            call_s = seen.warm_up.call_ns / 1e9
+            states[case] = ProfiledCase(work.pool.load(case), call_s, most_calls)
             _start(work, states[case], tempfile.mkdtemp(dir=scratch))
-    while any(state.wants_more() for state in states.values()):
-        for case, state in list(states.items()):
-            # A quick case goes on for as long as the others, unless they are much slower.
-            if state.wants_more() or (state.has_room() and state.call_s * _MOST_BURSTS < _CASE_S):
-                with recording_failure(case):
-                    state.bursts.append(_burst(work, state))
-    for case, state in list(states.items()):
+    started, probe = dict(states), work.pool.speed_probe
+    outcomes = work.pool.site.call(take_bursts, list(started.values()), probe, plan.method.rewarm_s)
+    for (case, state), outcome in zip(started.items(), outcomes, strict=True):
         with recording_failure(case):
+            if isinstance(outcome, Failure):
+                raise WorkerError(outcome)
+            state.bursts = outcome
             work.writer.append(_finish(work, state, cases))
             work.pool.dismiss(state.handle)
 
 
-def _start(work: PassContext, state: _CaseState, scratch: str) -> None:
+def _start(work: PassContext, state: ProfiledCase, scratch: str) -> None:
     handle = state.handle
     handle.await_load()
     handle.ask(StartProfile(scratch))
@@ -136,15 +116,6 @@ def _start(work: PassContext, state: _CaseState, scratch: str) -> None:
     handle.ask(ProfileBurst(calls - 1, _WARM_UP_NS))
 
 
-def _burst(work: PassContext, state: _CaseState) -> Burst:
-    probe, rewarm_s = work.pool.speed_probe, work.writer.journal.plan.method.rewarm_s
-    before = probe.lost_share() if probe else 0
-    warm_calls = _REWARM_CALLS if state.call_s < 0.1 else 0
-    burst = state.handle.ask(ProfileBurst(warm_calls, int(rewarm_s * 1e9), _BURST_CALLS, _BURST_NS))
-    shared = max(before, probe.lost_share()) if probe else 0
-    return replace(burst, lost_share=max(burst.lost_share or 0, shared)) if shared else burst
-
-
 def listed_nodes(writer: RunWriter, workload: int) -> tuple[SourceNode, ...]:
     """Those of a workload's source, as planning saved them."""
     nodes = writer.scratch / NODES_FILE.format(workload=workload)
@@ -152,7 +123,7 @@ def listed_nodes(writer: RunWriter, workload: int) -> tuple[SourceNode, ...]:
     return msgspec.json.decode(listed, type=tuple[SourceNode, ...])
 
 
-def _finish(work: PassContext, state: _CaseState, together: Sequence[int]) -> Profiled:
+def _finish(work: PassContext, state: ProfiledCase, together: Sequence[int]) -> Profiled:
     writer, index = work.writer, state.handle.case
     case, array = writer.journal.plan.cases[index], f"case-{index}-profile.npy"
     (writer.path / GRAPHS).mkdir(exist_ok=True)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
-
 from inferdyno.features.profile.passes import listed_nodes
+from inferdyno.host.sites import site_of
+from inferdyno.host.usage import available_bytes, free_disk_bytes
 from inferdyno.host.workers import WorkerError, conformed
 from inferdyno.runner.hooks import PassContext
 from inferdyno.spec.codes import Code
@@ -57,6 +56,13 @@ def trace_cases(work: PassContext) -> None:
             reason = f"There is no reference: the model's own engine {why}."
             work.writer.append(Traced(case, "unsupported", reason))
             continue
+        if site_of(plan.cases[reference].environment) is not work.pool.site:
+            engine = plan.cases[reference].target.engine
+            reason = (
+                f"Tracing needs the reference beside the target. Install {engine} on the board."
+            )
+            work.writer.append(Traced(case, "unsupported", reason))
+            continue
         with tempfile.TemporaryDirectory(
             dir=work.writer.scratch, ignore_cleanup_errors=True
         ) as scratch:
@@ -83,7 +89,9 @@ def _trace(work: PassContext, case: int, reference: int, scratch: str) -> Traced
     work_s = _CASE_S + _CALLS_A_SAMPLE * call_s
     with work.alone(reference) as tracer, work.alone(case) as target:
         size = tracer.ask(StartTrace(samples[0], source), work_s=work_s)
-        room = _ROOM_SHARE * min(psutil.virtual_memory().available, shutil.disk_usage(scratch).free)
+        site = work.pool.site
+        free = min(site.call(available_bytes), site.call(free_disk_bytes, Path(scratch)))
+        room = _ROOM_SHARE * free
         every = max(1, math.ceil(size / max(room, 1)))
         target.ask(StartTaps(scratch, samples, every), work_s=len(samples) * call_s)
         started = time.monotonic()

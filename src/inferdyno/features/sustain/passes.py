@@ -13,12 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferdyno.features.sustain.trends import ends_slower
+from inferdyno.host.usage import available_bytes
 from inferdyno.host.workers import WorkerError
 from inferdyno.models.array_files import free_memory_bytes
 from inferdyno.runner.dealing import calls_within
+from inferdyno.runner.enduring import endure, in_turn
 from inferdyno.runner.estimate import call_and_load_s
+from inferdyno.runner.handles import WorkerHandle
 from inferdyno.runner.hooks import Outputs, PassContext
-from inferdyno.runner.pool import WorkerHandle
 from inferdyno.spec.events import Failed
 from inferdyno.spec.load import Load
 from inferdyno.spec.messages import (
@@ -28,6 +30,7 @@ from inferdyno.spec.messages import (
     ServeSlice,
     TimeRequests,
     TimeSlice,
+    Turn,
 )
 from inferdyno.spec.plan import Failure, Progress
 from inferdyno.spec.sustain import Endured, Moment
@@ -148,65 +151,60 @@ class _LongUse:
         until = time.monotonic() + max(self._seconds, _SHAPES_S)
         while requests and requests.varies and made < requests.count and time.monotonic() < until:
             request = _slice_request(self._journal, self._case, _SLICE_S, made)
-            made += self._slice(handle, request)[0]
+            made += handle.ask(request, stay_awake=True).calls
         return made
 
-    def _slice(self, handle: WorkerHandle, request: Endure) -> tuple[int, float, float | None]:
-        """Its calls, a call's nanoseconds, and the share lost to others."""
-        turn = handle.ask(request, stay_awake=True)
+    def _call_ns(self, turn: Turn) -> tuple[float, float]:
+        """A call's nanoseconds, and the share lost to others or NaN."""
         requests = self._journal.plan.cases[self._case].target.concurrency
         if turn.served and requests > 1:  # They wait on one another, which hides a neighbour.
-            return turn.calls, 1e9 * requests / turn.served.per_second, None
-        return turn.calls, max(turn.median_ns, 1), turn.lost_share
+            return 1e9 * requests / turn.served.per_second, math.nan
+        return max(turn.median_ns, 1), math.nan if turn.lost_share is None else turn.lost_share
 
     def _flat_out(self, handle: WorkerHandle) -> Failure | None:
         outputs = _OutputWatch(self._work, handle)
         outputs.learn()
         self._calls = right_at = outputs.calls
         self._calls += self._warm(handle) + self._meet_shapes(handle)
-        room_mib = _MEMORY_SHARE * free_memory_bytes() / 2**20
+        site = handle.worker.site
+        free_bytes = site.call(available_bytes) if site.address else free_memory_bytes()
+        room_mib = _MEMORY_SHARE * free_bytes / 2**20
         most_mib = (handle.ask(ReadResident(), stay_awake=True) or math.inf) + room_mib
-        started, checked_s, over = time.monotonic(), 0.0, False
-        while not over:
+        between_checks_s, elapsed_s = min(_CHECK_EVERY_S, self._seconds / _CHECKS), 0.0
+        while elapsed_s < self._seconds and not self._event.out_of_room:
             request = _slice_request(self._journal, self._case, self._slice_s, self._calls)
-            calls, call_ns, lost_share = self._slice(handle, request)
-            mib = handle.ask(ReadResident(), stay_awake=True) or math.nan
-            self._calls, elapsed_s = self._calls + calls, time.monotonic() - started
-            lost_share = math.nan if lost_share is None else lost_share
-            self._readings.extend(Moment(elapsed_s, self._calls, call_ns, lost_share, mib))
-            if mib > most_mib:
-                self._event = replace(self._event, out_of_room=True)
-            over = elapsed_s >= self._seconds or self._event.out_of_room
-            if over or elapsed_s - checked_s >= min(_CHECK_EVERY_S, self._seconds / _CHECKS):
-                if fault := outputs.fault():
-                    when = f"after {right_at:,} to {self._calls:,} calls"
-                    return Failure("mismatch", f"The outputs went wrong {when}. {fault}")
-                self._calls += 1
-                right_at, checked_s = self._calls, elapsed_s
-                self._report(elapsed_s)
+            stretch_s, began_s = min(between_checks_s, self._seconds - elapsed_s), elapsed_s
+            slices, failure = site.call(endure, handle, request, stretch_s, most_mib)
+            for gone_s, turn, mib in slices:
+                self._calls, elapsed_s = self._calls + turn.calls, began_s + gone_s
+                self._readings.extend(Moment(elapsed_s, self._calls, *self._call_ns(turn), mib))
+                self._event = replace(self._event, out_of_room=mib > most_mib)
+            if failure:
+                raise WorkerError(failure)
+            if fault := outputs.fault():
+                when = f"after {right_at:,} to {self._calls:,} calls"
+                return Failure("mismatch", f"The outputs went wrong {when}. {fault}")
+            self._calls += 1
+            right_at = self._calls
+            self._report(elapsed_s)
         return None
 
     def _beside_fresh(self, handle: WorkerHandle) -> tuple[tuple[float, float], ...]:
         """A machine that has slowed slows both. Empty if there is no room for a second process."""
         request = _slice_request(self._journal, self._case, _ROUND_SHARE * self._slice_s)
-
-        def turn_ns(one: WorkerHandle) -> float:
-            _, call_ns, _ = self._slice(one, request)
-            one.worker.suspend()
-            return call_ns
-
         pairs: list[tuple[float, float]] = []
         handle.worker.suspend()
         with contextlib.ExitStack() as stack:
             try:
                 fresh = stack.enter_context(self._work.alone(self._case))
                 self._warm(fresh)
-                turn_ns(fresh)
+                fresh.ask(request)
             except WorkerError:
                 return ()
             (least, most), until = _ROUNDS, time.monotonic() + _ROUNDS_S
             while len(pairs) < least or (len(pairs) < most and time.monotonic() < until):
-                pairs.append((turn_ns(handle), turn_ns(fresh)))
+                old, new = handle.worker.site.call(in_turn, [handle, fresh], request)
+                pairs.append((self._call_ns(old)[0], self._call_ns(new)[0]))
         return tuple(pairs)
 
     def record(self) -> None:

@@ -9,18 +9,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from inferdyno.features.video.series import cases_to_play, playback_of, plays_video, screening_of
 from inferdyno.host.cpus import allowed_cpus, usable_cores
 from inferdyno.host.extras import require
+from inferdyno.host.usage import available_bytes, clock_and_busy_s
 from inferdyno.host.workers import WorkerError
 from inferdyno.runner.estimate import call_and_load_s
 from inferdyno.runner.hooks import PassContext
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.events import Failed, is_quiet
 from inferdyno.spec.messages import PlayStreams, ScreenFrames
-from inferdyno.spec.plan import Failure, Plan, Progress
+from inferdyno.spec.plan import Failure, Progress
 from inferdyno.spec.video import BOX_COLUMNS, FRAME_COLUMNS, Playback, Played, Screened
 from inferdyno.store.journal import Journal
 
@@ -31,17 +31,12 @@ _FRAMES_HELD = 24
 _MEMORY_SHARE = 0.8
 _DECODING_S_A_PIXEL = 2.5e-9
 _SCREENING_S = 1.0
-_NOT_BUSY = ("idle", "iowait", "guest", "guest_nice", "interrupt", "dpc")
-"""Linux and Windows also count the last four under other names."""
 
 
-def _cpus(plan: Plan) -> list[int]:
-    return list(plan.method.pin) or allowed_cpus()
-
-
-def _busy_s(cpus: list[int]) -> float:
-    own = (times for cpu, times in enumerate(psutil.cpu_times(percpu=True)) if cpu in cpus)
-    return float(sum(s for t in own for name, s in t._asdict().items() if name not in _NOT_BUSY))
+def _cpus_and_cores(work: PassContext) -> tuple[list[int], int]:
+    site, pin = work.pool.site, work.writer.journal.plan.method.pin
+    cpus = list(pin) or site.call(allowed_cpus)
+    return cpus, site.call(usable_cores, cpus)
 
 
 def _check_clip(playback: Playback) -> None:
@@ -57,9 +52,9 @@ def _check_clip(playback: Playback) -> None:
         )
 
 
-def _check_memory(playback: Playback) -> None:
+def _check_memory(work: PassContext, playback: Playback) -> None:
     needed = playback.streams * _FRAMES_HELD * 1.5 * playback.clip.width * playback.clip.height
-    if needed > _MEMORY_SHARE * (free := psutil.virtual_memory().available):
+    if needed > _MEMORY_SHARE * (free := work.pool.site.call(available_bytes)):
         reason = (
             f"{playback.streams} streams need about {needed / 2**20:,.0f} MiB for their frames, "
             f"and {free / 2**20:,.0f} MiB is free. Use fewer --streams."
@@ -103,17 +98,17 @@ def _fell_far_behind(event: Played) -> bool:
 def _play(work: PassContext, case: int) -> Played:
     journal = work.writer.journal
     playback, earlier = playback_of(journal.plan, case), _played(journal, case)
-    _check_memory(playback)
+    _check_memory(work, playback)
     name = f"case-{case}-paced-{len(earlier)}.npy"
     latencies = None if any(map(_fell_far_behind, earlier)) else name
-    cpus = _cpus(journal.plan)
-    cores = usable_cores(cpus)
+    cpus, cores = _cpus_and_cores(work)
     with work.alone(case) as handle:
         path = latencies and str(work.writer.arrays / latencies)
-        began, busy_s = time.monotonic(), _busy_s(cpus)
+        began, busy_s = work.pool.site.call(clock_and_busy_s, cpus)
         request = PlayStreams(playback, cores, len(earlier), path)
         trial = handle.ask(request, work_s=_process_s(journal, case))
-        seconds, others_s = time.monotonic() - began, _busy_s(cpus) - busy_s - trial.cpu_s
+        ended, busier_s = work.pool.site.call(clock_and_busy_s, cpus)
+    seconds, others_s = ended - began, busier_s - busy_s - trial.cpu_s
     # Others may have the CPUs that a quota keeps from us anyway.
     share = round(max(0, others_s / seconds - (len(cpus) - cores)) / cores, 3)
     ran = (trial.decoder, trial.decoder_threads, trial.flat_out, trial.paced)
@@ -125,7 +120,7 @@ def _screen(work: PassContext, case: int) -> Screened:
     playback, frames, boxes = playback_of(plan, case), array("d"), array("f")
     clip, began = playback.clip, time.monotonic()
     length = min(clip.packets, playback.most_frames or clip.packets)
-    request = ScreenFrames(playback, usable_cores(_cpus(plan)), _SCREENING_S)
+    request = ScreenFrames(playback, _cpus_and_cores(work)[1], _SCREENING_S)
     with work.alone(case) as handle:
         while (reply := handle.ask(request, stay_awake=True)).frames:
             frames.extend(value for row in reply.frames for value in row)
