@@ -13,6 +13,7 @@ import shutil
 import statistics
 import subprocess
 import tempfile
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
@@ -37,7 +38,7 @@ PEERS = {
     "torch": ("fp32", "transformers' generate", 8),
 }
 """The precision, the other loop, and how many replicates."""
-CAP_S, SHORT_PROMPT = 12, 32
+CAP_S, SHORT_PROMPT = 22, 32
 
 
 def measured(command, *models, **flags):
@@ -140,37 +141,35 @@ def noise(log, arguments):
                     inferdyno.compare, file, file, time=CAP_S, seed=seed, prompt_tokens=SHORT_PROMPT
                 )
             )
-        earlier = log.records["noise"]
-        repeat_s = (
-            statistics.median(t["their_s"] / t["repeats"] for t in earlier) if earlier else 0.6
-        )
-        repeats = max(2, round(seconds / repeat_s))
+        (ours,) = run.comparisons
+        own = {"ours": ours.ratio, "mean": ours.metrics["mean"].ratio, "our_s": seconds}
+        own |= {"verdict": ours.verdict, "low": ours.low}
+        if seed >= arguments.peer_trials:
+            return own
+        earlier = [t["their_s"] / t["repeats"] for t in log.records["noise"] if "repeats" in t]
+        repeats = round(seconds / statistics.median(earlier or [0.6]))
         with noisy_neighbour("bursty", seed):
             speeds, their_s = timed(
                 llama_bench, arguments.llama_bench, [file, file], repeats, SHORT_PROMPT
             )
-        (ours,) = run.comparisons
-        own = {
-            "ours": ours.ratio,
-            "verdict": ours.verdict,
-            "low": ours.low,
-            "mean": ours.metrics["mean"].ratio,
-            "our_s": seconds,
-        }
         return own | {"theirs": speeds[0] / speeds[1], "their_s": their_s, "repeats": repeats}
 
     for seed in range(arguments.trials):
         log.once("noise", seed, trial, seed)
     trials = log.records["noise"]
-    print_header("Tool", "Median error", "Largest", "Seconds", "False alarms")
-    alarms = sum(trial["verdict"] in ("slower", "faster") for trial in trials)
-    for tool, side, time in (("inferdyno", "ours", "our_s"), ("llama-bench", "theirs", "their_s")):
-        errors = [abs(trial[side] - 1) for trial in trials]
-        seconds = statistics.median(trial[time] for trial in trials)
-        false = f"{alarms} of {len(trials)}" if side == "ours" else ""
-        print_row(
-            tool, f"{statistics.median(errors):.2%}", f"{max(errors):.2%}", f"{seconds:.0f}", false
-        )
+    print_header("Tool", "Trials", "Median error", "Largest", "Seconds")
+    for tool, side, time in (
+        ("inferdyno, typical", "ours", "our_s"),
+        ("inferdyno, mean", "mean", "our_s"),
+        ("llama-bench", "theirs", "their_s"),
+    ):
+        own = [trial for trial in trials if side in trial]
+        errors = [abs(trial[side] - 1) for trial in own]
+        seconds = statistics.median(trial[time] for trial in own)
+        found = (f"{statistics.median(errors):.2%}", f"{max(errors):.2%}", f"{seconds:.0f}")
+        print_row(tool, len(own), *found)
+    print("Verdicts:", dict(Counter(trial["verdict"] for trial in trials)))
+    print("With an interval:", sum(trial["low"] is not None for trial in trials))
 
 
 def fidelity(log, _):
@@ -195,6 +194,7 @@ def main():
     parser.add_argument("--openvino-genai", help="A Python that has it.")
     parser.add_argument("--engine", nargs="+", default=list(PEERS))
     parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--peer-trials", type=int, default=10)
     parser.add_argument("--log", type=Path, help="Keeps the trials, so that a later call goes on.")
     arguments = parser.parse_args()
     print_machine()

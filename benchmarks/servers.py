@@ -103,12 +103,13 @@ def real(program, model):
                 total=60, backoff_factor=0.1, backoff_max=1, status_forcelist=[503]
             )
             urllib3.request("GET", f"http://127.0.0.1:{port}/health", retries=waiting)
-            (row,) = rows_of(f"http://127.0.0.1:{port}/v1", time=20)
+            (row,) = rows_of(f"http://127.0.0.1:{port}/v1", time=0.01)
             time.sleep(0.2)
         log.seek(0)
         timings = re.findall(r"eval time = +([\d.]+) ms / +(\d+) tokens", log.read())
     pairs = zip(timings[::2], timings[1::2], strict=True)
     whole = [(float(a), int(n), float(b)) for (a, n), (b, made) in pairs if int(made) == NEW]
+    whole = whole[-row.generation.replies["good"] :]  # Those before them were untimed.
     first, prompt, later = map(statistics.median, zip(*whole, strict=True))
     own = row.generation
     print_header("llama-server", "Ours", "Its own")
