@@ -12,6 +12,7 @@ import re
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -128,6 +129,7 @@ def agreement(log, arguments):
         figures = (f"{found['ours']:.1f}", f"{found['theirs']:.1f}")
         ratio = f"{found['ours'] / found['theirs']:.3f}"
         print_row(f"{engine} {precision}", peer, *figures, ratio, f"±{found['within']:.1%}")
+        yield abs(found["ours"] / found["theirs"] - 1) <= 0.03
 
 
 def noise(log, arguments):
@@ -158,6 +160,7 @@ def noise(log, arguments):
         log.once("noise", seed, trial, seed)
     trials = log.records["noise"]
     print_header("Tool", "Trials", "Median error", "Largest", "Seconds")
+    medians = {}
     for tool, side, time in (
         ("inferdyno, typical", "ours", "our_s"),
         ("inferdyno, mean", "mean", "our_s"),
@@ -166,10 +169,13 @@ def noise(log, arguments):
         own = [trial for trial in trials if side in trial]
         errors = [abs(trial[side] - 1) for trial in own]
         seconds = statistics.median(trial[time] for trial in own)
-        found = (f"{statistics.median(errors):.2%}", f"{max(errors):.2%}", f"{seconds:.0f}")
+        medians[side] = statistics.median(errors)
+        found = (f"{medians[side]:.2%}", f"{max(errors):.2%}", f"{seconds:.0f}")
         print_row(tool, len(own), *found)
     print("Verdicts:", dict(Counter(trial["verdict"] for trial in trials)))
     print("With an interval:", sum(trial["low"] is not None for trial in trials))
+    yield medians["ours"] <= min(0.01, medians["theirs"] / 3)
+    yield 20 * sum(trial["verdict"] in ("slower", "faster") for trial in trials) <= len(trials)
 
 
 def fidelity(log, _):
@@ -177,6 +183,7 @@ def fidelity(log, _):
     for model in (MODEL, OTHER):
         for row in measured(inferdyno.generate, model, engine="all", time=0.01)[0].results:
             print_row(row.model, row.engine, row.status, row.generation.kl)
+            yield row.status == "unsupported" or (row.status == "ok" and row.generation.kl < 1e-5)
     with tempfile.TemporaryDirectory() as folder:
         for precision in ("fp32", "int8", "int4"):
             file = shutil.copy(built(log, "llamacpp", precision), Path(folder, "wrong-base.gguf"))
@@ -184,6 +191,7 @@ def fidelity(log, _):
             field.parts[field.data[0]][0] = 10_000
             (row,) = measured(inferdyno.generate, file, reference=MODEL, time=0.01)[0].results
             print_row(f"{row.model} {precision}", row.engine, row.status, row.generation.kl)
+            yield row.status == "mismatch"
 
 
 def main():
@@ -199,8 +207,8 @@ def main():
     arguments = parser.parse_args()
     print_machine()
     log = Log(arguments.log)
-    for part in arguments.parts:
-        parts[part](log, arguments)
+    met = [one for part in arguments.parts for one in parts[part](log, arguments)]
+    sys.exit(not all(met))
 
 
 if __name__ == "__main__":

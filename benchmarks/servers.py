@@ -56,6 +56,7 @@ def mocks(url):
     for row in rows_of(url("sound"), concurrency=[1, 32]):
         first, token = errors(row)
         print_row(row.concurrency, f"{first:+.2f} ms", f"{token:+.3%}")
+        yield is_right(row)
 
     def codes(row):
         return [warning.code for warning in row.warnings]
@@ -79,6 +80,7 @@ def mocks(url):
     for title, fault, holds in pitfalls:
         (row,) = rows_of(url(fault), time=0.01)
         print_row(title, row.status, "yes" if holds(row) else "NO")
+        yield holds(row)
 
 
 def real(program, model):
@@ -118,7 +120,9 @@ def real(program, model):
     print_row(
         "Tokens a second", f"{own.decode_tokens_per_s:.2f}", f"{1000 * (NEW - 1) / later:.2f}"
     )
-    print_row("Replies", own.replies, "")
+    yield own.served_prompt_tokens == round(prompt)
+    yield abs(own.ttft_ms / first - 1) <= 0.03
+    yield abs(own.decode_tokens_per_s * later / (1000 * (NEW - 1)) - 1) <= 0.03
 
 
 def main():
@@ -129,9 +133,10 @@ def main():
     script = HERE.parent / "tests" / "support" / "mock_server.py"
     with running(sys.executable, script, stdout=subprocess.PIPE) as mock:
         port = int(mock.stdout.readline())
-        mocks(lambda fault: f"http://127.0.0.1:{port}/{FIRST_MS}/{TOKEN_MS}/{fault}/v1")
+        met = [*mocks(lambda fault: f"http://127.0.0.1:{port}/{FIRST_MS}/{TOKEN_MS}/{fault}/v1")]
     if arguments.llama_server:
-        real(*arguments.llama_server)
+        met += real(*arguments.llama_server)
+    sys.exit(not all(met))
 
 
 if __name__ == "__main__":
