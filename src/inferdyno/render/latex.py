@@ -3,11 +3,13 @@
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from inferdyno.render.cases import grouped, valid_time_ms
 from inferdyno.render.leads import rank_against
 from inferdyno.render.wording import figure, listed, printable_in_xml
+from inferdyno.render.writing import write_whole
 from inferdyno.spec.results import Result, Run
 
 Mark = Literal["best", "tie", ""]
@@ -89,6 +91,12 @@ def latex_table(table: Tabular, rename: Callable[[str], str] = str) -> str:
         r"\end{tabular}",
     )
     return "\n".join(lines) + "\n"
+
+
+def write_run_tables(run: Run, tables: Iterable[Tabular]) -> None:
+    """Into `results/table.tex` of the run's folder, if it has a folder and any table."""
+    if run.run_dir and (text := "\n".join(map(latex_table, tables))):
+        write_whole(Path(run.run_dir, "results", "table.tex"), text)
 
 
 def latency_cells(rivals: Sequence[Result]) -> list[Cell]:

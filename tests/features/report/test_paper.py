@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -146,3 +147,10 @@ def test_every_table_and_figure_compiles_and_odd_names_stay_text(tmp_path):
     text = "".join("".join(sheet.extract_text() for sheet in sheets).split())
     assert all(words in text for words in ("&100%#", r"\input{e}--f", "Machine:", "Top-1"))
     assert all(r"\toprule" in (tmp_path / f"{name}.tex").read_text() for name in tables)
+
+
+def test_a_run_leaves_its_table_in_its_folder(run_mocks):
+    run = run_mocks(a={"ms": 1}, b={"ms": 3}, flags={"time": 0.01})
+    text = Path(run.run_dir, "results", "table.tex").read_text(encoding="utf-8")
+    assert text == latex_table(*ranking_tables(run))
+    assert text.count(r"\textbf") == 1

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Unpack
 
 from inferdyno.features.ops.render.files import write_operator_csv
+from inferdyno.features.ops.render.latex import sweep_tables
 from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.engines import ALL
 from inferdyno.measuring.flags import as_tuple, require_positive
@@ -18,6 +19,7 @@ from inferdyno.measuring.planner import Choice, Planner
 from inferdyno.models.operators.cases import OperatorCase, ceiling_cases
 from inferdyno.models.operators.grids import select_operators
 from inferdyno.models.operators.workloads import operator_workloads, too_large
+from inferdyno.render.latex import write_run_tables
 from inferdyno.render.writing import check_writable
 from inferdyno.spec.codes import Code
 from inferdyno.spec.machine import ASSUMED_CACHE_MIB
@@ -131,6 +133,7 @@ def ops(
     }
 
     def export(run: Run) -> None:
+        write_run_tables(run, (table for _, table in sweep_tables(run)))
         if output is not None and run.finished and any(r.status == "ok" for r in run.results):
             write_operator_csv([run], Path(output))
 

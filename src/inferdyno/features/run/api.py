@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Unpack
 
+from inferdyno.features.run.render_latex import ranking_tables
 from inferdyno.host.conditions import is_virtual
 from inferdyno.measuring.flags import require_positive
 from inferdyno.measuring.inputs import prepare_models
@@ -13,6 +14,7 @@ from inferdyno.measuring.options import AnyPath, LoadOptions, check_options
 from inferdyno.measuring.planner import Planner
 from inferdyno.measuring.sources import source_text
 from inferdyno.models.functions import as_source
+from inferdyno.render.latex import write_run_tables
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Goal, Plan
 from inferdyno.spec.results import Run
@@ -58,6 +60,7 @@ def run(
         return planner.finish(replace(method, fewest_rounds=4, forks=True), _GOAL)
 
     sources = tuple(map(source_text, models))
+    request = Request("run", settings, sources, {"together": bool(together), "warmup": warmup})
     return measure(
-        Request("run", settings, sources, {"together": bool(together), "warmup": warmup}), make_plan
+        request, make_plan, export=lambda run: write_run_tables(run, ranking_tables(run))
     )

@@ -2,19 +2,21 @@
 
 from inferdyno.features.detection.render import map_text
 from inferdyno.features.pipeline.render.wording import Named, fps_range, frame_rate, frame_stages_ms
+from inferdyno.render.cases import precision_text, target_labels
+from inferdyno.render.charts.bars import whisker_note
+from inferdyno.render.charts.scatter import RIGHT_AND_UP, scatter_chart
 from inferdyno.render.charts.style import (
     TOOLTIP,
     Chart,
+    Key,
     Spec,
-    engine_colour,
     layered,
     log_axis,
     row_axis,
-    row_colour,
     rows_height,
     zero_axis,
 )
-from inferdyno.render.wording import duration, figure
+from inferdyno.render.wording import duration, figure, target_label
 from inferdyno.spec.pipeline import STAGES
 
 _STAGE_COLOURS = ("#888888", "#e69f00", "#009e73", "#56b4e9", "#cc79a7", "#0072b2", "#d55e00")
@@ -31,6 +33,7 @@ def stage_chart(named: Named, where: str) -> Chart:
             tip = f"{label}\n{stage}: {duration(ms)}, {ms / sum(stages.values()):.0%}"
             rows.append(
                 {"label": label, "stage": stage, "from": start, "to": start + ms, "tip": tip}
+                | {"about": target_label(row)}
             )
             start += ms
         ends.append({"label": label, "from": start, "text": f"{figure(frame_rate(row)[0])} FPS"})
@@ -65,53 +68,33 @@ def accuracy_charts(named: Named, where: str) -> list[Chart]:
     """A point for each scenario that has a mAP."""
     rows: list[Spec] = [
         {
-            "label": label,
+            "series": series,
+            "name": f"{row.scenario} {precision_text(row)}".strip(),
             "fps": frame_rate(row)[0],
             "map": row.accuracy.map,
             "low": row.accuracy.map_low,
             "high": row.accuracy.map_high,
-            "colour": engine_colour(row.engine),
+            "engine": row.engine,
             "tip": f"{label}\nmAP {map_text(row.accuracy)} on {row.accuracy.samples:,} images\n"
             f"{figure(frame_rate(row)[0])} FPS (95%: {fps_range(row) or 'no interval'})",
         }
-        for label, row in named
+        for (label, row), series in zip(named, target_labels([r for _, r in named]), strict=True)
         if row.accuracy and row.accuracy.map is not None and frame_rate(row)[0]
     ]
     if not rows:
         return []
     speeds = [row["fps"] * margin for row in rows for margin in (0.9, 1.1)]
-    middle = (min(speeds) * max(speeds)) ** 0.5
     top = 1.15 * max(0.01, *(row["high"] or row["map"] for row in rows))
-    names = [
-        {
-            "transform": [{"filter": f"datum.fps {side} {middle}"}],
-            "mark": {"type": "text", "align": align, "dx": dx, "fontSize": 11},
-            "encoding": {"text": {"field": "label"}},
-        }
-        for side, align, dx in (("<=", "left", 9), (">", "right", -9))
-    ]
-    spec = layered(
+    chart = scatter_chart(
+        f"mAP against FPS{where}",
+        f"Higher and further right is better. {whisker_note(rows)}",
         rows,
-        280,
-        {
-            "x": log_axis("fps", "Frames per second", speeds, "plain"),
-            "y": zero_axis("map", "mAP", top, "plain"),
-            "tooltip": TOOLTIP,
-        },
-        {
-            "transform": [{"filter": "isValid(datum.low)"}],
-            "mark": {"type": "rule"},
-            "encoding": {
-                "y": zero_axis("low", "mAP", top, "plain"),
-                "y2": {"field": "high"},
-                "color": row_colour(),
-            },
-        },
-        {"mark": {"type": "circle", "size": 90, "opacity": 1}, "encoding": {"color": row_colour()}},
-        *names,
+        Key({row["series"]: row["engine"] for row in rows}),
+        log_axis("fps", "Frames per second", speeds, "plain"),
+        zero_axis("map", "mAP", top, "plain"),
+        better=RIGHT_AND_UP,
     )
-    note = "Higher and further right is better. A line is the 95% interval."
-    return [Chart(f"mAP against FPS{where}", note, spec)]
+    return [chart]
 
 
 def memory_charts(named: Named, where: str) -> list[Chart]:

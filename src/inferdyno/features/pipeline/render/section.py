@@ -108,7 +108,8 @@ def _alone_table(results: Sequence[Result]) -> Table:
         number_column("Image bytes", (each.image_bytes for each in alone), _WHOLE),
         number_column("Bytes from disk", (each.usage.read_bytes for each in alone), _WHOLE),
     ]
-    return Table("Run alone", columns, "Each scenario's own iterations, over all its streams.")
+    note = "Each scenario's own iterations, over all its streams."
+    return Table("Run alone", columns, note, main="Mean MiB")
 
 
 def _timed(runs: Sequence[Run]) -> Iterator[tuple[str, Named, str]]:

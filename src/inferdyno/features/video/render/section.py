@@ -29,7 +29,7 @@ from inferdyno.render.charts.bars import bar, labelled_bars, whisker_note, whisk
 from inferdyno.render.charts.style import Chart, Spec, engine_colour, zero_axis
 from inferdyno.render.rankings import run_name
 from inferdyno.render.tables import date_columns
-from inferdyno.render.wording import duration, figure
+from inferdyno.render.wording import duration, figure, target_label
 from inferdyno.spec.results import Run
 from inferdyno.spec.video import VIDEO_STAGES
 from inferdyno.spec.words import count
@@ -117,7 +117,8 @@ def _stages_table(rows: Sequence[Row]) -> Table:
         _timed(rows, "Calls in flight", lambda r, _: r.concurrency, _WHOLE),
         _timed(rows, "Peak MiB", lambda r, _: r.memory_mib.peak, figure),
     ]
-    return Table("Stages", columns, "With the streams flat out. CPU time is for one frame.")
+    note = "With the streams flat out. CPU time is for one frame."
+    return Table("Stages", columns, note, main=f"{VIDEO_STAGES[0].capitalize()} busy")
 
 
 def _clips_table(rows: Sequence[Row]) -> Table:
@@ -141,6 +142,7 @@ def _bar(label: str, row: Row) -> Spec:
     return {
         "label": f"{label}, {count(video.streams, 'stream')}",
         "colour": engine_colour(result.engine),
+        "about": target_label(result),
         "fps": result.fps,
         "low": result.fps_low,
         "high": result.fps_high,
