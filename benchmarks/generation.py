@@ -5,13 +5,11 @@ llama-bench that is linked against the last one's libraries, and a Python with o
 """
 
 import argparse
-import contextlib
 import json
 import math
 import re
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -35,8 +33,8 @@ LENGTHS = {"prompt_tokens": PROMPT, "new_tokens": NEW}
 PEERS = {
     "llamacpp": ("int8", "llama-bench", 20),
     "onnxruntime": ("int4", "GenAI's Generator", 20),
-    "openvino": ("int8", "GenAI's LLMPipeline", 14),
-    "torch": ("fp32", "transformers' generate", 8),
+    "openvino": ("int8", "GenAI's LLMPipeline", 12),
+    "torch": ("fp32", "transformers' generate", 6),
 }
 """The precision, the other loop, and how many replicates."""
 CAP_S, SHORT_PROMPT = 22, 32
@@ -66,25 +64,14 @@ def llama_bench(program, files, repeats, depth=PROMPT):
     return [row["avg_ts"] for row in rows]
 
 
-@contextlib.contextmanager
-def their_loop(engine, file, arguments):
-    """Gives a function that makes one reply, and returns its speed."""
+def their_speed(engine, file, arguments):
+    """Of one reply, in a fresh process like ours: each has its own luck."""
     if engine == "llamacpp":
-        yield lambda: llama_bench(arguments.llama_bench, [file], 1)[0]
-        return
+        return llama_bench(arguments.llama_bench, [file], 1)[0]
     library = "transformers" if engine == "torch" else engine
     env = {"openvino": arguments.openvino_genai, "onnxruntime": "onnxruntime-genai"}
     words = (resolve(env.get(engine, library)).python, HERE / "generation_loops.py", library)
-    command = list(map(str, (*words, file.parent, CORES, PROMPT, NEW)))
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as loop:
-
-        def reply():
-            loop.stdin.write(b"\n")
-            loop.stdin.flush()
-            return float(loop.stdout.readline())
-
-        reply()
-        yield reply
+    return float(output_of(*words, file.parent, CORES, PROMPT, NEW).split()[-1])
 
 
 def beside(engine, file, rival, arguments):
@@ -94,13 +81,12 @@ def beside(engine, file, rival, arguments):
 
     def between(progress):
         if re.search(r"process (?!1$)|bandwidth", progress.message):
-            theirs.append(reply())
+            theirs.append(their_speed(engine, file, arguments))
 
     def wanted(policy, group):
         return processes - len(policy.evidence.journal.timed[group])
 
     with (
-        their_loop(engine, file, arguments) as reply,
         mock.patch("inferdyno.analysis.policy.Policy.processes_wanted", wanted),
         mock.patch("inferdyno.features.generate.analysis_pick.is_in_doubt", return_value=False),
         tempfile.TemporaryDirectory() as folder,

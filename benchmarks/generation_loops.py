@@ -1,4 +1,4 @@
-"""Each library's own way to generate tokens. For each line of input, it prints a reply's speed.
+"""Each library's own way to generate tokens. It warms up, and prints one reply's speed.
 
 Arguments: the library, its model's folder, threads, prompt tokens and new tokens.
 """
@@ -25,10 +25,10 @@ class Stamps:
         del self.times[0]
 
 
-def by_generate(model, tokens):
+def by_generate(model):
     import torch
 
-    def reply(ids):
+    def reply(ids, tokens):
         stamps, ids = Stamps(), torch.from_numpy(ids[None])
         lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens, "do_sample": False}
         model.generate(ids, attention_mask=torch.ones_like(ids), streamer=stamps, **lengths)
@@ -37,25 +37,25 @@ def by_generate(model, tokens):
     return reply
 
 
-def transformers_loop(folder, threads, _, tokens):
+def transformers_loop(folder, threads):
     import torch
     from transformers import AutoModelForCausalLM
 
     torch.set_num_threads(threads)
-    return by_generate(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), tokens)
+    return by_generate(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32))
 
 
-def onnxruntime_loop(folder, threads, prompt, tokens):
+def onnxruntime_loop(folder, threads):
     import onnxruntime_genai as genai
 
     config = genai.Config(folder)
     options = {"session_options": {"intra_op_num_threads": threads}}
     config.overlay(json.dumps({"model": {"decoder": options}}))
     model = genai.Model(config)
-    params = genai.GeneratorParams(model)
-    params.set_search_options(min_length=prompt + tokens, max_length=prompt + tokens)
 
-    def reply(ids):
+    def reply(ids, tokens):
+        params = genai.GeneratorParams(model)
+        params.set_search_options(min_length=len(ids) + tokens, max_length=len(ids) + tokens)
         generator, times = genai.Generator(model, params), []
         generator.append_tokens(ids.astype(np.int32))
         while not generator.is_done():
@@ -67,7 +67,7 @@ def onnxruntime_loop(folder, threads, prompt, tokens):
     return reply
 
 
-def openvino_loop(folder, threads, _, tokens):
+def openvino_loop(folder, threads):
     import openvino
     import openvino_genai as genai
 
@@ -80,9 +80,9 @@ def openvino_loop(folder, threads, _, tokens):
             pass
 
     pipeline = genai.LLMPipeline(folder, "CPU", INFERENCE_NUM_THREADS=threads)
-    config = genai.GenerationConfig(max_new_tokens=tokens, ignore_eos=True, do_sample=False)
 
-    def reply(ids):
+    def reply(ids, tokens):
+        config = genai.GenerationConfig(max_new_tokens=tokens, ignore_eos=True, do_sample=False)
         streamer, tensors = Streamer(), map(openvino.Tensor, (ids[None], np.ones_like(ids)[None]))
         streamer.times = []
         pipeline.generate(genai.TokenizedInputs(*tensors), config, streamer)
@@ -94,12 +94,12 @@ def openvino_loop(folder, threads, _, tokens):
 def main():
     library, folder, *numbers = sys.argv[1:]
     threads, prompt, tokens = map(int, numbers)
-    reply = globals()[f"{library}_loop"](folder, threads, prompt, tokens)
+    reply = globals()[f"{library}_loop"](folder, threads)
     rng = np.random.default_rng(0)
-    for _ in sys.stdin:
-        times = reply(rng.integers(100, 20_000, prompt))
-        assert len(times) == tokens
-        print((tokens - 1) / (times[-1] - times[0]), flush=True)
+    reply(rng.integers(100, 20_000, prompt), 4)
+    times = reply(rng.integers(100, 20_000, prompt), tokens)
+    assert len(times) == tokens
+    print(f"\n{(tokens - 1) / (times[-1] - times[0])}")
 
 
 if __name__ == "__main__":
