@@ -40,6 +40,7 @@ class MockServer:
         return f"http://127.0.0.1:{self.port}/{first_ms}/{token_ms}/{fault}/v1"
 
     async def _connection(self, reader, writer):
+        answered = False
         with contextlib.suppress(OSError, asyncio.IncompleteReadError), contextlib.closing(writer):
             while True:
                 first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
@@ -47,7 +48,10 @@ class MockServer:
                 body = await reader.readexactly(int(headers.get("Content-Length", 0)))
                 began, path = asyncio.get_running_loop().time(), first.split()[1]
                 self.requests.append((path, headers, json.loads(body or "{}")))
+                if "hangs-up" in path and answered:
+                    return
                 await self._answer(writer, began, *self.requests[-1])
+                answered = True
 
     def _refusal(self, fault, path, headers, body):
         if fault == "moved":
@@ -59,6 +63,8 @@ class MockServer:
             return _whole(200, {"data": [{"id": name} for name in names]})
         if fault == "strict" and "ignore_eos" in body:
             return _whole(400, {"error": {"message": "Unrecognized argument: ignore_eos"}})
+        if fault == "half-strict" and "cache_prompt" in body:
+            return _whole(400, {"message": "Extra inputs are not permitted"})
         if fault == "refuses" and len(self.requests) % 2:
             return _whole(429, {"error": {"message": "Too many requests"}})
         return None
@@ -85,6 +91,7 @@ class MockServer:
         """Each piece of the stream, with when it is due."""
         words = (body.get("prompt") or body["messages"][0]["content"]).split()
         prompt_tokens = TEMPLATE_TOKENS + len(words) * (3 if fault == "splits-words" else 1)
+        prompt_tokens = min(prompt_tokens, 50) if fault == "cuts-prompts" else prompt_tokens
         asked, start = body["max_tokens"], tuple(words[:5])
         hit = {
             "prefix-cache": start in self._starts,
@@ -93,7 +100,10 @@ class MockServer:
         }.get(fault)
         self._starts.add(start)
         first_ms /= 50 if hit else 1
-        tokens = max(1, asked // 2) if fault in ("stops-early", "error-event") else asked
+        stops = fault in ("stops-early", "error-event") or (
+            fault == "half-strict" and "ignore_eos" not in body
+        )
+        tokens = max(1, asked // 2) if stops else asked
         together = 4 if fault == "chunks" else 1
         yield 0, _event({"role": "assistant", "content": ""})
         for made in range(0, tokens, together):

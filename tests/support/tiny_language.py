@@ -61,7 +61,9 @@ def _network(levels, base, idle_layers):
     return openvino.Model([ops.result(ops.matmul(state, head, False, True))], [kept], [ids, places])
 
 
-def language_model(folder, *, levels=None, base=10_000, idle_layers=0, tokenizer_seed=0):
+def language_model(
+    folder, *, levels=None, base=10_000, idle_layers=0, tokenizer_seed=0, **declared
+):
     folder.mkdir(parents=True)
     model = _network(levels, base, idle_layers)
     openvino.save_model(model, folder / "openvino_model.xml", compress_to_fp16=False)
@@ -70,5 +72,5 @@ def language_model(folder, *, levels=None, base=10_000, idle_layers=0, tokenizer
         "architectures": ["LlamaForCausalLM"], "model_type": "llama", "hidden_size": WIDTH,
         "num_hidden_layers": 1, "num_attention_heads": 1, "max_position_embeddings": CONTEXT,
     }  # fmt: skip
-    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "config.json").write_text(json.dumps(config | declared))
     return folder

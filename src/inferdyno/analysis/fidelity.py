@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ from scipy.special import log_softmax
 
 from inferdyno.analysis.intervals import MIN_PROCESSES, deviation, log_half_width
 from inferdyno.spec.events import OutputCheck
-from inferdyno.spec.generation import FLOATS
+from inferdyno.spec.generation import FLOATS, TRANSFORMERS
+from inferdyno.spec.plan import Plan
+from inferdyno.store.journal import Journal
 
 MISMATCH_KL = {"fp32": 0.02, "fp16": 0.05, "bf16": 0.1, "int8": 0.25}
 _BELOW_8_BITS = 2.0
@@ -22,7 +25,7 @@ _REPEAT_KL = 0.001
 _ONE_SIDED_95 = 0.1
 
 
-def mismatch_kl(*precisions: str) -> float:
+def _mismatch_kl(*precisions: str) -> float:
     """By the coarsest of them."""
     return max(MISMATCH_KL.get(precision, _BELOW_8_BITS) for precision in precisions)
 
@@ -53,7 +56,7 @@ def _is_dead(logits: NDArray[Any]) -> bool:
     return not np.isfinite(tops).all() or bool((tops == logits.min(axis=1)).any())
 
 
-def check_alone(outputs: Sequence[Path], first: Path) -> OutputCheck | None:
+def _check_alone(outputs: Sequence[Path], first: Path) -> OutputCheck | None:
     """What is wrong without any reference. `first` holds a fresh process's first logits."""
     repeats = [_array(path, "0") for path in (first, *outputs[:2])]
     if any(map(_is_dead, [*repeats, *(_array(path, "logits") for path in outputs[2:])])):
@@ -67,7 +70,7 @@ def check_alone(outputs: Sequence[Path], first: Path) -> OutputCheck | None:
     return OutputCheck(False, None, reason)
 
 
-def check_against(outputs: Sequence[Path], theirs: Sequence[Path], limit: float) -> OutputCheck:
+def _check_against(outputs: Sequence[Path], theirs: Sequence[Path], limit: float) -> OutputCheck:
     """Both were fed the same tokens, prompt by prompt."""
     pairs = list(zip(theirs[2:], outputs[2:], strict=False))
     if not pairs or any(
@@ -79,19 +82,54 @@ def check_against(outputs: Sequence[Path], theirs: Sequence[Path], limit: float)
     kl, high = statistics.fmean(kls), None
     if len(kls) >= MIN_PROCESSES:  # The tokens of one reply share their luck.
         high = kl + log_half_width(deviation(kls), len(kls), _ONE_SIDED_95)
-    reason = (
-        f"Its KL from the reference is {kl:.2g}, over the {limit:g} that rounding could explain. "
-        "If it is another model of the same shape, add `--reference none`."
-    )
+    reason = f"Its KL from the reference is {kl:.2g}, over the {limit:g} that rounding explains."
     passed = kl <= limit
     return OutputCheck(
         passed, kl, None if passed else reason, same_top=statistics.fmean(tops), error_high=high
     )
 
 
-def check_own(precision: str) -> OutputCheck:
-    """For a reference. One that is quantized is not known to be faithful to anything."""
-    if precision in FLOATS:
+def _check_own(plan: Plan, case: int) -> OutputCheck:
+    """A reference is taken as right if it is as published, or a float file that others are held to."""
+    file = plan.cases[case].artifact
+    followed = any(other.reference == case for n, other in enumerate(plan.cases) if n != case)
+    if file and file.precision in FLOATS and (followed or file.format == TRANSFORMERS):
         return OutputCheck(True, 0.0, same_top=1.0)
-    reason = "Its fidelity was not measured. Name the float model with --reference."
+    reason = "Its fidelity was not measured: no model that it was made from was given."
     return OutputCheck(None, None, reason)
+
+
+def check_logits(
+    journal: Journal,
+    case: int,
+    outputs: Sequence[Path],
+    other: int | None,
+    theirs: Sequence[Path] | None,
+) -> OutputCheck:
+    """A case's against those of the case `other`, which a server lacks."""
+    plan = journal.plan
+    if other is None:
+        return OutputCheck(None, None, "A server gives no logits, so only lengths were checked.")
+    if fault := _check_alone(outputs, (theirs if theirs and other == case else outputs)[0]):
+        return fault
+    if other == case:
+        return _check_own(plan, case)
+    failure, seen = journal.failures.get(other), journal.inspected.get(other)
+    if theirs is None or failure or (seen and seen.check.passed is False):
+        cause = failure.reason if failure else seen and seen.check.reason
+        why = f"Its fidelity was not measured: the reference failed. {cause or ''}"
+        return OutputCheck(None, None, why.strip())
+    files = (plan.cases[index].artifact for index in (case, other))
+    usual = _mismatch_kl(*(file.precision for file in files if file))
+    tolerance = plan.method.tolerance
+    check = _check_against(outputs, theirs, usual if tolerance is None else tolerance)
+    own, right = (
+        g and g.rope_base for g in (plan.workload_of(i).generation for i in (case, other))
+    )
+    if own and right and own != right and tolerance is None:  # Short prompts would hide it.
+        reason = f"Its RoPE base is {own:,.0f}, and that of the reference is {right:,.0f}."
+        check = replace(check, passed=False, reason=reason)
+    if check.passed is False and plan.goal.max_kl is not None:
+        advice = "If it is another model of the same shape, add `--reference none`."
+        check = replace(check, reason=f"{check.reason} {advice}")
+    return check

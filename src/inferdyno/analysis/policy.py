@@ -86,7 +86,7 @@ class Policy:
     ) -> OutputCheck:
         """Both the first call and the last are checked: an engine may go wrong only once warm."""
         if self._plan.workload_of(case).generation:
-            return self._check_logits(case, outputs, other, theirs)
+            return fidelity.check_logits(self._journal, case, outputs, other, theirs)
         load = functools.cache(_load)
         if other is None and self._plan.workload_of(case).source.function:
             return OutputCheck(True)  # Nothing says what it should return, but a peer.
@@ -112,33 +112,6 @@ class Policy:
             return checks[0]
         why = "The outputs were not checked: the model gives different ones on every call."
         return check_alone(load(outputs[1]), why)
-
-    def _check_logits(
-        self,
-        case: int,
-        outputs: tuple[Path, ...],
-        other: int | None,
-        theirs: tuple[Path, ...] | None,
-    ) -> OutputCheck:
-        if other is None:
-            return OutputCheck(
-                None, None, "A server gives no logits, so only lengths were checked."
-            )
-        first = (theirs if theirs and other == case else outputs)[0]
-        if fault := fidelity.check_alone(outputs, first):
-            return fault
-        files = (self._plan.cases[index].artifact for index in (case, other))
-        precisions = [file.precision for file in files if file]
-        if other == case:
-            return fidelity.check_own(precisions[0])
-        failure, seen = self._journal.failures.get(other), self._journal.inspected.get(other)
-        if theirs is None or failure or (seen and seen.check.passed is False):
-            cause = failure.reason if failure else seen and seen.check.reason
-            why = f"Its fidelity was not measured: the reference failed. {cause or ''}"
-            return OutputCheck(None, None, why.strip())
-        tolerance = self._plan.method.tolerance
-        limit = fidelity.mismatch_kl(*precisions) if tolerance is None else tolerance
-        return fidelity.check_against(outputs, theirs, limit)
 
     def _check_set(
         self, case: int, outputs: tuple[Path, ...], theirs: tuple[Path, ...], standard: Standard

@@ -66,8 +66,9 @@ def _mend_for_older_models() -> None:
     base = importlib.import_module("conversion").ModelBase
     load_hparams, index_tensors = base.load_hparams, base.index_tensors
 
-    def with_saved_keys(folder: Path, *more: Any) -> dict[str, Any]:
-        return {**json.loads((folder / "config.json").read_bytes()), **load_hparams(folder, *more)}
+    def with_saved_keys(dir_model: Path, *more: Any, **keywords: Any) -> dict[str, Any]:
+        saved = json.loads((dir_model / "config.json").read_bytes())
+        return {**saved, **load_hparams(dir_model, *more, **keywords)}
 
     def without_masks(*arguments: Any, **keywords: Any) -> dict[str, Any]:
         tensors = index_tensors(*arguments, **keywords).items()

@@ -92,7 +92,7 @@ class Engines:
         for name in names:
             if name not in (*known, FUNCTION, ENDPOINT, *GENERATORS):
                 meant = _NICKNAMES.get(name, name)
-                nearest = difflib.get_close_matches(meant, known, n=1, cutoff=0.4)
+                nearest = difflib.get_close_matches(meant, [*known, *GENERATORS], n=1, cutoff=0.4)
                 hint = f" Did you mean {nearest[0]}?" if nearest else ""
                 raise UsageError(
                     f"{flag} names '{name}', which is no engine.{hint} "

@@ -147,15 +147,13 @@ class Generator(NamedTuple):
     needs: tuple[str, ...]
     """The packages that it runs on."""
     recipe: str
-    colour: str = ""
-    """For one that is not among the other engines."""
 
 
 GENERATORS = {
     "torch": Generator(formats.TRANSFORMERS, ("transformers", "torch"), PUBLISHERS.name),
     "onnxruntime": Generator(formats.GENAI, (GENAI.package,), GENAI.name),
     "openvino": Generator(formats.OPENVINO_LLM, ("openvino",), OPTIMUM.name),
-    "llamacpp": Generator(formats.GGUF, (LLAMACPP.package,), LLAMACPP.name, "#882255"),
+    "llamacpp": Generator(formats.GGUF, (LLAMACPP.package,), LLAMACPP.name),
 }
 ENGINES = {engine.recipe.name: engine for engine in _ROWS}
 NAMES = tuple(ENGINES)

@@ -26,6 +26,7 @@ class Code(str, Enum):
     # fmt: off
     ACCURACY_UNRESOLVED = "accuracy-unresolved", "The interval of the pick's accuracy drop reaches past the limit; score more `--samples`."
     ASSUMED_PREPROCESSING = "assumed-preprocessing", "No configuration says how the model wants its images or sound, so the usual way was taken."
+    ASSUMED_REFERENCE = "assumed-reference", "A language model's reference could not run, or was one of several as precise; name one with `--reference`."
     ASSUMED_SHAPE = "assumed-shape", "A free dimension got a default size; set it with `--dim` or `--shape`."
     ASSUMED_TASK = "assumed-task", "Nothing says whether the output is class scores or an embedding; set it with `--task`."
     BAD_ROW = "bad-row", "An invalid CSV row was left out."
@@ -125,7 +126,7 @@ class Code(str, Enum):
     REQUESTS_UNMET = "requests-unmet", "The requests that were timed are shorter or longer than the set's; allow more `--time`."
     ROWS_MISSING = "rows-missing", "A TVM table's rows do not add up to its own sum."
     SAME_COMMIT = "same-commit", "Both sides of `--git` are the same commit."
-    SERVER_SETTINGS = "server-settings", "A server refused the fields that fix a reply's length and turn off its cache, or gives no token counts."
+    SERVER_SETTINGS = "server-settings", "A server refused the field that fixes a reply's length, or gives no token counts."
     SEVERAL_RUNS = "several-runs", "A profile holds several runs; the message says which are shown."
     SHAPES_LEFT_OUT = "shapes-left-out", "Shapes that are impossible, or lack a library's result, were left out."
     SHAPES_VARY = "shapes-vary", "Shapes differ between a profile's calls, whose times are averaged."

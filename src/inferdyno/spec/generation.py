@@ -41,10 +41,11 @@ class Generation:
     family: int = 0
     """The forms of one model share a number, a reference and a pick."""
     cached_values: int | None = None
-    """Keys and values that are kept for each token. None if a token reads only some experts."""
+    """Keys and values that are kept for each token. None if what a token reads is not known."""
     served: bool = False
     load: Load | None = None
     """For a server that is sent requests at a rate."""
+    rope_base: float | None = None
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,20 @@
 """What is read from language models' files, the prompts that are made, and the KL."""
 
+import json
+
 import gguf
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from inferdyno import UsageError
 from inferdyno.analysis.fidelity import divergence
 from inferdyno.engines.generating import lacking
+from inferdyno.models.language.files import shape_of
 from inferdyno.models.language.opening import open_language_model
 from inferdyno.models.language.prompts import Tokenized, prompt_texts, token_rows
 from inferdyno.runner.token_turns import hands
+from inferdyno.spec.generation import Weights
 from inferdyno.spec.plan import Method
 
 KINDS = gguf.GGMLQuantizationType
@@ -66,7 +71,9 @@ def test_a_prompt_has_its_exact_length_and_does_not_repeat_its_ending(length):
 
 
 def test_prompts_are_read_as_text_or_json_and_sampled_by_the_seed(tmp_path):
-    (tmp_path / "a.jsonl").write_text('{"prompt": "Why?"}\n\n"Because."\n')
+    (tmp_path / "a.jsonl").write_text(
+        '{"prompt": "Why?"}\n\n{"messages": [{"content": "Because."}]}\n'
+    )
     assert prompt_texts(tmp_path / "a.jsonl", 0) == ["Why?", "Because."]
     (many := tmp_path / "many.txt").write_text("\n".join(map(str, range(1000))), "utf-16")
     assert prompt_texts(many, 0) == prompt_texts(many, 0) != prompt_texts(many, 1)
@@ -94,3 +101,30 @@ def test_a_build_is_slow_only_for_what_this_cpu_has():
     assert lacking(["OURS"], {has: "OURS", lacks: "ABSENT"}, "") == ()
     (notice,) = lacking([], {has: "OURS", lacks: "ABSENT"}, "")
     assert (notice.code, "the CPU's OURS, so" in notice.message) == ("slow-build", True)
+
+
+@pytest.mark.parametrize(
+    ("more", "cached"),
+    [
+        ({}, [64, 64]),
+        ({"sliding_window": 100}, [64, None]),
+        ({"sliding_window": 100, "use_sliding_window": False}, [64, 64]),
+        ({"layer_types": ["linear_attention", "full_attention"]}, [None, None]),
+        ({"kv_lora_rank": 512}, [None, None]),
+    ],
+)
+def test_a_cache_whose_size_is_not_known_is_not_guessed(more, cached):
+    shape = shape_of({"num_hidden_layers": 2, "hidden_size": 16, "num_attention_heads": 2, **more})
+    assert [shape.cached_at(tokens) for tokens in (100, 101)] == cached
+
+
+def test_shards_of_any_usual_name_are_read_and_packed_weights_are_refused(tmp_path):
+    config = {"model_type": "qwen3_5", "architectures": ["Qwen3_5ForCausalLM"]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    shard = tmp_path / "model.safetensors-00001-of-00001.safetensors"
+    safetensors.numpy.save_file({"mlp.weight": np.ones((40, 50), np.float16)}, shard)
+    assert open_language_model(str(tmp_path), print).weights == Weights("fp16", 2000, 4000, 4000)
+    config["quantization_config"] = {"quant_method": "gptq"}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(UsageError, match="quantized with gptq"):
+        open_language_model(str(tmp_path), print)

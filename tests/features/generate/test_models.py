@@ -82,13 +82,24 @@ def test_nothing_within_the_limits_is_exit_status_1(forms):
     assert "is over --max-kl 0.05" in run.answer[0]
 
 
+def test_a_declared_rope_base_is_a_mismatch_whatever_its_kl(tmp_path):
+    first, second = (language_model(tmp_path / str(n), rope_theta=n) for n in (10_000, 500_000))
+    (second / "openvino_model.xml").write_text((first / "openvino_model.xml").read_text() + "\n")
+    run = inferdyno.generate(first, second, max_memory=1, **ONCE)
+    assert run.results[1].status == "mismatch"
+    assert "RoPE base is 500,000" in run.results[1].reason
+    assert [warning.code for warning in run.warnings] == ["assumed-reference"]
+    assert "over --max-memory" in run.answer[0]
+
+
 def test_other_models_are_not_held_to_one_anothers_logits(forms):
-    run = inferdyno.generate(forms["coarse"], forms["stranger"], max_memory=1, **ONCE)
+    run = inferdyno.generate(forms["coarse"], forms["stranger"], max_kl=1, **ONCE)
     coarse, stranger = run.results
-    assert (coarse.status, coarse.generation.kl, stranger.generation.kl) == ("ok", None, 0)
+    assert (coarse.status, coarse.generation.kl, stranger.generation.kl) == ("ok", None, None)
     assert "outputs-unchecked" in [warning.code for warning in coarse.warnings]
     assert [warning.code for warning in run.warnings] == ["unlike-tokens"]
-    assert ["over --max-memory" in sentence for sentence in run.answer] == [True, True]
+    assert ["without a --reference" in sentence for sentence in run.answer] == [True, True]
+    assert run.exit_status == 1
 
 
 def test_a_cache_that_is_not_reset_is_a_mismatch_even_with_no_reference(forms, tmp_path):

@@ -1,6 +1,7 @@
 """`generate --endpoint` on mock servers with the faults that mislead other tools."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,10 @@ from support.mock_server import TEMPLATE_TOKENS, serving
 import inferdyno
 from inferdyno.engines.endpoint.client import Exchange
 from inferdyno.engines.endpoint.generator import Endpoint
+from inferdyno.features.generate.analysis import generation_outcome
+from inferdyno.features.generate.analysis_replies import ServerRecord
 from inferdyno.spec.errors import UnavailableError
-from inferdyno.spec.generation import Server
+from inferdyno.spec.generation import Replies, Reply, Server
 from inferdyno.spec.target import Target
 
 KEY = "right-key-0123456789"
@@ -61,6 +64,23 @@ def test_only_a_chunk_with_a_token_stops_the_clock_and_reasoning_is_one(server):
     assert gaps == [10, 20]
 
 
+def test_tokens_without_text_take_their_time_too(server):
+    pieces = [(50 + 10 * n, {"content": "ab" if n < 2 else ""}) for n in range(9)]
+    reply, _ = scripted(server, *pieces, tokens=9)
+    assert (reply.token_ms, reply.events) == (10, 9)
+
+
+def test_a_queue_that_grows_a_little_in_every_turn_is_overload():
+    def record(*growths):
+        found = ServerRecord.__new__(ServerRecord)
+        turns = ([Reply("good", whole_ms=ms) for ms in (100, 100, 100 * g)] for g in growths)
+        found.turns = [Replies(replies, None, (), 0) for replies in turns]
+        return found
+
+    assert record(1.3, 1.35, 1.3, 1.4).is_overloaded
+    assert not record(1.3, 0.9, 1.6, 1.0).is_overloaded
+
+
 @pytest.mark.parametrize("first", [1, 4])
 def test_a_chunk_of_several_tokens_counts_as_several(server, first):
     pieces = [
@@ -78,6 +98,9 @@ def test_a_chunk_of_several_tokens_counts_as_several(server, first):
         ("cache-by-default", "good", None),
         ("no-usage", "good", None),
         ("strict", "good", None),
+        ("half-strict", "good", None),
+        ("hangs-up", "good", None),
+        ("cuts-prompts", "failed", "counted 50 of about 128"),
         ("always-cached", "cached", None),
         ("stops-early", "short", None),
         ("error-event", "failed", "The engine died"),
@@ -141,6 +164,8 @@ def test_lost_replies_are_shown_and_never_win(server, cli):
             None,
         )
         assert row.generation.failed_share > 0.1
+    some_lost = replace(inferdyno.read_run("run"), results=(sound, refusing))
+    assert generation_outcome(some_lost, None).status == 4
     assert "HTTP 429" in refusing.reason
     assert "at about 8 of 16 tokens" in " ".join(out.split())
 

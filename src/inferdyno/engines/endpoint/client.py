@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from time import perf_counter_ns
@@ -53,6 +54,17 @@ class Client:
         shown = ("[key]" if any(end in word for end in ends) else word for word in words)
         return " ".join(shown)[:_REASON_LENGTH].rstrip(".") + "."
 
+    def _open(self, method: str, path: str, body: bytes | None) -> Any:
+        """A server may close a kept connection just as it is used again. The clock runs on."""
+        send = functools.partial(
+            self._pool.urlopen, method, self._base + path, body, self._headers,
+            redirect=False, preload_content=False,
+        )  # fmt: skip
+        try:
+            return send()
+        except urllib3.exceptions.ProtocolError:
+            return send()
+
     def exchange(self, method: str, path: str, body: bytes | None = None) -> Exchange:
         """Until the response ends, breaks, or sends no event for as long as a stall may last."""
         arrivals: list[Arrival] = []
@@ -60,14 +72,7 @@ class Client:
         stall_ns = self._server.stall_s * 1e9
         sent_ns = event_ns = perf_counter_ns()
         try:
-            response = self._pool.urlopen(
-                method,
-                self._base + path,
-                body,
-                self._headers,
-                redirect=False,
-                preload_content=False,
-            )
+            response = self._open(method, path, body)
             status = response.status
             blocks = (
                 response.read_chunked()

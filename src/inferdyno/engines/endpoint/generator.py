@@ -19,7 +19,11 @@ if TYPE_CHECKING:
     from inferdyno.engines.endpoint.client import Exchange
 
 MOST_STREAMS = 256
-_EXTRAS = {"ignore_eos": True, "cache_prompt": False}
+_DOUBTFUL = {
+    "cache_prompt": False, "ignore_eos": True, "temperature": 0,
+    "stream_options": {"include_usage": True},
+}  # fmt: skip
+"""Fields that some servers refuse, with the least needed first."""
 _STARTS = (
     "air art back bank bed bird boat book box car city day door end eye fire fish food game gold "
     "hand head hill home key king land life light line list man map moon name night oil page park "
@@ -33,6 +37,7 @@ _PROBE_WORDS = 8
 _TRIES = 4
 _SHARED_TOKENS = 4
 _CHUNKED = 0.9
+_WHOLE_PROMPT = 0.7
 _LEAST_TOKEN_NS = 50_000
 _REFUSED = (400, 422)
 _NO_KEY = (401, 403)
@@ -57,11 +62,10 @@ class Endpoint:
         self._server, self._client = server, Client(server, MOST_STREAMS)
         self._texts = [text.split() for text in server.texts]
         self._own = {key: _value(text) for key, text in target.options.items()}
-        self._fields: dict[str, Any] = {"temperature": 0, **_EXTRAS}
+        self._fields: dict[str, Any] = dict(_DOUBTFUL)
         self._limit = "max_tokens"
         if model := server.model or self._client.only_model():
             self._fields["model"] = model
-        self._fields["stream_options"] = {"include_usage": True}
         notices = self._learn_fields()
         self._template_tokens, self._words = 0, max(1, server.prompt_tokens * 3 // 4)
         notices += self._learn_length()
@@ -92,20 +96,22 @@ class Endpoint:
 
     def _learn_fields(self) -> list[Notice]:
         """OpenAI's own service refuses what it does not know, and some models even more."""
-        dropped: list[str] = []
-        for doubtful in ((), tuple(_EXTRAS), ("temperature", "max_tokens"), ("stream_options",)):
-            dropped += doubtful
-            self._fields = {k: v for k, v in self._fields.items() if k not in dropped}
-            self._limit = "max_completion_tokens" if "max_tokens" in doubtful else "max_tokens"
-            status, stream = self._probe(_PROBE_WORDS)
-            if status not in _REFUSED:
+        status, stream = self._probe(_PROBE_WORDS)
+        while status in _REFUSED:
+            left = [name for name in _DOUBTFUL if name in self._fields]
+            left += ["max_tokens"] if self._limit == "max_tokens" else []
+            if not left:
                 break
+            refused = next((name for name in left if name in str(stream.error)), left[0])
+            self._fields.pop(refused, None)
+            self._limit = "max_completion_tokens" if refused == "max_tokens" else self._limit
+            status, stream = self._probe(_PROBE_WORDS)
         if status != 200:
             variable = self._server.key_variable or "INFERDYNO_API_KEY"
             advice = f" Put its key in {variable}." if status in _NO_KEY else ""
             raise UnavailableError(f"{stream.error}{advice}")
-        message = "It refused ignore_eos and cache_prompt, so replies may be short or cached."
-        return [Notice(Code.SERVER_SETTINGS, message)] if dropped else []
+        message = "It refused ignore_eos, so replies may be short."
+        return [] if "ignore_eos" in self._fields else [Notice(Code.SERVER_SETTINGS, message)]
 
     def _learn_length(self) -> list[Notice]:
         """Text is all that it takes, and only its own count of the tokens is true."""
@@ -130,6 +136,13 @@ class Endpoint:
         later = tokens - hidden - _in_first_chunk(stream, tokens - hidden)
         if stream.error:
             return reply._replace(outcome="failed", reason=stream.error), []
+        wanted = self._server.prompt_tokens
+        if stream.prompt_tokens and stream.prompt_tokens < _WHOLE_PROMPT * wanted - _PROBE_WORDS:
+            reason = (
+                f"It counted {stream.prompt_tokens:,} of about {wanted:,} prompt tokens, as when it "
+                "cuts prompts short. Give it a longer context, or lower --prompt-tokens."
+            )
+            return reply._replace(outcome="failed", reason=reason), []
         if tokens < asked:
             return reply._replace(outcome="short"), []
         if tokens > asked + _SHARED_TOKENS:
@@ -145,11 +158,16 @@ class Endpoint:
             reason = "Its text came all at once, as through a proxy that buffers."
             return reply._replace(outcome="failed", reason=reason), []
         times_ms = [(chunk.at_ns - exchange.sent_ns) / 1e6 for chunk in chunks]
+        # Tokens that were counted and never sent were made until the finish, at the latest.
+        ended_ns = max(
+            chunks[-1].at_ns, stream.finished_ns if stream.events < tokens - hidden else 0
+        )
+        last_ms = (ended_ns - exchange.sent_ns) / 1e6
         return reply._replace(
             first_ms=times_ms[0],
             first_visible_ms=next((t for t, c in zip(times_ms, chunks) if c.visible), None),
-            token_ms=(times_ms[-1] - times_ms[0]) / later,
-            whole_ms=times_ms[-1],
+            token_ms=(last_ms - times_ms[0]) / later,
+            whole_ms=last_ms,
             hidden_tokens=hidden,
         ), [after - before for before, after in zip(times_ms, times_ms[1:])]
 

@@ -31,6 +31,8 @@ class Stream:
 
     chunks: list[Chunk] = field(default_factory=list)
     events: int = 0
+    finished_ns: int = 0
+    """When a finish reason came without any text."""
     error: str | None = None
     finish_reason: str | None = None
     prompt_tokens: int | None = None
@@ -83,7 +85,11 @@ def _take_text(stream: Stream, choice: dict[str, Any], at_ns: int) -> None:
     visible += sum(len(call.get("arguments") or call.get("name") or "") for call in calls)
     hidden = max(len(delta.get(channel) or "") for channel in _HIDDEN_CHANNELS)
     stream.shows_reasoning |= hidden > 0
-    if not visible + hidden:  # Such as the role that opens a chat.
+    # The role that opens a chat is no token. Later, one may have no text, as a special token does.
+    if not (visible + hidden or stream.chunks):
+        return
+    if stream.finish_reason or (choice.get("finish_reason") and not visible + hidden):
+        stream.finished_ns = stream.finished_ns or at_ns
         return
     stream.events += 1
     if not stream.chunks or at_ns - stream.chunks[-1].at_ns > _AT_ONCE_NS:

@@ -60,7 +60,8 @@ def _gates_on(goal: Goal, result: int, row: Result, inspected: Inspected) -> lis
         message = f"Peak memory is {amount} against a limit of {limit:g} MiB."
         found.append(Gate("max-memory", result, None if peak is None else peak <= limit, message))
     if (check := inspected.peer_check) is not None:
-        message = check.reason or f"The outputs differ from the base's by {check.error or 0:.2g}."
+        amount = f"{'a KL of ' if check.same_top is not None else ''}{check.error or 0:.2g}"
+        message = check.reason or f"The outputs differ from the base's by {amount}."
         message = message.replace("the reference", "the base")
         found.append(Gate("same-outputs", result, check.passed, message))
     return found

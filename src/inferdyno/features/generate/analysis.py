@@ -12,7 +12,7 @@ from inferdyno.analysis.verdicts import RANKING_ALPHA
 from inferdyno.features.generate.analysis_pick import Pick, generation_of, over_limits, picks
 from inferdyno.features.generate.analysis_replies import ServerRecord, with_replies
 from inferdyno.spec.codes import Code
-from inferdyno.spec.generation import Bandwidth, GenerationFigures, Versus
+from inferdyno.spec.generation import ENDPOINT, Bandwidth, GenerationFigures, Versus
 from inferdyno.spec.results import ExitStatus, Outcome, Result, Run, Tensor
 from inferdyno.store.journal import Journal
 
@@ -125,7 +125,12 @@ def with_generation(run: Run, evidence: Evidence, cases: Sequence[int]) -> Run:
 
 
 def generation_outcome(run: Run, evidence: Evidence) -> Outcome:
-    """A model that ran, and has no form within the limits, is over its budget."""
+    """A model that ran, and has no form within the limits, is over its budget.
+
+    A server fails only once its replies are counted.
+    """
+    if any(row.engine == ENDPOINT and row.status == "failed" for row in run.results):
+        return Outcome(ExitStatus.NO_RESULT)
     ran = [(r.group, r.generation) for r in run.results if r.generation and r.status == "ok"]
     over = {(group, own.family) for group, own in ran if own.over_limits}
     picked = {(group, own.family) for group, own in ran if own.picked}

@@ -41,15 +41,14 @@ def over_limits(journal: Journal, case: int) -> tuple[str, ...]:
     """Those that a case which has run alone does not meet."""
     goal, seen = journal.plan.goal, journal.inspected[case]
     peak_mib = max(seen.memory_mib.peak or 0, seen.memory_mib.device_peak or 0)
-    limits = {
-        "max-kl": (seen.check.error, goal.max_kl),
-        "max-memory": (peak_mib, goal.max_memory_mib),
-    }
-    return tuple(
-        name
-        for name, (value, most) in limits.items()
-        if value and most is not None and value > most
-    )
+    kl, over = seen.check.error, []
+    # A limit that the user named is not met by a KL that nobody knows.
+    named = "max_kl" in journal.manifest.arguments and not generation_of(journal, case).served
+    if named if kl is None else goal.max_kl is not None and kl > goal.max_kl:
+        over.append("max-kl")
+    if goal.max_memory_mib is not None and peak_mib > goal.max_memory_mib:
+        over.append("max-memory")
+    return tuple(over)
 
 
 def picks(evidence: Evidence, group: int) -> Iterator[Pick]:

@@ -24,7 +24,7 @@ _FAIR = 0.01
 """A server that lost more of its replies did less work than its rivals, and is not ranked."""
 _USABLE = 0.1
 """Past this, the replies that are left say nothing of it under the load that was asked for."""
-_GROWING = 1.5
+_GROWING, _SURELY_GROWING = 1.5, 1.1
 _CHUNKED = 1.25
 _BUSY_CLIENT = 0.7
 _NOT_FOR_SERVERS = (
@@ -52,13 +52,16 @@ class ServerRecord:
 
     @property
     def is_overloaded(self) -> bool:
-        """Whether, at a rate, most turns' last replies took far longer than their first."""
+        """Whether, at a rate, the turns' last replies took far longer, or always longer."""
         growths = []
         for turn in (turn for turn in self.turns if turn.tokens_per_s is None):
             whole_ms = [reply.whole_ms for reply in turn.replies if reply.outcome == "good"]
             if third := len(whole_ms) // 3:
                 growths.append(sum(whole_ms[-third:]) / sum(whole_ms[:third]))
-        return bool(growths) and statistics.median(growths) > _GROWING
+        if not growths:
+            return False
+        growth = estimate(list(map(math.log, growths)), 0.05)
+        return growth.value > _GROWING or (growth.low or 0) > _SURELY_GROWING
 
     def token_ms(self) -> Estimate:
         """From each process's median reply."""
@@ -155,10 +158,11 @@ def with_replies(row: Result, record: ServerRecord) -> Result:
     untimed = replace(row, generation=figures, latency_ms=Latency(), histogram=None, relative=None)
     if record.lost_share > _USABLE:
         reason = _losses(record.replies, figures.new_tokens)
-        return replace(untimed, status="failed", reason=reason, warnings=())
+        causes = tuple(notice for notice in kept if notice.code == Code.SERVER_SETTINGS)
+        return replace(untimed, status="failed", reason=reason, warnings=causes)
     if record.is_overloaded:
         message = (
-            "Its replies took longer and longer, so its queue grows without end. Lower --rate."
+            "Its replies took longer and longer, as when a queue grows without end. Lower --rate."
         )
         return replace(untimed, warnings=(*kept, Notice(Code.OVERLOAD, message)))
     figures = _with_speeds(figures, record)

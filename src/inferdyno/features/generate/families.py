@@ -41,6 +41,11 @@ def _precision(member: Member) -> tuple[bool, float]:
     return member.model.format == TRANSFORMERS, round(8 * weights.size_bytes / weights.count, 1)
 
 
+def is_as_precise(form: Member, right: Member) -> bool:
+    """Whether another file has as good a claim to be the reference."""
+    return form.model.sha256 != right.model.sha256 and _precision(form) == _precision(right)
+
+
 def references(members: Sequence[Member], named: Member | None) -> list[Member]:
     """For each, the one that was named or else the most precise of its like. Raises UsageError."""
     if named and not any(are_alike(named, member) for member in members):

@@ -13,6 +13,7 @@ import numpy as np
 from inferdyno.features.generate.families import (
     Member,
     are_alike,
+    is_as_precise,
     references,
     split_alike,
     told_apart,
@@ -25,10 +26,11 @@ from inferdyno.measuring.options import Settings
 from inferdyno.measuring.planner import Planner
 from inferdyno.models.language.opening import LanguageModel, open_language_model
 from inferdyno.models.language.prompts import prompt_texts, token_rows, tokenize
+from inferdyno.render.cases import grouped
 from inferdyno.spec.codes import Code
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.generation import PROMPT_TOKENS, TRANSFORMERS, Generation
-from inferdyno.spec.plan import Case, Goal, Plan, Progress
+from inferdyno.spec.plan import Case, Failure, Goal, Plan, Progress
 from inferdyno.spec.target import Notice, Target
 from inferdyno.spec.workload import Artifact, Port, Workload
 
@@ -86,7 +88,7 @@ class LanguagePlanner:
         file = writer.arrays / f"tokens-{len(self.workloads)}.npy"
         np.save(file, rows)
         ports = (Port("tokens", rows.shape, "int32"),)
-        cached = None if model.shape.has_experts else model.shape.cached_values
+        cached = None if model.shape.has_experts else model.shape.cached_at(rows.shape[1])
         workload = Workload(
             model.name,
             model.sha256,
@@ -96,7 +98,14 @@ class LanguagePlanner:
             made_up_inputs=self.settings.input_data is None,
             bytes_moved=model.weights.read_bytes,
             revision=model.revision,
-            generation=Generation(model.source, prompt_tokens, new_tokens, family, cached),
+            generation=Generation(
+                model.source,
+                prompt_tokens,
+                new_tokens,
+                family,
+                cached,
+                rope_base=model.shape.rope_base,
+            ),
         )
         self.workloads.append(workload)
         return len(self.workloads) - 1
@@ -107,32 +116,66 @@ class LanguagePlanner:
         self.cases.append(replace(case, **fields))
         return len(self.cases) - 1
 
-    def refer(self, cases: Sequence[int], right: Member, workload: int) -> None:
-        """To the unconverted model on the CPU; or where that cannot run, to their most precise."""
+    def _reference(self, right: Member, workload: int, planned: Sequence[int]) -> int | Failure:
+        """The unconverted model on the CPU: in fp32 if it is as published, and that fits."""
+        model = right.model
+        precisions = ("fp32", model.weights.precision) if model.format == TRANSFORMERS else ()
+        refusals = []
+        for precision in precisions or (model.weights.precision,):
+            target = Target(own_engine(model), "cpu", precision, self.planner.cores)
+            for index in planned:
+                case = self.cases[index]
+                if (case.workload, replace(case.target, threads=target.threads)) == (
+                    workload,
+                    target,
+                ):
+                    return index
+            for env in (None, *self.settings.env[:1]):
+                case = self.targets.case(
+                    model, workload, self.workloads[workload], Choice(target, env)
+                )
+                if case.refusal is None:
+                    self.cases.append(replace(case, role="reference"))
+                    return len(self.cases) - 1
+                refusals.append(case.refusal)
+        return refusals[0]
+
+    def refer(
+        self, cases: Sequence[int], right: Member, workload: int, named: bool = False
+    ) -> None:
+        """Where the reference cannot run, the most precise case does. Raises UsageError if `named`."""
         runnable = [index for index in cases if self.cases[index].artifact]
         if not runnable:
             return
-        model, own = right.model, [i for i in runnable if self.cases[i].workload == workload]
-        precisions = ["fp32"] * (model.format == TRANSFORMERS) + [model.weights.precision]
-        for target in (Target(own_engine(model), "cpu", p, self.planner.cores) for p in precisions):
-            same = (
-                i for i in own if replace(self.cases[i].target, threads=target.threads) == target
-            )
-            reference = next(same, None)
-            if reference is None:
-                env = next(iter(self.settings.env), None)
-                for choice in (Choice(target), Choice(target, env)):
-                    case = self.targets.case(model, workload, self.workloads[workload], choice)
-                    if case.artifact:
-                        self.cases.append(replace(case, role="reference"))
-                        reference = len(self.cases) - 1
-                        break
-            if reference is not None:
-                break
-        else:
-            reference = max(runnable, key=lambda i: _weight_bytes(self.cases[i]))
+        reference = self._reference(right, workload, runnable)
+        if isinstance(reference, Failure):
+            cause = f"The reference, {right.model.name}, cannot run. {reference.reason}"
+            if named:
+                raise UsageError(cause)
+            self._notice(f"{cause} The most precise case stands in for it.")
+            reference = max(runnable, key=lambda index: _weight_bytes(self.cases[index]))
         for index in {*runnable, reference}:
             self.cases[index] = replace(self.cases[index], reference=reference)
+
+    def _notice(self, message: str) -> None:
+        if (notice := Notice(Code.ASSUMED_REFERENCE, message)) not in self.planner.notices:
+            self.planner.notices.append(notice)
+
+    def _add_family(
+        self, forms: Sequence[Member], right: Member, length: int, family: int, named: bool
+    ) -> list[int]:
+        source, cases = self.add_workload(right, right, length, family), []
+        for form in forms:
+            workload = source if form == right else self.add_workload(form, right, length, family)
+            choices = self.targets.choices(form.model, self.settings)
+            cases += [self.add_case(form, workload, choice) for choice in choices]
+            if not named and is_as_precise(form, right):
+                self._notice(
+                    f"{form.model.name} is as precise as {right.model.name}, which is taken as "
+                    "right only for being named first. --reference names another."
+                )
+        self.refer(cases, right, source, named)
+        return cases
 
     def add_models(self, sources: Sequence[str], reference: str | None) -> None:
         """All take turns, in a group for each length of prompt."""
@@ -141,22 +184,13 @@ class LanguagePlanner:
         apart = reference is not None and reference.lower() == _NO_REFERENCE
         named = None if apart or reference is None else self._member(self._open(reference))
         named = named and next((m for m in members if m.model.path == named.model.path), named)
-        rights = members if apart else references(members, named)
-        heads = [right for place, right in enumerate(rights) if rights.index(right) == place]
+        pairs = zip(members if apart else references(members, named), members, strict=True)
+        families = grouped(pairs, lambda pair: pair[0].model).values()
         for length in self.prompt_lengths([len(ids) for ids in members[0].tokenized.texts]):
             group: list[int] = []
-            for family, right in enumerate(heads):
-                source, cases = self.add_workload(right, right, length, family), []
-                for member in (m for m, own in zip(members, rights, strict=True) if own == right):
-                    own = (
-                        source
-                        if member == right
-                        else self.add_workload(member, right, length, family)
-                    )
-                    choices = self.targets.choices(member.model, self.settings)
-                    cases += [self.add_case(member, own, choice) for choice in choices]
-                self.refer(cases, right, source)
-                group += cases
+            for number, family in enumerate(families):
+                right, forms = family[0][0], [form for _, form in family]
+                group += self._add_family(forms, right, length, number, right == named)
             self.groups.append(tuple(group))
 
     def finish(self, goal: Goal) -> Plan:

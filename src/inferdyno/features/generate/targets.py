@@ -55,7 +55,7 @@ def _check_fit(model: LanguageModel, target: Target, tokens: int, converts: bool
     bits = weights.BITS.get(target.precision)
     changed = bits and target.precision != model.weights.precision
     stored = model.weights.count * (bits or 0) / 8 if changed else model.weights.size_bytes
-    cache = tokens * model.shape.cached_values * (4 if target.precision == "fp32" else 2)
+    cache = tokens * (model.shape.cached_at(tokens) or 0) * (4 if target.precision == "fp32" else 2)
     free = free_memory_bytes()
     if target.device == "cpu" and _HEADROOM * (stored + cache) + _ENGINE_BYTES > free:
         raise UnsupportedError(

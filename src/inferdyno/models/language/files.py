@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ MAIN_FILES = {GENAI: "genai_config.json", OPENVINO_LLM: "openvino_model.xml"}
 """The file that marks a folder of each format, and stands for it."""
 CONFIG = "config.json"
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError)
+_OTHER_CACHES = re.compile(r"kv_lora_rank|^ssm\.|^mamba_|^state_size|^shortconv\.|^wkv\.")
 _NAMES = {
     "layers": ("num_hidden_layers", "n_layer", "num_layers", "block_count"),
     "width": ("hidden_size", "n_embd", "d_model", "embedding_length"),
@@ -30,6 +32,7 @@ _NAMES = {
     "cached_heads": ("num_key_value_heads", "attention.head_count_kv"),
     "head_size": ("head_dim", "head_size", "attention.key_length"),
     "context": ("max_position_embeddings", "n_positions", "context_length"),
+    "window": ("sliding_window", "attention.sliding_window"),
     "experts": ("num_local_experts", "num_experts", "n_routed_experts", "expert_count"),
 }
 
@@ -44,6 +47,13 @@ class Shape:
     cached_values: int
     """The keys and values that are kept for each token."""
     has_experts: bool
+    window: int
+    """Past this many tokens some layers keep less, as do those that slide or hold a state."""
+    rope_base: float | None
+
+    def cached_at(self, tokens: int) -> int | None:
+        """`cached_values`, where that holds for so many tokens."""
+        return None if 0 < self.window < tokens else self.cached_values or None
 
 
 def shape_of(config: Mapping[str, Any]) -> Shape:
@@ -57,7 +67,20 @@ def shape_of(config: Mapping[str, Any]) -> Shape:
 
     head_size = size("head_size") or size("width") // max(1, size("heads"))
     cached = 2 * size("layers") * (size("cached_heads") or size("heads")) * head_size
-    return Shape(size("layers"), size("width"), size("context"), cached, size("experts") > 1)
+    window = size("window") if config.get("use_sliding_window") is not False else 0
+    kinds = {"full_attention", "sliding_attention"}
+    if any(map(_OTHER_CACHES.search, config)) or set(config.get("layer_types") or ()) - kinds:
+        window = 1
+    sizes = (size("layers"), size("width"), size("context"), cached)
+    return Shape(*sizes, size("experts") > 1, window, _rope_base(config))
+
+
+def _rope_base(config: Mapping[str, Any]) -> float | None:
+    """None where a converter may rightly fold a scaling into it."""
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    base = config.get("rope.freq_base") or config.get("rope_theta") or rope.get("rope_theta")
+    scaled = "dynamic" in (rope.get("type"), rope.get("rope_type"))
+    return float(f"{base:.6g}") if isinstance(base, int | float) and not scaled else None
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ _SETTINGS = re.compile(
     r"(.*config.*|modules|tokenizer|.*vocab.*|special_tokens_map|added_tokens|normalizer)\.json"
     r"|(vocab|merges)\.txt|bpe\.codes|.*\.(model|spm)"
 )
-_SAFE_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+_SAFE_WEIGHTS = re.compile(r"model((\.safetensors)?-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 _PICKLED_WEIGHTS = re.compile(r"pytorch_model.*\.(bin|pth)")
 _LANGUAGE_MODEL = re.compile(r".*(ForCausalLM|LMHeadModel|ForConditionalGeneration)")
 _USUAL_FILES: dict[str, dict[str, tuple[str, ...]]] = {

@@ -80,6 +80,17 @@ def json_lines(file: Path, name: str, inputs: Sequence[Input]) -> Iterator[tuple
         yield size, replace(given, class_name=_class_name(fields))
 
 
+def _chat_text(fields: Mapping[str, Any]) -> str:
+    """The turns of a chat, as OpenAI or ShareGPT keeps them."""
+    turns = fields.get("messages") or fields.get("conversations")
+    said = (
+        (t.get("content") or t.get("value") for t in turns if isinstance(t, dict))
+        if isinstance(turns, list)
+        else ()
+    )
+    return "\n".join(text for text in said if isinstance(text, str)).strip()
+
+
 def _request(fields: Any, label: str, file: Path, inputs: Sequence[Input]) -> tuple[int, Given]:
     if not isinstance(fields, dict):
         raise UsageError(f'{label} is no request. Write it as in {{"text": "A sentence."}}.')
@@ -95,6 +106,8 @@ def _request(fields: Any, label: str, file: Path, inputs: Sequence[Input]) -> tu
         return size, Given(label, arrays=functools.partial(_arrays, values, label))
 
     words = {k.strip().lower(): v for k, v in fields.items() if isinstance(v, str) and v.strip()}
+    if chat := _chat_text(fields):
+        words.setdefault("text", chat)
     keys = text_fields(words)
     data = [port for port in inputs if role_of(port.name) == "data"]
     sees = any(len(port.dims or ()) == 4 for port in data)

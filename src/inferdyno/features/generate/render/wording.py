@@ -63,8 +63,10 @@ def standing(row: Result) -> str:
         return row.status
     if row.engine == ENDPOINT:
         return rank_text(row.relative) if row.relative else "not ranked"
+    if "max-kl" in own.over_limits:
+        return "no KL" if own.kl is None else "over KL"
     if own.picked or own.over_limits:
-        return "pick" if own.picked else "over KL" if "max-kl" in own.over_limits else "over memory"
+        return "pick" if own.picked else "over memory"
     relative = against_pick(row)
     return rank_text(relative) if relative else ""
 
@@ -92,6 +94,8 @@ def _reply_ms(row: Result) -> float:
 
 def _excess(row: Result, run: Run) -> str:
     own, most = figures_of(row), run.arguments.get("max_kl", MAX_KL)
+    if "max-kl" in own.over_limits and own.kl is None:
+        return "its KL cannot be held to --max-kl without a --reference"
     if "max-kl" in own.over_limits:
         return f"its KL of {kl_text(own.kl or 0)} is over --max-kl {most:g}"
     peak_mib = max(row.memory_mib.peak or 0, row.memory_mib.device_peak or 0)
@@ -144,7 +148,7 @@ def _pick_answer(run: Run, rows: Sequence[Result]) -> str:
         )
     lead = f"Ship {subject}, once you have checked its fidelity: {_speed(pick)}."
     if own.kl is not None:
-        fidelity = f"a KL of {kl_text(own.kl)}" if own.kl else "no loss from the reference"
+        fidelity = f"a KL of {kl_text(own.kl)}" if own.kl else "the reference's own logits"
         lead = f"Ship {subject}: {_speed(pick)}, with {fidelity}."
     return " ".join([lead, *_asides(run, pick, valid)])
 
@@ -156,7 +160,7 @@ def _server_answer(run: Run, rows: Sequence[Result]) -> str:
     ranked = [(row, row.relative) for row in rows if row.relative and row.status == "ok"]
     ranked.sort(key=lambda pair: (pair[1].verdict != "fastest", pair[1].ratio))
     left = [row.model for row in rows if not (row.relative and row.status == "ok")]
-    unranked = f"{listed(left)} did not serve the requests as they were asked for."
+    unranked = f"{listed(left)} could not be ranked: the notes say why."
     if not ranked:
         return f"{where}, {unranked}"
     (best, _), *others = ranked
