@@ -90,7 +90,7 @@ def _check_against(outputs: Sequence[Path], theirs: Sequence[Path], limit: float
 
 
 def _check_own(plan: Plan, case: int) -> OutputCheck:
-    """A reference is taken as right if it is as published, or a float file that others are held to."""
+    """A reference counts as right if it is as published, or a float file that others follow."""
     file = plan.cases[case].artifact
     followed = any(other.reference == case for n, other in enumerate(plan.cases) if n != case)
     if file and file.precision in FLOATS and (followed or file.format == TRANSFORMERS):

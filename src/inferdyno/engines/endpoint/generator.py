@@ -139,8 +139,8 @@ class Endpoint:
         wanted = self._server.prompt_tokens
         if stream.prompt_tokens and stream.prompt_tokens < _WHOLE_PROMPT * wanted - _PROBE_WORDS:
             reason = (
-                f"It counted {stream.prompt_tokens:,} of about {wanted:,} prompt tokens, as when it "
-                "cuts prompts short. Give it a longer context, or lower --prompt-tokens."
+                f"It counted {stream.prompt_tokens:,} of about {wanted:,} prompt tokens, as when "
+                "it cuts prompts short. Give it a longer context, or lower --prompt-tokens."
             )
             return reply._replace(outcome="failed", reason=reason), []
         if tokens < asked:

@@ -143,7 +143,7 @@ class LanguagePlanner:
     def refer(
         self, cases: Sequence[int], right: Member, workload: int, named: bool = False
     ) -> None:
-        """Where the reference cannot run, the most precise case does. Raises UsageError if `named`."""
+        """The most precise case stands in for a reference that cannot run, unless it was named."""
         runnable = [index for index in cases if self.cases[index].artifact]
         if not runnable:
             return

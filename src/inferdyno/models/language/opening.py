@@ -94,9 +94,9 @@ def _choose(snapshot: hub.Snapshot, named: str, prefix: str) -> tuple[str, list[
     if is_whole and contents.library and contents.weights and contents.is_language_model:
         if packing := contents.config.get("quantization_config"):
             raise UsageError(
-                f"{prefix}{snapshot.title} is quantized with {packing.get('quant_method')}, which no "
-                "engine here reads. Name its float model with --precision, or a GGUF file, or "
-                "serve it and use --endpoint."
+                f"{prefix}{snapshot.title} is quantized with {packing.get('quant_method')}, "
+                "which no engine here reads. Name its float model with --precision, or a GGUF "
+                "file, or serve it and use --endpoint."
             )
         return TRANSFORMERS, [CONFIG, *contents.settings, *contents.weights]
     offered = [
