@@ -35,6 +35,7 @@ NOT_RUN = {
     r" MODEL\b": "MODEL stands for models that are downloaded.",
     r"\.gguf\b": "It needs llama.cpp and a language model, as generate's own tests have.",
     r" --endpoint ": "It needs a server. generate's own tests start mocks.",
+    r" --on ssh:": "It names another machine. tests/host/boards uses loopback.",
     r" --watch": "It runs until Ctrl-C.",
     r"iree": "It builds the example plugin, as test_the_example_plugin does.",
     rf"^(?!inferdyno |{SHIPPED_SCRIPT})": "It is another program's command.",

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from inferdyno.host.cpus import usable_cores
+from inferdyno.host.sites import current_site
 from inferdyno.measuring.engines import ALL, Engines, Offer
 from inferdyno.measuring.flags import unused_argument
 from inferdyno.measuring.inputs import ModelUnderTest
@@ -65,7 +66,8 @@ class Planner:
         self._used: set[str] = set()
         self._groups: list[tuple[int, ...]] = []
         self._converter = Converter()
-        self.cores = usable_cores(list(settings.pin)) if settings.pin else machine.usable_cores
+        pin = list(settings.pin)
+        self.cores = current_site().call(usable_cores, pin) if pin else machine.usable_cores
 
     def __enter__(self) -> Planner:
         return self

@@ -50,6 +50,7 @@ def _machine_facts(machine: Machine) -> list[tuple[str, str | None]]:
     cores = count(machine.usable_cores, "usable core")
     return [
         ("Machine", machine.system),
+        ("Board", machine.board.summary if machine.board else None),
         ("System", machine.os),
         ("CPU", f"{machine.cpu}: {count(machine.logical_cpus, 'logical CPU')}, {cores}"),
         ("CPU features", " ".join(machine.cpu_features)),

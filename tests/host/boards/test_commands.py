@@ -11,6 +11,7 @@ from support.labelled import colour_model, write_images
 from support.mocks import events
 from support.pipelines import red_finder, red_squares
 from support.places import SAVED_RUNS
+from support.tiny_language import language_model
 
 import inferdyno
 from inferdyno.store.journal import read_journal
@@ -24,12 +25,6 @@ THERE = {
 @pytest.fixture(autouse=True)
 def elsewhere(lab, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def new_python(lab):
-    (lab.board_bin / "python3").unlink()
-    (lab.board_bin / "python3").symlink_to(sys.executable)
 
 
 def ran_there(run):
@@ -89,7 +84,7 @@ def test_profile_converts_here_and_traces_errors_there_with_weights_in_a_side_fi
     assert len(list(Path(run.run_dir, "graphs").iterdir())) == 2
 
 
-def test_eval_scores_each_chunk_there(new_python, monkeypatch):
+def test_eval_scores_each_chunk_there(monkeypatch):
     monkeypatch.setattr("inferdyno.features.eval.passes.CHUNK_BYTES", 8 * 16 * 16 * 3)
     run = inferdyno.eval(colour_model(Path("m.onnx")), data=write_images(Path("images")), **THERE)
     (row,) = ran_there(run)
@@ -98,7 +93,7 @@ def test_eval_scores_each_chunk_there(new_python, monkeypatch):
     assert all(np.load(Path(run.run_dir, "arrays", name))[:, 1].max() > 20 for name in traces)
 
 
-def test_a_pipeline_reads_its_images_there(new_python):
+def test_a_pipeline_reads_its_images_there():
     annotations = red_squares(images := Path("images"))
     model = red_finder(Path("red.onnx"))
     run = inferdyno.pipeline(
@@ -114,3 +109,13 @@ def test_a_clip_is_played_there(lab):
     (row,) = ran_there(inferdyno.pipeline(model=red_finder(Path("red.onnx")), video=clip, **THERE))
     assert row.video
     assert clip.read_bytes() in [path.read_bytes() for path in lab.stored()]
+
+
+def test_generate_takes_its_turns_and_reads_the_bandwidth_there(monkeypatch):
+    monkeypatch.setattr("inferdyno.host.sites.Site.start", lambda *_, **__: pytest.fail("Ran here"))
+    forms = [language_model(Path("full")), language_model(Path("fine"), levels=127)]
+    flags = {**THERE, "engine": "openvino", "prompt_tokens": 24, "new_tokens": 20}
+    run = inferdyno.generate(*forms, **flags)
+    full, fine = (row.generation for row in ran_there(run))
+    assert full.kl == 0 < fine.kl < 0.01
+    assert events(run.run_dir, "bandwidth")[0]["gb_s"] > 0

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from inferdyno.host.environments import own_environment
-from inferdyno.host.workers import Worker, WorkerError
+from inferdyno.host.usage import available_bytes
+from inferdyno.host.workers import WorkerError, start_worker
 from inferdyno.models.array_files import free_memory_bytes
 from inferdyno.runner.hooks import PassContext
 from inferdyno.spec.generation import Bandwidth
@@ -21,15 +22,19 @@ def read_bandwidths(work: PassContext) -> None:
     journal, plan = work.writer.journal, work.writer.journal.plan
     if plan.goal.max_kl is None:
         return
-    targets = (plan.cases[case].target for case in journal.sound_cases())
-    wanted = {target.threads for target in targets if target.device == "cpu"}
+    site, cases = work.pool.site, (plan.cases[case] for case in journal.sound_cases())
+    wanted = {
+        case.target.threads: case.environment for case in cases if case.target.device == "cpu"
+    }
+    free_bytes = site.call(available_bytes) if site.address else free_memory_bytes()
     cache_bytes = 2**20 * (journal.manifest.machine.cache_mib or ASSUMED_CACHE_MIB)
-    size_bytes = int(min(_CACHES * cache_bytes, _MOST_BYTES, free_memory_bytes() / 4))
-    for threads in sorted(wanted - {event.threads for event in journal.events(Bandwidth)}):
+    size_bytes = int(min(_CACHES * cache_bytes, _MOST_BYTES, free_bytes / 4))
+    for threads in sorted(wanted.keys() - {event.threads for event in journal.events(Bandwidth)}):
         work.report(Progress("Measuring the memory's bandwidth"))
         log, gb_s = work.writer.logs / "bandwidth.log", None
+        place = wanted[threads] if site.address else own_environment()
         try:
-            with Worker(own_environment(), log, threads=1, cpus=plan.method.pin) as worker:
+            with start_worker(place, log, threads=1, cpus=plan.method.pin) as worker:
                 gb_s = worker.ask(ReadMemory(threads, size_bytes), plan.method.case_timeout_s)
         except WorkerError:
             pass  # The share is then not measured.

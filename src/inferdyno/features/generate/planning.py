@@ -20,7 +20,7 @@ from inferdyno.features.generate.families import (
 )
 from inferdyno.features.generate.options import Lengths
 from inferdyno.features.generate.targets import Choice, Targets, own_engine
-from inferdyno.host import environments
+from inferdyno.measuring.boards import converting_environments
 from inferdyno.measuring.flags import spelled
 from inferdyno.measuring.options import Settings
 from inferdyno.measuring.planner import Planner
@@ -70,7 +70,7 @@ class LanguagePlanner:
         )
 
     def _member(self, model: LanguageModel) -> Member:
-        named = [environments.resolve(name) for name in self.settings.env]
+        named = converting_environments(self.settings.env)
         return Member(model, tokenize(model, self.texts, named))
 
     def members(self, sources: Sequence[str]) -> list[Member]:

@@ -9,6 +9,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from inferdyno.host import environments
+from inferdyno.host.sites import current_site
+from inferdyno.host.usage import available_bytes
+from inferdyno.measuring.boards import environment_named
 from inferdyno.measuring.engines import ALL, describe_engines
 from inferdyno.measuring.options import Settings
 from inferdyno.measuring.planner import Planner
@@ -56,11 +59,12 @@ def _check_fit(model: LanguageModel, target: Target, tokens: int, converts: bool
     changed = bits and target.precision != model.weights.precision
     stored = model.weights.count * (bits or 0) / 8 if changed else model.weights.size_bytes
     cache = tokens * (model.shape.cached_at(tokens) or 0) * (4 if target.precision == "fp32" else 2)
-    free = free_memory_bytes()
-    if target.device == "cpu" and _HEADROOM * (stored + cache) + _ENGINE_BYTES > free:
+    site, free = current_site(), free_memory_bytes()
+    room = site.call(available_bytes) if site.address else free
+    if target.device == "cpu" and _HEADROOM * (stored + cache) + _ENGINE_BYTES > room:
         raise UnsupportedError(
             f"It needs {_gib(stored)} for weights and {_gib(cache)} for its cache, and "
-            f"{_gib(free)} is free. Ask for a smaller --precision, or fewer tokens."
+            f"{_gib(room)} is free. Ask for a smaller --precision, or fewer tokens."
         )
     loads_whole = converts and GENERATORS[target.engine].format != GGUF
     if loads_whole and _HEADROOM * model.weights.size_bytes > free:
@@ -90,7 +94,9 @@ class Targets:
     def _place(self, engine: str, env: str | None) -> tuple[Environment, EngineInfo | Failure]:
         needs, recipe = GENERATORS[engine].needs, GENERATORS[engine].recipe
         places, own = self._converter.places, environments.own_environment()
-        if env is not None:
+        if current_site().address:
+            place = environment_named(env)
+        elif env is not None:
             place = environments.resolve(env)
             if missing := [name for name in needs if name not in places.versions(place)]:
                 return place, Failure("unavailable", f"'{place.name}' lacks {missing[0]}.")

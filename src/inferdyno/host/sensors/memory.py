@@ -8,10 +8,10 @@ import sys
 import threading
 import time
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import PureWindowsPath
-from typing import Any
+from typing import Any, Callable, Optional
 
 import psutil
 
@@ -19,7 +19,7 @@ from inferdyno.host.sensors import system as systems
 from inferdyno.host.sensors.system import SensorError, System, amd_gpus, nvidia_gpus
 from inferdyno.process_tree import descendants, repeated_bytes, resident_and_peak_bytes
 
-MemoryReader = Callable[[int], float | None]
+MemoryReader = Callable[[int], Optional[float]]
 _MIB = 1 << 20
 _PERIOD_S = 0.01
 _SURVEY_S = 0.5

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Dict, Tuple
 
 from inferdyno.host.cpus import ROOT
 from inferdyno.host.extras import install_command
@@ -16,7 +16,7 @@ from inferdyno.host.extras import install_command
 _NVIDIA_FILES = ("proc/driver/nvidia/version", "dev/nvidiactl", "dev/dxg")
 _AMD_FILES = ("sys/class/kfd/kfd", "dev/kfd")
 
-Gpus = tuple[Any, dict[int, Any]]
+Gpus = Tuple[Any, Dict[int, Any]]
 """A vendor's library, initialised, and its handles by index. With no driver there are none."""
 
 

@@ -190,7 +190,7 @@ def _stored(key: str, make: Callable[[Path], dict[str, Any]]) -> Path:
 
 def _export(python: str, request: dict[str, Any]) -> dict[str, Any]:
     with (
-        tempfile.TemporaryDirectory() as logs,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs,
         closing(RouteProcess(python, "architecture", Path(logs, "export.log"))) as process,
     ):
         reply = process.ask(request, None)

@@ -63,7 +63,7 @@ def tokenize_gguf(
     """Its opening ids, and each text's. Raises UsageError."""
     try:
         place = Places().choose(*_CONVERTERS[GGUF], own_environment(), None, named=environments)
-        with tempfile.TemporaryDirectory() as logs:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:
             request = {"action": "tokenize", "file": str(path), "texts": list(texts)}
             opening, ids = _ask(place, Path(logs, "tokenize.log"), None, **request)
     except (UnavailableError, UnsupportedError) as error:

@@ -191,7 +191,10 @@ class Libraries:
     def _ask(self, action: str, **arguments: Any) -> dict[str, Any]:
         if self._process is None:
             python = self.require(f"The inputs of {self._title} have to be made").python
-            log = Path(self._stack.enter_context(tempfile.TemporaryDirectory()), "library.log")
+            log = Path(
+                self._stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
+                "library.log",
+            )
             process = RouteProcess(python, "published.actions", log)
             self._process = self._stack.enter_context(contextlib.closing(process))
         model = {
