@@ -1,11 +1,13 @@
 """An engine that claims a GPU and computes on the CPU, and stand-ins for NVIDIA's profilers."""
 
+import ctypes
 import json
 import sys
 from dataclasses import replace
 
 from inferdyno.engines.onnxruntime.adapter import OnnxRuntime
 from inferdyno.spec.target import Device, EngineInfo, Placement, Traits
+from inferdyno.worker import gpu_state
 
 _STAND_IN = """#!{python}
 import json, subprocess, sys
@@ -30,6 +32,12 @@ class FakeGpu:
         loaded = OnnxRuntime().load(artifact, replace(target, device="cpu", options={}))
         loaded.actual = Placement("cuda", "fp32", None)
         loaded.kernels = lambda _: None
+        if "mhz" in target.options:  # Capped by its own power draw, so that no slice is repeated.
+            from fake_nvml import USUAL_MHZ, Nvml
+
+            card = gpu_state.Card(nvml := Nvml(), ctypes.c_void_p(77), USUAL_MHZ)
+            nvml.mhz, nvml.reasons = int(target.options["mhz"]), 0x4
+            gpu_state.cards_in_use = lambda: [card]
         return loaded
 
 

@@ -7,7 +7,10 @@ import sys
 
 import pytest
 from support import fake_nvml
+from support.fake_gpu import add_plugin
+from support.mocks import make_mock_environment
 
+import inferdyno
 from inferdyno.spec.messages import CpuLimits
 from inferdyno.worker import gpu_state
 from inferdyno.worker.disturbance import NoiseMonitor
@@ -85,3 +88,12 @@ def test_a_process_that_has_not_loaded_cuda_has_no_card():
     script = "from inferdyno.worker.gpu_state import *; assert cards_in_use() == []"
     folder = os.path.dirname(os.path.dirname(os.path.dirname(gpu_state.__file__)))
     subprocess.run([sys.executable, "-c", script], check=True, cwd=folder)
+
+
+def test_a_slowed_gpu_is_named_on_its_row(model, tmp_path):
+    make_mock_environment(env := tmp_path / "env")
+    add_plugin(env)
+    flags = {"engine": "fakegpu", "option": {"fakegpu": {"mhz": 800}}, "time": 0.01}
+    (row,) = inferdyno.run(model, env=env, **flags).results
+    codes = {notice.code for notice in row.warnings}
+    assert codes & {"gpu-disturbed", "throttled"} == {"gpu-disturbed"}

@@ -19,6 +19,7 @@ from inferdyno.spec.target import Notice
 P99_CALLS = math.ceil(math.log(0.05, 0.99))
 _BINS = 32
 _TWO_SPEEDS = 1.25
+_NVIDIA_DEVICES = ("cuda", "tensorrt")
 
 
 def percentile(calls: NDArray[np.float64], percent: int) -> float | None:
@@ -83,6 +84,8 @@ def timing_notices(evidence: Evidence, group: int, case: int) -> list[Notice]:
     threads = evidence.journal.plan.cases[case].target.threads
     cpus = evidence.journal.manifest.machine.logical_cpus
     slices = [piece for times in evidence.processes(group, case) for piece in times.slices]
+    held_back = sum(piece.throttled for piece in slices)
+    on_nvidia = evidence.journal.inspected[case].placement.device.startswith(_NVIDIA_DEVICES)
     conditions = {
         Code.NO_INTERVAL: (
             len(sample.logs) < MIN_PROCESSES,
@@ -109,8 +112,13 @@ def timing_notices(evidence: Evidence, group: int, case: int) -> list[Notice]:
             "This system does not report scheduling delays, so disturbed slices were kept.",
         ),
         Code.THROTTLED: (
-            any(piece.throttled for piece in slices),
+            held_back > 0 and not on_nvidia,
             "The CPU quota throttled this case. Use fewer --threads, or raise the quota.",
+        ),
+        Code.GPU_DISTURBED: (
+            held_back > 0 and on_nvidia,
+            f"The GPU was throttled, below its usual clock or shared in {held_back} of "
+            f"{len(slices)} slices. See `nvidia-smi`; --tune-machine locks its clocks.",
         ),
         Code.NOT_SETTLED: (
             _unsettled(evidence, group, case),

@@ -149,7 +149,7 @@ class Session:
         """Keep a turn's timed calls, which were made between these readings."""
         start, lost = len(self.durations), self.noise.lost_share(before, after)
         self.durations.extend(timed)
-        median_ns, throttled = _median(timed), after.throttled > before.throttled
+        median_ns, throttled = _median(timed), self.noise.was_throttled(before, after)
         lost = lost and round(lost, 4)
         return messages.Turn(start, len(timed), median_ns, lost, throttled, total_ns=sum(timed))
 
