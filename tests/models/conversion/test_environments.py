@@ -165,6 +165,14 @@ def test_pytorch_comes_from_its_own_index_where_pypis_would_miss_the_gpu(
     assert ("--torch-backend=auto" in asked) == chosen
 
 
+@pytest.mark.parametrize(("cuda", "warned"), [(None, True), (11, True), (12, False)])
+def test_a_recipe_for_a_gpu_warns_where_it_will_find_none(cli, monkeypatch, cuda, warned):
+    monkeypatch.setattr(environments_cuda, "driver_cuda", lambda: cuda)
+    monkeypatch.setattr(environments_build, "build", lambda *_: None)
+    monkeypatch.setattr(environments, "resolve", lambda _: environments.own_environment())
+    assert ("will find no GPU" in cli("env", "add", "tensorrt")[2]) == warned
+
+
 def test_a_python_that_has_wheels_is_found(wheels):
     others = list(installed_pythons())[1:]
     if not others:

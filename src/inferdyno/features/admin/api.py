@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from inferdyno.host import environments, environments_build
 from inferdyno.host.boards.health import board_sensors, missing_modules
 from inferdyno.host.conditions import busy_cores, noise_sources
+from inferdyno.host.environments_cuda import missing_gpu
 from inferdyno.host.folders import cache_folder, environments_folder
 from inferdyno.host.machine_settings import changes
 from inferdyno.host.machine_settings.saved import state_file
@@ -43,6 +44,8 @@ class ManagedEnvironment:
     python: str
     packages: dict[str, str]
     """The installed version of each package that was asked for; empty if its Python is gone."""
+    warning: str | None = None
+    """From `env_add`: why it will not find the GPU that it is for."""
 
 
 def env_add(
@@ -57,7 +60,7 @@ def env_add(
     recipe = environments_build.recipe_for(package)
     name = recipe.name if name is None else name
     environments_build.build(recipe, name, python)
-    return _describe(environments.resolve(name))
+    return replace(_describe(environments.resolve(name)), warning=missing_gpu(recipe))
 
 
 def env_list() -> tuple[ManagedEnvironment, ...]:

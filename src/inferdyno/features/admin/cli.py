@@ -99,6 +99,8 @@ def env_add(
     for package in packages:
         say(f"Installing {package}")
         added.append(inferdyno.env_add(package, name=name, python=python))
+        if added[-1].warning:
+            say(f"Warning: {added[-1].warning}", "yellow")
     _show_environments(added, json)
 
 
