@@ -93,6 +93,7 @@ def test_the_row_says_what_was_not_delegated(written, tmp_path):
     (message,) = (notice.message for notice in row.warnings if notice.code == "not-delegated")
     assert message.startswith("XNNPACK has 0% of the multiply-accumulates and 0 of ")
     assert "run 3 convolution, " in message
+    assert row.actual.delegated_share == 0
     assert (row.flops, row.actual.threads, row.actual.precision) == (2 * MACS, 1, "fp32")
 
 
@@ -101,6 +102,7 @@ def test_an_onnx_file_is_converted_and_wholly_delegated(written, tmp_path):
     row = only_row(model, tmp_path, engine="executorch")
     assert "torch-to-executorch (executorch 1." in row.converter
     assert row.output_error < 1e-5
+    assert row.actual.delegated_share == 1
     assert "not-delegated" not in [notice.code for notice in row.warnings]
 
 

@@ -51,7 +51,8 @@ def actual(inspected: Inspected) -> Actual:
     if _is_share_unknown(inspected):
         precision = placement.precision if placement.precision in shares else precision
         shares = {}
-    return Actual(placement.device, precision, placement.threads, shares.get(precision or ""))
+    share = shares.get(precision or "")
+    return Actual(placement.device, precision, placement.threads, share, placement.delegated_share)
 
 
 def substitution(case: Case, inspected: Inspected) -> Failure | None:

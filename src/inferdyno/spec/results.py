@@ -92,6 +92,8 @@ class Actual:
     threads: int | None = None
     precision_share: float | None = None
     """The share of the multiply-accumulates that ran at `precision`."""
+    delegated_share: float | None = None
+    """The share of them that ExecuTorch gave to XNNPACK."""
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,8 @@ class Placement:
     arithmetic: str | None = None
     cache_type: str | None = None
     """These two are a language model's, whose `precision` is that of its weights."""
+    delegated_share: float | None = None
+    """Of the work, where an engine hands what it can to a faster backend."""
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,8 @@ class _Method:
         threads, operators = _runtime()._threadpool_get_thread_count(), self._listed.operators
         # The primitives only make views and do sums on sizes.
         computing = [each for each in operators if not each.name.startswith("executorch_prim::")]
-        return Placement("cpu", self._target.precision, threads, _not_delegated(computing))
+        notices, share = _not_delegated(computing), _delegated_share(computing)
+        return Placement("cpu", self._target.precision, threads, notices, delegated_share=share)
 
     def put(self, arrays: Arrays) -> Any:
         import torch
