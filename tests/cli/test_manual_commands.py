@@ -36,6 +36,7 @@ NOT_RUN = {
     r"\.gguf\b": "It needs llama.cpp and a language model, as generate's own tests have.",
     r" --endpoint ": "It needs a server. generate's own tests start mocks.",
     r" --on ssh:": "It names another machine. tests/host/boards uses loopback.",
+    r" --hardware": "It takes no cap on its time. tests/gpu/test_selftest.py runs it.",
     r" --watch": "It runs until Ctrl-C.",
     r"iree": "It builds the example plugin, as test_the_example_plugin does.",
     rf"^(?!inferdyno |{SHIPPED_SCRIPT})": "It is another program's command.",
