@@ -33,7 +33,7 @@ class Generator(adapter.Torch):
         import torch
         import transformers
 
-        kind, index = settings.split_device(target, ("cpu", "cuda", "mps"))
+        kind, index = settings.split_device(target, adapter.KINDS)
         settings.check_options(target, ("attention", "flush_denormal", "tf32"))
         device = adapter.find_device(kind, index)
         adapter.configure(target, kind)

@@ -14,7 +14,7 @@ from inferdyno.host.usage import available_bytes
 from inferdyno.measuring.boards import environment_named
 from inferdyno.measuring.engines import ALL, describe_engines
 from inferdyno.measuring.options import Settings
-from inferdyno.measuring.planner import Planner
+from inferdyno.measuring.planner import Planner, usual_devices
 from inferdyno.models.array_files import free_memory_bytes
 from inferdyno.models.language import weights
 from inferdyno.models.language.converting import LanguageConverter, Provided, needs_converting
@@ -121,7 +121,7 @@ class Targets:
         for env, engine in itertools.product(dict.fromkeys(settings.env or [None]), engines):
             _, info = self._place(engine, env)
             devices = () if isinstance(info, Failure) else info.devices
-            found = [device.name for device in devices if not device.only_when_named]
+            found = usual_devices(devices)
             for device, precision, threads in itertools.product(
                 dict.fromkeys(settings.device or found or ["cpu"]),
                 dict.fromkeys(settings.precision or [None]),
