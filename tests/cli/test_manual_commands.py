@@ -63,6 +63,7 @@ CUT_DOWN = {
     r"^ops(?!.* (-op|--operators|--dry-run))": "ops -op relu",
     r"conv matmul": "relu",
     r"static mixed": "static dynamic",  # The model has one layer, so nothing to mix.
+    r"--streams[ \d]+": "--streams 2 ",
     r"--trials \d+": "--trials 1",
     r"--time \d+": "",
     r"--rate 10 20 40": "--rate 200 400",
