@@ -85,9 +85,10 @@ def test_a_variable_rate_is_its_mean_and_no_frame_is_lost_or_repeated(tmp_path, 
     assert times_s == pytest.approx([ms / 1000 for ms in times_ms])
 
 
-def test_a_raw_stream_has_no_times_and_plays_from_its_start(tmp_path):
-    clip = open_clip(write_clip(tmp_path / "a.h264", frames=12))
-    assert (clip.packets, clip.frame_rate, clip.variable_rate) == (12, 25, False)
+@pytest.mark.parametrize("rate", [12, 15, 25])
+def test_a_raw_stream_has_its_headers_rate_and_plays_from_its_start(tmp_path, rate):
+    clip = open_clip(write_clip(tmp_path / "a.h264", frames=12, rate=rate))
+    assert (clip.packets, clip.frame_rate, clip.variable_rate) == (12, rate, False)
     assert len(video.read_stretch(clip, 0.5)) == 12
     assert len(list(sample_frames(clip, 2, 1))) == 2
 

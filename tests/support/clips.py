@@ -28,16 +28,18 @@ def picture(number, size=(128, 64)):
     return image
 
 
-def write_clip(path, codec="h264", *, frames=30, size=(128, 64), pixels=None, times_ms=None):
-    """At 25 frames a second, or at these times. With no suffix, `path` gets the codec's usual."""
+def write_clip(
+    path, codec="h264", *, frames=30, size=(128, 64), pixels=None, times_ms=None, rate=25
+):
+    """At that rate, or at these times. With no suffix, `path` gets the codec's usual."""
     encoder, suffix, options = ENCODERS[codec]
     path = path if path.suffix else path.with_suffix(f".{suffix}")
     flags = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
     with av.open(str(path), "w", options=flags) as file:
-        stream = file.add_stream(encoder, 25, options=options)
+        stream = file.add_stream(encoder, rate, options=options)
         stream.width, stream.height = size
         stream.pix_fmt = pixels or ("yuvj420p" if codec == "mjpeg" else "yuv420p")
-        stream.codec_context.time_base = base = Fraction(1, 1000 if times_ms else 25)
+        stream.codec_context.time_base = base = Fraction(1, 1000 if times_ms else rate)
         for number, pts in enumerate(times_ms or range(frames)):
             frame = av.VideoFrame.from_ndarray(picture(number, size), "bgr24")
             frame.pts, frame.time_base = pts, base

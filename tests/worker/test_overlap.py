@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from inferdyno.spec.video import VIDEO_STAGES
 from inferdyno.worker.cameras import run_flat_out, run_paced
 from inferdyno.worker.overlap import DECODED_FRAMES, Frame, Overlap, Stages
 
@@ -107,6 +108,16 @@ def camera(now_ns):
 def test_flat_out_counts_whole_rounds_and_each_stages_threads():
     stretch = run_flat_out(Stages([same] * 3, [same] * 2, same, batch=2), [camera] * 3, 0, 0)
     assert (stretch.frames, stretch.threads) == (32, (3, 3, 2, 1))
+
+
+@pytest.mark.parametrize("slow", VIDEO_STAGES)
+def test_the_stage_that_holds_the_others_up_is_the_busiest(slow):
+    def step(name):
+        return lambda value: (name == slow and time.sleep(0.03)) or value
+
+    stages = Stages([step("prepare")], [step("model")], step("postprocess"))
+    busy_s = run_flat_out(stages, [lambda now: step("decode")(camera(now))], 0, 0).busy_s
+    assert VIDEO_STAGES[busy_s.index(max(busy_s))] == slow
 
 
 def test_every_paced_frame_is_served_or_dropped_and_a_slow_one_is_late():

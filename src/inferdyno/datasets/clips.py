@@ -61,8 +61,8 @@ def _turning(frame: Any) -> Turning:
 def _rate(stream: Any, times_s: Any, damaged: bool) -> tuple[float, bool]:
     """The mean, and whether it varies. A damaged clip's gaps are lost frames, not slow ones."""
     nominal, gaps = float(stream.guessed_rate or _ASSUMED_RATE), np.diff(np.unique(times_s))
-    if not len(gaps):
-        return nominal, False
+    if not len(gaps):  # FFmpeg's guess for a slow raw H.264 stream counts fields, not frames.
+        return float(stream.codec_context.framerate or nominal), False
     usual = float(np.median(gaps))
     even = gaps[gaps < _UNEVEN * usual]
     rate = 1 / float((even if damaged else gaps).mean())

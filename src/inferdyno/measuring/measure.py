@@ -188,7 +188,9 @@ def _carry_out(request: Request, writer: RunWriter) -> Run:
 def _begin(request: Request, writer: RunWriter, make_plan: Callable[[Planner], Plan]) -> None:
     _start(request, writer, make_plan)
     plan = writer.journal.plan
-    cases = len({i for group in plan.groups for i in group if plan.cases[i].role == "result"})
+    results = {i for group in plan.groups for i in group if plan.cases[i].role == "result"}
+    pipelines = (plan.workload_of(case).pipeline for case in results)
+    cases = sum(not (own and own.playback and own.playback.stands_in) for own in pipelines)
     estimate_s = _estimate_s(writer.journal)
     message = f"Measuring {count(cases, 'case')}, in about {rough_time(estimate_s)}."
     request.settings.progress(Progress(message, estimate_s, lasting=True))

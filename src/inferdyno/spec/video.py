@@ -12,8 +12,11 @@ HARDWARE_DECODERS = (
     "cuda", "videotoolbox", "vaapi", "qsv", "d3d11va", "d3d12va", "dxva2", "vulkan", "vdpau", "drm",
 )  # fmt: skip
 """FFmpeg's names for them, in the order in which `auto` tries them."""
+MOST_STREAMS = 256
 LEAST_PACED_S = 4.0
 """In all of a case's processes, for it to be said to keep up."""
+FEWEST_PACED_FRAMES = 4
+"""Of each stream in each process, however low its frame rate."""
 BOX_COLUMNS = ("frame", "left", "top", "right", "bottom", "score", "class")
 FRAME_COLUMNS = ("seconds", "width", "height")
 
@@ -188,7 +191,9 @@ class VideoFigures:
     keeps_up: bool | None = None
     """None where the streams were paced too briefly to tell, or had no speed to spare."""
     cameras: int | None = None
-    """The most streams of its series and target that were shown to keep up."""
+    """The most streams of its series and target that were shown to keep up.
+
+    Zero only if a single stream did not. None if no number that was tried settles it."""
     frames: int | None = None
     """Those that the clip gave."""
     lost_frames: int | None = None

@@ -96,6 +96,7 @@ class Decoder:
             self._context, threads = _on_hardware(codec, stream, kind), 1
             self.name = f"{self._context.name} on {kind}"
         self._context.thread_count = self.threads = threads
+        self.refused_packets = 0
 
     def packets(self) -> Iterator[Any]:
         """The file's, read as they are asked for."""
@@ -104,8 +105,10 @@ class Decoder:
     def frames(self, packets: Iterable[Any]) -> Iterator[Any]:
         """A packet that cannot be decoded is passed over. Other packets may follow these."""
         for packet in itertools.chain(packets, [None]):
-            with contextlib.suppress(av.FFmpegError):
+            try:
                 yield from self._context.decode(packet)
+            except av.FFmpegError:
+                self.refused_packets += packet is not None
         self._context.flush_buffers()
 
     def timed_frames(self, packets: Iterable[Any], rate: float) -> Iterator[tuple[float, Any]]:

@@ -8,7 +8,7 @@ import threading
 from time import perf_counter_ns, process_time_ns, sleep
 from typing import Any, Callable, Iterator, NamedTuple, Sequence, Tuple
 
-from inferdyno.spec.video import FlatOut, Paced
+from inferdyno.spec.video import FEWEST_PACED_FRAMES, FlatOut, Paced
 from inferdyno.worker.overlap import Frame, Overlap, Stages
 
 Camera = Callable[[int], Tuple[Any, int]]
@@ -17,7 +17,6 @@ and when its own packet arrived."""
 
 _FEWEST_CALLS = 8
 """That each server makes in a timed stretch, however slow the model."""
-_FEWEST_PACED = 4
 _GRACE_S = 1.0
 
 
@@ -87,7 +86,7 @@ def run_paced(
     A frame counts as dropped if a queue had no room for it, or if it was never reached.
     """
     warm, counted = math.ceil(warm_s * frame_rate), math.ceil(seconds * frame_rate)
-    counted, gap_ns = max(counted, _FEWEST_PACED), 1e9 / frame_rate
+    counted, gap_ns = max(counted, FEWEST_PACED_FRAMES), 1e9 / frame_rate
     latencies: list[int] = []
     late = 0
 

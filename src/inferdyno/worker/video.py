@@ -150,27 +150,32 @@ def play(session: Session, request: PlayStreams) -> Trial:
 class _Screen:
     """The clip as one stream, read from its file as it goes."""
 
-    def __init__(self, session: Session, playback: Playback, cpus: int) -> None:
+    def __init__(self, session: Session, playback: Playback) -> None:
         clip, self._playback = playback.clip, playback
         kind = video.working_kind(clip, playback.decoder)
-        # An error in one of a decoder's threads can cost the frames that the others hold.
-        threads = 1 if clip.damaged else _decoder_threads(cpus, 1)
-        self._decoder = video.Decoder(clip.path, clip.codec, kind, threads)
-        self.stages, self.packets = _stages(session, playback, 1), 0
+        # With several threads, an error in one can cost the frames that the others hold.
+        self._decoder = video.Decoder(clip.path, clip.codec, kind, threads=1)
+        self.stages, self._packets_read, self._shown = _stages(session, playback, 1), 0, 0
         timed = self._decoder.timed_frames(self._counted(), clip.frame_rate)
-        self._frames = enumerate(timed)
+        self._frames = itertools.islice(timed, playback.most_frames)
 
     def _counted(self) -> Iterator[Any]:
         for packet in self._decoder.packets():
-            self.packets += not video.is_hidden(packet)
+            self._packets_read += not video.is_hidden(packet)
             yield packet
-            if self.packets == self._playback.most_frames:
-                return
+
+    @property
+    def packets(self) -> int:
+        """Those that should have given a frame. Short of the clip's end, a decoder holds others."""
+        if self._shown == self._playback.most_frames:
+            return self._shown + self._decoder.refused_packets
+        return self._packets_read
 
     def more(self, seconds: float, seen: list[tuple[float, int, int]]) -> Iterator[Frame]:
         """The next frames, for about so long. Each adds its `FRAME_COLUMNS` to `seen`."""
         until, turned = perf_counter() + seconds, self._playback.clip.turning.transposed
-        for number, (at_s, frame) in self._frames:
+        for at_s, frame in self._frames:
+            number, self._shown = self._shown, self._shown + 1
             width, height = frame.width, frame.height
             seen.append((at_s, height, width) if turned else (at_s, width, height))
             yield Frame(0, number, frame)
@@ -182,7 +187,7 @@ _screen = functools.lru_cache(maxsize=1)(_Screen)
 
 
 def screen(session: Session, request: ScreenFrames) -> Screening:
-    own = _screen(session, request.playback, request.cpus)
+    own = _screen(session, request.playback)
     seen: list[tuple[float, int, int]] = []
     boxes: list[tuple[float, ...]] = []
 

@@ -2,12 +2,15 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
+from rich.console import Console
 from support.places import SAVED_RUNS
 
 import inferdyno
 from inferdyno.features.video.analysis import cameras_shown, keeps_up
+from inferdyno.features.video.render.terminal import show_machines
 from inferdyno.spec.video import FlatOut, Paced
 
 
@@ -32,7 +35,8 @@ def test_keeping_up_takes_a_clean_trial_and_the_speed_to_go_on(rates, paced, ver
         ({1: True, 4: True, 8: False}, 4),
         ({1: True, 2: False, 3: True}, 1),
         ({1: True, 2: None}, 1),
-        ({4: False, 8: False}, 0),
+        ({1: False, 2: True}, 0),
+        ({4: False, 8: False}, None),
         ({1: None, 2: False}, None),
         ({1: None}, None),
     ],
@@ -60,6 +64,28 @@ def test_the_answer_gives_the_cameras_and_why_no_more(tmp_path):
     ]
     assert "keeps up with 1 camera of 128x64 H.264 at 25 FPS" in run.answer[0]
     assert "With 2, 8 of " in run.answer[0]
+
+
+def test_no_more_streams_are_suggested_than_may_be_given(tmp_path):
+    run = edited(tmp_path, lambda _, event: event["flat_out"].update(frames=10**6))
+    assert "give --streams 256." in run.answer[1]
+
+
+def test_machines_are_ranked_by_their_cameras_and_not_by_latency_or_fps():
+    run = inferdyno.read_run(SAVED_RUNS / "video")
+    first = run.results[0]
+    rows = [
+        replace(first, system=name, fps=fps, video=replace(first.video, cameras=cameras))
+        for name, fps, cameras in (("unsure", 900, None), ("few", 800, 1), ("many", 700, 2))
+    ]
+    console = Console(width=100, record=True)
+    console.print(*show_machines(replace(run, results=tuple(rows))))
+    lines = [line.split() for line in console.export_text().strip().splitlines()[-3:]]
+    assert [(words[0], words[-2]) for words in lines] == [
+        ("many", "2"),
+        ("few", "1"),
+        ("unsure", "-"),
+    ]
 
 
 @pytest.mark.parametrize(("disturbed", "cameras"), [(1, 2), (2, 1)])

@@ -17,6 +17,8 @@ from support.pipelines import red_finder, red_squares
 from support.places import SAVED_RUNS
 
 import inferdyno
+from inferdyno.datasets.clips import open_clip
+from inferdyno.features.video.outputs import draw_clip
 from inferdyno.spec.video import VIDEO_STAGES
 
 
@@ -96,6 +98,15 @@ def test_the_clip_is_written_with_its_boxes(run, place):
         assert image[top + 24, left, 1] > 30 > image[top + 24, left + 16, 1]
 
 
+def test_a_clip_that_slows_down_is_written_at_its_whole_length():
+    times_ms = [*range(0, 400, 40), *range(400, 4400, 400)]
+    clip = open_clip(write_clip(Path("slows.mkv"), times_ms=times_ms))
+    frames = np.array([(ms / 1000, 128, 64) for ms in times_ms])
+    assert list(draw_clip(Path("drawn.mp4"), clip, frames, np.empty((0, 7)), {}))[-1] == 20
+    with av.open("drawn.mp4") as file:
+        assert file.duration / av.time_base >= 4
+
+
 def test_the_summary_the_report_and_the_frame_show_the_video(run, place, tmp_path):
     (path,) = (place / "out").glob("*.csv")
     _, row = csv.DictReader(path.read_text().splitlines())
@@ -133,11 +144,19 @@ def test_a_model_that_fails_on_a_batch_gets_its_frames_one_at_a_time(place):
     (flat,) = (tensor for tensor in model.graph.initializer if tensor.name == "flat")
     flat.CopyFrom(numpy_helper.from_array(np.array([1, 1, 16]), "flat"))
     onnx.save(model, "single.onnx")
-    run = play(place, model="single.onnx", streams=4, concurrency=2, frames=5)
+    said = []
+    run = play(place, model="single.onnx", streams=4, concurrency=2, frames=5, progress=said.append)
+    assert any(step.message.startswith("Measuring 1 case,") for step in said)
     (row,) = run.results
     assert (run.exit_status, row.pipeline.scenario.batch_size, row.video.frames) == (0, 1, 5)
     assert ("no-batches" in codes(row), row.output_error) == (True, 0)
     assert "outputs-unchecked" not in codes(row)
+
+
+def test_the_first_frames_are_those_shown_first_and_not_those_stored_first(place):
+    (row,) = play(place, frames=3, save_detections="d").results
+    assert boxes_in("d")[1] == [(number, *square(number), 32, 32) for number in range(3)]
+    assert (row.video.frames, row.video.lost_frames, "damaged-video" in codes(row)) == (3, 0, False)
 
 
 def test_an_interrupted_run_resumes_but_not_on_another_clip(place):
@@ -174,6 +193,10 @@ def test_a_dry_run_lists_a_row_for_each_confidence_and_number_of_streams(place):
     assert 80 < run.estimate_s < 120
 
 
+def test_the_estimate_allows_for_a_slow_cameras_few_frames(place):
+    assert play(place, frame_rate=0.1, time=None, dry_run=True).estimate_s > 4 * 50
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -181,6 +204,8 @@ def test_a_dry_run_lists_a_row_for_each_confidence_and_number_of_streams(place):
         ({"decoder": "nvidia"}, "no decoder 'nvidia'"),
         ({"decoder": "auto:1"}, "as in cuda:1"),
         ({"frame_rate": 5000}, "from 0.1 to 1000"),
+        ({"save_video": "out.mp4"}, "--save-video takes a folder"),
+        ({"save_detections": "out.json"}, "such as out/"),
         ({"deadline": -1}, "--deadline is -1"),
         ({"iterations": 5}, "--video does not take --iterations"),
         ({"energy": True}, "--video does not take --energy"),

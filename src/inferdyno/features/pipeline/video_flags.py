@@ -18,10 +18,10 @@ from inferdyno.measuring.flags import (
 )
 from inferdyno.measuring.options import Settings
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.video import AUTO, HARDWARE_DECODERS, SOFTWARE
+from inferdyno.spec.video import AUTO, HARDWARE_DECODERS, MOST_STREAMS, SOFTWARE
 
-_MOST_STREAMS = 256
 _LONGEST_DEADLINE_MS = 60_000
+_FILE_SUFFIXES = (".json", ".mp4", ".mkv", ".mov", ".avi", ".webm")
 _FOR_VIDEO = (
     "streams", "decoder", "frame_rate", "deadline", "frames", "save_detections", "save_video",
 )  # fmt: skip
@@ -63,6 +63,18 @@ def _decoder(word: str) -> str:
     return f"{family}{colon}{device}"
 
 
+def _folder(flags: Mapping[str, Any], name: str, inside_run: str) -> str | None:
+    given: str | bool | None = flags[name]
+    if not isinstance(given, str):
+        return inside_run if given else None
+    if Path(given).suffix.lower() in _FILE_SUFFIXES and not Path(given).is_dir():
+        raise UsageError(
+            f"{spelled(name)} takes a folder, since each scenario gets a file of its own. "
+            f"Give one such as {Path(given).stem}/."
+        )
+    return given
+
+
 def video_job(flags: Mapping[str, Any], settings: Settings) -> VideoJob | None:
     """From the command's own flags, as its run records them. None without `--video`."""
     given = {
@@ -75,7 +87,7 @@ def video_job(flags: Mapping[str, Any], settings: Settings) -> VideoJob | None:
     if name := next(filter(given.__contains__, _FOR_IMAGES), None):
         raise UsageError(f"--video does not take {spelled(name)}. {_FOR_IMAGES[name]}.")
     for streams in flags["streams"]:
-        require_whole("A number of --streams", streams, 1, _MOST_STREAMS)
+        require_whole("A number of --streams", streams, 1, MOST_STREAMS)
     if "frames" in given:
         require_whole("--frames", flags["frames"], 1, 10**9)
     require_positive("--frame-rate", flags["frame_rate"])
@@ -92,6 +104,6 @@ def video_job(flags: Mapping[str, Any], settings: Settings) -> VideoJob | None:
         flags["deadline"],
         flags["frames"],
         flags["concurrency"],
-        "detections" if flags["save_detections"] is True else flags["save_detections"],
-        "videos" if flags["save_video"] is True else flags["save_video"],
+        _folder(flags, "save_detections", "detections"),
+        _folder(flags, "save_video", "videos"),
     )

@@ -67,25 +67,26 @@ def keeps_up(flat_out: Sequence[FlatOut], paced: Paced, needed_fps: float) -> bo
 def cameras_shown(verdicts: Sequence[tuple[int, bool | None]]) -> int | None:
     """From numbers of streams and their verdicts: the most that kept up, below any that did not."""
     failed = min((streams for streams, kept in verdicts if kept is False), default=math.inf)
-    shown = max((streams for streams, kept in verdicts if kept and streams < failed), default=0)
-    return shown if shown or (failed < math.inf and failed == min(verdicts)[0]) else None
+    if failed == 1:
+        return 0
+    return max((streams for streams, kept in verdicts if kept and streams < failed), default=None)
 
 
 def _stages(played: Sequence[Played]) -> dict[str, StageUse]:
     stretches = [event.flat_out for event in played]
     frames, seconds = sum(s.frames for s in stretches), sum(s.seconds for s in stretches)
     busy_s = np.sum([s.busy_s for s in stretches], axis=0)
-    cpu_ms = dict(
+    cpu_s = dict(
         zip(VIDEO_STAGES, np.sum([s.cpu_s for s in stretches], axis=0).tolist(), strict=True)
     )
     # What our own threads did not use went to the libraries' threads.
-    cpu_ms["model"] += max(0, sum(s.process_cpu_s for s in stretches) - sum(cpu_ms.values()))
+    cpu_s["model"] += max(0, sum(s.process_cpu_s for s in stretches) - sum(cpu_s.values()))
     unknown = ("decode", "model") if played[0].decoder_threads > 1 else ()
     return {
         stage: StageUse(
             threads,
             min(1.0, float(busy) / threads / seconds),
-            None if stage in unknown else 1000 * cpu_ms[stage] / frames,
+            None if stage in unknown else 1000 * cpu_s[stage] / frames,
         )
         for stage, threads, busy in zip(VIDEO_STAGES, stretches[0].threads, busy_s, strict=True)
     }
@@ -144,15 +145,9 @@ def _with_screening(row: Result, event: Screened, case: int, head_named: bool) -
     assert row.video is not None
     notices, declared = list(row.warnings), event.frames + event.lost
     if event.lost or row.video.clip.damaged:
-        message = (
-            f"{Path(row.video.clip.path).name} is truncated or corrupt. It gave "
-            f"{count(event.frames, 'frame')}"
-            + (
-                f" of {declared:,}, and lost {event.lost:,}."
-                if event.lost
-                else ", and may lack more."
-            )
-        )
+        name, gave = Path(row.video.clip.path).name, count(event.frames, "frame")
+        rest = f" of {declared:,}, and lost {event.lost:,}" if event.lost else ", and may lack more"
+        message = f"{name} is truncated or corrupt. It gave {gave}{rest}."
         notices.append(Notice(Code.DAMAGED_VIDEO, message))
     if event.head == "none" and not head_named:
         message = "The outputs are not those of a known head, so there are no detections."

@@ -28,6 +28,8 @@ from inferdyno.store.journal import Journal
 
 _FORMAT = 1
 _TICKS = 90_000
+_X264 = {"preset": "veryfast", "crf": "20", "bf": "0"}
+"""With B-frames, a clip of variable rate would be declared shorter than it is."""
 _BT601 = 6
 """FFmpeg's number for the matrix by which it converts. A player would guess another for HD."""
 _Rows = NDArray[Any]
@@ -115,7 +117,7 @@ def draw_clip(
     pixels, starts = Pixels(clip.turning), np.searchsorted(boxes[:, 0], np.arange(len(frames) + 1))
     rate, tick = Fraction(clip.frame_rate).limit_denominator(1001), -1
     with contextlib.closing(Decoder(clip.path)) as decoder, av.open(str(path), "w", "mp4") as file:
-        stream = file.add_stream("libx264", rate, options={"preset": "veryfast", "crf": "20"})
+        stream = file.add_stream("libx264", rate, options=_X264)
         # Half-size colour planes, which every player takes, need even sides.
         stream.width, stream.height = clip.width + clip.width % 2, clip.height + clip.height % 2
         stream.codec_context.time_base = time_base = Fraction(1, _TICKS)

@@ -21,7 +21,14 @@ from inferdyno.spec.errors import UsageError
 from inferdyno.spec.events import Failed, is_quiet
 from inferdyno.spec.messages import PlayStreams, ScreenFrames
 from inferdyno.spec.plan import Failure, Progress
-from inferdyno.spec.video import BOX_COLUMNS, FRAME_COLUMNS, Playback, Played, Screened
+from inferdyno.spec.video import (
+    BOX_COLUMNS,
+    FEWEST_PACED_FRAMES,
+    FRAME_COLUMNS,
+    Playback,
+    Played,
+    Screened,
+)
 from inferdyno.store.journal import Journal
 
 _FAR_BEHIND = 0.1
@@ -65,7 +72,9 @@ def _check_memory(work: PassContext, playback: Playback) -> None:
 def _process_s(journal: Journal, case: int) -> float:
     playback = playback_of(journal.plan, case)
     call_s, load_s = call_and_load_s(journal, case)
-    return load_s + max(playback.flat_out_s, 8 * call_s) + playback.paced_s + 2 * playback.warm_s
+    flat_out_s = playback.warm_s + max(playback.flat_out_s, 8 * call_s)
+    paced_s = playback.warm_s + playback.paced_s
+    return load_s + flat_out_s + max(paced_s, (1 + FEWEST_PACED_FRAMES) / playback.frame_rate)
 
 
 def _screening_s(journal: Journal, case: int) -> float:

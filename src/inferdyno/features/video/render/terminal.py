@@ -15,6 +15,7 @@ from inferdyno.features.video.render.wording import (
     decoder_text,
     verdict_text,
 )
+from inferdyno.render.cases import grouped
 from inferdyno.render.terminal import plain, table
 from inferdyno.render.wording import figure, target_label
 from inferdyno.spec.results import Run
@@ -70,6 +71,19 @@ def _stages_table(series: Series) -> Table:
         )
         grid.add_row(*map(plain, cells))
     return grid
+
+
+def show_machines(run: Run) -> Iterator[RenderableType]:
+    """For a fleet: each scenario's machines and targets, with the most cameras first."""
+    timed = (series for series in all_series(run) if series.timed)
+    for name, rivals in grouped(timed, lambda series: series.rows[0].video.series).items():
+        grid = table("machine", "target", "cameras\nshown", "best FPS\nflat out", text_columns=2)
+        for series in sorted(rivals, key=lambda own: (own.cameras, own.best_fps), reverse=True):
+            result, video = series.timed[0]
+            cameras = "-" if video.cameras is None else str(video.cameras)
+            cells = (result.system, target_label(result), cameras, figure(series.best_fps))
+            grid.add_row(*map(plain, cells))
+        yield from (plain(name, "bold"), grid, "")
 
 
 def show_video(run: Run) -> Iterator[RenderableType]:

@@ -12,7 +12,7 @@ from inferdyno.render.cases import grouped, options_text
 from inferdyno.render.wording import distinct_label, duration, figure, listed, share
 from inferdyno.spec.codes import Code
 from inferdyno.spec.results import Result, Run
-from inferdyno.spec.video import LEAST_PACED_S, Clip, VideoFigures
+from inferdyno.spec.video import LEAST_PACED_S, MOST_STREAMS, Clip, VideoFigures
 from inferdyno.spec.words import count
 
 _CODECS = {"h264": "H.264", "hevc": "H.265", "mpeg2video": "MPEG-2", "mpeg4": "MPEG-4"}
@@ -23,6 +23,8 @@ _LIMITS = {
     "postprocess": "Post-processing",
 }
 _SATURATED, _BUSY = 0.9, 0.6
+_ENOUGH_S = 3 * LEAST_PACED_S
+"""Half of a row's time is paced, and one process in four may be set aside."""
 
 
 class Row(NamedTuple):
@@ -47,6 +49,11 @@ class Series(NamedTuple):
     def cameras(self) -> int:
         """The most that were shown to keep up."""
         return max((row.video.cameras or 0 for row in self.rows), default=0)
+
+    @property
+    def best_fps(self) -> float:
+        """Flat out, with any number of streams. It needs a timed row."""
+        return max(row.result.fps or 0 for row in self.timed)
 
 
 def all_series(run: Run) -> list[Series]:
@@ -113,7 +120,7 @@ def _why_not(row: Row) -> str:
         late = f"{share(paced.late / paced.offered)} of the frames"
         return f"{late} missed the --deadline of {duration(video.deadline_ms)}"
     if paced.seconds < LEAST_PACED_S:
-        return f"the trial was too short; allow {2 * LEAST_PACED_S:g} s of --time for each row"
+        return f"the trial was too short; allow {_ENOUGH_S:g} s of --time for each row"
     return f"only some of its processes reached {needed}"
 
 
@@ -140,9 +147,9 @@ def _cameras(series: Series) -> str:
 def _next_to_try(series: Series) -> str:
     """A number of streams that its frame rate suggests, and that was not tried."""
     timed, tried = series.timed, {row.video.streams for row in series.rows}
-    likely = int(max(row.result.fps or 0 for row in timed) / timed[0].video.frame_rate)
+    likely = int(series.best_fps / timed[0].video.frame_rate)
     failed = [row.video.streams for row in timed if row.video.keeps_up is False]
-    likely = min([likely, *(streams - 1 for streams in failed)])
+    likely = min([likely, MOST_STREAMS, *(streams - 1 for streams in failed)])
     if likely <= series.cameras or likely in tried:
         return ""
     return f" Up to {likely} might keep up; to test that, give --streams {likely}."
@@ -169,9 +176,8 @@ def _clip_answers(rivals: Sequence[Series]) -> list[str]:
     """A detector whose mAP is near zero finds nothing, however quickly."""
 
     def merit(series: Series) -> tuple[bool, int, float]:
-        results = [row.result for row in series.timed]
-        sound = not any(map(is_hopeless, results))
-        return sound, series.cameras, max(result.fps or 0 for result in results)
+        sound = not any(is_hopeless(row.result) for row in series.timed)
+        return sound, series.cameras, series.best_fps
 
     best, *others = sorted(rivals, key=merit, reverse=True)
     sentences = [_cameras(best), _speed(best)]
