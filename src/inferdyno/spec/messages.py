@@ -411,7 +411,6 @@ class ScreenFrames(Request["Screening"]):
     """Go on through the clip, every frame in order, for about this long."""
 
     playback: Playback
-    cpus: int
     seconds: float
 
 

@@ -252,4 +252,4 @@ def test_a_fleet_is_sent_the_clip_and_answers_for_each_machine(cli, place):
     assert (status, [row.video.frames for row in run.results]) == (0, [30, 30]), said
     assert sum("camera of 128x64" in sentence for sentence in run.answer) == 2
     assert len(list(Path("f").rglob("red_64_street.json"))) == 2
-    assert "dropped" in shown
+    assert ("dropped" in shown, "best FPS" in shown, "lowest time" in shown) == (True, True, False)

@@ -10,6 +10,7 @@ from rich.console import RenderableType
 from inferdyno.analysis.merging import under_one_name
 from inferdyno.features.fleet.render_page import entrants, fastest_of_each
 from inferdyno.features.ops.render.terminal import show_sweep
+from inferdyno.features.video.render.terminal import show_machines
 from inferdyno.render.cases import grouped
 from inferdyno.render.metrics import INTERVAL, TYPICAL, metric_table
 from inferdyno.render.terminal import answer_lines, plain, show_plan, table, warning_lines
@@ -96,7 +97,8 @@ def show_fleet_run(
             yield from map(plain, [*text.rstrip().splitlines(), ""])
     if run.results:
         yield from (_tally(run), "")
-    timed = [row for own in searches or [run] for row in entrants(own)]
+    yield from show_machines(run)
+    timed = [row for own in searches or [run] for row in entrants(own) if not row.video]
     for subject, rows in grouped(timed, lambda row: row.scenario or row.model).items():
         grid = _fastest_table(rows, "its pick" if searches else "its lowest time")
         yield from (plain(subject, "bold"), grid, "")

@@ -129,7 +129,7 @@ def _screen(work: PassContext, case: int) -> Screened:
     playback, frames, boxes = playback_of(plan, case), array("d"), array("f")
     clip, began = playback.clip, time.monotonic()
     length = min(clip.packets, playback.most_frames or clip.packets)
-    request = ScreenFrames(playback, _cpus_and_cores(work)[1], _SCREENING_S)
+    request = ScreenFrames(playback, _SCREENING_S)
     with work.alone(case) as handle:
         while (reply := handle.ask(request, stay_awake=True)).frames:
             frames.extend(value for row in reply.frames for value in row)
