@@ -1,5 +1,6 @@
 """Counts, names and figures agree with the tables that hold them."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -7,9 +8,12 @@ from support.places import SAVED_RUNS
 from support.reports import eval_run, model_run, operator_result, sweep_of
 
 import inferdyno
+from inferdyno.cli.output import show
 from inferdyno.features.eval.render import section as accuracy
+from inferdyno.features.generate.render import section as generation
 from inferdyno.features.ops.render import section as operators
 from inferdyno.features.run import render_page as models
+from inferdyno.features.run.render import show_run
 from inferdyno.features.tune import render_page as tuning
 from inferdyno.features.tune.render import tuning_answers
 from inferdyno.render.blocks import MISSING, Table
@@ -149,3 +153,55 @@ def test_any_bars_figure_follows_a_whisker_that_is_cut_at_the_axis():
     spec = labelled_bars(rows, "v", bar(zero_axis("v", "", 12.2, "plain")), *whiskers())
     drawn = [(row["after"], row["high"], "cut" in row) for row in spec["data"]["values"]]
     assert drawn == [(7, 7, False), (10, 10, True)]
+
+
+def test_a_run_names_the_row_that_outputs_are_checked_against(capsys):
+    run = inferdyno.read_run(SAVED_RUNS / "run")
+    assert [row.engine for row in run.results if row.is_reference] == ["onnxruntime"]
+    errors = cells(models.section([run]), "Results", "Output error")
+    assert errors == ["reference", "8.5e-07", "not measured"]
+    show(show_run(run))
+    (line,) = (line for line in capsys.readouterr().out.splitlines() if "ref." in line)
+    assert line.startswith("onnxruntime")
+
+
+def twice(name, **changes):
+    """A saved run, after a later copy of it whose rows have these changes."""
+    run, when = inferdyno.read_run(SAVED_RUNS / name), "2040-01-01T00:00:00+00:00"
+    rows = tuple(replace(row, timestamp=when, **changes) for row in run.results)
+    return [replace(run, results=rows, started=when, label="later"), run]
+
+
+@pytest.mark.parametrize(
+    ("name", "units"),
+    [
+        ("run", {"call"}),
+        ("generate", {"token", "reply"}),
+        ("pipeline", {"batch"}),
+        ("video", {"frame"}),
+    ],
+)
+def test_a_trend_says_what_it_times_and_has_a_point_for_each_run(name, units):
+    charts = models.model_trends(twice(name))
+    assert set(re.findall(r"Time per (\w+)", str([chart.spec for chart in charts]))) == units
+    for chart in charts:
+        points = [(row["series"], row["x"]) for row in chart.spec["data"]["values"]]
+        assert len(set(points)) == len(points)
+
+
+def test_replies_of_other_lengths_are_no_trend():
+    later, earlier = twice("generate")
+    rows = (replace(r, generation=replace(r.generation, new_tokens=99)) for r in later.results)
+    assert models.model_trends([replace(later, results=tuple(rows)), earlier]) == []
+
+
+def test_generation_charts_say_whose_run_they_are():
+    runs = twice("generate", system="pi")
+    titles = [chart.title for chart in dict(generation.figures(runs))["generation_fidelity"]]
+    assert [("later, pi, 2040" in title, "#" in title) for title in titles] == [
+        (True, False),
+        (False, False),
+    ]
+    section = generation.section(runs)
+    menu = [name for name, _ in section.blocks[0].options]
+    assert list(dict.fromkeys(cells(section, "Language models", "Run"))) == menu

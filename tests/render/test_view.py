@@ -187,3 +187,11 @@ def test_a_chart_taller_than_a_sheet_is_printed_in_parts(opened):
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     parts = page.locator("#top .paper svg").all_text_contents()
     assert [text.count("openvino") for text in parts] == [20, 20, 5]
+
+
+def test_the_engine_menu_does_not_find_one_engine_in_anothers_name(opened):
+    run = model_run()
+    rows = (replace(run.results[0], engine="executorch"), *run.results[1:])
+    page = opened([replace(run, results=rows)], view="&menu.Engine=torch").page
+    charts = page.locator(".chart:visible").all_text_contents()
+    assert {("torch cpu" in text, "executorch" in text) for text in charts} == {(True, False)}

@@ -66,6 +66,7 @@ def _with_inspection(row: Result, journal: Journal, index: int) -> Result:
         row,
         actual=actual(inspected),
         output_error=inspected.check.error,
+        is_reference=journal.plan.cases[index].reference == index,
         load_ms=inspected.load_ns / 1e6,
         first_call_ms=inspected.first_call_ns / 1e6,
         device_ms=inspected.device_ns and inspected.device_ns / 1e6,

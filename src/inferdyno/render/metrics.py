@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from inferdyno.render.blocks import NOT_RANKED, Column, number_column
+from inferdyno.render.blocks import NOT_RANKED, REFERENCE, Column, number_column
 from inferdyno.render.terminal import plain, table
 from inferdyno.render.wording import (
     duration,
@@ -55,11 +55,16 @@ def _cold_bounds(row: Result) -> tuple[float, float] | None:
     return (low, high) if low and high else None
 
 
+def _output_error(row: Result) -> object:
+    """A reference has an error only where its own calls differ from one another."""
+    return REFERENCE if row.is_reference and row.output_error == 0 else row.output_error
+
+
 NUMBER, MS, COUNT = Unit(figure), Unit(duration), Unit("{:,}".format)
 TIME = Unit(duration, lambda ms, scale: figure(ms * scale))
 _TIMES = Unit(duration_range, lambda ends, scale: "-".join(figure(ms * scale) for ms in ends))
 _MS_RANGE = Unit(duration_range, lambda ends, _: "-".join(map(figure, ends)))
-_ERROR = Unit("{:.2g}".format, lambda error, _: f"{error:.2g}")
+_ERROR = Unit("{:.2g}".format, lambda error, _: "ref." if error is REFERENCE else f"{error:.2g}")
 
 TYPICAL = Metric(
     "Latency", lambda r: r.latency_ms.typical or r.latency_ms.mean, TIME, "typical\n{unit}", True
@@ -69,9 +74,7 @@ P90 = Metric("p90", lambda r: r.latency_ms.p90, TIME, "p90\n{unit}", timing=True
 GFLOPS = Metric("GFLOPS", lambda r: r.gflops, NUMBER, "GFLOPS", timing=True)
 ROOFLINE = Metric("Roofline", lambda r: r.roofline_share, Unit(share), timing=True, optional=True)
 PEAK = Metric("Peak MiB", lambda r: r.memory_mib.peak, NUMBER, "peak\nMiB")
-OUTPUT_ERROR = Metric(
-    "Output error", lambda r: r.output_error, _ERROR, "output\nerror", optional=True
-)
+OUTPUT_ERROR = Metric("Output error", _output_error, _ERROR, "output\nerror", optional=True)
 RATIOS = (
     Metric("Ratio", lambda r: r.relative and r.relative.ratio, Unit(times), "", True, True),
     Metric("Ratio's interval", lambda r: _bounds(r.relative), Unit(ratio_range), "", True, True),

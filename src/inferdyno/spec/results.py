@@ -248,6 +248,8 @@ class Result:
     video: VideoFigures | None = None
     board: BoardState | None = None
     """With `--on`: how hot the board ran around this case, and whether it was throttled."""
+    is_reference: bool = False
+    """Its outputs are taken as right: the other rows of its model are checked against them."""
 
     @property
     def kind(self) -> Kind:

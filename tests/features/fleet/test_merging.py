@@ -175,3 +175,27 @@ def test_the_merged_json_keeps_each_machines_own_document_with_its_pick(tmp_path
     assert own == tuple(inferdyno.read_run(machine).to_dict() for machine in machines)
     assert len(own) > 1
     assert all(one["best"] is not None and one["tuning"] and one["machine"] for one in own)
+
+
+def test_a_machine_stands_by_its_pick_of_a_language_model_whichever_form_that_is(capsys):
+    saved = inferdyno.read_run(SAVED_RUNS / "generate")
+
+    def picking(system, model):
+        rows = (
+            replace(r, system=system, generation=replace(r.generation, picked=r.model == model))
+            for r in saved.results
+        )
+        return replace(saved, results=tuple(rows), answer=())
+
+    runs = [picking("pi", "tiny"), picking("pc", "tiny-int8"), picking("mac", None)]
+    ((_, (chart,)),) = fleet_section.figures(runs)
+    assert chart.title == "By machine: tiny, 32 prompt tokens, 16 new"
+    assert [(row["label"], row["text"]) for row in chart.spec["data"]["values"]] == [
+        ("pc: tiny-int8 on openvino (cpu, int8, 1 thread)", "1089"),
+        ("pi: tiny on openvino (cpu, fp32, 1 thread)", "385"),
+    ]
+    assert fleet_section.section(runs).blocks[-1].columns[1].texts == ("pc", "pi")
+    show(show_fleet_run(merge(runs), {}, []))
+    out = capsys.readouterr().out
+    assert out.index("1089") < out.index("385")
+    assert [word for word in ("coarse", "127.0.0.1", "lowest time") if word in out] == []

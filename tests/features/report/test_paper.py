@@ -154,3 +154,14 @@ def test_a_run_leaves_its_table_in_its_folder(run_mocks):
     text = Path(run.run_dir, "results", "table.tex").read_text(encoding="utf-8")
     assert text == latex_table(*ranking_tables(run))
     assert text.count(r"\textbf") == 1
+
+
+def test_a_servers_address_is_a_host_name_too(tmp_path):
+    inferdyno.report(SAVED_RUNS / "generate", output_dir=tmp_path, style="paper", format="svg")
+    files = [path for path in tmp_path.iterdir() if path.suffix in (".svg", ".tex")]
+    text = "".join(path.name + path.read_text(encoding="utf-8") for path in files)
+    assert ("server 1, 1 stream" in text, "127.0.0.1" in text, "127_0" in text) == (
+        True,
+        False,
+        False,
+    )

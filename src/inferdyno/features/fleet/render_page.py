@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from inferdyno.features.fleet.render_picks import pick_chart, pick_table, picks
 from inferdyno.render.blocks import Charts, Choice, Section, Table, if_varied, text_column
 from inferdyno.render.cases import grouped, valid_time_ms
 from inferdyno.render.charts.bars import latency_chart
@@ -19,10 +20,13 @@ _NOTE = (
 
 
 def entrants(run: Run) -> list[Result]:
-    """The valid rows that may stand for a machine. A search may have rejected its fastest."""
+    """The valid rows that may stand for a machine by their time.
+
+    A search may have rejected its fastest. So may `generate`, whose picks are shown apart.
+    """
     picked = () if run.best is None else (run.results[run.best],)
     rows = () if run.comparisons else picked if run.tuning else run.results
-    return [row for row in rows if valid_time_ms(row) and row.operator is None]
+    return [row for row in rows if valid_time_ms(row) and row.kind in ("model", "pipeline")]
 
 
 def fastest_of_each(rows: Sequence[Result]) -> list[Result]:
@@ -65,14 +69,24 @@ def _table(rows: Sequence[Result]) -> Table:
     return Table("Each machine's best", columns, _NOTE)
 
 
+def _shared_picks(runs: Sequence[Run]) -> dict[str, list[Result]]:
+    return {subject: rows for subject, rows in picks(runs).items() if len(rows) > 1}
+
+
+def _charts(runs: Sequence[Run]) -> list[tuple[str, Chart]]:
+    return [
+        *((title, _chart(title, rows)) for title, rows in _rivals(runs)),
+        *((title, pick_chart(title, rows)) for title, rows in _shared_picks(runs).items()),
+    ]
+
+
 def section(runs: Sequence[Run]) -> Section:
     """`runs` are newest first. Empty unless two machines timed one model."""
-    rivals = _rivals(runs)
-    options = [(title, Charts([_chart(title, rows)])) for title, rows in rivals]
-    table = _table([row for _, rows in rivals for row in rows])
-    return Section("Machines", [Choice("Model", options), table])
+    options = [(title, Charts([chart])) for title, chart in _charts(runs)]
+    table = _table([row for _, rows in _rivals(runs) for row in rows])
+    return Section("Machines", [Choice("Model", options), table, pick_table(_shared_picks(runs))])
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
     """The charts that `report` also writes as files, by name."""
-    yield "machine_comparison", [_chart(title, rows) for title, rows in _rivals(runs)]
+    yield "machine_comparison", [chart for _, chart in _charts(runs)]

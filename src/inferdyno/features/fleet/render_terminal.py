@@ -9,6 +9,7 @@ from rich.console import RenderableType
 
 from inferdyno.analysis.merging import under_one_name
 from inferdyno.features.fleet.render_page import entrants, fastest_of_each
+from inferdyno.features.fleet.render_picks import show_picks
 from inferdyno.features.ops.render.terminal import show_sweep
 from inferdyno.features.video.render.terminal import show_machines
 from inferdyno.render.cases import grouped
@@ -102,6 +103,7 @@ def show_fleet_run(
     for subject, rows in grouped(timed, lambda row: row.scenario or row.model).items():
         grid = _fastest_table(rows, "its pick" if searches else "its lowest time")
         yield from (plain(subject, "bold"), grid, "")
+    yield from show_picks(run)
     # Each machine has printed its own.
     yield from warning_lines(n for n in run.warnings if n.code.startswith(("machine-", "version-")))
     yield from answer_lines(run.answer)

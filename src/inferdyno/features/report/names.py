@@ -1,14 +1,15 @@
 """The names that a user chooses for what figures and LaTeX tables show."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from inferdyno.render.charts.scatter import with_names_placed
 from inferdyno.render.charts.style import Chart
 from inferdyno.spec.errors import UsageError
-from inferdyno.spec.results import Run
+from inferdyno.spec.generation import ENDPOINT
+from inferdyno.spec.results import Result, Run
 
 _SHOWN = ("label", "series", "name", "x", "operator", "kind", "leaf", "title", "domain", "values")
 """The keys of a chart's definition under which names are drawn."""
@@ -52,24 +53,33 @@ class Names:
             raise UsageError(f"--name calls two things in one chart '{twice}'. Tell them apart.")
         return renamed
 
+    def _aliases(self, hosts: Iterable[str], noun: str) -> dict[str, str]:
+        return {
+            host: self._new(host) if host in self._names else f"{noun} {number}"
+            for number, host in enumerate(dict.fromkeys(hosts), 1)
+        }
+
     def without_hosts(self, runs: Sequence[Run]) -> list[Run]:
-        """Each machine has its chosen name, or else a number, in the order of its first run."""
-        systems = dict.fromkeys(
+        """Each machine and server has its chosen name, or else a number, oldest first."""
+        systems = (
             system
             for run in reversed(runs)
             for system in (run.machine and run.machine.system, *(r.system for r in run.results))
             if system
         )
-        alias = {
-            system: self._new(system) if system in self._names else f"machine {number}"
-            for number, system in enumerate(systems, 1)
-        }
+        addresses = (r.model for run in reversed(runs) for r in run.results if r.engine == ENDPOINT)
+        alias, servers = self._aliases(systems, "machine"), self._aliases(addresses, "server")
+
+        def hidden(row: Result) -> Result:
+            model = servers[row.model] if row.engine == ENDPOINT else row.model
+            return replace(row, system=alias.get(row.system, ""), model=model)
+
         return [
             replace(
                 run,
                 machine=run.machine
                 and replace(run.machine, system=alias.get(run.machine.system, "")),
-                results=tuple(replace(r, system=alias.get(r.system, "")) for r in run.results),
+                results=tuple(map(hidden, run.results)),
             )
             for run in runs
         ]

@@ -54,10 +54,13 @@ from inferdyno.render.origins import run_origin
 from inferdyno.render.rankings import Entry, Ranking, machine_name, numbered, rankings, run_name
 from inferdyno.render.tables import date_columns, detail_columns, run_column, target_columns
 from inferdyno.render.wording import duration_range, rank_text
+from inferdyno.spec.generation import ENDPOINT
 from inferdyno.spec.results import Result, Run
+from inferdyno.spec.words import count
 
 _SHOWN_TOGETHER = 3
 _BARS_IN_ONE_PANEL = 15
+_LONGEST_INPUTS = 90
 
 
 def model_table(results: Sequence[Result], runs: Sequence[Run] = ()) -> Table:
@@ -77,8 +80,10 @@ def model_table(results: Sequence[Result], runs: Sequence[Run] = ()) -> Table:
         *detail_columns(results),
         run_column(runs),
     ]
-    note = "A ratio is to the fastest result that was measured in turns with it." * has_rivals
-    return Table("Results", columns, f"{common}{note} {paced_note(results)}".strip())
+    note = "A ratio is to the fastest result that was measured in turns with it. " * has_rivals
+    if any(result.output_error for result in results):
+        note += "Output error is against the reference: the unconverted model in its own engine. "
+    return Table("Results", columns, f"{common}{note}{paced_note(results)}".strip())
 
 
 def distribution_charts(ranking: Ranking) -> list[Chart]:
@@ -117,8 +122,18 @@ def _bins(entry: Entry) -> Sequence[Spec]:
     ]
 
 
+def _work(result: Result) -> tuple[str, str, str]:
+    """Its subject, what its latency is the time of, and a sentence on its inputs."""
+    if own := result.generation:
+        lengths = f"{count(own.prompt_tokens, 'prompt token')}, {own.new_tokens:,} new. "
+        return result.model, "reply" if result.engine == ENDPOINT else "token", lengths
+    each = "frame" if result.video else "batch" if result.scenario else "call"
+    shape = shape_text(result)
+    return result.scenario or result.model, each, f"Inputs: {shape}. " if shape else ""
+
+
 def model_trends(runs: Sequence[Run]) -> list[Chart]:
-    """One for each machine, model and input shape that was measured at several times."""
+    """One for each piece of work that one machine measured at several times."""
     dated = [
         (when, result)
         for run in runs
@@ -127,15 +142,15 @@ def model_trends(runs: Sequence[Run]) -> list[Chart]:
         and valid_time_ms(result)
         and (when := moment(result.timestamp or run.started))
     ]
-    cases = grouped(dated, lambda pair: (pair[1].system, pair[1].model, shape_text(pair[1])))
+    cases = grouped(dated, lambda pair: (pair[1].system, pair[1].model, *_work(pair[1])))
     charts = []
-    for (system, model, shape), members in cases.items():
+    for (system, _, subject, each, inputs), members in cases.items():
         results = [result for _, result in members]
         labels = target_labels(results)
         rows = [_model_row(label, *member) for label, member in zip(labels, members, strict=True)]
         key = Key({label: result.engine for label, result in zip(labels, results, strict=True)})
-        inputs = f"Inputs: {shape}. " if 0 < len(shape) < 80 else ""
-        charts += trend_charts(f"{model} on {system}", inputs + CAUTION, rows, key)
+        note = inputs + CAUTION if len(inputs) < _LONGEST_INPUTS else CAUTION
+        charts += trend_charts(f"{subject} on {system}", note, rows, key, each)
     return charts
 
 

@@ -1,15 +1,15 @@
 // The one rule by which the filter's words pick the rows of tables and of charts.
 
 function searchable(text) {
-  return `${text.toLowerCase()} `;
+  return ` ${text.toLowerCase()} `;
 }
 
 // The chosen engine counts as a word, because charts have no menus.
 function filterWords() {
-  const typed = `${settings.get("filter") ?? ""} ${menuValue("Engine") ?? ""}`;
-  const words = typed.toLowerCase().split(/\s+/).filter(Boolean);
-  // So that `batch=1` does not find `batch=16`.
-  return words.map((word) => (/=\d+$/.test(word) ? `${word} ` : word));
+  const split = (text) => (text ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+  // The spaces keep `batch=1` from finding `batch=16`, and the menu's `torch` from `executorch`.
+  const typed = split(settings.get("filter")).map((word) => (/=\d+$/.test(word) ? `${word} ` : word));
+  return [...typed, ...split(menuValue("Engine")).map((word) => ` ${word}`)];
 }
 
 // What is true of all that a table or chart shows, although its rows may not say so.

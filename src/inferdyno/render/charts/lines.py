@@ -77,8 +77,10 @@ def point_row(
     return {"series": series, "x": x, "y": y, "low": low, "high": high, "tip": text}
 
 
-def trend_charts(title: str, note: str, rows: Sequence[Spec], key: Key) -> list[Chart]:
-    """One chart, or none where no series was measured twice.
+def trend_charts(
+    title: str, note: str, rows: Sequence[Spec], key: Key, each: str = "call"
+) -> list[Chart]:
+    """One chart of the time for `each`, or none where no series was measured twice.
 
     Runs are evenly spaced, since those of one afternoon would otherwise hide one another.
     """
@@ -98,7 +100,7 @@ def trend_charts(title: str, note: str, rows: Sequence[Spec], key: Key) -> list[
         "axis": {"values": ticks, "labelAngle": -40, "labelOverlap": False},
     }
     placed = [{**row, "x": steps[row["at"]]} for row in sorted(rows, key=lambda row: row["at"])]
-    y = log_axis("y", "Time per call", heights(rows), "time")
+    y = log_axis("y", f"Time per {each}", heights(rows), "time")
     bands = "Bands are 95% intervals. " if any(row["low"] for row in rows) else ""
     return [Chart(f"Trend: {title}", bands + note, banded_lines(placed, key, x, y))]
 

@@ -47,10 +47,12 @@ def _top(data: Sequence[Spec]) -> float:
     return float(min(highest, _WIDEST * max(datum["value"] for datum in data)))
 
 
-def _bars(title: str, rows: Sequence[Result], name: str, is_time: bool) -> Chart:
+def _bars(
+    title: str, rows: Sequence[Result], name: str, is_time: bool, labels: Sequence[str] = ()
+) -> Chart:
     data = [
         {**_datum(row, label, name), "label": label, "colour": engine_colour(row.engine)}
-        for row, label in zip(rows, _labels(rows), strict=True)
+        for row, label in zip(rows, labels or _labels(rows), strict=True)
     ]
     data = [{**one, "text": (duration if is_time else figure)(one["value"])} for one in data]
     axis = ("Time to the first token", "time") if is_time else ("Tokens a second", "plain")
@@ -59,6 +61,11 @@ def _bars(title: str, rows: Sequence[Result], name: str, is_time: bool) -> Chart
     return Chart(
         title, f"{'Shorter' if is_time else 'Longer'} is better. {whisker_note(data)}", spec
     )
+
+
+def decode_chart(title: str, rows: Sequence[Result], labels: Sequence[str] = ()) -> Chart:
+    """A bar of tokens a second for each row."""
+    return _bars(title, rows, "decode_tokens_per_s", is_time=False, labels=labels)
 
 
 def _tradeoff(title: str, rows: Sequence[Result], limit: float) -> Chart:
@@ -99,7 +106,7 @@ def generation_charts(title: str, rows: Sequence[Result], limit: float) -> dict[
     checked = [row for row in rows if figures_of(row).kl is not None]
     if any((figures_of(row).kl or 0) > _NO_LOSS for row in checked):
         charts["fidelity"] = _tradeoff(f"Speed against fidelity: {title}", checked, limit)
-    charts["decode"] = _bars(f"Decode: {title}", rows, "decode_tokens_per_s", is_time=False)
+    charts["decode"] = decode_chart(f"Decode: {title}", rows)
     charts["first_token"] = _bars(f"First token: {title}", rows, "ttft_ms", is_time=True)
     if rows[0].engine == ENDPOINT and all(figures_of(row).total_tokens_per_s for row in rows):
         charts["total"] = _bars(f"All streams: {title}", rows, "total_tokens_per_s", is_time=False)

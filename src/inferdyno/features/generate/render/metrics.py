@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from inferdyno.render.metrics import COUNT, MS, NUMBER, PEAK, Metric, Unit
-from inferdyno.render.wording import figure
+from inferdyno.render.wording import duration_range, figure
 from inferdyno.spec.generation import OUTCOMES
 from inferdyno.spec.results import Result
 
@@ -35,7 +35,7 @@ def kl_text(kl: float) -> str:
     return f"{kl:.0e}" if 0 < kl < 0.001 else f"{kl:.2g}"
 
 
-_RANGE = _spelled(lambda ends: "-".join(map(figure, ends)))
+_RANGE = Unit(lambda ends: "–".join(map(figure, ends)), lambda ends, _: "-".join(map(figure, ends)))
 _SHARE, _BITS = _spelled("{:.0%}".format), _spelled("{:.1f}".format)
 
 DECODE = Metric("Decode tokens/s", _own("decode_tokens_per_s"), NUMBER, "decode\ntok/s", True)
@@ -43,7 +43,7 @@ DECODE_BOUNDS = Metric(
     "95% interval", _bounds("decode_tokens_per_s"), _RANGE, "95%\ninterval", True
 )
 FIRST = Metric("First token", _own("ttft_ms"), MS, "first\ntoken ms", True)
-FIRST_BOUNDS = Metric("Its interval, ms", _bounds("ttft_ms"), _RANGE, "95%\ninterval", True)
+FIRST_BOUNDS = Metric("Its interval", _bounds("ttft_ms"), Unit(duration_range), timing=True)
 PREFILL = Metric("Prefill tokens/s", _own("prefill_tokens_per_s"), NUMBER, "prefill\ntok/s", True)
 GAP = Metric("p99 gap", _own("gap_p99_ms"), MS, "p99\ngap ms", True)
 KL = Metric("KL", _own("kl"), _spelled(kl_text), "KL")

@@ -13,6 +13,7 @@ from inferdyno.features.generate.render.wording import (
     standing,
 )
 from inferdyno.render.blocks import (
+    Block,
     Charts,
     Choice,
     Column,
@@ -26,8 +27,8 @@ from inferdyno.render.blocks import (
 from inferdyno.render.cases import grouped
 from inferdyno.render.charts.style import Chart
 from inferdyno.render.metrics import RATIOS, metric_columns
-from inferdyno.render.rankings import numbered
-from inferdyno.render.tables import date_columns, origin_columns, target_columns
+from inferdyno.render.rankings import numbered, run_name
+from inferdyno.render.tables import date_columns, origin_columns, run_column, target_columns
 from inferdyno.render.wording import listed, times
 from inferdyno.spec.generation import ENDPOINT, MAX_KL
 from inferdyno.spec.results import Result, Run
@@ -50,7 +51,7 @@ def _warnings(rows: Sequence[Result]) -> Column:
     return text_column("Warnings", (", ".join(w.code for w in row.warnings) for row in rows))
 
 
-def _model_table(rows: Sequence[Result]) -> Table:
+def _model_table(rows: Sequence[Result], runs: Sequence[Run]) -> Table:
     targets, common = target_columns(rows)
     own = list(map(figures_of, rows))
     ratios = (
@@ -73,6 +74,7 @@ def _model_table(rows: Sequence[Result]) -> Table:
         text_column("Cache", (one.cache_type for one in own)),
         text_column("Converter", (row.converter for row in rows)),
         _warnings(rows),
+        run_column(runs),
     ]
     references = list(dict.fromkeys(one.reference for one in own if one.reference))
     note = f"{common}Precision is that of the weights."
@@ -80,7 +82,7 @@ def _model_table(rows: Sequence[Result]) -> Table:
     return Table("Language models", columns, note)
 
 
-def _server_table(rows: Sequence[Result]) -> Table:
+def _server_table(rows: Sequence[Result], runs: Sequence[Run]) -> Table:
     columns = [
         text_column("Server", (row.model for row in rows), "name", menu=True),
         text_column("Load", map(load_text, rows), menu=True),
@@ -91,22 +93,33 @@ def _server_table(rows: Sequence[Result]) -> Table:
         *metric_columns(rows, metrics.FIRST, metrics.FIRST_BOUNDS, metrics.VISIBLE, metrics.REPLY),
         *metric_columns(rows, *RATIOS, *metrics.SERVED),
         _warnings(rows),
+        run_column(runs),
     ]
     note = "Decode is for one stream. A ratio is of whole replies, to the fastest at that load."
     return Table("Servers", columns, note)
 
 
-def _charts(runs: Sequence[Run]) -> list[tuple[str, dict[str, Chart]]]:
+def _charts(run: Run, is_alone: bool) -> list[tuple[str, dict[str, Chart]]]:
+    """By subject. Among several runs, each title names its own."""
     timed = [
-        (own, run.arguments.get("max_kl", MAX_KL))
-        for run in runs
+        own
         for rows in (*_by_speed(run, served=False), *_by_speed(run, served=True))
         if (own := [row for row in rows if figures_of(row).decode_tokens_per_s])
     ]
-    titles = numbered([_title(rows) for rows, _ in timed])
+    limit, whose = run.arguments.get("max_kl", MAX_KL), "" if is_alone else f" ({run_name(run)})"
     return [
-        (title, generation_charts(title, *one)) for title, one in zip(titles, timed, strict=True)
+        (title, generation_charts(title + whose, rows, limit))
+        for title, rows in zip(numbered(list(map(_title, timed))), timed, strict=True)
     ]
+
+
+def _generating(runs: Sequence[Run]) -> list[Run]:
+    return [run for run in runs if any(row.generation for row in run.results)]
+
+
+def _chart_menu(run: Run, is_alone: bool) -> Choice:
+    found = _charts(run, is_alone)
+    return Choice("Generation", [(title, Charts(list(own.values()))) for title, own in found])
 
 
 def _title(rows: Sequence[Result]) -> str:
@@ -117,17 +130,20 @@ def _title(rows: Sequence[Result]) -> str:
 
 def section(runs: Sequence[Run]) -> Section:
     """Every row of generation, whichever command measured it."""
-    models, servers = (
-        [row for run in runs for rows in _by_speed(run, served) for row in rows]
-        for served in (False, True)
-    )
-    options = [(title, Charts(list(charts.values()))) for title, charts in _charts(runs)]
-    blocks = [Choice("Generation", options), _model_table(models), _server_table(servers)]
-    return Section("Generation", blocks)  # type: ignore[arg-type]
+    runs = _generating(runs)
+    blocks: list[Block] = [
+        Choice("Run", [(run_name(run), _chart_menu(run, len(runs) == 1)) for run in runs])
+    ]
+    for served, table in ((False, _model_table), (True, _server_table)):
+        pairs = [(row, run) for run in runs for rows in _by_speed(run, served) for row in rows]
+        blocks.append(table([row for row, _ in pairs], [run for _, run in pairs]))
+    return Section("Generation", blocks)
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
     """The charts that `report` also writes as files, by name."""
-    every = [pair for _, charts in _charts(runs) for pair in charts.items()]
+    runs = _generating(runs)
+    found = (charts for run in runs for _, charts in _charts(run, len(runs) == 1))
+    every = [pair for charts in found for pair in charts.items()]
     for name, pairs in grouped(every, lambda pair: pair[0]).items():
         yield f"generation_{name}", [chart for _, chart in pairs]
