@@ -16,6 +16,7 @@ from inferdyno.features.run import render_page as models
 from inferdyno.features.run.render import show_run
 from inferdyno.features.tune import render_page as tuning
 from inferdyno.features.tune.render import tuning_answers
+from inferdyno.measuring.summary import write_page
 from inferdyno.render.blocks import MISSING, Table
 from inferdyno.render.cautions import cautions
 from inferdyno.render.charts.bars import bar, labelled_bars, whiskers
@@ -205,3 +206,23 @@ def test_generation_charts_say_whose_run_they_are():
     section = generation.section(runs)
     menu = [name for name, _ in section.blocks[0].options]
     assert list(dict.fromkeys(cells(section, "Language models", "Run"))) == menu
+
+
+def test_bars_of_generation_say_which_interval_is_cut_and_which_row_is_over_a_limit():
+    run = inferdyno.read_run(SAVED_RUNS / "generate")
+    over = replace(run.results[1].generation, over_limits=("max-kl",))
+    rows = (run.results[0], replace(run.results[1], generation=over), run.results[2])
+    charts = dict(generation.figures([replace(run, results=rows)]))
+    (bars,), (points,) = charts["generation_decode"], charts["generation_fidelity"]
+    assert [(row["text"], "cut" in row) for row in bars.spec["data"]["values"]] == [
+        ("2859, pick", True),
+        ("1089, over KL", False),
+        ("385", False),
+    ]
+    assert "›" in [layer["mark"].get("text") for layer in bars.spec["layer"]]
+    assert ["off the scale" in chart.note for chart in (bars, points)] == [True, True]
+
+
+def test_a_server_is_not_counted_as_a_model(tmp_path):
+    write_page([inferdyno.read_run(SAVED_RUNS / "generate")], page := tmp_path / "report.html")
+    assert "<h1>3 models and 2 servers on vm</h1>" in page.read_text(encoding="utf-8")

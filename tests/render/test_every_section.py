@@ -150,6 +150,7 @@ def test_a_phone_shows_each_rows_name_and_main_figure_and_whole_charts(dark_phon
     assert page.locator(".scroller:visible").count() > 20
     assert page.evaluate(NAME_AND_FIGURE) == []
     assert page.evaluate(CUT_TEXT) == []
+    assert "keeps up: yes" in page.locator("[data-title=Cameras] td").first.text_content()
 
 
 def charts_with_tips(page):

@@ -131,13 +131,18 @@ def conditions(run: Run, results: Sequence[Result]) -> str:
     processes = _span((result.processes for result in valid), "process", "processes")
     machine = listed(sorted({result.system for result in results}))
     if run.machine:
-        machine = ", ".join((run.machine.cpu, *run.machine.accelerators))
+        board = run.machine.board
+        mode = board and board.state.power_mode and f"power mode {board.state.power_mode}"
+        parts = (board and board.model, run.machine.cpu, *run.machine.accelerators, mode)
+        machine = ", ".join(part for part in parts if isinstance(part, str))
+    causes = sorted({cause for r in valid if r.board for cause in r.board.throttling or ()})
     versions = grouped(
         (r for r in valid if r.engine_version), lambda r: (r.engine, r.engine_version)
     )
     bounded = [result.latency_ms.low is not None for result in valid]
     sentences = (
         f"Machine: {machine}; {threads or 'threads not recorded'}",
+        causes and f"The board was throttled for {listed(causes)}",
         versions and f"Engines: {listed([f'{engine} {version}' for engine, version in versions])}",
         f"Each time is of {calls} in {processes}" if calls else "Numbers of calls not recorded",
         any(bounded) and "Brackets hold 95% intervals",

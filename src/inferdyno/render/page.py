@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from inferdyno.render.provenance import provenance
 from inferdyno.render.rankings import numbered, run_name
 from inferdyno.render.vega_script import vega_script
 from inferdyno.render.wording import listed
+from inferdyno.spec.generation import ENDPOINT
 from inferdyno.spec.results import Run
 from inferdyno.spec.words import count
 
@@ -146,9 +148,14 @@ def filled(blocks: Sequence[Block]) -> list[Block]:
 
 def _title(runs: Sequence[Run]) -> str:
     results = [result for run in runs for result in run.results]
-    subjects = list(dict.fromkeys(r.model for r in results if r.operator is None))
+    nouns = {
+        r.model: "server" if r.engine == ENDPOINT else "model"
+        for r in results
+        if r.operator is None
+    }
+    subjects = list(nouns)
     if len(subjects) > _NAMED_IN_TITLE:
-        subjects = [count(len(subjects), "model")]
+        subjects = [count(total, noun) for noun, total in Counter(nouns.values()).items()]
     if any(result.operator is not None and result.library is None for result in results):
         subjects.append("operators" if subjects else "Operators")
     if any(result.library for result in results):

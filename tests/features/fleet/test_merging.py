@@ -191,8 +191,8 @@ def test_a_machine_stands_by_its_pick_of_a_language_model_whichever_form_that_is
     ((_, (chart,)),) = fleet_section.figures(runs)
     assert chart.title == "By machine: tiny, 32 prompt tokens, 16 new"
     assert [(row["label"], row["text"]) for row in chart.spec["data"]["values"]] == [
-        ("pc: tiny-int8 on openvino (cpu, int8, 1 thread)", "1089"),
-        ("pi: tiny on openvino (cpu, fp32, 1 thread)", "385"),
+        ("pc: tiny-int8 on openvino (cpu, int8, 1 thread)", "1089, pick"),
+        ("pi: tiny on openvino (cpu, fp32, 1 thread)", "385, pick"),
     ]
     assert fleet_section.section(runs).blocks[-1].columns[1].texts == ("pc", "pi")
     show(show_fleet_run(merge(runs), {}, []))

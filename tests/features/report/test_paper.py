@@ -157,11 +157,19 @@ def test_a_run_leaves_its_table_in_its_folder(run_mocks):
 
 
 def test_a_servers_address_is_a_host_name_too(tmp_path):
-    inferdyno.report(SAVED_RUNS / "generate", output_dir=tmp_path, style="paper", format="svg")
+    run = inferdyno.read_run(SAVED_RUNS / "generate")
+    rows = tuple(replace(r, model=f"llama at {r.model}") for r in run.results[3:])
+    inferdyno.report(replace(run, results=rows), output_dir=tmp_path, style="paper", format="svg")
     files = [path for path in tmp_path.iterdir() if path.suffix in (".svg", ".tex")]
     text = "".join(path.name + path.read_text(encoding="utf-8") for path in files)
-    assert ("server 1, 1 stream" in text, "127.0.0.1" in text, "127_0" in text) == (
+    assert ("llama at server 1, 1 stream" in text, "127.0.0.1" in text, "127_0" in text) == (
         True,
         False,
         False,
     )
+
+
+def test_a_table_says_that_its_board_was_throttled():
+    (table,) = ranking_tables(inferdyno.read_run(SAVED_RUNS / "board"))
+    assert "power mode 15W; 2 threads. The board was throttled for low voltage." in table.note
+    assert "ssh:" not in table.note

@@ -15,6 +15,12 @@ _SHOWN = ("label", "series", "name", "x", "operator", "kind", "leaf", "title", "
 """The keys of a chart's definition under which names are drawn."""
 
 
+def _server(row: Result) -> tuple[str, str]:
+    """The two parts of `llama at host:8000`. The first may be empty."""
+    model, joint, address = row.model.rpartition(" at ")
+    return model + joint, address
+
+
 class Names:
     """Replaces whole words, the longest first, and notes which it never met."""
 
@@ -67,11 +73,13 @@ class Names:
             for system in (run.machine and run.machine.system, *(r.system for r in run.results))
             if system
         )
-        addresses = (r.model for run in reversed(runs) for r in run.results if r.engine == ENDPOINT)
+        served = (r for run in reversed(runs) for r in run.results if r.engine == ENDPOINT)
+        addresses = (_server(row)[1] for row in served)
         alias, servers = self._aliases(systems, "machine"), self._aliases(addresses, "server")
 
         def hidden(row: Result) -> Result:
-            model = servers[row.model] if row.engine == ENDPOINT else row.model
+            name, address = _server(row)
+            model = name + servers[address] if row.engine == ENDPOINT else row.model
             return replace(row, system=alias.get(row.system, ""), model=model)
 
         return [

@@ -38,11 +38,13 @@ function cellContent(column, row) {
   return [swatch, text];
 }
 
-// Without its heading, a bare number would mean nothing.
-function namePart(column, row) {
+// Without its heading, a bare number would mean nothing. Nor would a finding after one, such as `yes`.
+function namePart(column, row, before) {
   const text = column.texts[column.places[row]];
   if (text === undefined || (column.kind === "status" && text === "ok")) return [];
-  const heading = /^[\d.,]+( \(|$)/.test(text) ? `${column.title.toLowerCase()} ` : "";
+  const isFinding = before?.kind === "number" && column.kind === "text" && !column.identifies;
+  const joint = /^[\d.,]+( \(|$)/.test(text) ? " " : isFinding && ": ";
+  const heading = joint ? column.title.toLowerCase() + joint : "";
   return [element("span", { className: column.kind }, heading, ...cellContent(column, row)), " "];
 }
 
@@ -52,7 +54,8 @@ function groupClass(group) {
 
 function rowElement(groups, row) {
   const cells = groups.map((group) => {
-    const parts = group.length > 1 ? group.flatMap((c) => namePart(c, row)) : cellContent(group[0], row);
+    const name = () => group.flatMap((column, index) => namePart(column, row, group[index - 1]));
+    const parts = group.length > 1 ? name() : cellContent(group[0], row);
     return element("td", { className: groupClass(group) }, ...parts);
   });
   return element("tr", {}, ...cells);

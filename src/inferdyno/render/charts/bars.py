@@ -32,7 +32,7 @@ def bar(x: Spec, colour: Spec | None = None, **mark: float) -> Spec:
 def labelled_bars(rows: Sequence[Spec], end: str, *layers: Spec) -> Spec:
     """Each row's `label` above its marks, and its `text` after both its `end` and its `high`.
 
-    A `high` beyond the first layer's axis is `cut`.
+    A `high` beyond the first layer's axis is `cut`, and a whisker that is cut ends in an arrow.
     """
     top = layers[0].get("encoding", {}).get("x", {}).get("scale", {}).get("domain", [math.inf])[-1]
     rows = [
@@ -48,11 +48,17 @@ def labelled_bars(rows: Sequence[Spec], end: str, *layers: Spec) -> Spec:
         "x": {"field": "after", "type": "quantitative", "scale": scale},
         "text": {"field": "text"},
     }
+    arrow = {
+        "mark": {"type": "text", "text": "›", "fontSize": 20, "dx": -1},
+        "encoding": {"x": {"field": "high", "type": "quantitative"}},
+        "transform": [{"filter": "datum.cut"}],
+    }
     return layered(
         [{**row, "after": max(row[end], row.get("high") or row[end])} for row in rows],
         rows_height(len(rows)),
         {"y": row_axis(row["label"] for row in rows), "tooltip": TOOLTIP},
         *layers,
+        *([arrow] if any(row.get("cut") for row in rows) else ()),
         {"mark": {"type": "text", "align": "left", "dx": 8}, "encoding": figures},
     )
 
@@ -80,20 +86,15 @@ def whisker_note(rows: Sequence[Spec]) -> str:
 
 
 def whiskers(rows: Sequence[Spec] | None = None) -> list[Spec]:
-    """Layers that draw each row's `low` and `high`. Given the rows, only the layers they need.
-
-    One that is `cut` ends in an arrow.
-    """
+    """Layers that draw each row's `low` and `high`. None for rows that have no intervals."""
     if rows is not None and all(row["low"] is None for row in rows):
         return []
     cap = {"type": "tick", "size": 8, "thickness": 1.5, "clip": True}
-    arrow = {"type": "text", "text": "›", "fontSize": 20, "dx": -1}
     low, high = ({"x": {"field": end, "type": "quantitative"}} for end in ("low", "high"))
     parts = [
         ({"type": "rule", "strokeWidth": 1.5, "clip": True}, WHISKER, "isValid(datum.low)"),
         (cap, low, "isValid(datum.low)"),
         (cap, high, "isValid(datum.low) && !datum.cut"),
-        *([(arrow, high, "datum.cut")] if rows is None or any(r.get("cut") for r in rows) else ()),
     ]
     return [{"mark": m, "encoding": e, "transform": [{"filter": test}]} for m, e, test in parts]
 

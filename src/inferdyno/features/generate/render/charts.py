@@ -18,6 +18,11 @@ _NO_LOSS = 1e-4
 _HEADROOM = 1.22
 _WIDEST = 2
 """Three processes can give an interval that would flatten all else."""
+_AXES = {
+    "decode_tokens_per_s": ("Tokens a second", "plain"),
+    "ttft_ms": ("Time to the first token", "time"),
+    "total_tokens_per_s": ("Tokens a second, over all streams", "plain"),
+}
 
 
 def _labels(rows: Sequence[Result]) -> list[str]:
@@ -47,25 +52,32 @@ def _top(data: Sequence[Spec]) -> float:
     return float(min(highest, _WIDEST * max(datum["value"] for datum in data)))
 
 
-def _bars(
-    title: str, rows: Sequence[Result], name: str, is_time: bool, labels: Sequence[str] = ()
-) -> Chart:
+def _remark(row: Result) -> str:
+    """The longest bar need not be one to ship."""
+    own = figures_of(row)
+    return f", {standing(row)}" if own.picked or own.over_limits else ""
+
+
+def _bars(title: str, rows: Sequence[Result], name: str, labels: Sequence[str] = ()) -> Chart:
+    axis, kind = _AXES[name]
+    show, better = (duration, "Shorter") if kind == "time" else (figure, "Longer")
     data = [
-        {**_datum(row, label, name), "label": label, "colour": engine_colour(row.engine)}
+        {
+            **_datum(row, label, name),
+            "label": label,
+            "colour": engine_colour(row.engine),
+            "text": show(getattr(row.generation, name)) + _remark(row),
+        }
         for row, label in zip(rows, labels or _labels(rows), strict=True)
     ]
-    data = [{**one, "text": (duration if is_time else figure)(one["value"])} for one in data]
-    axis = ("Time to the first token", "time") if is_time else ("Tokens a second", "plain")
-    x = zero_axis("value", axis[0], _HEADROOM * _top(data), axis[1])  # type: ignore[arg-type]
+    x = zero_axis("value", axis, _HEADROOM * _top(data), kind)  # type: ignore[arg-type]
     spec = labelled_bars(data, "value", bar(x), *whiskers(data))
-    return Chart(
-        title, f"{'Shorter' if is_time else 'Longer'} is better. {whisker_note(data)}", spec
-    )
+    return Chart(title, f"{better} is better. {whisker_note(spec['data']['values'])}", spec)
 
 
 def decode_chart(title: str, rows: Sequence[Result], labels: Sequence[str] = ()) -> Chart:
     """A bar of tokens a second for each row."""
-    return _bars(title, rows, "decode_tokens_per_s", is_time=False, labels=labels)
+    return _bars(title, rows, "decode_tokens_per_s", labels)
 
 
 def _tradeoff(title: str, rows: Sequence[Result], limit: float) -> Chart:
@@ -81,6 +93,7 @@ def _tradeoff(title: str, rows: Sequence[Result], limit: float) -> Chart:
         for row, label in zip(rows, _labels(rows), strict=True)
     ]
     top, limit = 1.08 * _top(data), max(limit, _NO_LOSS)
+    is_cut = any((datum["high"] or 0) > top for datum in data)
     data = [{**datum, "high": datum["high"] and min(datum["high"], top)} for datum in data]
     kls = [_NO_LOSS / 2, 2 * limit, *(3 * datum["kl"] for datum in data)]
     x = log_axis("kl", "KL from the reference, nats a token", kls, "plain")
@@ -93,6 +106,7 @@ def _tradeoff(title: str, rows: Sequence[Result], limit: float) -> Chart:
         f"Up and to the left is better. The dotted line is the limit of {limit:g}, and a KL under "
         f"{_NO_LOSS:g} is drawn at that. {whisker_note(data)}"
     )
+    note += " One that reaches the top runs off the scale." if is_cut else ""
     y, key = (
         zero_axis("value", "Tokens a second", top, "plain"),
         Key({r.engine: r.engine for r in rows}),
@@ -107,7 +121,7 @@ def generation_charts(title: str, rows: Sequence[Result], limit: float) -> dict[
     if any((figures_of(row).kl or 0) > _NO_LOSS for row in checked):
         charts["fidelity"] = _tradeoff(f"Speed against fidelity: {title}", checked, limit)
     charts["decode"] = decode_chart(f"Decode: {title}", rows)
-    charts["first_token"] = _bars(f"First token: {title}", rows, "ttft_ms", is_time=True)
+    charts["first_token"] = _bars(f"First token: {title}", rows, "ttft_ms")
     if rows[0].engine == ENDPOINT and all(figures_of(row).total_tokens_per_s for row in rows):
-        charts["total"] = _bars(f"All streams: {title}", rows, "total_tokens_per_s", is_time=False)
+        charts["total"] = _bars(f"All streams: {title}", rows, "total_tokens_per_s")
     return charts
