@@ -5,13 +5,16 @@ llama-bench that is linked against the last one's libraries, and a Python with o
 """
 
 import argparse
+import itertools
 import json
 import math
-import re
 import shutil
+import signal
 import statistics
+import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 from unittest import mock
@@ -20,10 +23,11 @@ import gguf
 from tools import CORES, HERE, Log, output_of, print_header, print_machine, print_row, timed
 
 import inferdyno
-from inferdyno.analysis.evidence import Evidence
+from inferdyno.analysis.evidence import Evidence, latencies
 from inferdyno.analysis.intervals import estimate
 from inferdyno.host.environments import resolve
 from inferdyno.host.processes import noisy_neighbour
+from inferdyno.runner import rounds, token_turns
 from inferdyno.store.journal import read_journal
 
 MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -31,12 +35,13 @@ OTHER = "hf:distilbert/distilgpt2"
 PROMPT, NEW = 128, 64
 LENGTHS = {"prompt_tokens": PROMPT, "new_tokens": NEW}
 PEERS = {
-    "llamacpp": ("int8", "llama-bench", 20),
-    "onnxruntime": ("int4", "GenAI's Generator", 20),
-    "openvino": ("int8", "GenAI's LLMPipeline", 12),
-    "torch": ("fp32", "transformers' generate", 6),
+    "llamacpp": ("int8", "llama-bench", 8, 0.12),
+    "onnxruntime": ("int4", "GenAI's Generator", 8, 0.08),
+    "openvino": ("int8", "GenAI's LLMPipeline", 6, 0.13),
+    "torch": ("fp32", "transformers' generate", 4, 0.6),
 }
-"""The precision, the other loop, and how many replicates."""
+"""The precision, the other loop, the pairs of processes, and the seconds of one of its turns."""
+BENCH_TOKENS = 3
 CAP_S, SHORT_PROMPT = 22, 32
 
 
@@ -57,65 +62,101 @@ def built(log, engine, precision, model=MODEL):
     return Path(log.records[line][0]["path"])
 
 
-def llama_bench(program, files, repeats, depth=PROMPT):
+def llama_bench(program, files, repeats, depth):
     """Each file's tokens a second, with the cache as deep as ours."""
     words = ("-p", 0, "-n", NEW - 1, "-d", depth, "-t", CORES, "-r", repeats, "-o", "json")
     rows = json.loads(output_of(program, "-m", ",".join(map(str, files)), *words))
     return [row["avg_ts"] for row in rows]
 
 
-def their_speed(engine, file, arguments):
-    """Of one reply, in a fresh process like ours: each has its own luck."""
-    if engine == "llamacpp":
-        return llama_bench(arguments.llama_bench, [file], 1)[0]
-    library = "transformers" if engine == "torch" else engine
-    env = {"openvino": arguments.openvino_genai, "onnxruntime": "onnxruntime-genai"}
-    words = (resolve(env.get(engine, library)).python, HERE / "generation_loops.py", library)
-    return float(output_of(*words, file.parent, CORES, PROMPT, NEW).split()[-1])
+class Peer:
+    """Another tool's loop in a fresh process, which runs for a moment after each of our turns."""
+
+    def __init__(self, engine, file, arguments):
+        self._is_bench, self._windows = engine == "llamacpp", []
+        self._window_s = PEERS[engine][3]
+        if self._is_bench:  # Short repeats at our mean depth, since it gives only their times.
+            lengths = ("-p", 0, "-n", BENCH_TOKENS, "-d", PROMPT + NEW // 2, "-r", 150)
+            words = (arguments.llama_bench, "-m", file, "-t", CORES, *lengths, "-o", "json")
+        else:
+            library = "transformers" if engine == "torch" else engine
+            env = {"openvino": arguments.openvino_genai, "onnxruntime": "onnxruntime-genai"}
+            script = (resolve(env.get(engine, library)).python, HERE / "generation_loops.py")
+            words = (*script, library, file.parent, CORES, PROMPT, NEW)
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._process = subprocess.Popen(list(map(str, words)), **streams)
+        if self._is_bench:
+            time.sleep(1)
+        else:
+            self._process.stdout.readline()
+        self._process.send_signal(signal.SIGSTOP)
+
+    def take_turn(self):
+        start = time.perf_counter()
+        self._process.send_signal(signal.SIGCONT)
+        time.sleep(self._window_s)
+        self._process.send_signal(signal.SIGSTOP)
+        self._windows.append((start, time.perf_counter()))
+
+    def mean_ms(self):
+        """Of its tokens within those moments, less the first of each, which is cold as ours is."""
+        self._process.send_signal(signal.SIGCONT)
+        printed = json.loads(self._process.communicate("\n")[0])
+        if self._is_bench:
+            samples = [ns / 1e6 / BENCH_TOKENS for ns in printed[0]["samples_ns"]]
+            stopped = [n for n, ms in enumerate(samples) if ms > 2 * statistics.median(samples)]
+            between = range(stopped[0], stopped[-1])
+            return statistics.fmean(samples[n] for n in between if n not in stopped)
+        steps = [step for times in printed for step in itertools.pairwise(times)]
+        inside = ([b - a for a, b in steps if on < a and b < off] for on, off in self._windows)
+        return 1000 * statistics.fmean(seconds for own in inside for seconds in own[1:])
 
 
 def beside(engine, file, rival, arguments):
-    """One reply of theirs follows each of our replicates, in which the model has a rival."""
-    theirs, processes = [], PEERS[engine][2]
+    """In our replicates the model takes turns with a rival, and also with the other tool."""
+    their_ms, processes = [], PEERS[engine][2]
     same = {"env": [arguments.openvino_genai, "llamacpp"]} if engine == "openvino" else {}
+    take_turns, take_tokens = rounds.take_token_turns, token_turns._tokens
 
-    def between(progress):
-        if re.search(r"process (?!1$)|bandwidth", progress.message):
-            theirs.append(their_speed(engine, file, arguments))
+    def with_peer(*replicate):
+        peer = Peer(engine, file, arguments)
+
+        def then_theirs(state, number, *turn):
+            take_tokens(state, number, *turn)
+            if state.handle.case == 0:
+                peer.take_turn()
+
+        with mock.patch.object(token_turns, "_tokens", then_theirs):
+            take_turns(*replicate)
+        their_ms.append(peer.mean_ms())
 
     def wanted(policy, group):
         return processes - len(policy.evidence.journal.timed[group])
 
     with (
+        mock.patch.object(rounds, "take_token_turns", with_peer),
         mock.patch("inferdyno.analysis.policy.Policy.processes_wanted", wanted),
         mock.patch("inferdyno.features.generate.analysis_pick.is_in_doubt", return_value=False),
         tempfile.TemporaryDirectory() as folder,
     ):
-        flags = {"run_dir": folder, "progress": between, **LENGTHS, **same}
-        run = inferdyno.generate(file, rival, **flags)
-        case, row = next((n, row) for n, row in enumerate(run.results) if row.status == "ok")
-        replicates = Evidence(read_journal(Path(folder))).replicates(0)
-        each_ms = [statistics.fmean(map(math.exp, r.slices[case].values())) for r in replicates]
-    paired = [math.log(1000 / ms / speed) for ms, speed in zip(each_ms, theirs, strict=True)]
-    return {
-        "ours": row.generation.decode_tokens_per_s,
-        "theirs": statistics.harmonic_mean(theirs),
-        "within": estimate(paired, 0.05).half_width,
-    }
+        inferdyno.generate(file, rival, run_dir=folder, **LENGTHS, **same)
+        our_logs = latencies(Evidence(read_journal(Path(folder))).replicates(0), 0).logs
+    return {"ours": list(map(math.exp, our_logs)), "theirs": their_ms}
 
 
 def agreement(log, arguments):
-    """The statistic is the speed that we report, over that of all their replies together."""
-    print_header("Engine", "Against", "Ours, tokens/s", "Theirs", "Ratio", "95%, from the pairs")
+    """The statistic is the geometric mean, over pairs of processes, of our speed over theirs."""
+    print_header("Engine", "Against", "Ours, tokens/s", "Theirs", "Ratio", "95% interval")
     rival = built(log, "llamacpp", "int4", OTHER)
     for engine in arguments.engine:
-        precision, peer, _ = PEERS[engine]
+        precision, peer, *_ = PEERS[engine]
         log.once(engine, 0, beside, engine, built(log, engine, precision), rival, arguments)
-        (found,) = log.records[engine]
-        figures = (f"{found['ours']:.1f}", f"{found['theirs']:.1f}")
-        ratio = f"{found['ours'] / found['theirs']:.3f}"
-        print_row(f"{engine} {precision}", peer, *figures, ratio, f"±{found['within']:.1%}")
-        yield abs(found["ours"] / found["theirs"] - 1) <= 0.03
+        ours, theirs = (log.records[engine][0][side] for side in ("ours", "theirs"))
+        ratio = estimate([math.log(b / a) for a, b in zip(ours, theirs, strict=True)], 0.05)
+        speeds = (f"{1000 / statistics.fmean(side):.1f}" for side in (ours, theirs))
+        bounds = f"{ratio.low:.3f} to {ratio.high:.3f}"
+        print_row(f"{engine} {precision}", peer, *speeds, f"{ratio.value:.3f}", bounds)
+        yield abs(ratio.value - 1) <= 0.03
 
 
 def noise(log, arguments):
@@ -147,14 +188,14 @@ def noise(log, arguments):
     trials = log.records["noise"]
     print_header("Tool", "Trials", "Median error", "Largest", "Seconds")
     medians = {}
-    for tool, side, time in (
+    for tool, side, clock in (
         ("inferdyno, typical", "ours", "our_s"),
         ("inferdyno, mean", "mean", "our_s"),
         ("llama-bench", "theirs", "their_s"),
     ):
         own = [trial for trial in trials if side in trial]
         errors = [abs(trial[side] - 1) for trial in own]
-        seconds = statistics.median(trial[time] for trial in own)
+        seconds = statistics.median(trial[clock] for trial in own)
         medians[side] = statistics.median(errors)
         found = (f"{medians[side]:.2%}", f"{max(errors):.2%}", f"{seconds:.0f}")
         print_row(tool, len(own), *found)

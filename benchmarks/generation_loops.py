@@ -1,9 +1,10 @@
-"""Each library's own way to generate tokens. It warms up, and prints one reply's speed.
+"""Each library's own way to generate tokens. At a line of input, it prints when each token came.
 
 Arguments: the library, its model's folder, threads, prompt tokens and new tokens.
 """
 
 import json
+import select
 import sys
 import time
 
@@ -97,9 +98,12 @@ def main():
     reply = globals()[f"{library}_loop"](folder, threads)
     rng = np.random.default_rng(0)
     reply(rng.integers(100, 20_000, prompt), 4)
-    times = reply(rng.integers(100, 20_000, prompt), tokens)
-    assert len(times) == tokens
-    print(f"\n{(tokens - 1) / (times[-1] - times[0])}")
+    print("ready", flush=True)
+    replies = []
+    while not select.select([sys.stdin], [], [], 0)[0]:
+        replies.append(reply(rng.integers(100, 20_000, prompt), tokens))
+        assert len(replies[-1]) == tokens
+    print(json.dumps(replies))
 
 
 if __name__ == "__main__":
