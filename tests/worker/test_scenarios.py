@@ -16,7 +16,7 @@ def test_a_workloads_kind_follows_from_what_is_stored_and_has_a_scenario():
     others = replace(model, operator="relu"), replace(model, pipeline=Pipeline(ScenarioSpec("s")))
     others += (replace(model, generation=Generation("m", 8, 4)),)
     assert tuple(each.kind for each in (model, *others)) == get_args(Kind)
-    assert {*get_args(Kind), "requests"} == set(SCENARIOS)
+    assert {*get_args(Kind), "requests", "server"} == set(SCENARIOS)
 
 
 def test_nothing_stands_between_the_timing_loop_and_a_models_run():

@@ -73,9 +73,8 @@ def test_a_sweep_uses_one_worker_for_each_target_and_replicate_and_resumes(monke
     from inferdyno.runner import pool
 
     started = []
-    monkeypatch.setattr(
-        pool, "Worker", lambda *a, real=pool.Worker, **k: started.append(1) or real(*a, **k)
-    )
+    real = pool.start_worker
+    monkeypatch.setattr(pool, "start_worker", lambda *a, **k: started.append(1) or real(*a, **k))
     shapes = grid({"operator": ["relu", "tanh"], "size": [64, 128, 256]})
     inferdyno.ops(grid=shapes, engine="onnxruntime", benchmark=3, output=None)
     assert len(started) == 1 + 3

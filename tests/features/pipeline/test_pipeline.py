@@ -140,7 +140,7 @@ def test_the_original_layouts_are_written(run, place):
 def test_the_report_draws_stages_and_map(run, tmp_path):
     inferdyno.report(run.run_dir, output_dir=tmp_path, format="svg")
     assert "postprocess" in (tmp_path / "pipeline_stages.svg").read_text()
-    assert ">two<" in (tmp_path / "pipeline_map.svg").read_text()
+    assert ">two fp32<" in (tmp_path / "pipeline_map.svg").read_text()
 
 
 def test_a_configuration_runs_streams_of_an_unknown_model(cli, place, tmp_path, monkeypatch):

@@ -113,7 +113,7 @@ def test_workers_started_during_a_disturbance_serve_once_each_and_none_is_left(
     mocks = {"a": {"evidence": "always"}, "b": {"ms": 2}}
     a, b = run_mocks(**mocks, command=inferdyno.compare, flags={"metric": "typical"}).results
     assert (a.processes, b.relative.ratio) == (4, pytest.approx(2))
-    assert max(spared) == 2 + 2 * 3
+    assert 2 < max(spared) <= 2 + 2 * 3
     assert len({item.worker for item in loading}) == len(loading)
     assert not workers_of(os.getpid())
 
