@@ -58,15 +58,15 @@ def test_the_pick_is_the_fastest_form_within_the_limit_on_kl(ranked, cli, tmp_pa
     assert own.decode_tokens_per_s == pytest.approx(1000 / fine.latency_ms.typical)
     assert own.prefill_tokens_per_s == pytest.approx(24_000 / own.ttft_ms)
     assert own.ttft_ms_low < own.ttft_ms < own.ttft_ms_high
-    rows, weights = 2 * 400 + 2 * (8192 + 64), 64 * (2 * 400 + 4 * 8192)  # A scale for each row.
-    assert own.bits_per_weight == pytest.approx(8 + 32 * rows / weights, 1e-3)
+    rows, weights = 2 * 400 + 2 * (8192 + 64), 64 * (2 * 400 + 4 * 8192)
+    assert own.bits_per_weight == pytest.approx(8 + 32 * rows / weights, 1e-3)  # A scale a row.
     assert full.generation.bits_per_weight == pytest.approx(32, 1e-3)
     assert own.bandwidth_share > 0
     assert own.joules_per_token is None
     assert inferdyno.read_run(ranked.run_dir).results == ranked.results
 
     status, out, _ = cli("generate", "--resume", "--run-dir", ranked.run_dir)
-    assert status == 0
+    assert status == ranked.exit_status == 4  # A model that was named is a mismatch.
     assert "over KL" in out
     assert max(map(len, out.splitlines())) <= 80
 

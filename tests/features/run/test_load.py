@@ -88,7 +88,7 @@ def test_an_unfair_queue_is_not_ranked_ahead_of_a_fair_one_that_serves_as_many()
     cases = [SimpleNamespace(target=Target("a", concurrency=4))] * 2
     workload = SimpleNamespace(requests=None, generation=None)
     plan = SimpleNamespace(cases=cases, workload_of=lambda _: workload)
-    plan.method = SimpleNamespace(trim=0)
+    plan.method = SimpleNamespace(trim=0, averages=False)
     journal = SimpleNamespace(timed=[[timed]], plan=plan, array=calls.get)
     replicates = Evidence(journal).replicates(0)
     assert ratios(replicates, 0, 1).logs == (0,)
