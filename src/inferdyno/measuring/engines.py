@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from inferdyno.host import environments
@@ -44,6 +44,16 @@ def describe_engines(
     """Each one's version and devices, or why it cannot be used."""
     answers = ask_each([(environment, Describe(name)) for environment, name in engines], EngineInfo)
     return dict(zip(engines, answers, strict=True))
+
+
+def _refuse_broken(offers: Mapping[str, Offer]) -> None:
+    """An adapter that cannot be imported, as without NumPy, cannot say what it reads."""
+    for offer in (offers[name] for name in ENGINES if offers[name].listing.problem):
+        board = board_of(offer.environment)
+        raise UsageError(
+            f"No engine can be used in '{offer.environment.name}'{f' on {board}' if board else ''}"
+            f". {offer.listing.problem}. Install NumPy and an engine there, or give another --env."
+        )
 
 
 class Engines:
@@ -123,6 +133,8 @@ class Engines:
         if names:
             return chosen
         readers = [offer for offer in usual if set(offer.traits.formats) & set(formats)]
+        if not readers:
+            _refuse_broken(offers)
         owners = [offer for offer in readers if set(offer.traits.reference_for) & set(formats)]
         installed = [offer for offer in readers if offer.listing.installed]
         if only_own:

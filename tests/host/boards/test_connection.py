@@ -181,6 +181,16 @@ def test_doctor_says_what_the_board_has_and_lacks(lab, cli):
     assert "RAPL" not in out
 
 
+@pytest.mark.parametrize("command", ["run", "compare", "tune", "ops"])
+def test_a_board_without_numpy_is_told_so(lab, cli, model, command):
+    subprocess.run([lab.board_bin / "python3", "-m", "venv", "--without-pip", lab.home / "bare"])
+    models = [model] * {"compare": 2, "ops": 0}.get(command, 1)
+    status, out, said = cli(command, *models, "--on", PI, "--env", "bare")
+    assert (status, out) == (2, "")
+    assert f"in 'bare' on {PI}. No module named 'numpy'. Install NumPy" in said
+    assert not Path("inferdyno-runs").exists()
+
+
 def test_an_engine_that_is_only_here_is_unavailable_there(lab, model, mock_env):
     hook = next(Path(mock_env).rglob("site-packages")) / "without.pth"
     hook.write_text("import sys; sys.modules['onnxruntime'] = None\n")
