@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import math
 import os
-import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -178,10 +177,7 @@ def _carry_out(request: Request, writer: RunWriter) -> Run:
     except KeyboardInterrupt:
         return replace(summarise(evidence), exit_status=ExitStatus.INTERRUPTED)
     except ConnectionLostError as error:
-        advice = (
-            f"What was measured is kept: add --resume --run-dir {shlex.quote(str(writer.path))}"
-        )
-        raise ConnectionLostError(f"{error} {advice}") from error
+        raise error.kept_in(writer.path) from error
     return summarise(evidence)
 
 

@@ -74,6 +74,12 @@ def test_ops_sweeps_in_shared_workers():
     assert len(ran_there(inferdyno.ops(grid=grid, **THERE))) == 4
 
 
+def test_a_conv_sweep_times_each_shape_there():
+    flags = {name: value for name, value in THERE.items() if name != "engine"}
+    run = inferdyno.conv_sweep("8_8_8_3", "8_8_16_1", library="onnxruntime", **flags)
+    assert len(ran_there(run)) == 2
+
+
 def test_profile_converts_here_and_traces_errors_there_with_weights_in_a_side_file():
     model = onnx.load(colour_model(Path("m.onnx"), classes=400))
     onnx.save(model, "m.onnx", save_as_external_data=True, location="weights.bin")

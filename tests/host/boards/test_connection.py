@@ -1,5 +1,6 @@
 """`--on`, through the system's ssh and a real server on 127.0.0.1."""
 
+import json
 import os
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from support.mocks import codes, doubling_model, events, holding, mock_flags, start, wait_until
 from support.model_files import save_onnx
+from support.repositories import commit
 from support.ssh import write_program
 
 import inferdyno
@@ -140,6 +142,29 @@ with connect("{PI}", (), print) as board:
     print(board.call(max, 1, 2))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2\n"
+
+
+@pytest.mark.route
+def test_history_is_resumed_after_a_cut_as_its_message_says(lab, model, mock_env, cli, monkeypatch):
+    monkeypatch.setattr("inferdyno.features.history.probes._PROCESSES", 3)
+    commit({"m.onnx": Path(model).read_bytes()})
+    commit({"notes": "The model is the same."})
+    flags = mock_flags(mock_env, a={"fault": "held"})
+    command = ("history", "m.onnx", "--git", "HEAD~1..HEAD", *flags, "--on", PI)
+    with ThreadPoolExecutor() as pool, held(lab):
+        running = pool.submit(cli, *command, "--run-dir", "cut")
+        first = Path("cut/probes/001/events.jsonl")
+        wait_until(lambda: running.done() or (first.exists() and '"timed"' in first.read_text()))
+        lab.relay.cut()
+        status, _, said = running.result()
+    advice = said.partition("What was measured is kept: add ")[2].split()
+    assert (status, advice) == (2, ["--resume", "--run-dir", str(Path("cut").absolute())])
+    assert events("cut", "ranged")
+
+    status, out, _ = cli(*command, *advice, "--json")
+    document = json.loads(out)
+    assert (status, document["machine"]["board"]["address"]) == (0, PI)
+    assert [row["status"] for row in document["results"] if row["board"]] == ["ok", "ok"]
 
 
 @pytest.mark.route

@@ -13,6 +13,7 @@ from inferdyno.features.compare.api import comparison_goal
 from inferdyno.features.history.analysis import Survey
 from inferdyno.features.history.probes import NothingToMeasureError, Probe
 from inferdyno.features.history.search import first_probes, likely_probes, next_probes
+from inferdyno.host.boards.link import ConnectionLostError
 from inferdyno.measuring.boards import reaching
 from inferdyno.measuring.measure import Request, manifest_of, measure, write_run_page
 from inferdyno.measuring.options import AnyPath, ModelOptions, check_options
@@ -170,6 +171,8 @@ def history(
         except KeyboardInterrupt:
             so_far = summarise(Evidence(writer.journal))
             raise Interrupted(replace(so_far, exit_status=ExitStatus.INTERRUPTED)) from None
+        except ConnectionLostError as error:
+            raise error.kept_in(writer.path) from error
         except UsageError:
             if not writer.journal.events(Probed):
                 shutil.rmtree(writer.path / PROBES, ignore_errors=True)

@@ -48,6 +48,12 @@ _CLOSE_S, _WAKE_S = 5.0, 0.5
 class ConnectionLostError(UsageError):
     """Never a case's failure, which would not be tried again."""
 
+    def kept_in(self, folder: Path) -> ConnectionLostError:
+        """With how to resume that run, in place of any earlier advice. Raise it from this one."""
+        first = self.__cause__ or self
+        resume = shlex.join(["--resume", "--run-dir", str(folder)])
+        return ConnectionLostError(f"{first} What was measured is kept: add {resume}")
+
 
 @functools.cache
 def _code() -> bytes:
