@@ -16,8 +16,10 @@ from support.repositories import commit
 from support.ssh import write_program
 
 import inferdyno
+from inferdyno.features.fleet import render_page as fleet_page
 from inferdyno.host.boards import link
 from inferdyno.host.boards.connection import Board, connect
+from inferdyno.host.boards.health import board_name
 from inferdyno.host.lock import holding_quietly, is_locked
 from inferdyno.measuring.options import ignore_progress
 from inferdyno.runner import cooling
@@ -40,7 +42,7 @@ def test_rows_and_provenance_are_the_boards_and_each_replicate_is_one_exchange(
     run = run_mocks(a={}, b={"ms": 2}, flags={"on": PI, "time": 0.01})
     a, b = run.results
     assert (a.latency_ms.typical, b.relative.ratio) == pytest.approx((1, 2))
-    assert (a.system, a.engine_version, a.output_error) == (os.uname().nodename, "1.0", 0)
+    assert (a.system, a.engine_version, a.output_error) == (f"{os.uname().nodename} (pi)", "1.0", 0)
     assert (run.machine.board.address, run.machine.board.state.power_mode) == (PI, "15W")
     assert run.machine.python.startswith("3.8.") == bool(oldest_python)
     assert (a.board.throttling, a.board.power_mode) == (("low voltage",), "15W")
@@ -52,6 +54,26 @@ def test_rows_and_provenance_are_the_boards_and_each_replicate_is_one_exchange(
     assert last[:4] == ["_await_load", "_await_load", "take_rounds", "read"]
     assert inferdyno.read_run(run.run_dir).results == run.results
     assert not list(lab.home.glob(".cache/inferdyno/board/sessions/*"))
+
+
+def test_boards_of_one_host_name_are_two_machines_in_a_report(lab, run_mocks, monkeypatch):
+    runs = [run_mocks(a={}, flags=BRIEF | {"on": on}) for on in (PI, "ssh://pi5")]
+    machines = fleet_page.section(runs).blocks[1].columns[1]
+    assert sorted(name.rpartition(" ")[2] for name in machines.texts) == ["(pi)", "(pi5)"]
+    monkeypatch.setitem(lab.variables, "INFERDYNO_SYSTEM", "shelf")
+    assert inferdyno.doctor(on=PI).machine.system == "shelf"
+
+
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [
+        ("ssh://me@raspberrypi.local", "raspberrypi"),
+        ("ssh://10.0.0.7", "raspberrypi (10.0.0.7)"),
+        ("ssh://raspberrypi:2222", "raspberrypi (raspberrypi:2222)"),
+    ],
+)
+def test_a_boards_name_has_its_address_where_that_says_more(address, name):
+    assert board_name("raspberrypi", address) == name
 
 
 def test_a_file_is_sent_once_whatever_its_name_and_names_stay_text(lab, model, mock_env):
@@ -118,6 +140,29 @@ def test_a_cut_connection_loses_nothing_leaves_nothing_and_resumes(
 
 
 @pytest.mark.route
+def test_history_is_resumed_after_a_cut_as_its_message_says(lab, model, mock_env, cli, monkeypatch):
+    monkeypatch.setattr("inferdyno.features.history.probes._PROCESSES", 3)
+    commit({"m.onnx": Path(model).read_bytes()})
+    commit({"notes": "The model is the same."})
+    flags = mock_flags(mock_env, a={"fault": "held"})
+    command = ("history", "m.onnx", "--git", "HEAD~1..HEAD", *flags, "--on", PI)
+    with ThreadPoolExecutor() as pool, held(lab):
+        running = pool.submit(cli, *command, "--run-dir", "cut")
+        first = Path("cut/probes/001/events.jsonl")
+        wait_until(lambda: running.done() or (first.exists() and '"timed"' in first.read_text()))
+        lab.relay.cut()
+        status, _, said = running.result()
+    advice = said.partition("What was measured is kept: add ")[2].split()
+    assert (status, advice) == (2, ["--resume", "--run-dir", str(Path("cut").absolute())])
+    assert events("cut", "ranged")
+
+    status, out, _ = cli(*command, *advice, "--json")
+    document = json.loads(out)
+    assert (status, document["machine"]["board"]["address"]) == (0, PI)
+    assert [row["status"] for row in document["results"] if row["board"]] == ["ok", "ok"]
+
+
+@pytest.mark.route
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_left_there_when_the_command_is_ended(lab, model, mock_env, ending):
     flags = mock_flags(mock_env, a={"fault": "held"}, b={})
@@ -142,29 +187,6 @@ with connect("{PI}", (), print) as board:
     print(board.call(max, 1, 2))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2\n"
-
-
-@pytest.mark.route
-def test_history_is_resumed_after_a_cut_as_its_message_says(lab, model, mock_env, cli, monkeypatch):
-    monkeypatch.setattr("inferdyno.features.history.probes._PROCESSES", 3)
-    commit({"m.onnx": Path(model).read_bytes()})
-    commit({"notes": "The model is the same."})
-    flags = mock_flags(mock_env, a={"fault": "held"})
-    command = ("history", "m.onnx", "--git", "HEAD~1..HEAD", *flags, "--on", PI)
-    with ThreadPoolExecutor() as pool, held(lab):
-        running = pool.submit(cli, *command, "--run-dir", "cut")
-        first = Path("cut/probes/001/events.jsonl")
-        wait_until(lambda: running.done() or (first.exists() and '"timed"' in first.read_text()))
-        lab.relay.cut()
-        status, _, said = running.result()
-    advice = said.partition("What was measured is kept: add ")[2].split()
-    assert (status, advice) == (2, ["--resume", "--run-dir", str(Path("cut").absolute())])
-    assert events("cut", "ranged")
-
-    status, out, _ = cli(*command, *advice, "--json")
-    document = json.loads(out)
-    assert (status, document["machine"]["board"]["address"]) == (0, PI)
-    assert [row["status"] for row in document["results"] if row["board"]] == ["ok", "ok"]
 
 
 @pytest.mark.route

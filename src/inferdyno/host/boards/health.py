@@ -15,7 +15,7 @@ from pathlib import Path
 from inferdyno.host.conditions import kernel_sensors
 from inferdyno.host.cpus import ROOT, read_text
 from inferdyno.host.provenance import board_model, describe_machine, output_of
-from inferdyno.spec.boards import HEAT, LOW_VOLTAGE, BoardInfo, BoardState
+from inferdyno.spec.boards import HEAT, LOW_VOLTAGE, BoardInfo, BoardState, read_address
 from inferdyno.spec.machine import Machine
 
 # https://www.raspberrypi.com/documentation/computers/os.html#get_throttled
@@ -79,9 +79,19 @@ class Sensors:
         return BoardState(hottest, self._throttling(since_last), self._power_mode)
 
 
+def board_name(host_name: str, address: str) -> str:
+    """Reports take one name for one machine, and every new Pi is called `raspberrypi`."""
+    _, host, port = read_address(address)
+    if port is None and host in (host_name, f"{host_name}.local"):
+        return host_name
+    return f"{host_name} ({host}{f':{port}' if port else ''})"
+
+
 def describe_board(address: str) -> Machine:
     """The machine that this runs on, as it is now."""
-    return replace(describe_machine(), board=BoardInfo(address, board_model(), Sensors().read()))
+    machine, board = describe_machine(), BoardInfo(address, board_model(), Sensors().read())
+    name = os.environ.get("INFERDYNO_SYSTEM") or board_name(machine.system, address)
+    return replace(machine, system=name, board=board)
 
 
 def board_sensors(state: BoardState) -> dict[str, str]:
