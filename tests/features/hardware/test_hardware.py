@@ -2,13 +2,19 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.mocks import make_mock_environment
 
 import inferdyno
 from inferdyno.features.hardware import api
+from inferdyno.features.hardware.render import report_text
+from inferdyno.host.provenance import describe_machine
+from inferdyno.spec.hardware import DeviceTest, HardwareTest
+from inferdyno.spec.plan import Failure
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +66,21 @@ def test_a_real_engine_passes_on_the_cpu(cli, tmp_path):
     flags = ("--hardware", "--engine", "onnxruntime", "--device", "cpu")
     status, out, _ = cli("selftest", *flags, "--run-dir", tmp_path / "run")
     assert (status, re.findall(r"^  \S+ +(ok|unknown)", out, re.M)) == (0, ["ok"] * 3 + ["unknown"])
+
+
+@pytest.mark.parametrize(("device", "is_told"), [("cpu", True), ("cuda", False)])
+def test_a_gpu_that_no_engine_used_is_not_hidden_by_a_pass(device, is_told):
+    machine = replace(describe_machine(), accelerators=("NVIDIA L4",))
+    passed = DeviceTest("torch", "default", "2", device, "", "passed")
+    report = report_text(HardwareTest(machine, (passed,), ""))
+    assert ("Only the CPU was checked." in report) == is_told
+
+
+def test_an_engine_that_cannot_run_is_listed_once_for_all_its_environments():
+    traits = SimpleNamespace(name="coreml")
+    offers = [SimpleNamespace(traits=traits, environment=SimpleNamespace(name=n)) for n in "ab"]
+    engines = SimpleNamespace(describe=lambda _: Failure("unavailable", "It needs macOS."))
+    assert [test.status for test in api._tests(None, engines, offers, None)] == ["not checked"]
 
 
 def test_a_device_that_is_not_there_is_no_pass(devices_env, tmp_path):

@@ -121,14 +121,16 @@ def _offers(settings: Settings) -> tuple[Engines, list[Offer]]:
 def _tests(
     bench: _Bench, engines: Engines, offers: list[Offer], only: str | None
 ) -> Iterator[DeviceTest]:
-    done = set()
+    done: set[tuple[object, ...]] = set()
     for offer in offers:
         name, info = offer.traits.name, engines.describe(offer)
         if isinstance(info, Failure):
             absent, env = info.status == "unavailable", offer.environment.name
-            yield DeviceTest(
-                name, env, None, None, "", "not checked" if absent else "failed", info.reason
-            )
+            if (name, info.reason) not in done:
+                done.add((name, info.reason))
+                yield DeviceTest(
+                    name, env, None, None, "", "not checked" if absent else "failed", info.reason
+                )
             continue
         for device in info.devices:
             wanted = only is None or only.removesuffix(":0") == device.name

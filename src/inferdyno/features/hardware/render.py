@@ -35,4 +35,10 @@ def report_text(test: HardwareTest) -> str:
         if total
         else "No such device was found. `inferdyno doctor` lists the engines and their devices.",
     ]
+    checked = [each.device or "" for each in test.devices if each.status != "not checked"]
+    if machine.accelerators and checked and all(name.endswith("cpu") for name in checked):
+        parts[-1] += (
+            "\nOnly the CPU was checked. `inferdyno doctor` shows whether an engine can use "
+            f"{', '.join(machine.accelerators)}."
+        )
     return "\n\n".join(parts) + "\n"
