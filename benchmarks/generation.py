@@ -36,8 +36,8 @@ PROMPT, NEW = 128, 64
 LENGTHS = {"prompt_tokens": PROMPT, "new_tokens": NEW}
 PEERS = {
     "llamacpp": ("int8", "llama-bench", 8, 0.12),
-    "onnxruntime": ("int4", "GenAI's Generator", 8, 0.08),
-    "openvino": ("int8", "GenAI's LLMPipeline", 6, 0.13),
+    "onnxruntime": ("int4", "GenAI's Generator", 24, 0.08),
+    "openvino": ("int8", "GenAI's LLMPipeline", 24, 0.13),
     "torch": ("fp32", "transformers' generate", 4, 0.6),
 }
 """The precision, the other loop, the pairs of processes, and the seconds of one of its turns."""
