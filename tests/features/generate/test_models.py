@@ -139,7 +139,10 @@ def test_compare_gates_each_token_and_the_first_and_the_outputs(forms):
 
 
 @pytest.mark.route
-def test_an_interrupted_run_resumes_and_sustains_unless_its_model_changed(forms, tmp_path):
+def test_an_interrupted_run_resumes_and_sustains_unless_its_model_changed(
+    forms, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("inferdyno.analysis.policy.Policy._until_goal", lambda *_: 0)
     model = shutil.copytree(forms["fine"], tmp_path / "model")
 
     def interrupt(progress):
@@ -147,7 +150,7 @@ def test_an_interrupted_run_resumes_and_sustains_unless_its_model_changed(forms,
             raise KeyboardInterrupt
 
     with pytest.raises(inferdyno.Interrupted):
-        inferdyno.generate(model, run_dir="run", sustain=1, time=3, progress=interrupt, **SHORT)
+        inferdyno.generate(model, run_dir="run", sustain=1, progress=interrupt, **SHORT)
     (row,) = inferdyno.generate(run_dir="run", resume=True).results
     assert (row.status, row.processes > 1, row.sustained.seconds >= 1) == ("ok", True, True)
     shutil.copy(forms["fine"] / "openvino_model.xml", model / "openvino_model.bin")
