@@ -9,8 +9,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,6 +28,38 @@ _START_S = 10.0
 _OWN_GROUP: dict[str, Any] = {"process_group": None if sys.platform == "win32" else 0}
 if sys.version_info < (3, 11):  # On a board.
     _OWN_GROUP = {"preexec_fn": os.setpgrp}
+_open_children: ContextVar[set[Child]] = ContextVar("open_children")
+
+
+@contextlib.contextmanager
+def ending_children() -> Iterator[None]:
+    """No child started in the block outlives it, even if Ctrl-C came before its owner had it.
+
+    A command's exit would end it too, but a notebook's kernel lives on.
+    """
+    children: set[Child] = set()
+    outer = _open_children.set(children)
+    try:
+        yield
+    finally:
+        _open_children.reset(outer)
+        for child in list(children):
+            child.close()
+
+
+@contextlib.contextmanager
+def _interrupts_delayed() -> Iterator[None]:
+    """Python's handlers run after the block. A signal mask would not hold back other threads'."""
+    with contextlib.ExitStack() as raised, contextlib.ExitStack() as restored:
+
+        def delay(number: int, _frame: object) -> None:
+            raised.callback(signal.raise_signal, number)
+
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if callable(signal.getsignal(number)):
+                    restored.callback(signal.signal, number, signal.signal(number, delay))
+        yield
 
 
 class Child:
@@ -63,7 +97,8 @@ class Child:
         self._suspended: list[psutil.Process] = []
         self._closed = False
         self._oom_kills = oom_kills()
-        with held_to(cpus):
+        self._among = _open_children.get(set())
+        with _interrupts_delayed(), held_to(cpus):
             self.process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
@@ -72,10 +107,11 @@ class Child:
                 env={name: value for name, value in environment.items() if value is not None},
                 **_OWN_GROUP,
             )
-        if sys.platform == "win32":
-            from inferdyno.host.windows_job import Job
+            if sys.platform == "win32":
+                from inferdyno.host.windows_job import Job
 
-            self._job = Job(self.process.pid)
+                self._job = Job(self.process.pid)
+            self._among.add(self)
 
     def __enter__(self) -> Child:
         return self
@@ -137,6 +173,7 @@ class Child:
             self._job.wait()
         self._signal_group("SIGKILL")  # Someone may have killed the keeper.
         self._closed = True
+        self._among.discard(self)
         for pipe in (self.process.stdin, self.process.stdout):
             if pipe is not None:
                 with contextlib.suppress(OSError):

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from inferdyno.host.processes import Child
+from inferdyno.host.processes import Child, ending_children
 from inferdyno.host.sites import HERE, Site, site_of
 from inferdyno.spec.messages import GREETING, Fault, Fork, Reply, Request, decode, encode
 from inferdyno.spec.plan import Failure
@@ -216,7 +216,7 @@ def ask_each(
     if not questions:
         return []
     folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-    with folder as logs, contextlib.ExitStack() as stack:
+    with folder as logs, ending_children(), contextlib.ExitStack() as stack:
         workers: list[Worker | Failure] = []
         for number, (environment, request) in enumerate(questions):
             try:

@@ -17,6 +17,7 @@ from typing import Any
 
 from inferdyno.analysis.evidence import Evidence
 from inferdyno.host.boards.link import ConnectionLostError
+from inferdyno.host.processes import ending_children
 from inferdyno.measuring.boards import check_plan, measured_machine, reaching, site_lock
 from inferdyno.measuring.checkouts import checkout_of
 from inferdyno.measuring.flags import is_given, spelled
@@ -153,6 +154,7 @@ def _dry_run(request: Request, make_plan: Callable[[Planner], Plan]) -> Run:
         claim(Path(folder), request.command, resume=False) as writer,
         holding(),
         reaching(request.arguments(), request.settings.progress),
+        ending_children(),
     ):
         _start(request, writer, make_plan)
         run = summarise(Evidence(writer.journal))
@@ -218,7 +220,7 @@ def _measured(
         locks.enter_context(reaching(arguments, settings.progress))
         locks.enter_context(site_lock(settings.progress))
         hold_only = locks.enter_context(holding())
-        with tuned_for_run(settings.tune_machine, settings.progress):
+        with tuned_for_run(settings.tune_machine, settings.progress), ending_children():
             if earlier is None:
                 _begin(request, writer, make_plan)
             else:

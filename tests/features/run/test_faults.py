@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -113,6 +114,27 @@ def test_a_stopped_run_leaves_no_worker_can_be_read_and_resumes(model, mock_env,
     assert (status, json.loads(output)["finished"]) == (0, True)
     assert events("cut", "timed")[: len(before)] == before
     assert len(events("cut", "inspected")) == 3
+
+
+@pytest.mark.parametrize("start", [1, 2, 3])
+def test_ctrl_c_as_a_process_starts_leaves_none_in_a_caller_that_lives_on(
+    run_mocks, monkeypatch, start
+):
+    started, handler = [], signal.getsignal(signal.SIGINT)
+
+    class Interrupted(subprocess.Popen):
+        def __init__(self, command, **keywords):
+            super().__init__(command, **keywords)
+            if "inferdyno.worker.main" in command:
+                started.append(self)
+                if len(started) == start:
+                    signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(subprocess, "Popen", Interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run_mocks(a={})
+    assert [process.poll() is None for process in started] == [False] * start
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 @pytest.fixture
