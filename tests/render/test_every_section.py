@@ -95,7 +95,7 @@ def dark_phone(browser, whole):
 
 
 def payloads(page):
-    return json.loads(page.locator("#data").text_content())["payloads"]
+    return [json.loads(text) for text in page.locator(".payload").all_text_contents()]
 
 
 def squeezed(text):
@@ -166,8 +166,7 @@ def test_a_tap_on_any_chart_gives_a_points_values(dark_phone):
     tooltip, tapped = page.locator("#tooltip"), 0
     for chart, tips in charts_with_tips(page):
         x, y = chart.evaluate("""(chart) => {
-          const marks = [...chart.querySelectorAll(".role-mark > *")];
-          const mark = marks.findLast((each) => each.__data__.tooltip);
+          const mark = [...chart.querySelectorAll("[data-tip]")].at(-1);
           mark.scrollIntoView({ block: "center", inline: "center" });
           const { x, y, width, height } = mark.getBoundingClientRect();
           return [x + width / 2, y + height / 2];

@@ -83,7 +83,7 @@ def test_names_stay_text_everywhere(opened):
     page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
     bar.hover()
     assert HOSTILE in page.locator("#tooltip:visible").text_content()
-    assert (page.locator("img").count(), page.locator("script").count()) == (0, 3)
+    assert (page.locator("img").count(), page.locator("script:not(.payload)").count()) == (0, 3)
 
 
 def test_thin_evidence_still_gives_a_page(opened):

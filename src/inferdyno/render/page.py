@@ -15,7 +15,7 @@ from inferdyno.render.cases import common_words, date_text, moment
 from inferdyno.render.cautions import cautions
 from inferdyno.render.charts.style import Chart
 from inferdyno.render.origins import origins_text
-from inferdyno.render.payloads import Payloads
+from inferdyno.render.payloads import Payloads, shared_json
 from inferdyno.render.provenance import provenance
 from inferdyno.render.rankings import numbered, run_name
 from inferdyno.render.vega_script import vega_script
@@ -85,8 +85,8 @@ def page_html(
         about=common_words(result for run in runs for result in run.results),
         sections=sections,
         stash=payloads.stash,
-        # The template calls this last, once every table and chart has been stashed.
-        data=lambda: payloads.json({result.engine for run in runs for result in run.results}),
+        payloads=payloads.stashed,  # Read last, once every table and chart has been stashed.
+        data=shared_json({result.engine for run in runs for result in run.results}),
         style=_asset("page.css") + _asset("print.css"),
         scripts=scripts,
         script_hashes=" ".join(map(_policy_hash, scripts)),

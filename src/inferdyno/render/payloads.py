@@ -12,22 +12,28 @@ class Payloads:
     """Collects what the template comes across."""
 
     def __init__(self) -> None:
-        self._stashed: list[dict[str, Any]] = []
+        self.stashed: list[str] = []
 
     def stash(self, block: Table | Chart) -> int:
         """Returns the number by which a script finds it."""
-        self._stashed.append(_table(block) if isinstance(block, Table) else _chart(block))
-        return len(self._stashed) - 1
+        self.stashed.append(_json(_table(block) if isinstance(block, Table) else _chart(block)))
+        return len(self.stashed) - 1
 
-    def json(self, engines: Iterable[str]) -> str:
-        """With no `<`, so that no name can end the script element that holds it."""
-        data = {
-            "payloads": self._stashed,
+
+def shared_json(engines: Iterable[str]) -> str:
+    """What every table and chart needs."""
+    return _json(
+        {
             "colours": [(engine, engine_colour(engine)) for engine in sorted(engines)],
             "themes": {"light": theme(dark=False), "dark": theme(dark=True)},
             "rowHeight": ROW_HEIGHT,
         }
-        return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    )
+
+
+def _json(data: dict[str, Any]) -> str:
+    """With no `<`, so that no name can end the script element that holds it."""
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
 
 
 def _column(column: Column) -> dict[str, Any]:

@@ -5,7 +5,7 @@ const NO_MATCH = "Nothing in this chart matches the filter.";
 let latestDrawing = 0;
 
 function chartOf(holder) {
-  const chart = data.payloads[holder.dataset.chart];
+  const chart = payload(holder.dataset.chart);
   return { ...chart, filtered: () => filteredSpec(chart.spec, contextOf(holder, chart.title)) };
 }
 
@@ -26,38 +26,67 @@ async function embedChart(chart, spec, width, theme) {
   return { target, view };
 }
 
+// A copy that keeps only each mark's tip. Vega's own elements would hold its whole view in memory.
+function withTips({ target }) {
+  for (const node of target.querySelectorAll(".role-mark > *")) {
+    const item = node.__data__;
+    if (item?.tooltip && item.datum.tip) node.setAttribute("data-tip", item.datum.tip);
+  }
+  return target.cloneNode(true);
+}
+
 function lookOf(holder) {
   return JSON.stringify([holder.clientWidth, dark.matches, filterWords()]);
 }
 
+// Gives a function that puts the chart on the page.
 async function drawChart(holder) {
   const [chart, look] = [chartOf(holder), lookOf(holder)];
   const spec = chart.filtered();
   const width = Math.max(holder.clientWidth, chart.minWidth);
-  const drawn = spec && (await embedChart(chart, spec, width, dark.matches ? "dark" : "light"));
-  if (holder.contains(marker)) hideTip();
-  holder.replaceChildren(drawn?.target ?? element("p", { className: "note" }, NO_MATCH));
-  holder.style.minHeight = "";
-  holder.dataset.look = look;
-  for (const button of holder.closest("figure").querySelectorAll("[data-save]")) button.disabled = !spec;
+  const drawn = spec && withTips(await embedChart(chart, spec, width, dark.matches ? "dark" : "light"));
+  return () => {
+    if (holder.contains(marker)) hideTip();
+    holder.replaceChildren(drawn ?? element("p", { className: "note" }, NO_MATCH));
+    holder.style.minHeight = "";
+    holder.dataset.look = look;
+    for (const button of holder.closest("figure").querySelectorAll("[data-save]")) button.disabled = !spec;
+  };
+}
+
+// Lets the browser handle input. A chain of timers would wait 4 ms for each.
+function pause() {
+  const { port1, port2 } = new MessageChannel();
+  port2.postMessage(null);
+  return new Promise((resume) => (port1.onmessage = resume));
+}
+
+function distanceFromScreen(holder) {
+  const { top, bottom } = holder.getBoundingClientRect();
+  return Math.max(top - innerHeight, -bottom, 0);
 }
 
 // The nearest to the screen first, and one a task, so that typing and scrolling go on meanwhile.
+// Those out of sight join the page together, which saves a layout and a paint for each.
 async function drawCharts() {
   const mine = ++latestDrawing;
-  const pause = () => new Promise((resume) => setTimeout(resume));
-  const distance = (holder) => Math.abs(holder.getBoundingClientRect().top - innerHeight / 3);
   document.body.dataset.state = "drawing";
   await pause();
   const stale = [...document.querySelectorAll(".chart")].filter(
     (holder) => holder.clientWidth && holder.dataset.look !== lookOf(holder),
   );
-  for (const holder of stale.sort((a, b) => distance(a) - distance(b))) {
-    if (mine !== latestDrawing) return;
-    await drawChart(holder).catch((error) => {
-      holder.textContent = "This chart could not be drawn.";
+  const waiting = new Map();
+  while (stale.length && mine === latestDrawing) {
+    const holder = stale.sort((a, b) => distanceFromScreen(a) - distanceFromScreen(b)).shift();
+    const show = await drawChart(holder).catch((error) => {
       console.error(error);
+      return () => (holder.textContent = "This chart could not be drawn.");
     });
+    waiting.set(holder, show);
+    if (!stale.length || [...waiting.keys()].some((each) => !distanceFromScreen(each))) {
+      waiting.forEach((showOne) => showOne());
+      waiting.clear();
+    }
     await pause();
   }
   if (mine === latestDrawing) document.body.dataset.state = "ready";

@@ -1,6 +1,15 @@
 // What every other file needs. Text only ever enters the page as text nodes.
 
 const data = JSON.parse(document.getElementById("data").textContent);
+const payloads = new Map();
+
+// A table or a chart. Most charts lie behind menus, so each is read only when it is first needed.
+function payload(number) {
+  if (!payloads.has(number)) {
+    payloads.set(number, JSON.parse(document.getElementById(`payload-${number}`).textContent));
+  }
+  return payloads.get(number);
+}
 
 function element(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);

@@ -43,7 +43,7 @@ function sortOf(table) {
 }
 
 function rowsInView(table) {
-  let rows = (table.everyRow ??= new Uint32Array(table.total).map((_, row) => row));
+  let rows = (table.everyRow ??= Array.from({ length: table.total }, (_, row) => row));
   for (const column of table.columns) {
     const chosen = chosenPlace(column);
     if (chosen >= 0) rows = rows.filter((row) => column.places[row] === chosen);

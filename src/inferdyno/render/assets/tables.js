@@ -51,7 +51,7 @@ function countText(table, start, shown) {
 
 // Gives the table, whose `rows` follow the view.
 function buildTable(holder, id) {
-  const table = { ...data.payloads[holder.dataset.table], id, holder, rows: [] };
+  const table = { ...payload(holder.dataset.table), id, holder, rows: [] };
   table.context = contextOf(holder, table.title);
   for (const column of table.columns) column.places ??= new Uint8Array(table.total);
   const { shown, names, rest } = splitColumns(table);

@@ -6,15 +6,14 @@ const tooltip = document.getElementById("tooltip");
 const marker = element("div", { className: "marker" });
 const marksByDrawing = new WeakMap();
 
-// Each mark that has a tip, with its box within the drawing. Vega leaves its item on each element.
+// Each mark that has a tip, with its box within the drawing.
 function marksOf(holder) {
   const svg = holder.querySelector("svg");
   if (svg && !marksByDrawing.has(svg)) {
     const origin = svg.getBoundingClientRect();
-    const nodes = [...svg.querySelectorAll(".role-mark > *")];
-    const marks = nodes.filter(({ __data__: item }) => item?.tooltip && item.datum.tip).map((node) => {
+    const marks = [...svg.querySelectorAll("[data-tip]")].map((node) => {
       const { x, y, width, height } = node.getBoundingClientRect();
-      return { tip: node.__data__.datum.tip, x: x - origin.x, y: y - origin.y, width, height };
+      return { tip: node.dataset.tip, x: x - origin.x, y: y - origin.y, width, height };
     });
     marksByDrawing.set(svg, marks);
   }
