@@ -98,7 +98,7 @@ def main():
     parser.add_argument("--sshd", default=shutil.which("sshd"), help="Its absolute path.")
     parser.add_argument("--trials", type=int, default=10)
     parser.add_argument("--cuts", type=int, default=3)
-    parser.add_argument("--time", type=float, default=3, help="For each run.")
+    parser.add_argument("--time", type=float, default=8, help="For each run.")
     arguments = parser.parse_args()
     tools.output_of(arguments.python, "-I", "-c", "import inferdyno", statuses=(1,))
     command = ("run", arguments.model, "--env", arguments.python, "--engine", "onnxruntime")

@@ -187,6 +187,7 @@ def main():
         scratch = Path(folder)
         clips = [(arguments.clips or scratch) / name for name in ("short.mp4", "long.mp4")]
         if not clips[1].exists():
+            clips[1].parent.mkdir(parents=True, exist_ok=True)
             make_clips(sorted(arguments.images.glob("*.jpg")), *clips)
         tools.print_machine()
         tools.print_header("", "Measured", "Target", "")
