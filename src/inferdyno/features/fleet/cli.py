@@ -51,7 +51,7 @@ def machines_display() -> Iterator[Callable[[Progress], None]]:
     def update(progress: Progress) -> None:
         machine, now = getattr(progress, "machine", ""), time.monotonic()
         text = f"{machine}: {progress.message}" if machine else progress.message
-        if progress.remaining_s is not None:
+        if progress.remaining_s is not None and not progress.lasting:
             text += f"; about {rough_time(progress.remaining_s)} left"
         due = not console.is_terminal and now - shown_at.get(machine, started) > _PLAIN_INTERVAL_S
         if progress.lasting or due:
