@@ -122,6 +122,7 @@ class Code(str, Enum):
     REPLIES_LOST = "replies-lost", "Some of a server's replies failed, were short or came from its cache, and are in no speed."
     REASONING_HIDDEN = "reasoning-hidden", "A server reasoned without streaming it, which counts in its time to the first token."
     REQUESTS_CUT = "requests-cut", "Some requests were longer than the model takes, and lost their ends."
+    REQUESTS_RESENT = "requests-resent", "A server closed connections before it answered, so those requests were sent again."
     REQUESTS_SAMPLED = "requests-sampled", "A large set of requests was measured on a sample, spread evenly by length."
     REQUESTS_UNMET = "requests-unmet", "The requests that were timed are shorter or longer than the set's; allow more `--time`."
     ROWS_MISSING = "rows-missing", "A TVM table's rows do not add up to its own sum."

@@ -80,6 +80,8 @@ class Reply(NamedTuple):
     whole_ms: float = 0.0
     hidden_tokens: int = 0
     """Of reasoning that the server counted, and did not send."""
+    resent: bool = False
+    """Whether its first connection closed before any response."""
 
 
 @dataclass(frozen=True)

@@ -147,6 +147,14 @@ def test_a_server_that_cannot_be_used_says_why_and_no_redirect_is_followed(serve
     assert all(fault in path for path, _, _ in server.requests[before:])
 
 
+def test_requests_that_were_sent_again_are_counted(server):
+    rows = inferdyno.generate(endpoint=[server.url(), server.url("hangs-up")], **ONCE).results
+    sound, hanging = ({notice.code: notice.message for notice in row.warnings} for row in rows)
+    sent = sum(rows[1].generation.replies.values())
+    assert f"on {sent} of {sent} requests" in hanging["requests-resent"]
+    assert "requests-resent" not in sound
+
+
 def test_lost_replies_are_shown_and_never_win(server, cli):
     urls = [server.url("sound", 30), server.url("refuses"), server.url("stops-early")]
     words = ("--new-tokens", 16, "--time", 0.01, "--concurrency", 4, "--run-dir", "run")

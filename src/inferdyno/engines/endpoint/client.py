@@ -29,6 +29,7 @@ class Exchange(NamedTuple):
     status: int | None
     arrivals: list[Arrival]
     broken: str | None
+    resent: bool = False
 
 
 class Client:
@@ -54,25 +55,23 @@ class Client:
         shown = ("[key]" if any(end in word for end in ends) else word for word in words)
         return " ".join(shown)[:_REASON_LENGTH].rstrip(".") + "."
 
-    def _open(self, method: str, path: str, body: bytes | None) -> Any:
-        """A server may close a kept connection just as it is used again. The clock runs on."""
+    def exchange(self, method: str, path: str, body: bytes | None = None) -> Exchange:
+        """Until the response ends, breaks, or sends no event for as long as a stall may last."""
+        arrivals: list[Arrival] = []
+        status, broken, size, response, resent = None, None, 0, None, False
         send = functools.partial(
             self._pool.urlopen, method, self._base + path, body, self._headers,
             redirect=False, preload_content=False,
         )  # fmt: skip
-        try:
-            return send()
-        except urllib3.exceptions.ProtocolError:
-            return send()
-
-    def exchange(self, method: str, path: str, body: bytes | None = None) -> Exchange:
-        """Until the response ends, breaks, or sends no event for as long as a stall may last."""
-        arrivals: list[Arrival] = []
-        status, broken, size, response = None, None, 0, None
         stall_ns = self._server.stall_s * 1e9
         sent_ns = event_ns = perf_counter_ns()
         try:
-            response = self._open(method, path, body)
+            try:
+                response = send()
+            except urllib3.exceptions.ProtocolError:
+                # A server may close a kept connection just as it is used again. The clock runs on.
+                resent = True
+                response = send()
             status = response.status
             blocks = (
                 response.read_chunked()
@@ -95,7 +94,7 @@ class Client:
             if broken:
                 response.close()
             response.release_conn()
-        return Exchange(sent_ns, perf_counter_ns(), status, arrivals, broken)
+        return Exchange(sent_ns, perf_counter_ns(), status, arrivals, broken, resent)
 
     def post(self, body: bytes) -> Exchange:
         return self.exchange("POST", _CHAT if self.is_chat else _PLAIN, body)

@@ -132,7 +132,9 @@ class Endpoint:
         tokens = stream.tokens or (asked if stream.finish_reason == "length" else stream.events)
         hidden = 0 if stream.shows_reasoning else stream.reasoning_tokens
         computed = stream.prompt_tokens and stream.prompt_tokens - stream.cached_tokens
-        reply = Reply("good", None, computed, tokens, stream.events, whole_ms=whole_ms)
+        reply = Reply(
+            "good", None, computed, tokens, stream.events, whole_ms=whole_ms, resent=exchange.resent
+        )
         later = tokens - hidden - _in_first_chunk(stream, tokens - hidden)
         if stream.error:
             return reply._replace(outcome="failed", reason=stream.error), []

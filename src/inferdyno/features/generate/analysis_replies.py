@@ -94,6 +94,12 @@ def _notices(record: ServerRecord, figures: GenerationFigures) -> Iterator[Notic
     if record.lost_share:
         unranked = "" if record.lost_share <= _FAIR else " It is not ranked."
         yield Notice(Code.REPLIES_LOST, _losses(record.replies, figures.new_tokens) + unranked)
+    if resent := sum(reply.resent for reply in record.replies):
+        message = (
+            f"It closed the connection on {resent:,} of {len(record.replies):,} requests. They "
+            "were sent again, and their times include both tries."
+        )
+        yield Notice(Code.REQUESTS_RESENT, message)
     if (figures.tokens_per_chunk or 0) > _CHUNKED:
         message = f"It sent {figures.tokens_per_chunk:.1f} tokens a chunk. Gaps are between chunks."
         yield Notice(Code.REPLIES_CHUNKED, message)
