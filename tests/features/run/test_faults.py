@@ -118,9 +118,11 @@ def test_a_stopped_run_leaves_no_worker_can_be_read_and_resumes(model, mock_env,
 
 @pytest.mark.parametrize("start", [1, 2, 3])
 def test_ctrl_c_as_a_process_starts_leaves_none_in_a_caller_that_lives_on(
-    run_mocks, monkeypatch, start
+    run_mocks, monkeypatch, request, start
 ):
-    started, handler = [], signal.getsignal(signal.SIGINT)
+    started, handler = [], signal.default_int_handler
+    before = signal.signal(signal.SIGINT, handler)  # A shell's background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     class Interrupted(subprocess.Popen):
         def __init__(self, command, **keywords):
