@@ -1,10 +1,12 @@
 """A run in a notebook: its display, its pick, its data frames and its charts."""
 
+import re
 import sys
 from dataclasses import replace
 
 import nbformat
 import pytest
+import vl_convert
 from nbclient import NotebookClient
 from support import reports
 from support.places import ROOT
@@ -68,6 +70,8 @@ def test_charts_are_altairs_and_can_be_combined():
     charts = reports.model_run("net").charts()
     both = (charts["Latency: net"] | charts["Distribution: net"]).to_dict()
     assert [part["title"]["text"] for part in both["hconcat"]] == list(charts)
+    svg = vl_convert.vegalite_to_svg(both, allowed_base_urls=[])
+    assert min(map(float, re.findall(r"h([-\d.]+)v14h", svg))) > 100, "a bar's length"
 
 
 def test_only_frames_and_charts_need_the_extra(monkeypatch):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from dataclasses import replace
 from itertools import combinations
 from xml.etree import ElementTree
@@ -11,6 +12,8 @@ from PIL import Image
 from support.browser import column
 from support.reports import compare_run, eval_run, model_run, operator_result, sweep, sweep_of
 
+from inferdyno.features.eval.render.charts import tradeoff_charts
+from inferdyno.render.charts.scatter import LEFT_AND_UP, pareto_front
 from inferdyno.spec.results import Latency
 
 pytestmark = pytest.mark.route
@@ -18,6 +21,12 @@ pytestmark = pytest.mark.route
 BOXES = """(all) => all.map((node) => {
   const { left, right, top, bottom } = node.getBoundingClientRect();
   return { left, right, top, bottom, text: node.textContent };
+})"""
+
+
+PLACES = """(all) => all.map((node) => {
+  const { e, f } = node.transform.baseVal[0].matrix;
+  return [node.dataset.tip, [e, f]];
 })"""
 
 
@@ -190,8 +199,45 @@ def test_a_chart_taller_than_a_sheet_is_printed_in_parts(opened):
 
 
 def test_the_engine_menu_does_not_find_one_engine_in_anothers_name(opened):
-    run = model_run()
+    run = model_run("torchvision.onnx")
     rows = (replace(run.results[0], engine="executorch"), *run.results[1:])
     page = opened([replace(run, results=rows)], view="&menu.Engine=torch").page
     charts = page.locator(".chart:visible").all_text_contents()
     assert {("torch cpu" in text, "executorch" in text) for text in charts} == {(True, False)}
+
+
+def test_the_front_is_of_the_points_that_the_filter_leaves(opened):
+    run = eval_run(6)
+    for words in ("", "resnet"):
+        (chart,) = tradeoff_charts([run])
+        rows = [row for row in chart.spec["data"]["values"] if words in row["name"]]
+        front = pareto_front(rows, "ms", "score", LEFT_AND_UP)
+        page = opened([run], view=f"&filter={words}").page
+        line = page.locator("#top .role-mark.mark-line path").get_attribute("d")
+        corners = [tuple(map(float, c.split(","))) for c in re.findall(r"[\d.]+,[\d.]+", line)]
+        places = page.locator("#top [data-tip]").evaluate_all(PLACES)
+        assert len(front) > 2
+        assert sum(corners[::2], ()) == pytest.approx(
+            [n for row in front for n in dict(places)[row["tip"]]], abs=0.01
+        )
+
+
+@pytest.mark.parametrize("words", ["fp32", "lab openvino"])
+def test_a_word_that_is_true_of_a_charts_results_leaves_it(opened, words):
+    usual, run = sweep("lab", batches=(1,)), model_run()
+    int8 = (replace(r, requested=replace(r.requested, precision="int8")) for r in usual.results)
+    runs = [replace(usual, results=(*usual.results, *int8)), run, replace(sweep(), run_dir="x")]
+    page = opened([*runs, model_run(system="other")], view=f"&filter={words}").page
+    empty = page.locator(".chart:visible", has_text="Nothing in this chart")
+    assert page.locator(".chart:visible").count() > 10
+    assert empty.evaluate_all("all => all.map((chart) => chart.ariaLabel)") == []
+
+
+def test_the_filter_stays_in_place_while_what_is_above_it_shrinks(opened):
+    found = opened([eval_run(6), sweep(batches=(1,))])
+    box = found.page.locator("#operators [data-title=Results] input")
+    box.evaluate("(box) => box.scrollIntoView({ block: 'center' })")
+    before = box.bounding_box()["y"]
+    box.press_sequentially("matmul")
+    found.settle()
+    assert box.bounding_box()["y"] == pytest.approx(before, abs=3)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from inferdyno.host.extras import require
 from inferdyno.notebook.blocks import blocks_of
 from inferdyno.render.blocks import Charts
-from inferdyno.render.charts.style import Chart, Spec
+from inferdyno.render.charts.style import Chart, Spec, at_width
 from inferdyno.render.rankings import numbered
 from inferdyno.spec.results import Run
 
@@ -24,7 +24,7 @@ def _spec(chart: Chart) -> Spec:
     """With no theme, since Altair cannot combine charts that have one."""
     note = textwrap.wrap(chart.note, _NOTE_LETTERS)
     title = {"text": chart.title, "subtitle": note, "anchor": "start"}
-    whole = {**chart.spec, "width": max(_WIDTH, chart.min_width), "title": title}
+    whole = {**at_width(chart.spec, max(_WIDTH, chart.min_width)), "title": title}
     plain: Spec = json.loads(json.dumps(whole))
     return plain
 

@@ -28,8 +28,9 @@ class Column:
     texts: tuple[str, ...]
     places: tuple[int, ...]
     kind: str
-    """`number`, `text`, `name`, `prose` (wraps), `engine` (has a swatch) or `status` (has a
-    badge). The CSV has a number's digits apart from its unit, and a range as two columns."""
+    """`number`, `text`, `name`, `prose` (wraps), `engine` (has a swatch), `status` (has a
+    badge) or `words` (for the filter, and not the CSV). The CSV has a number's digits apart from
+    its unit, and a range as two columns."""
     menu: bool = False
     """The table offers a menu that filters by this column. Menus of one name move together."""
     hidden: bool = False

@@ -116,6 +116,6 @@ def _warning_table(rows: Sequence[_Row]) -> Table:
         text_column("Applies to", map(_applies_to, rows), "prose"),
         run_column((row.run for row in rows), hidden=False),
         unshown(number_column("Cases", (len(row.cases) for row in rows), str)),
-        unshown(text_column("Their names", map(_words, rows))),
+        unshown(text_column("Their names", map(_words, rows), "words")),
     ]
     return Table("Warnings about the results", columns)

@@ -62,6 +62,13 @@ def _cell(cell: Cell) -> str:
     return f"{marked} {latex_text(cell.after)}".rstrip()
 
 
+def _headings(groups: Sequence[Sequence[Sequence[Cell]]]) -> list[str]:
+    """A first column that repeats within each group takes less width above the group."""
+    firsts = [{row[0].text for row in group} for group in groups]
+    repeats = max(map(len, firsts)) == 1 and max(map(len, groups)) > 1
+    return [first.pop() for first in firsts] if repeats else []
+
+
 def latex_table(table: Tabular, rename: Callable[[str], str] = str) -> str:
     """A `tabular`. `rename` is applied to all but its figures."""
     header, names, note = list(map(rename, table.header)), table.names, rename(table.note)
@@ -69,12 +76,20 @@ def latex_table(table: Tabular, rename: Callable[[str], str] = str) -> str:
         [[*(Cell(rename(cell.text)) for cell in row[:names]), *row[names:]] for row in group]
         for group in table.groups
     ]
+    headings = _headings(groups) if names > 1 else []
+    if headings:
+        header, names = header[1:], names - 1
+        groups = [[row[1:] for row in group] for group in groups]
     rows = [[Cell(title) for title in header], *(row for group in groups for row in group)]
     letters = sum(max(len(c.text + c.after) + 2 for c in col) for col in zip(*rows, strict=True))
 
     def line(row: Sequence[Cell]) -> str:
         return " & ".join(map(_cell, row)) + r" \\"
 
+    blocks = ["\n".join(map(line, group)) for group in groups]
+    for number, heading in enumerate(headings):
+        across = rf"\multicolumn{{{len(header)}}}{{l}}{{\textit{{{latex_text(heading)}}}}} \\"
+        blocks[number] = f"{across}\n{blocks[number]}"
     space = "\n\\addlinespace\n" if any(len(group) > 1 for group in groups) else "\n"
     lines = (
         r"% Needs \usepackage{booktabs}.",
@@ -82,11 +97,11 @@ def latex_table(table: Tabular, rename: Callable[[str], str] = str) -> str:
         r"\toprule",
         line(rows[0]),
         r"\midrule",
-        space.join("\n".join(map(line, group)) for group in groups),
+        space.join(blocks),
         r"\bottomrule",
         *(
             rf"\multicolumn{{{len(header)}}}{{l}}{{\footnotesize {latex_text(part)}}} \\"
-            for part in textwrap.wrap(note, max(round(1.1 * letters), _SHORTEST_NOTE_LINE))
+            for part in textwrap.wrap(note, max(letters, _SHORTEST_NOTE_LINE))
         ),
         r"\end{tabular}",
     )

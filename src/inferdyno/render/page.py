@@ -60,7 +60,7 @@ def page_html(
     first = answered[0] if answered else None
     alike = [run for run in ordered if first and first.started and run.command == first.command]
     is_mix = 0 < len(alike) < len(ordered)
-    lead = _lead((make(alike) for make in makers) if is_mix else built)
+    lead = _lead(built, (make(alike) for make in makers) if is_mix else built)
     sections = [
         replace(section, blocks=blocks)
         for section in built
@@ -109,12 +109,19 @@ def opened(blocks: Iterable[Block]) -> Iterator[Block]:
             yield block
 
 
-def _lead(sections: Iterable[Section]) -> _Lead | None:
+def _charts(sections: Iterable[Section]) -> Iterator[_Lead]:
     for section in sections:
         for block in opened(section.blocks):
-            if isinstance(block, Charts) and block.charts:
-                return _Lead(block.charts[0], section.about)
-    return None
+            if isinstance(block, Charts):
+                yield from (_Lead(chart, section.about) for chart in block.charts)
+
+
+def _lead(built: Sequence[Section], of_command: Iterable[Section]) -> _Lead | None:
+    """The command's first chart. A trend is the whole page's, which other commands add to."""
+    first = next(_charts(of_command), None)
+    if first is None or not first.chart.title.startswith("Trend: "):
+        return first
+    return next((one for one in _charts(built) if one.chart.title == first.chart.title), first)
 
 
 def _without(block: Block, lead: _Lead | None) -> Block:

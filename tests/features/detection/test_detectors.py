@@ -95,6 +95,9 @@ def test_a_users_int8_file_is_paired_with_their_fp32_file(place, tmp_path, cli):
     page = (tmp_path / "run/report.html").read_text()
     assert "By class" in page
     assert "<red>" not in page
+    assert page.index("mAP against FPS") < page.index("Stages")
+    assert "-0.248 (" in " ".join(inferdyno.read_run(tmp_path / "run").answer)
+    assert r"\textbf{1.000}" in (tmp_path / "run/results/table.tex").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")

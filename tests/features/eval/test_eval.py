@@ -92,10 +92,7 @@ def test_names_stay_text_in_every_table(study):
     with (folder / "samples.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert (len(rows), rows[0]["model"]) == (24, f"'{AWKWARD}")
-    assert (
-        r"=1+1\_\textless{}b\textgreater{}\&100\% & onnxruntime"
-        in (folder / "table.tex").read_text()
-    )
+    assert r"=1+1\_\textless{}b\textgreater{}\&100\%}} \\" in (folder / "table.tex").read_text()
     assert "<b>" not in (folder / "table.md").read_text()
     assert "Accuracy against latency" in Path(study.run_dir, "report.html").read_text()
 

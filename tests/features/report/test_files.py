@@ -3,20 +3,23 @@
 import csv
 import json
 import math
+import re
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
-from support.reports import compare_run, model_run, operator_result, sweep, sweep_of
+from support.places import SAVED_RUNS
+from support.reports import compare_run, eval_run, model_run, operator_result, sweep, sweep_of
 
 import inferdyno
 from inferdyno.features.compare.render.section import comparison_table
+from inferdyno.features.eval.render.charts import tradeoff_charts
 from inferdyno.features.ops.render.files import write_operator_csv
 from inferdyno.features.ops.render.points import sweep_points
 from inferdyno.features.ops.render.scaling import roofline_charts, scaling_charts
 from inferdyno.features.ops.render.section import operator_trends
 from inferdyno.features.report.api import write_report
-from inferdyno.features.run.render_page import model_trends
+from inferdyno.features.run.render_page import figures, model_trends
 from inferdyno.reading.operator_csv import NotResultsError, read_operator_csv
 from inferdyno.render.cases import operator_results
 from inferdyno.render.charts.style import Key, engine_colour
@@ -39,6 +42,11 @@ def rows_of(chart):
 
 def svg_text(path):
     return " ".join(ElementTree.parse(path).getroot().itertext())
+
+
+def bar_lengths(svg):
+    """In pixels. A bar is a path that is 14 high."""
+    return [float(px) for px in re.findall(r'd="M[-\d.]+,[-\d.]+h([-\d.]+)v14h', svg)]
 
 
 def only(run, *operators):
@@ -212,3 +220,61 @@ def test_an_operators_trend_covers_only_the_shapes_in_every_sweep():
 def test_a_verdict_names_both_models():
     column = comparison_table([compare_run()]).columns[0]
     assert (column.title, column.texts) == ("Model", ("old.onnx → new.onnx",))
+
+
+@pytest.mark.parametrize("style", ["screen", "paper"])
+def test_every_image_of_bars_has_one_that_spans_much_of_its_plot(tmp_path, style):
+    names = ("run", "ops", "generate", "video", "energy", "profile")
+    inferdyno.report(
+        *(SAVED_RUNS / n for n in names), output_dir=tmp_path, style=style, format="svg"
+    )
+    bars = {path.stem: bar_lengths(path.read_text("utf-8")) for path in tmp_path.glob("*.svg")}
+    longest = {name: max(lengths) for name, lengths in bars.items() if lengths}
+    assert len(longest) > 6
+    assert {name: px for name, px in longest.items() if px < 60 and "spread" not in name} == {}
+
+
+def test_a_bars_length_is_its_time(tmp_path):
+    write_report([model_run()], tmp_path, image_format="svg")
+    lengths = bar_lengths((tmp_path / "model_latency.svg").read_text("utf-8"))
+    assert lengths == pytest.approx([ms * lengths[-1] / 41 for ms in (18, 23, 41)], rel=1e-3)
+    assert 300 < lengths[-1] < 480
+
+
+def test_scores_on_other_data_get_a_chart_of_their_own():
+    def on(data):
+        return replace(eval_run(1), arguments={"data": data})
+
+    charts = tradeoff_charts([on("/here/val"), on("pets"), on(r"C:\there\val")])
+    assert [(chart.title, len(rows_of(chart))) for chart in charts] == [
+        ("Accuracy against latency: 1,000 images from val", 6),
+        ("Accuracy against latency: 1,000 images from pets", 3),
+    ]
+
+
+def test_bars_of_one_model_share_an_axis_and_name_their_rates_and_unlike_inputs():
+    paced, flat_out = (inferdyno.read_run(SAVED_RUNS / name) for name in ("requests", "agreement"))
+    (chart,) = dict(figures([paced]))["model_latency"]
+    assert [row["label"].partition(":")[0] for row in rows_of(chart)] == [
+        "50 a second",
+        "100 a second",
+    ]
+    (chart,) = dict(figures([paced, flat_out]))["model_latency"]
+    assert rows_of(chart)[0]["label"].startswith("8 requests of 2-4 tokens, unpaced: ")
+    assert chart.note.endswith("their inputs differ.")
+
+
+def test_an_images_foot_names_only_runs_of_its_kind(tmp_path):
+    runs = [
+        replace(eval_run(1), label="scored"),
+        replace(model_run(), label="timed"),
+        compare_run(),
+    ]
+    runs = [
+        replace(run, results=tuple(replace(r, label=run.label) for r in run.results))
+        for run in runs
+    ]
+    write_report(runs, tmp_path, image_format="svg")
+    assert svg_text(tmp_path / "accuracy_latency.svg").endswith("From: scored")
+    assert "From:" not in svg_text(tmp_path / "latency_change.svg")
+    assert "In part from: " in svg_text(tmp_path / "model_latency.svg")

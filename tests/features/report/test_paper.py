@@ -14,6 +14,7 @@ from support.reports import eval_run, latency, model_run, operator_result, sweep
 
 import inferdyno
 from inferdyno.features.eval.render.table import accuracy_table
+from inferdyno.features.eval.render.table_detectors import detector_tables
 from inferdyno.features.ops.render.latex import sweep_tables
 from inferdyno.features.report.names import Names
 from inferdyno.features.run.render_latex import ranking_tables
@@ -55,7 +56,9 @@ def test_a_figure_is_one_bare_panel_with_the_users_names_and_no_host(tmp_path):
             False,
         )
     assert "The dashed line is the Pareto front." in (tmp_path / "figures.tex").read_text()
-    assert "ResNet-18 & OpenVINO cpu int8" in (tmp_path / "table_eval_2.tex").read_text()
+    table = (tmp_path / "table_eval_2.tex").read_text()
+    assert table.startswith("% eval ResNet-18 and mobilenetv3\\_small\\_100, machine 2, ")
+    assert table.index(r"\textit{ResNet-18}") < table.index("\nOpenVINO cpu int8 & ")
 
 
 def test_a_figure_is_a_column_wide_in_every_format(tmp_path, cli):
@@ -130,10 +133,12 @@ def test_a_real_fall_in_accuracy_is_no_tie_although_the_intervals_overlap():
 @pytest.mark.route
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex")
 def test_every_table_and_figure_compiles_and_odd_names_stay_text(tmp_path):
-    saved = (SAVED_RUNS / name for name in ("run", "ops", "eval", "agreement"))
+    saved = (SAVED_RUNS / name for name in ("run", "ops", "eval", "agreement", "detectors"))
     inferdyno.report(*saved, model_run(ODD), output_dir=tmp_path, style="paper", format="pdf")
     tables = sorted(path.stem for path in tmp_path.glob("table_*.tex"))
-    assert tables == ["table_eval", "table_eval_2", "table_ops_matmul", "table_run", "table_run_2"]
+    assert tables == [
+        f"table_{name}" for name in ["eval", "eval_2", "eval_3", "ops_matmul", "run", "run_2"]
+    ]
     (tmp_path / "paper.tex").write_text(
         r"\documentclass{article}\usepackage[paperwidth=20in]{geometry}"
         r"\usepackage{booktabs,graphicx}\extrafloats{50}\begin{document}"
@@ -173,3 +178,33 @@ def test_a_table_says_that_its_board_was_throttled():
     (table,) = ranking_tables(inferdyno.read_run(SAVED_RUNS / "board"))
     assert "power mode 15W; 2 threads. The board was throttled for low voltage." in table.note
     assert "ssh:" not in table.note
+
+
+def test_a_machines_new_name_may_hold_its_old_one(tmp_path):
+    name = {"sample": "sample server"}
+    inferdyno.report(
+        SAVED_RUNS / "ops", output_dir=tmp_path, style="paper", format="svg", name=name
+    )
+    assert "Roofline: sample server, cpu" in (tmp_path / "figures.tex").read_text()
+
+
+def test_a_panel_whose_names_would_be_cut_takes_two_columns(tmp_path):
+    name = {"openvino": "OpenVINO, as built by its makers with every optimisation on"}
+    inferdyno.report(model_run(), output_dir=tmp_path, style="paper", format="svg", name=name)
+    assert f"{name['openvino']} cpu fp32" in texts_of(tmp_path / "model_latency.svg")
+    assert r"\begin{figure*}" in (tmp_path / "figures.tex").read_text()
+
+
+def test_detectors_get_a_table_with_the_best_of_each_figure():
+    (table,) = detector_tables(inferdyno.read_run(SAVED_RUNS / "detectors"))
+    assert [row[2].text for (row,) in table.groups] == ["1.000", "0.752"]
+    assert (marks(table, "mAP"), marks(table, "FPS")[0]) == (["best", ""], "best")
+    assert detector_tables(inferdyno.read_run(SAVED_RUNS / "pipeline")) == []
+
+
+def test_a_score_that_shows_a_fault_is_never_the_best():
+    run = eval_run(1)
+    rows = (replace(r, accuracy=replace(r.accuracy, fault="It guesses.")) for r in run.results)
+    table = accuracy_table(replace(run, results=tuple(rows)))
+    assert marks(table, "Top-1 %") == ["", "", ""]
+    assert "Something is wrong with resnet18. It guesses." in table.note

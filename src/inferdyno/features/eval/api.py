@@ -19,6 +19,7 @@ from inferdyno.features.eval.labelled import (
     select,
 )
 from inferdyno.features.eval.render.files import write_evaluation
+from inferdyno.features.eval.render.table_detectors import detector_tables
 from inferdyno.features.eval.scoring import scored_models
 from inferdyno.features.eval.suite import SUITE_DATA, SUITE_ENGINES, downloads, members, open_suite
 from inferdyno.features.eval.tasks import task_flag
@@ -31,6 +32,7 @@ from inferdyno.measuring.planner import Planner
 from inferdyno.measuring.sources import is_module, source_text
 from inferdyno.models.sources import open_model
 from inferdyno.models.weights import weight_bytes
+from inferdyno.render.latex import write_run_tables
 from inferdyno.spec.errors import UsageError
 from inferdyno.spec.plan import Case, Goal, Plan, Progress
 from inferdyno.spec.results import Run
@@ -143,6 +145,7 @@ def eval(
 
         refuse_other_inputs(settings)
         run = eval_detectors(sources, *boxes, count, settings)
+        write_run_tables(run, detector_tables(run))
     if archive and run.run_dir:
         settings.progress(Progress(f"Archive: {write_archive(run, Path())}", lasting=True))
     return run

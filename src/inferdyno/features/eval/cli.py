@@ -66,7 +66,8 @@ def evaluate(*models: str, **flags: Any) -> int:
     """Accuracy, per-sample latency, memory and energy on your own samples.
 
     Without labels, the score is agreement with the unconverted model. Workbooks, a CSV of every
-    sample, and LaTeX and Markdown tables go into the run folder's results/.
+    sample, and LaTeX and Markdown tables go into the run folder's results/. Detectors get only
+    the LaTeX table.
 
     Parameters
     ----------

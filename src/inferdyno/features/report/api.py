@@ -13,7 +13,7 @@ from typing import Literal, get_args
 from inferdyno.features.ops.render.files import write_statistics
 from inferdyno.features.ops.render.points import sweep_points
 from inferdyno.features.report.names import Names
-from inferdyno.features.report.render import ImageFormat, write_images
+from inferdyno.features.report.render import Figure, ImageFormat, write_images
 from inferdyno.features.report.render_paper import write_figures, write_tables
 from inferdyno.measuring.archives import is_archive
 from inferdyno.measuring.flags import require_choice, unused_argument
@@ -24,7 +24,7 @@ from inferdyno.measuring.summary import answered, answered_together, write_page
 from inferdyno.reading.folders import children
 from inferdyno.reading.operator_csv import NotResultsError, read_operator_csv
 from inferdyno.render.cases import operator_results
-from inferdyno.render.origins import origins_text
+from inferdyno.render.origins import origins_text, run_origin
 from inferdyno.render.page import newest_first
 from inferdyno.render.rankings import attributed, run_name
 from inferdyno.spec.codes import Code
@@ -113,6 +113,16 @@ def _without_copies(read: Sequence[tuple[Path, Run]], notes: list[Notice]) -> li
     return runs
 
 
+def _figures(runs: Sequence[Run], names: Names) -> Iterator[Figure]:
+    """A foot is of the runs that its feature draws."""
+    is_mixed = len(set(map(run_origin, runs))) > 1
+    for draw in (feature.figures for feature in features(IMAGE_ORDER) if feature.figures):
+        own = [run for run in runs if not is_mixed or any(charts for _, charts in draw([run]))]
+        origins, lead = origins_text(own), "From" if all(map(run_origin, own)) else "In part from"
+        for name, charts in draw(runs):
+            yield Figure(name, list(map(names.chart, charts)), origins and f"{lead}: {origins}")
+
+
 def write_report(
     runs: Sequence[Run],
     folder: Path,
@@ -125,19 +135,14 @@ def write_report(
     """Writes into `folder` and returns the files, the page last."""
     runs, names = newest_first(runs), names or Names({})
     drawn = names.without_hosts(runs) if style == "paper" else runs
-    figures = [
-        (name, list(map(names.chart, charts)))
-        for feature in features(IMAGE_ORDER)
-        if feature.figures
-        for name, charts in feature.figures(drawn)
-    ]
+    figures = list(_figures(drawn, names))
     points = sweep_points(operator_results(runs))
     written = write_statistics(points, folder) if points else []
     if style == "paper":
         written += write_figures(figures, folder, image_format)
         written += write_tables(drawn, folder, names.text)
     else:
-        written += write_images(figures, folder, image_format, origins_text(runs))
+        written += write_images(figures, folder, image_format)
     write_page(runs, folder / PAGE, answers)
     return [*written, folder / PAGE]
 

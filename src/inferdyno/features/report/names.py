@@ -21,6 +21,11 @@ def _server(row: Result) -> tuple[str, str]:
     return model + joint, address
 
 
+def _whole_words(words: Iterable[str]) -> re.Pattern[str]:
+    either = "|".join(map(re.escape, sorted(words, key=len, reverse=True))) or "(?!)"
+    return re.compile(rf"(?<![\w.-])(?:{either})(?![\w-]|\.\w)")
+
+
 class Names:
     """Replaces whole words, the longest first, and notes which it never met."""
 
@@ -29,8 +34,7 @@ class Names:
             if not old.strip() or not new.strip():
                 raise UsageError(f"--name '{old}={new}' lacks a side. Give it as OLD=NEW.")
         self._names, self.unused = dict(names), list(names)
-        either = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
-        self._pattern = re.compile(rf"(?<![\w.-])(?:{either})(?![\w-]|\.\w)")
+        self._pattern = _whole_words(names)
 
     def text(self, text: str) -> str:
         """With the new names."""
@@ -60,10 +64,15 @@ class Names:
         return renamed
 
     def _aliases(self, hosts: Iterable[str], noun: str) -> dict[str, str]:
-        return {
+        aliases = {
             host: self._new(host) if host in self._names else f"{noun} {number}"
             for number, host in enumerate(dict.fromkeys(hosts), 1)
         }
+        # A chosen name may hold the old one, and must not be renamed again.
+        chosen = (alias for host, alias in aliases.items() if host in self._names)
+        self._names = {alias: alias for alias in chosen} | self._names
+        self._pattern = _whole_words(self._names)
+        return aliases
 
     def without_hosts(self, runs: Sequence[Run]) -> list[Run]:
         """Each machine and server has its chosen name, or else a number, oldest first."""

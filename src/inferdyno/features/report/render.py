@@ -4,11 +4,19 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import vl_convert
 
-from inferdyno.render.charts.style import VEGA_LITE, Chart, Spec, legend_width, theme
+from inferdyno.render.charts.style import (
+    VEGA_LITE,
+    Chart,
+    Spec,
+    at_width,
+    labels_width,
+    legend_width,
+    theme,
+)
 from inferdyno.render.wording import printable_in_xml
 from inferdyno.render.writing import write_whole
 
@@ -21,18 +29,23 @@ _PANELS_A_FILE = 8
 _PIXELS_A_LETTER = 5.3
 
 
+class Figure(NamedTuple):
+    """The charts of one file name, and the labels and commits that they are of."""
+
+    name: str
+    charts: list[Chart]
+    foot: str = ""
+
+
 def write_images(
-    figures: Iterable[tuple[str, list[Chart]]],
-    folder: Path,
-    image_format: ImageFormat,
-    caption: str = "",
+    figures: Iterable[Figure], folder: Path, image_format: ImageFormat
 ) -> Iterator[Path]:
     """A file for each name that has charts, or several for many. Yields each once it is written."""
     taken: set[str] = set()
-    for name, charts in figures:
+    for name, charts, foot in figures:
         for start in range(0, len(charts), _PANELS_A_FILE):
             path = folder / f"{file_stem(name, taken)}.{image_format}"
-            write_whole(path, _image(charts[start : start + _PANELS_A_FILE], image_format, caption))
+            write_whole(path, _image(charts[start : start + _PANELS_A_FILE], image_format, foot))
             yield path
 
 
@@ -51,6 +64,7 @@ def _image(charts: Sequence[Chart], image_format: ImageFormat, caption: str) -> 
     config = theme(dark=False)
     widest = max(legend_width(chart.spec, _PIXELS_A_LETTER + 0.5) for chart in charts)
     config["legend"]["columns"] = max(1, _PANEL_WIDTH // widest)
+    config["legend"]["labelLimit"] = _PANEL_WIDTH
     own = dict.fromkeys(("color", "fill", "stroke", "shape", "strokeDash"), "independent")
     footer = {
         "text": textwrap.wrap(caption, int(_PANEL_WIDTH / _PIXELS_A_LETTER)), "orient": "bottom",
@@ -75,14 +89,14 @@ def _image(charts: Sequence[Chart], image_format: ImageFormat, caption: str) -> 
 
 
 def _panels(charts: Sequence[Chart]) -> list[Spec]:
-    width = max(_PANEL_WIDTH, *(chart.min_width for chart in charts))
+    labels = min(max(labels_width(chart.spec) for chart in charts), 2 * _PANEL_WIDTH)
+    width = max(_PANEL_WIDTH, labels, *(chart.min_width for chart in charts))
     notes = [textwrap.wrap(chart.note, int(width / _PIXELS_A_LETTER)) for chart in charts]
     # Notes of equal height keep the titles of neighbouring panels level.
     lines = max(map(len, notes))
     return [
         {
-            **chart.spec,
-            "width": width,
+            **at_width(chart.spec, width),
             "title": {
                 "text": textwrap.wrap(chart.title, width // 8),
                 "subtitle": note + [" "] * (lines - len(note)),

@@ -7,12 +7,14 @@ from pathlib import Path
 import vl_convert
 
 from inferdyno.features.eval.render.table import accuracy_table
+from inferdyno.features.eval.render.table_detectors import detector_tables
 from inferdyno.features.eval.render.wording import scored
 from inferdyno.features.ops.render.latex import sweep_tables
-from inferdyno.features.report.render import OFFLINE, ImageFormat, file_stem, printable
+from inferdyno.features.report.render import OFFLINE, Figure, ImageFormat, file_stem, printable
 from inferdyno.features.run.render_latex import ranking_tables
-from inferdyno.render.charts.style import Chart, legend_width, theme
+from inferdyno.render.charts.style import Chart, labels_width, legend_width, theme
 from inferdyno.render.latex import Tabular, latex_table, latex_text
+from inferdyno.render.rankings import run_name
 from inferdyno.render.writing import write_whole
 from inferdyno.spec.results import Run
 
@@ -21,17 +23,19 @@ _PIXELS_AN_INCH = 96
 """At which the charts' smallest type, of 11 pixels, is just over 8 points."""
 _PNG_DOTS_AN_INCH = 300
 _FITS_A_COLUMN_PX = 400
+_MARGINS_PX = 30
 _LETTER_PX = 5.4
 _LINES_HEIGHT_PX = 180
+_WORD = re.compile(r"[^\W_]+")
 
 
 def write_figures(
-    figures: Iterable[tuple[str, list[Chart]]], folder: Path, image_format: ImageFormat
+    figures: Iterable[Figure], folder: Path, image_format: ImageFormat
 ) -> Iterator[Path]:
     """A file for each chart, then `figures.tex`, whose captions are their titles and notes."""
     taken: set[str] = set()
     floats = []
-    for name, charts in figures:
+    for name, charts, _ in figures:
         for chart in charts:
             path = folder / f"{file_stem(_stem(name, chart, len(charts)), taken)}.{image_format}"
             write_whole(path, _image(chart, image_format))
@@ -43,12 +47,13 @@ def write_figures(
 
 
 def write_tables(runs: Sequence[Run], folder: Path, rename: Callable[[str], str]) -> Iterator[Path]:
-    """A file for each table, numbered from the oldest run."""
+    """A file for each table, numbered from the oldest run. Its first line names the run."""
     taken: set[str] = set()
     for run in reversed(runs):
         for name, table in _tables(run):
             path = folder / f"{file_stem(f'table_{name}', taken)}.tex"
-            write_whole(path, latex_table(table, rename))
+            source = latex_text(rename(run_name(run)))
+            write_whole(path, f"% {source}\n{latex_table(table, rename)}")
             yield path
 
 
@@ -57,16 +62,20 @@ def _tables(run: Run) -> Iterator[tuple[str, Tabular]]:
     yield from ((f"ops_{operator}", table) for operator, table in sweep_tables(run))
     if run.command == "eval" and run.finished and scored(run.results):
         yield "eval", accuracy_table(run)
+    yield from (("eval", table) for table in detector_tables(run))
 
 
 def _stem(name: str, chart: Chart, charts: int) -> str:
     """One of several adds the words of its title that the name lacks."""
-    own = re.findall(r"[^\W_]+", chart.title.partition(" (")[0].lower()) if charts > 1 else []
-    return "_".join((name, *(word for word in own if word not in name.lower().split("_"))))
+    own = _WORD.findall(chart.title.partition(" (")[0].lower()) if charts > 1 else []
+    known = {*_WORD.findall(name.lower()), "against"}
+    return "_".join((name, *(word for word in own if word not in known)))
 
 
 def _is_wide(chart: Chart) -> bool:
-    return chart.min_width > _FITS_A_COLUMN_PX
+    names_px = max(labels_width(chart.spec), legend_width(chart.spec, _LETTER_PX))
+    is_cut = names_px > _COLUMN_INCHES * _PIXELS_AN_INCH - _MARGINS_PX
+    return is_cut or chart.min_width > _FITS_A_COLUMN_PX
 
 
 def _float(chart: Chart, stem: str) -> str:

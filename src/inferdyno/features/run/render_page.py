@@ -18,10 +18,12 @@ from inferdyno.render.blocks import (
     text_column,
 )
 from inferdyno.render.cases import (
+    common_words,
     date_text,
     grouped,
     interval_ms,
     moment,
+    rate_text,
     shape_text,
     shown_results,
     target_labels,
@@ -53,7 +55,7 @@ from inferdyno.render.metrics import (
 from inferdyno.render.origins import run_origin
 from inferdyno.render.rankings import Entry, Ranking, machine_name, numbered, rankings, run_name
 from inferdyno.render.tables import date_columns, detail_columns, run_column, target_columns
-from inferdyno.render.wording import duration_range, rank_text
+from inferdyno.render.wording import clipped, duration_range, rank_text
 from inferdyno.spec.generation import ENDPOINT
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.words import count
@@ -108,12 +110,14 @@ def _bins(entry: Entry) -> Sequence[Spec]:
     if histogram is None:
         return []
     calls, peak = sum(histogram.counts), max(histogram.counts, default=0)
+    about = common_words([entry.result])
     return [
         {
             "label": entry.label,
             "from": start or end / 2,
             "to": end,
             "tall": tally / peak,
+            "about": about,
             "colour": engine_colour(entry.result.engine),
             "tip": f"{entry.label}\n{duration_range((start, end))}\n{tally:,} of {calls:,} calls",
         }
@@ -170,28 +174,59 @@ def _bars(ranking: Ranking, beside: Sequence[Entry] = ()) -> Chart:
     return replace(chart, note=f"{chart.note} {paced}".strip())
 
 
+def _rate(ranking: Ranking) -> str:
+    return rate_text(ranking.entries[0].result)
+
+
+def _subject(ranking: Ranking) -> str:
+    return ranking.title.removesuffix(f" at {_rate(ranking)}")
+
+
 def _by_subject(runs: Sequence[Run]) -> list[list[tuple[Run, Ranking]]]:
-    """The rankings of each model, oldest first."""
+    """The rankings of each model at any rate, oldest first."""
     every = ((run, ranking) for run in runs for ranking in rankings([run]))
-    return [members[::-1] for members in grouped(every, lambda pair: pair[1].title).values()]
+    ages = {id(run): age for age, run in enumerate(runs)}
+    return [
+        sorted(members, key=lambda pair: -ages[id(pair[0])])
+        for members in grouped(every, lambda pair: _subject(pair[1])).values()
+    ]
+
+
+def _differing_inputs(every: Sequence[Ranking]) -> list[str]:
+    """Of each, the inputs that the others do not share. Empty where all are alike."""
+    texts = [shape_text(ranking.entries[0].result) for ranking in every]
+    if len(set(filter(None, texts))) < 2:
+        return [""] * len(texts)
+    shared = set.intersection(*({w for w in text.split() if "=" in w} for text in texts))
+    own = (" ".join(word for word in text.split() if word not in shared) for text in texts)
+    return [clipped(text, _LONGEST_INPUTS // 3) for text in own]
+
+
+def _is_repeated(members: Sequence[tuple[Run, Ranking]]) -> bool:
+    return members[0][0] is not members[-1][0]
 
 
 def _across_runs(members: Sequence[tuple[Run, Ranking]]) -> list[Chart]:
     """One model's rankings on one axis: in one panel if they fit, or else in one each."""
     if len(members) == 1:
         return [_bars(members[0][1])]
-    runs, title = [run for run, _ in members], members[0][1].title
-    aspects = (machine_name, run_origin, lambda run: date_text(run.started) or "")
-    names = [""] * len(runs)
-    for aspect in aspects:
-        if len(set(names)) < len(runs) and len(set(map(aspect, runs))) > 1:
-            names = [", ".join(filter(None, p)) for p in zip(names, map(aspect, runs), strict=True)]
-    named = [(name, ranking) for name, (_, ranking) in zip(numbered(names), members, strict=True)]
+    runs, rates = [run for run, _ in members], [_rate(own) or "unpaced" for _, own in members]
+    title = _subject(members[0][1]) if len(set(rates)) > 1 else members[0][1].title
+    dates = [date_text(run.started) or "" for run in runs]
+    names = inputs = _differing_inputs([ranking for _, ranking in members])
+    for aspect in (rates, list(map(machine_name, runs)), list(map(run_origin, runs)), dates):
+        if len(set(names)) < len(runs) and len(set(aspect)) > 1:
+            names = [", ".join(filter(None, pair)) for pair in zip(names, aspect, strict=True)]
+    names = numbered([name or date or "undated" for name, date in zip(names, dates, strict=True)])
+    named = [(name, ranking) for name, (_, ranking) in zip(names, members, strict=True)]
     every = [replace(e, label=f"{name}: {e.label}") for name, own in named for e in own.entries]
     if len(every) > _BARS_IN_ONE_PANEL:
         return [_bars(replace(own, title=f"{title} ({name})"), every) for name, own in named]
+    if not _is_repeated(members):
+        return [_bars(Ranking(f"{title}, rate by rate", tuple(every)))]
     chart = _bars(Ranking(f"{title}, run by run", tuple(every)))
-    return [replace(chart, note=f"{chart.note} Separate runs did not take turns.")]
+    unlike = ", and their inputs differ" if any(inputs) else ""
+    return [replace(chart, note=f"{chart.note} Separate runs did not take turns{unlike}.")]
 
 
 def _charts_of(run: Run, every: Sequence[Sequence[tuple[Run, Ranking]]]) -> Block:
@@ -215,7 +250,7 @@ def section(runs: Sequence[Run]) -> Section:
     runs = [run for run in runs if any(result.kind == "model" for result in run.results)]
     rows = [(r, run) for run in runs for r in shown_results(run) if r.kind == "model"]
     every, trends = _by_subject(runs), model_trends(runs)
-    repeated = [] if trends else [members for members in every if len(members) > 1]
+    repeated = [] if trends else list(filter(_is_repeated, every))
     blocks: list[Block] = [
         model_table([result for result, _ in rows], [run for _, run in rows]),
         chart_menu("Trend", trends),

@@ -43,8 +43,9 @@ function namePart(column, row, before) {
   const text = column.texts[column.places[row]];
   if (text === undefined || (column.kind === "status" && text === "ok")) return [];
   const isFinding = before?.kind === "number" && column.kind === "text" && !column.identifies;
-  const joint = /^[\d.,]+( \(|$)/.test(text) ? " " : isFinding && ": ";
-  const heading = joint ? column.title.toLowerCase() + joint : "";
+  const isBareNumber = /^[\d.,]+( \(|$)/.test(text);
+  const title = column.title.toLowerCase();
+  const heading = isBareNumber ? `${title} ` : isFinding ? `${title}: ` : "";
   return [element("span", { className: column.kind }, heading, ...cellContent(column, row)), " "];
 }
 

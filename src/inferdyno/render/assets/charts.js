@@ -13,6 +13,7 @@ function chartOf(holder) {
 async function embedChart(chart, spec, width, theme) {
   const config = structuredClone(data.themes[theme]);
   config.legend.columns = Math.max(1, Math.floor((width - 60) / chart.legendWidth));
+  config.legend.labelLimit = width - 80;
   for (const { legend } of objectsIn(spec)) {
     if (legend?.columns) legend.columns = Math.min(legend.columns, Math.floor(width / 110));
   }
@@ -84,7 +85,7 @@ async function drawCharts() {
     });
     waiting.set(holder, show);
     if (!stale.length || [...waiting.keys()].some((each) => !distanceFromScreen(each))) {
-      waiting.forEach((showOne) => showOne());
+      keepingField(() => waiting.forEach((showOne) => showOne()));
       waiting.clear();
     }
     await pause();

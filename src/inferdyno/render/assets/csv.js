@@ -45,7 +45,7 @@ function csvColumns({ title, texts, places, kind }) {
 }
 
 function saveCsv(table) {
-  const columns = table.columns.flatMap(csvColumns);
+  const columns = table.columns.filter(({ kind }) => kind !== "words").flatMap(csvColumns);
   const line = (row) => columns.map(({ fields, places }) => fields[places[row]]).join();
   const lines = Array.from(table.rows, line);
   const text = [columns.map(({ heading }) => heading).join(), ...lines, ""].join("\r\n");

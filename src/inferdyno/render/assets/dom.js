@@ -19,6 +19,16 @@ function element(tag, properties = {}, ...children) {
 
 const formatCount = new Intl.NumberFormat("en").format;
 
+// The field that is being used stays where it is on the screen, whatever shrinks above it.
+function keepingField(change) {
+  const field = document.activeElement?.closest("input, select");
+  const before = field?.getBoundingClientRect().top;
+  change();
+  if (field?.offsetParent && before >= 0 && before < innerHeight) {
+    scrollBy(0, field.getBoundingClientRect().top - before);
+  }
+}
+
 function download(title, extension, blob) {
   const stem = title.replace(/[^\p{L}\p{N}]+/gu, "_").replace(/^_|_$/g, "");
   const href = URL.createObjectURL(blob);

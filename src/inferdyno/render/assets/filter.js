@@ -1,15 +1,16 @@
 // The one rule by which the filter's words pick the rows of tables and of charts.
 
+// As it is, and again with a space on both sides of each word.
 function searchable(text) {
-  return ` ${text.toLowerCase()} `;
+  return ` ${text} ${text.replace(/[\s,:;()]+/g, " ")} `.toLowerCase();
 }
 
 // The chosen engine counts as a word, because charts have no menus.
 function filterWords() {
   const split = (text) => (text ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-  // The spaces keep `batch=1` from finding `batch=16`, and the menu's `torch` from `executorch`.
+  // The spaces keep `batch=1` from finding `batch=16`, and the menu's `torch` from `torchvision`.
   const typed = split(settings.get("filter")).map((word) => (/=\d+$/.test(word) ? `${word} ` : word));
-  return [...typed, ...split(menuValue("Engine")).map((word) => ` ${word}`)];
+  return [...typed, ...split(menuValue("Engine")).map((word) => ` ${word} `)];
 }
 
 // What is true of all that a table or chart shows, although its rows may not say so.

@@ -1,6 +1,6 @@
 // For print, each table and chart gets a copy of class `paper`: whole, light and as wide as a sheet.
 
-const SHEET = { letters: 132, pixels: 760, chartRows: 20 };
+const SHEET = { letters: 124, pixels: 760, chartRows: 20 };
 const MOST_PRINTED_ROWS = 5000;
 const WRAPS_FROM_LETTERS = 40;
 
@@ -31,6 +31,10 @@ function printTable(table) {
       element("th", { className: groupClass(group) }, group.map(({ title }) => title).join(", ")),
     );
     const body = element("tbody", {}, ...rows.map((row) => rowElement(groups, row)));
+    groups.forEach(([column, ...others], index) => {
+      if (others.length || lettersIn(column) >= WRAPS_FROM_LETTERS) return;
+      for (const row of body.rows) row.cells[index].classList.add("short");
+    });
     return element("table", {}, element("thead", {}, element("tr", {}, ...headings)), body);
   });
   let note = rows.length < table.total ? countText(table, 0, rows.length) : "";
@@ -59,6 +63,8 @@ function enablePrinting(tables) {
     if (document.querySelector(".paper")) return;
     unfolded = [...document.querySelectorAll("details:not([open])")];
     for (const details of unfolded) details.open = true;
+    const notice = document.querySelector("#filtered:not([hidden]) span");
+    document.querySelector("header").append(element("p", { className: "paper" }, notice?.textContent ?? ""));
     tables.forEach(printTable);
     document.querySelectorAll(".chart").forEach(printChart);
   });

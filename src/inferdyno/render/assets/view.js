@@ -34,7 +34,7 @@ function forget(...prefixes) {
 }
 
 function announceView() {
-  dispatchEvent(new Event("view"));
+  keepingField(() => dispatchEvent(new Event("view")));
   setTimeout(() => history.replaceState(null, "", addressOf(place)));
 }
 

@@ -52,12 +52,12 @@ def scatter_chart(
     rows = [{**row, "on_front": any(row is best for best in front)} for row in rows]
     colour, shape = key.channels(row["series"] for row in rows)
     size = {"field": "size", "type": "quantitative", "scale": None, "legend": None}
-    layers = [*behind, *_front_line(front, x, y)]
+    layers = [*behind, *([_front_line(x, y, better)] if better and len(front) > 1 else ())]
     if any(row.get("low") is not None for row in rows):
         span = {"y": {**y, "field": "low"}, "y2": {"field": "high"}, "color": colour}
         bounded = [{"filter": "isValid(datum.low)"}]
         layers += [
-            {"mark": {"type": "rule", "opacity": 0.5}, "encoding": span, "transform": bounded}
+            {"mark": {"type": "rule", "strokeWidth": 1.3}, "encoding": span, "transform": bounded}
         ]
     dots = {
         "mark": {"type": "point", "filled": True, "opacity": 0.9, "style": ["point", "rim"]},
@@ -127,15 +127,22 @@ def _spot(name: str, row: Spec, x: Spec, y: Spec, height: float) -> Spot:
     return Spot(name, _share(x, row[x["field"]]), pixels(y["field"]), whisker)
 
 
-def _front_line(front: Sequence[Spec], x: Spec, y: Spec) -> list[Spec]:
-    """In steps, since nothing was measured between its points."""
-    if len(front) < 2:
-        return []
-    fields = (x["field"], y["field"])
-    corners = [{"step": n, **{f: row[f] for f in fields}} for n, row in enumerate(front)]
+def _front_line(x: Spec, y: Spec, better: tuple[int, int]) -> Spec:
+    """`pareto_front` of the rows that the page's filter leaves.
+
+    It goes in steps, since nothing was measured between its points.
+    """
+    in_turn = {"sort": [{"field": "cost"}, {"field": "loss"}], "ignorePeers": True}
+    front = [
+        {"calculate": f"{-better[0]} * datum.{x['field']}", "as": "cost"},
+        {"calculate": f"{-better[1]} * datum.{y['field']}", "as": "loss"},
+        {"window": [{"op": "min", "field": "loss", "as": "least"}], **in_turn},
+        {"window": [{"op": "row_number", "as": "turn"}], "groupby": ["least"], **in_turn},
+        {"filter": "datum.turn == 1"},
+    ]
     mark = {"type": "line", "interpolate": "step-after", "strokeDash": [5, 4], "strokeWidth": 1.2}
-    order = {"order": {"field": "step"}}
-    return [{"data": {"values": corners}, "mark": {**mark, "opacity": 0.6}, "encoding": order}]
+    order = {"order": {"field": "cost", "type": "quantitative"}}
+    return {"transform": front, "mark": {**mark, "opacity": 0.6}, "encoding": order}
 
 
 def _name_layers(x: Spec, y: Spec) -> list[Spec]:

@@ -18,6 +18,7 @@ VEGA_LITE = "6.1"
 ROW_HEIGHT = 42
 """Pixels for each row of a `row_axis`."""
 
+_LABEL_LETTER_PX = 5.7
 _PLUGIN_COLOURS = ("#aa4499", "#44aa99", "#888888", "#cc6677", "#117733")
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-left")
 _DASHES = ((1, 0), (6, 3), (2, 2), (8, 3, 2, 3))
@@ -139,11 +140,35 @@ def layered(rows: Sequence[Spec], height: int, encoding: Spec, *layers: Spec) ->
     return {"data": {"values": rows}, "height": height, "encoding": encoding, "layer": layers}
 
 
+def at_width(spec: Spec, width: int) -> Spec:
+    """For a panel beside others, whose text may reach past its plot.
+
+    There `width` in an expression is not the panel's own, so none may be left.
+    """
+
+    def fixed(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(fixed, value))
+        if value == {"expr": "width"}:
+            return width
+        if isinstance(value, dict):
+            return {key: fixed(item) for key, item in value.items() if key != "rangeMax"}
+        return value
+
+    return {**fixed(spec), "width": width}
+
+
+def labels_width(spec: Spec) -> int:
+    """About how many pixels the longest name on its `row_axis` takes in an image."""
+    rows = spec.get("data", {}).get("values", ())
+    return round(_LABEL_LETTER_PX * max((len(row.get("label", "")) for row in rows), default=0))
+
+
 def legend_width(spec: Spec, letter_px: float = 6.7) -> int:
     """About how many pixels a column of its legend takes, by default in a browser's widest font."""
     rows = spec.get("data", {}).get("values", ())
     longest = max((len(row.get("series") or row.get("kind") or "") for row in rows), default=0)
-    return round(letter_px * min(longest or 45, 45)) + 32
+    return round(letter_px * min(longest or 45, 80)) + 32
 
 
 def theme(*, dark: bool) -> Spec:
@@ -166,7 +191,7 @@ def theme(*, dark: bool) -> Spec:
         "axisBand": {"labelColor": ink, "labelOverlap": False},
         "legend": {
             "orient": "bottom", "labelColor": ink, "titleColor": soft, "labelFontSize": 12,
-            "titleFontWeight": "normal", "labelLimit": 280, "symbolLimit": 60,
+            "titleFontWeight": "normal", "symbolLimit": 60,
             "symbolSize": 70, "columnPadding": 14, "offset": 10,
         },
         "title": {

@@ -90,6 +90,7 @@ def change_charts(run: Run, *, named: bool = False) -> list[Chart]:
     `named` puts the run's name in the title.
     """
     rows: list[Spec] = []
+    contrasts = set()
     for pair in run.comparisons:
         sides = base, candidate = run.results[pair.base], run.results[pair.candidate]
         if pair.ratio is None or {base.status, candidate.status} != {"ok"}:
@@ -97,6 +98,7 @@ def change_charts(run: Run, *, named: bool = False) -> list[Chart]:
         low, high = (None if end is None else end - 1 for end in (pair.low, pair.high))
         span = f"95%: {change(pair.low)} to {change(pair.high)}" if pair.low and pair.high else None
         labels = side_labels(sides)
+        contrasts.add(f"It sets {labels[1]} against {labels[0]}. " if len(set(labels)) > 1 else "")
         size = f"{change(pair.ratio)} ({span or 'no interval'})"
         rows.append(
             {"label": f"{candidate.model}: {change(pair.ratio)}, {verdict_text(pair)}"}
@@ -127,7 +129,8 @@ def change_charts(run: Run, *, named: bool = False) -> list[Chart]:
     shade = {"mark": {"type": "rect", "opacity": 0.18}, **band}
     title = f"Change in latency ({run_name(run)})" if named else "Change in latency"
     shaded = f" The band is the ±{100 * margin:g}% margin." if margin else ""
-    note = f"Left is faster.{shaded} {whisker_note(rows)}"
+    contrast = contrasts.pop() if len(contrasts) == 1 else ""
+    note = f"{contrast}Left is faster.{shaded} {whisker_note(rows)}"
     return [Chart(title, note, layered(rows, rows_height(len(rows)), {}, shade, estimates))]
 
 

@@ -1,6 +1,8 @@
 """Accuracy against latency, and memory over time."""
 
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from inferdyno.features.eval.render.wording import (
     Scored,
@@ -10,9 +12,10 @@ from inferdyno.features.eval.render.wording import (
     figure_value,
     model_title,
     percent,
+    samples_text,
+    scored,
 )
 from inferdyno.render.cases import (
-    grouped,
     interval_ms,
     precision_text,
     target_labels,
@@ -21,9 +24,10 @@ from inferdyno.render.cases import (
 from inferdyno.render.charts.bars import whisker_note
 from inferdyno.render.charts.scatter import LEFT_AND_UP, scatter_chart
 from inferdyno.render.charts.style import TOOLTIP, Chart, Key, Spec, layered, log_axis, zero_axis
+from inferdyno.render.origins import origin_text
 from inferdyno.render.rankings import numbered, side_labels
 from inferdyno.render.wording import timing
-from inferdyno.spec.results import Result
+from inferdyno.spec.results import Result, Run
 
 _TRACE_POINTS = 150
 _POINTS_A_SYMBOL = 12
@@ -38,25 +42,48 @@ def _point(pair: Scored, series: str, scale: float, *, with_machine: bool) -> Sp
     )
     five = "" if accuracy.top5 is None else f", top-5 {percent(accuracy.top5)}"
     where = f" on {result.system}" if with_machine else ""
+    doubt = "suspect: " if accuracy.fault else ""
+    tip = (
+        f"{result.model}{where}",
+        series,
+        origin_text(result),
+        timing(ms, interval_ms(result)),
+        f"{figure_name(accuracy)} {figure_text(accuracy)}{five}",
+        accuracy.fault,
+    )
     return {
         "series": series,
-        "name": f"{model_title(result)} {precision_text(result)}{where}",
+        "name": f"{doubt}{model_title(result)} {precision_text(result)}{where}",
         "ms": ms,
         "score": scale * value,
         "low": low,
         "high": high,
-        "tip": f"{result.model}{where}\n{series}\n{timing(ms, interval_ms(result))}\n"
-        f"{figure_name(accuracy)} {figure_text(accuracy)}{five}",
+        "tip": "\n".join(filter(None, tip)),
     }
 
 
-def tradeoff_charts(pairs: Sequence[Scored]) -> list[Chart]:
-    """One for each figure."""
-    valid = (pair for pair in pairs if valid_time_ms(pair[0]))
-    return list(map(_tradeoff, grouped(valid, lambda pair: pair[1].figure).values()))
+def _data_text(run: Run) -> str:
+    """Such as `200 images from val`. Another machine has the same data under another path."""
+    largest = max((accuracy for _, accuracy in scored(run.results)), key=lambda a: a.samples)
+    name = PurePath(str(run.arguments.get("data") or "").replace("\\", "/")).name
+    return samples_text(largest) + (f" from {name}" if name else "")
 
 
-def _tradeoff(valid: Sequence[Scored]) -> Chart:
+def tradeoff_charts(runs: Sequence[Run]) -> list[Chart]:
+    """One for each figure and data set, since scores on different data cannot be ranked."""
+    alike: dict[tuple[str, str], list[Scored]] = {}
+    for run in runs:
+        if pairs := [pair for pair in scored(run.results) if valid_time_ms(pair[0])]:
+            data = _data_text(run)
+            for pair in pairs:
+                alike.setdefault((pair[1].figure, data), []).append(pair)
+    sets = Counter(figure for figure, _ in alike)
+    return [
+        _tradeoff(valid, data, in_title=sets[figure] > 1) for (figure, data), valid in alike.items()
+    ]
+
+
+def _tradeoff(valid: Sequence[Scored], data: str, *, in_title: bool) -> Chart:
     """Each result, named by its model and by the precision that really ran."""
     first, results = valid[0][1], [result for result, _ in valid]
     name, is_share = figure_name(first), first.figure != "cosine"
@@ -77,7 +104,8 @@ def _tradeoff(valid: Sequence[Scored]) -> Chart:
         "axis": {"tickCount": 6},
     }
     title = f"{'Accuracy' if first.figure == 'top1' else name} against latency"
-    note = f"Up and to the left is better. {whisker_note(rows)}"
+    title += f": {data}" if in_title else ""
+    note = f"Scored on {data}. Up and to the left is better. {whisker_note(rows)}"
     return scatter_chart(title, note, rows, key, x, y, better=LEFT_AND_UP)
 
 

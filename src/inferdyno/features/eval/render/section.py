@@ -142,10 +142,10 @@ def section(runs: Sequence[Run]) -> Section:
     traces = _traces(runs)
     memory = chart_menu("Host memory", traces)
     tables = map(_table, grouped(pairs, lambda pair: pair[1].figure).values())
-    blocks: list[Block] = [*tables, Charts(tradeoff_charts(pairs)), _flips(pairs), memory]
+    blocks: list[Block] = [*tables, Charts(tradeoff_charts(runs)), _flips(pairs), memory]
     return Section("Accuracy", blocks)
 
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
     """The charts that `report` also writes as files, by name."""
-    yield "accuracy_latency", tradeoff_charts(scored(r for run in runs for r in run.results))
+    yield "accuracy_latency", tradeoff_charts(runs)

@@ -1,10 +1,12 @@
 """An evaluation as one table, for a paper or a README."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from inferdyno.features.eval.render.wording import (
     Measure,
     Scored,
+    faults,
     figure_bounds,
     figure_text,
     figure_value,
@@ -21,6 +23,10 @@ from inferdyno.render.wording import figure, listed
 from inferdyno.spec.results import Result, Run
 
 _NAMES = ("Model", "Target")
+_TIES = (
+    "A score is told from the best by the paired change where one is the other's reference, and "
+    "else by their intervals."
+)
 
 
 def _is_tied(best: Scored, rival: Scored) -> bool:
@@ -35,9 +41,12 @@ def _is_tied(best: Scored, rival: Scored) -> bool:
     return bool(high and low and low[1] >= high[0])
 
 
-def _marks(results: Sequence[Result]) -> dict[int, Mark]:
-    """Of the figure that decides, by each result's identity. A reference's agreement has none."""
-    valid = (p for p in scored(results) if p[0].status == "ok" and figure_bounds(p[1]))
+def score_marks(pairs: Sequence[Scored]) -> dict[int, Mark]:
+    """Of the figure that decides, by each result's identity.
+
+    A reference's agreement has none, and nor has a score that shows a fault.
+    """
+    valid = (p for p in pairs if p[0].status == "ok" and figure_bounds(p[1]) and not p[1].fault)
     marks: dict[int, Mark] = {}
     for rivals in grouped(valid, lambda pair: pair[1].figure).values():
         best = max(rivals, key=lambda pair: figure_value(pair[1]) or 0)
@@ -47,14 +56,20 @@ def _marks(results: Sequence[Result]) -> dict[int, Mark]:
     return marks
 
 
+def ties_note(marks: Mapping[int, Mark]) -> str:
+    """Empty where every score is the best."""
+    return _TIES if len(set(marks.values())) > 1 else ""
+
+
 def _score(column: Measure, result: Result, mark: Mark) -> Cell:
     value, _, bounds = column.cell(result.accuracy).partition(" ")
+    bounds = re.sub(r"(?<=\d)-", "–", bounds)
     return Cell(value, mark if column.text is figure_text and value != "-" else "", bounds)
 
 
 def accuracy_table(run: Run) -> Tabular:
     """Scores are marked over the whole table. So is latency, unless a model has several targets."""
-    results, columns, marks = run.results, measures(run.results), _marks(run.results)
+    results, columns, marks = run.results, measures(run.results), score_marks(scored(run.results))
     metered = any(result.energy_j for result in results)
     models = list(grouped(results, lambda result: result.group).values())
     labels = dict(zip(map(id, results), scored_labels(results), strict=True))
@@ -74,5 +89,8 @@ def accuracy_table(run: Run) -> Tabular:
     titles = (*(c.title for c in columns), "Latency, ms", "Peak, MiB", *["Energy, mJ"] * metered)
     sizes = list(dict.fromkeys(samples_text(accuracy) for _, accuracy in scored(results)))
     samples = f"Scored on {listed(sizes)}." if sizes else ""
-    note = " ".join((samples, *pairings(results), conditions(run, results)))
+    doubts = (sentence for alike in models for sentence in faults(alike))
+    note = " ".join(
+        (samples, *pairings(results), *doubts, conditions(run, results), ties_note(marks))
+    )
     return Tabular((*_NAMES, *titles), groups, len(_NAMES), note)

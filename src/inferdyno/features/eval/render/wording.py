@@ -206,7 +206,8 @@ def _remedy(best: Result, accuracy: Accuracy) -> str:
     return " `inferdyno tune` tries other recipes for int8." if surely_worse else ""
 
 
-def _faults(rows: Sequence[Result]) -> Iterator[str]:
+def faults(rows: Sequence[Result]) -> Iterator[str]:
+    """What the scores of one model show to be broken."""
     pairs = scored(rows)
     labels = target_labels([result for result, _ in pairs])
     by_fault = grouped(zip(labels, pairs, strict=True), lambda entry: entry[1][1].fault)
@@ -224,9 +225,9 @@ def accuracy_answers(run: Run) -> list[str]:
     pairs = scored(run.results)
     if run.command != "eval":
         is_shared = pairs and all(accuracy.fault for _, accuracy in pairs)
-        return list(_faults([pairs[0][0]])) if is_shared else []
+        return list(faults([pairs[0][0]])) if is_shared else []
     models = grouped((row for row in run.results if row.kind == "model"), lambda row: row.group)
-    answers = [line for rows in models.values() for line in (_answer(run, rows), *_faults(rows))]
+    answers = [line for rows in models.values() for line in (_answer(run, rows), *faults(rows))]
     if pairs and all(a.top1 is None and figure_bounds(a) is None for _, a in pairs):
         answers.append(
             "There are no labels, and only the reference ran, so nothing was compared. Add a "

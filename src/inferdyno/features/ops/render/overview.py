@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, quantiles
 
 from inferdyno.features.ops.render.leaders import Lead
-from inferdyno.features.ops.render.points import USUAL_PRECISION, Point
+from inferdyno.features.ops.render.points import USUAL_PRECISION, Point, shared_words
 from inferdyno.features.ops.render.scaling import scaling_charts
 from inferdyno.render.cases import grouped
 from inferdyno.render.charts.bars import bar, labelled_bars, whisker_note, whiskers
@@ -86,6 +86,7 @@ def heatmap_charts(points: Sequence[Point]) -> list[Chart]:
             "series": series,
             "gflops": mean,
             "text": figure(mean),
+            "about": shared_words(cells[operator, series]),
             "colour": "#ffffff" if math.log(mean / low, high / low) > 0.62 else "#000000",
             "tip": f"{operator} on {series}\n"
             f"Mean of {count(len(cells[operator, series]), 'result')}: {figure(mean)} GFLOPS",
@@ -136,6 +137,7 @@ def system_charts(points: Sequence[Point], key: Key) -> list[Chart]:
         )
         rows.append(
             {"label": system, "series": series, "gflops": gflops, "ms": time_ms, "tip": tip}
+            | {"about": shared_words(members)}
         )
     systems = list(dict.fromkeys(r["label"] for r in sorted(rows, key=lambda r: -r["gflops"])))
     if len(systems) < 2:
@@ -182,6 +184,7 @@ def _spread(by_series: dict[str, list[Point]]) -> Chart:
         rows.append(
             {"label": series, "colour": engine_colour(members[0].result.engine), "tip": tip}
             | {"min": min(rates), "q1": q1, "median": median, "q3": q3, "max": max(rates)}
+            | {"about": shared_words(members)}
         )
     rows.sort(key=lambda row: -row["median"])
     x = log_axis("min", "GFLOPS", (row[end] for row in rows for end in ("min", "max")), "plain")
@@ -209,6 +212,7 @@ def _efficiency(by_series: dict[str, list[Point]]) -> Chart:
         rows.append(
             {"label": series, "colour": engine_colour(members[0].result.engine), "value": value}
             | {"text": figure(value), "tip": f"{series}\n{figure(value)} GFLOPS per ms"}
+            | {"about": shared_words(members)}
         )
     rows.sort(key=lambda row: -row["value"])
     x = zero_axis("value", "GFLOPS per ms", rows[0]["value"] * 1.18, "plain")

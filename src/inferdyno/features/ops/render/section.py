@@ -12,6 +12,7 @@ from inferdyno.features.ops.render.overview import (
     system_charts,
 )
 from inferdyno.features.ops.render.points import (
+    USUAL_PRECISION,
     Point,
     pooled_ms,
     sweep_points,
@@ -29,8 +30,16 @@ from inferdyno.render.blocks import (
     if_varied,
     number_column,
     text_column,
+    unshown,
 )
-from inferdyno.render.cases import date_text, grouped, moment, operator_results, shape_text
+from inferdyno.render.cases import (
+    date_text,
+    grouped,
+    moment,
+    operator_results,
+    precision_of,
+    shape_text,
+)
 from inferdyno.render.charts.lines import CAUTION, trend_charts, trend_row
 from inferdyno.render.charts.style import Chart, Key, Spec
 from inferdyno.render.metrics import GFLOPS, INTERVAL, ROOFLINE, TYPICAL, metric_columns
@@ -113,6 +122,7 @@ def trend_table(trends: Sequence[Chart]) -> Table:
         text_column("Operator", (row["operator"] for row in rows), menu=True),
         *if_varied(text_column("Machine", (row["system"] for row in rows), menu=True)),
         text_column("Series", (row["series"] for row in rows), "engine"),
+        unshown(text_column("Precision", (row["precision"] for row in rows))),
         text_column("Sweep", (row["name"] for row in rows)),
         text_column("Measured (UTC)", dates),
         number_column("Time", (row["y"] for row in rows), duration),
@@ -142,7 +152,8 @@ def _sweep_rows(points: Sequence[Point]) -> list[Spec]:
         about = count(len(shared), "shape")
         first = members[0].result
         row = trend_row(points[0].series, min(moments), *pooled_ms(members), about, first)
-        rows.append({**row, "sweep": number, "shapes": len(shared)})
+        precision = precision_of(first) or USUAL_PRECISION
+        rows.append({**row, "sweep": number, "shapes": len(shared), "precision": precision})
     return rows
 
 

@@ -112,21 +112,25 @@ def _alone_table(results: Sequence[Result]) -> Table:
     return Table("Run alone", columns, note, main="Mean MiB")
 
 
-def _timed(runs: Sequence[Run]) -> Iterator[tuple[str, Named, str]]:
-    """Each run's name, its timed results, and what its charts' titles end in."""
+def _charts(run: Run, named: Named, end: str) -> Charts:
+    """The first is what the run was asked for."""
+    stages, maps = [stage_chart(named, end)], accuracy_charts(named, end)
+    first = maps + stages if run.command == "eval" else stages + maps
+    return Charts([*first, *memory_charts(named, end)])
+
+
+def _timed(runs: Sequence[Run]) -> Iterator[tuple[Run, Named, str]]:
+    """Each run, its timed results, and what its charts' titles end in."""
     timed = ((run, [pair for pair in labelled(run) if is_timed(pair[1])]) for run in runs)
     found = [(run, named) for run, named in timed if named]
     for run, named in found:
-        yield run_name(run), named, f" ({run_name(run)})" if len(found) > 1 else ""
+        yield run, named, f" ({run_name(run)})" if len(found) > 1 else ""
 
 
 def section(runs: Sequence[Run]) -> Section:
     """Empty where no run has any."""
     rows = [row for run in runs for row in pipeline_results(run)]
-    charts = [
-        (name, Charts([stage_chart(n, end), *accuracy_charts(n, end), *memory_charts(n, end)]))
-        for name, n, end in _timed(runs)
-    ]
+    charts = [(run_name(run), _charts(run, named, end)) for run, named, end in _timed(runs)]
     blocks = (_speed_table(rows), Choice("Run", charts), _alone_table(rows))
     return Section("Pipelines", blocks)
 

@@ -76,7 +76,7 @@ def fps_range(row: Result) -> str | None:
 
 
 def _accuracy_answers(timed: Named, name: str) -> list[str]:
-    """The mAP of the scenario that is called `name`, and the highest if that is another's."""
+    """The mAP of the scenario that is called `name`, the highest, and the largest sure loss."""
     scored = {label: (accuracy, row) for label, row in timed if (accuracy := map_of(row))}
     sentences = []
     if name in scored and not is_hopeless(scored[name][1]):
@@ -90,6 +90,11 @@ def _accuracy_answers(timed: Named, name: str) -> list[str]:
         if label != name and not is_hopeless(row):
             figures = f"{map_text(accuracy)} at {figure(frame_rate(row)[0])} FPS"
             sentences.append(f"Highest mAP on these images: {label}, with {figures}.")
+    worse = [label for label, (own, _) in scored.items() if (own.change_high or 0) < 0]
+    label = min(worse, key=lambda key: scored[key][0].change or 0, default=name)
+    if label != name:
+        own, _ = scored[label]
+        sentences.append(f"{label} loses mAP: {own.map:.3f}, a change of {map_change_text(own)}.")
     return sentences
 
 
