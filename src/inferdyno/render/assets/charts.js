@@ -55,13 +55,6 @@ async function drawChart(holder) {
   };
 }
 
-// Lets the browser handle input. A chain of timers would wait 4 ms for each.
-function pause() {
-  const { port1, port2 } = new MessageChannel();
-  port2.postMessage(null);
-  return new Promise((resume) => (port1.onmessage = resume));
-}
-
 function distanceFromScreen(holder) {
   const { top, bottom } = holder.getBoundingClientRect();
   return Math.max(top - innerHeight, -bottom, 0);

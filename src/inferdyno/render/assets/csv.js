@@ -47,7 +47,7 @@ function csvColumns({ title, texts, places, kind }) {
 function saveCsv(table) {
   const columns = table.columns.filter(({ kind }) => kind !== "words").flatMap(csvColumns);
   const line = (row) => columns.map(({ fields, places }) => fields[places[row]]).join();
-  const lines = Array.from(table.rows, line);
+  const lines = table.rows.slice(0, table.total).map(line);
   const text = [columns.map(({ heading }) => heading).join(), ...lines, ""].join("\r\n");
   const name = `${table.holder.closest("section").id} ${table.title}`;
   // Excel takes a file with no byte order mark to be in the local code page.

@@ -19,6 +19,13 @@ function element(tag, properties = {}, ...children) {
 
 const formatCount = new Intl.NumberFormat("en").format;
 
+// Lets the browser handle input. A chain of timers would wait 4 ms for each.
+function pause() {
+  const { port1, port2 } = new MessageChannel();
+  port2.postMessage(null);
+  return new Promise((resume) => (port1.onmessage = resume));
+}
+
 // The field that is being used stays where it is on the screen, whatever shrinks above it.
 function keepingField(change) {
   const field = document.activeElement?.closest("input, select");

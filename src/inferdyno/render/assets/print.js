@@ -25,7 +25,7 @@ function printedParts(table) {
 }
 
 function printTable(table) {
-  const rows = [...table.rows.slice(0, MOST_PRINTED_ROWS)];
+  const rows = table.rows.slice(0, MOST_PRINTED_ROWS);
   const parts = printedParts(table).map((groups) => {
     const headings = groups.map((group) =>
       element("th", { className: groupClass(group) }, group.map(({ title }) => title).join(", ")),

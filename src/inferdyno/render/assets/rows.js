@@ -20,19 +20,25 @@ function chosenPlace(column) {
   return value === null ? -1 : column.texts.indexOf(value);
 }
 
-// A counting sort. Rows with no value come last, whichever the direction.
+// One pass links the rows of each place, and only those that are asked for are then walked.
+// Rows with no value come last, whichever the direction.
 function sortedRows(rows, { places, texts }, descending) {
   const last = texts.length;
-  const [ranks, sorted] = [new Uint32Array(rows.length), new Uint32Array(rows.length)];
-  const starts = new Uint32Array(last + 2);
-  for (let index = 0; index < rows.length; index++) {
-    const place = places[rows[index]];
-    ranks[index] = place < 0 ? last : descending ? last - 1 - place : place;
-    starts[ranks[index] + 1]++;
+  const [firsts, nexts] = [new Int32Array(last + 1).fill(-1), new Int32Array(places.length)];
+  for (let index = rows.length - 1; index >= 0; index--) {
+    const row = rows[index];
+    const rank = places[row] < 0 ? last : descending ? last - 1 - places[row] : places[row];
+    nexts[row] = firsts[rank];
+    firsts[rank] = row;
   }
-  for (let rank = 1; rank <= last; rank++) starts[rank] += starts[rank - 1];
-  for (let index = 0; index < rows.length; index++) sorted[starts[ranks[index]]++] = rows[index];
-  return sorted;
+  function slice(start, end) {
+    const walked = [];
+    for (let rank = 0; rank <= last && walked.length < end; rank++) {
+      for (let row = firsts[rank]; row >= 0 && walked.length < end; row = nexts[row]) walked.push(row);
+    }
+    return walked.slice(start);
+  }
+  return { length: rows.length, slice };
 }
 
 // The setting is a column's title after `a` for ascending, or `d`.
@@ -42,6 +48,7 @@ function sortOf(table) {
   return { column, descending: setting.startsWith("d") };
 }
 
+// They have a `length`, and `slice(start, end)`.
 function rowsInView(table) {
   let rows = (table.everyRow ??= Array.from({ length: table.total }, (_, row) => row));
   for (const column of table.columns) {

@@ -4,9 +4,9 @@ const PAGE_ROWS = 15;
 const FILTER_FROM_ROWS = 4;
 const phone = matchMedia("screen and (max-width: 36rem)");
 
-function filterInput() {
+function filterInput(table) {
   const input = element("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter rows" });
-  input.oninput = () => setView("filter", input.value);
+  input.oninput = () => table.setView("filter", input.value);
   followView(() => {
     const typed = settings.get("filter") ?? "";
     if (input.value !== typed) input.value = typed;
@@ -14,10 +14,10 @@ function filterInput() {
   return input;
 }
 
-function columnMenu(column) {
+function columnMenu(table, column) {
   const options = [`${column.title}: all`, ...column.texts].map((text) => element("option", {}, text));
   const menu = element("select", { ariaLabel: column.title }, ...options);
-  menu.onchange = () => setView(`menu.${column.title}`, column.texts[menu.selectedIndex - 1]);
+  menu.onchange = () => table.setView(`menu.${column.title}`, column.texts[menu.selectedIndex - 1]);
   followView(() => (menu.selectedIndex = chosenPlace(column) + 1));
   return menu;
 }
@@ -28,7 +28,7 @@ function headerCell(table, group) {
   button.onclick = () => {
     const sort = sortOf(table);
     const direction = sort.column === column && !sort.descending ? "d" : "a";
-    setView(`sort.${table.id}`, `${direction}.${column.title}`);
+    table.setView(`sort.${table.id}`, `${direction}.${column.title}`);
   };
   return element("th", { scope: "col", className: groupClass(group) }, button);
 }
@@ -77,13 +77,13 @@ function buildTable(holder, id) {
     if (look === lastLook) return;
     [lastQuery, lastLook] = [query, look];
     const start = (page - 1) * PAGE_ROWS;
-    const rows = [...table.rows.slice(start, start + PAGE_ROWS)];
+    const rows = table.rows.slice(start, start + PAGE_ROWS);
     body.replaceChildren(...rows.map((row) => rowElement(groups, row)));
     count.textContent = countText(table, start, rows.length);
     pager.hidden = rows.length === table.total && table.total < FILTER_FROM_ROWS;
     [previous.disabled, next.disabled] = [page === 1, page === pages];
-    previous.onclick = () => setView(`page.${id}`, page - 1);
-    next.onclick = () => setView(`page.${id}`, page + 1);
+    previous.onclick = () => table.setView(`page.${id}`, page - 1);
+    next.onclick = () => table.setView(`page.${id}`, page + 1);
     const { column, descending } = sortOf(table);
     groups.forEach(([first], index) => {
       header.children[index].ariaSort = first !== column ? null : descending ? "descending" : "ascending";
@@ -92,7 +92,8 @@ function buildTable(holder, id) {
 
   const menus = table.columns.filter((column) => column.menu && column.texts.length > 1);
   if (table.total >= FILTER_FROM_ROWS) {
-    holder.append(element("div", { className: "controls" }, filterInput(), ...menus.map(columnMenu)));
+    const controls = [filterInput(table), ...menus.map((column) => columnMenu(table, column))];
+    holder.append(element("div", { className: "controls" }, ...controls));
   }
   const scroller = element(
     "div",
@@ -104,6 +105,9 @@ function buildTable(holder, id) {
   holder.querySelector("[data-save]").onclick = () => saveCsv(table);
   phone.addEventListener("change", () => (arrange(), refresh()));
   arrange();
-  followView(refresh);
+  refresh();
+  // The table that is being used answers at once. Dozens of others would hold up each keystroke.
+  table.setView = (key, value) => (setView(key, value), keepingField(refresh));
+  addEventListener("view", () => pause().then(() => keepingField(refresh)));
   return table;
 }
