@@ -23,11 +23,12 @@ def main():
         getattr(inferdyno, name)
     import cv2  # noqa: F401
 
-    cap = psutil.Process().memory_info().vms + SPARE_BYTES
-    resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_S, CPU_S))
     answers = {}
     for name, words in json.loads(sys.argv[1]).items():
+        # Each thread that an earlier command started has left 64 MiB reserved.
+        cap = psutil.Process().memory_info().vms + SPARE_BYTES
+        resource.setrlimit(resource.RLIMIT_AS, (cap, resource.getrlimit(resource.RLIMIT_AS)[1]))
         with contextlib.redirect_stderr(io.StringIO()) as said, contextlib.redirect_stdout(said):
             status = call(words)
         answers[name] = status, " ".join(said.getvalue().split())
