@@ -14,14 +14,12 @@ import inferdyno
 from inferdyno.analysis.merging import merge
 from inferdyno.cli.main import parse
 from inferdyno.features.ops.render.files import write_operator_csv
-from inferdyno.features.report.render import write_images
-from inferdyno.features.run.render_page import figures, model_table
+from inferdyno.features.run.render_page import model_table
 from inferdyno.measuring import checkouts
 from inferdyno.measuring.checkouts import checkout_of
 from inferdyno.measuring.measure import Request, fleet_checkout, fleet_progress
 from inferdyno.measuring.options import Options, check_options
 from inferdyno.reading.operator_csv import read_operator_csv
-from inferdyno.render.origins import origins_text
 from inferdyno.render.rankings import run_name
 from inferdyno.spec.history import Checkout
 
@@ -133,8 +131,8 @@ def test_merged_runs_are_told_apart_in_rows_trends_and_images(tmp_path):
     columns = {c.title: c.texts for c in model_table([*old.results, *new.results]).columns}
     assert (columns["Commit"], columns["Label"]) == (("aaaaaaaa", "bbbbbbbb"), (LABEL,))
     assert (merge([old, new]).commit, merge([old, old]).commit) == (None, old.commit)
-    trend = [named for named in figures([new, old]) if named[0] == "model_trend"]
-    (image,) = write_images(trend, tmp_path, "svg", origins_text([new, old]))
+    inferdyno.report(new, replace(old, run_dir="old"), output_dir=tmp_path, format="svg")
+    image = tmp_path / "model_trend.svg"
     for text in (">aaaaaaaa<", ">=&lt;b&gt;new&lt;/b&gt; &amp; fast<", "bbbbbbbb; main@aaaaaaaa"):
         assert text in image.read_text()
 

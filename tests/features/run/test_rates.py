@@ -13,7 +13,7 @@ from inferdyno.cli.output import show
 from inferdyno.features.compare.render.exports import comparison_markdown
 from inferdyno.features.load.render import show_load
 from inferdyno.features.load.render_page import figures
-from inferdyno.features.report.render import write_images
+from inferdyno.features.report.render import Figure, write_images
 from inferdyno.measuring.options import LoadOptions, check_options
 
 
@@ -58,7 +58,7 @@ def test_latency_is_drawn_against_rate_with_overloads_set_apart(sweep, tmp_path)
     for chart in charts:
         assert [row["x"] for row in chart.spec["data"]["values"] if row["y"]] == [50, 50, 200]
         assert [row["x"] for row in chart.spec["layer"][-1]["data"]["values"]] == [200, 400, 400]
-    (image,) = write_images([("rates", charts)], tmp_path, "svg")
+    (image,) = write_images([Figure("rates", charts)], tmp_path, "svg")
     assert image.read_text("utf-8").count(">overloaded<") == 2
 
 
