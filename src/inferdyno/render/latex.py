@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from inferdyno.render.cases import grouped, valid_time_ms
-from inferdyno.render.leads import rank_against
+from inferdyno.render.cases import grouped, interval_ms, valid_time_ms
+from inferdyno.render.leads import Bounds, rank_against
 from inferdyno.render.wording import figure, listed, printable_in_xml
 from inferdyno.render.writing import write_whole
 from inferdyno.spec.results import Result, Run
@@ -114,6 +114,20 @@ def write_run_tables(run: Run, tables: Iterable[Tabular]) -> None:
         write_whole(Path(run.run_dir, "results", "table.tex"), text)
 
 
+def figure_cell(value: float | None, low: float | None, high: float | None, mark: Mark) -> Cell:
+    """With its interval, where it has one."""
+    return Cell(figure(value), mark, f"({figure(low)}–{figure(high)})" if low and high else "")
+
+
+def speed_mark(
+    result: Result, best: Result, rivals: Sequence[Result], bounds: Callable[[Result], Bounds]
+) -> Mark:
+    """The best is marked only among several `rivals`. `bounds` are on a result's time."""
+    if result is best:
+        return "best" if len(rivals) > 1 else ""
+    return "tie" if rank_against(best, result, bounds) in ("tied", "unsure", "fastest") else ""
+
+
 def latency_cells(rivals: Sequence[Result]) -> list[Cell]:
     """Milliseconds, with intervals. The fastest of several is marked, and its ties."""
     valid = [result for result in rivals if valid_time_ms(result)]
@@ -122,12 +136,8 @@ def latency_cells(rivals: Sequence[Result]) -> list[Cell]:
     def cell(result: Result) -> Cell:
         if best is None or not (ms := valid_time_ms(result)):
             return Cell(result.status)
-        mark: Mark = "best" if len(valid) > 1 else ""
-        if result is not best:
-            mark = "tie" if rank_against(best, result) in ("tied", "unsure", "fastest") else ""
-        low, high = result.latency_ms.low, result.latency_ms.high
-        bounds = f"({figure(low)}–{figure(high)})" if low and high else ""
-        return Cell(figure(ms), mark, bounds)
+        mark = speed_mark(result, best, valid, interval_ms)
+        return figure_cell(ms, result.latency_ms.low, result.latency_ms.high, mark)
 
     return list(map(cell, rivals))
 

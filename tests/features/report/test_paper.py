@@ -208,3 +208,18 @@ def test_a_score_that_shows_a_fault_is_never_the_best():
     table = accuracy_table(replace(run, results=tuple(rows)))
     assert marks(table, "Top-1 %") == ["", "", ""]
     assert "Something is wrong with resnet18. It guesses." in table.note
+
+
+def test_a_caption_gives_every_size_that_was_scored_on(tmp_path):
+    run = eval_run(1)
+    fewer = replace(run.results[2], accuracy=replace(run.results[2].accuracy, samples=900))
+    run = replace(run, results=(*run.results[:2], fewer))
+    inferdyno.report(run, output_dir=tmp_path, style="paper", format="svg")
+    for name in ("figures.tex", "table_eval.tex"):
+        assert "Scored on 900 images and 1,000 images." in (tmp_path / name).read_text("utf-8")
+
+
+def test_the_answer_names_a_slower_detectors_sure_loss():
+    answer = inferdyno.read_run(SAVED_RUNS / "detectors").answer
+    assert answer[0].startswith(("red_64 ", "Best performing scenario: red_64 "))
+    assert answer[-1].startswith("red_int8_64 loses mAP: 0.752, a change of -0.248 (")

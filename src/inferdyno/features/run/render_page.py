@@ -1,12 +1,12 @@
 """The page's section on whole models."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
 from textwrap import shorten
 
 from inferdyno.features.load.render import paced_note
+from inferdyno.features.run.render_bars import across_runs, by_subject, is_repeated, ranking_bars
 from inferdyno.render.blocks import (
     Block,
     Charts,
@@ -19,17 +19,14 @@ from inferdyno.render.blocks import (
 )
 from inferdyno.render.cases import (
     common_words,
-    date_text,
     grouped,
     interval_ms,
     moment,
-    rate_text,
     shape_text,
     shown_results,
     target_labels,
     valid_time_ms,
 )
-from inferdyno.render.charts.bars import latency_chart
 from inferdyno.render.charts.lines import CAUTION, trend_charts, trend_row
 from inferdyno.render.charts.style import (
     TOOLTIP,
@@ -52,16 +49,14 @@ from inferdyno.render.metrics import (
     TYPICAL,
     metric_columns,
 )
-from inferdyno.render.origins import run_origin
-from inferdyno.render.rankings import Entry, Ranking, machine_name, numbered, rankings, run_name
+from inferdyno.render.rankings import Entry, Ranking, run_name
 from inferdyno.render.tables import date_columns, detail_columns, run_column, target_columns
-from inferdyno.render.wording import clipped, duration_range, rank_text
+from inferdyno.render.wording import duration_range, rank_text
 from inferdyno.spec.generation import ENDPOINT
 from inferdyno.spec.results import Result, Run
 from inferdyno.spec.words import count
 
 _SHOWN_TOGETHER = 3
-_BARS_IN_ONE_PANEL = 15
 _LONGEST_INPUTS = 90
 
 
@@ -168,73 +163,15 @@ def _model_row(label: str, when: datetime, result: Result) -> Spec:
     return trend_row(label, when, time_ms, interval_ms(result), text, result)
 
 
-def _bars(ranking: Ranking, beside: Sequence[Entry] = ()) -> Chart:
-    chart = latency_chart(ranking, beside)
-    paced = paced_note(entry.result for entry in ranking.entries)
-    return replace(chart, note=f"{chart.note} {paced}".strip())
-
-
-def _rate(ranking: Ranking) -> str:
-    return rate_text(ranking.entries[0].result)
-
-
-def _subject(ranking: Ranking) -> str:
-    return ranking.title.removesuffix(f" at {_rate(ranking)}")
-
-
-def _by_subject(runs: Sequence[Run]) -> list[list[tuple[Run, Ranking]]]:
-    """The rankings of each model at any rate, oldest first."""
-    every = ((run, ranking) for run in runs for ranking in rankings([run]))
-    ages = {id(run): age for age, run in enumerate(runs)}
-    return [
-        sorted(members, key=lambda pair: -ages[id(pair[0])])
-        for members in grouped(every, lambda pair: _subject(pair[1])).values()
-    ]
-
-
-def _differing_inputs(every: Sequence[Ranking]) -> list[str]:
-    """Of each, the inputs that the others do not share. Empty where all are alike."""
-    texts = [shape_text(ranking.entries[0].result) for ranking in every]
-    if len(set(filter(None, texts))) < 2:
-        return [""] * len(texts)
-    shared = set.intersection(*({w for w in text.split() if "=" in w} for text in texts))
-    own = (" ".join(word for word in text.split() if word not in shared) for text in texts)
-    return [clipped(text, _LONGEST_INPUTS // 3) for text in own]
-
-
-def _is_repeated(members: Sequence[tuple[Run, Ranking]]) -> bool:
-    return members[0][0] is not members[-1][0]
-
-
-def _across_runs(members: Sequence[tuple[Run, Ranking]]) -> list[Chart]:
-    """One model's rankings on one axis: in one panel if they fit, or else in one each."""
-    if len(members) == 1:
-        return [_bars(members[0][1])]
-    runs, rates = [run for run, _ in members], [_rate(own) or "unpaced" for _, own in members]
-    title = _subject(members[0][1]) if len(set(rates)) > 1 else members[0][1].title
-    dates = [date_text(run.started) or "" for run in runs]
-    names = inputs = _differing_inputs([ranking for _, ranking in members])
-    for aspect in (rates, list(map(machine_name, runs)), list(map(run_origin, runs)), dates):
-        if len(set(names)) < len(runs) and len(set(aspect)) > 1:
-            names = [", ".join(filter(None, pair)) for pair in zip(names, aspect, strict=True)]
-    names = numbered([name or date or "undated" for name, date in zip(names, dates, strict=True)])
-    named = [(name, ranking) for name, (_, ranking) in zip(names, members, strict=True)]
-    every = [replace(e, label=f"{name}: {e.label}") for name, own in named for e in own.entries]
-    if len(every) > _BARS_IN_ONE_PANEL:
-        return [_bars(replace(own, title=f"{title} ({name})"), every) for name, own in named]
-    if not _is_repeated(members):
-        return [_bars(Ranking(f"{title}, rate by rate", tuple(every)))]
-    chart = _bars(Ranking(f"{title}, run by run", tuple(every)))
-    unlike = ", and their inputs differ" if any(inputs) else ""
-    return [replace(chart, note=f"{chart.note} Separate runs did not take turns{unlike}.")]
-
-
 def _charts_of(run: Run, every: Sequence[Sequence[tuple[Run, Ranking]]]) -> Block:
     """Each on an axis that it shares with the other runs of its model."""
     options = [
         (
             own.title,
-            [_bars(own, [e for _, r in members for e in r.entries]), *distribution_charts(own)],
+            [
+                ranking_bars(own, [e for _, r in members for e in r.entries]),
+                *distribution_charts(own),
+            ],
         )
         for members in every
         for owner, own in members
@@ -249,12 +186,12 @@ def section(runs: Sequence[Run]) -> Section:
     """Every result of a model, whichever command measured it."""
     runs = [run for run in runs if any(result.kind == "model" for result in run.results)]
     rows = [(r, run) for run in runs for r in shown_results(run) if r.kind == "model"]
-    every, trends = _by_subject(runs), model_trends(runs)
-    repeated = [] if trends else list(filter(_is_repeated, every))
+    every, trends = by_subject(runs), model_trends(runs)
+    repeated = [] if trends else list(filter(is_repeated, every))
     blocks: list[Block] = [
         model_table([result for result, _ in rows], [run for _, run in rows]),
         chart_menu("Trend", trends),
-        Choice("Model", [(m[0][1].title, Charts(_across_runs(m))) for m in repeated]),
+        Choice("Model", [(m[0][1].title, Charts(across_runs(m))) for m in repeated]),
         Choice("Run", [(run_name(run), _charts_of(run, every)) for run in runs]),
     ]
     return Section("Models", blocks)
@@ -262,5 +199,5 @@ def section(runs: Sequence[Run]) -> Section:
 
 def figures(runs: Sequence[Run]) -> Iterator[tuple[str, list[Chart]]]:
     """The charts that `report` also writes as files, by name."""
-    yield "model_latency", [c for members in _by_subject(runs) for c in _across_runs(members)]
+    yield "model_latency", [c for members in by_subject(runs) for c in across_runs(members)]
     yield "model_trend", model_trends(runs)

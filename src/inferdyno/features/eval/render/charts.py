@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import PurePath
+from pathlib import PureWindowsPath
 
 from inferdyno.features.eval.render.wording import (
     Scored,
@@ -12,8 +12,8 @@ from inferdyno.features.eval.render.wording import (
     figure_value,
     model_title,
     percent,
-    samples_text,
     scored,
+    sizes_text,
 )
 from inferdyno.render.cases import (
     interval_ms,
@@ -64,9 +64,8 @@ def _point(pair: Scored, series: str, scale: float, *, with_machine: bool) -> Sp
 
 def _data_text(run: Run) -> str:
     """Such as `200 images from val`. Another machine has the same data under another path."""
-    largest = max((accuracy for _, accuracy in scored(run.results)), key=lambda a: a.samples)
-    name = PurePath(str(run.arguments.get("data") or "").replace("\\", "/")).name
-    return samples_text(largest) + (f" from {name}" if name else "")
+    name = PureWindowsPath(str(run.arguments.get("data") or "")).name  # It splits at both slashes.
+    return sizes_text(scored(run.results)) + (f" from {name}" if name else "")
 
 
 def tradeoff_charts(runs: Sequence[Run]) -> list[Chart]:

@@ -13,13 +13,13 @@ from inferdyno.features.eval.render.wording import (
     measures,
     model_title,
     pairings,
-    samples_text,
     scored,
+    sizes_text,
 )
 from inferdyno.render.cases import grouped
 from inferdyno.render.latex import Cell, Mark, Tabular, conditions, latency_cells
 from inferdyno.render.references import scored_labels
-from inferdyno.render.wording import figure, listed
+from inferdyno.render.wording import figure
 from inferdyno.spec.results import Result, Run
 
 _NAMES = ("Model", "Target")
@@ -87,8 +87,7 @@ def accuracy_table(run: Run) -> Tabular:
     rivals = models if len(models) < len(results) else [list(results)]
     groups = [list(map(row, alike, latency_cells(alike))) for alike in rivals]
     titles = (*(c.title for c in columns), "Latency, ms", "Peak, MiB", *["Energy, mJ"] * metered)
-    sizes = list(dict.fromkeys(samples_text(accuracy) for _, accuracy in scored(results)))
-    samples = f"Scored on {listed(sizes)}." if sizes else ""
+    samples = f"Scored on {sizes_text(scored(results))}." if scored(results) else ""
     doubts = (sentence for alike in models for sentence in faults(alike))
     note = " ".join(
         (samples, *pairings(results), *doubts, conditions(run, results), ties_note(marks))

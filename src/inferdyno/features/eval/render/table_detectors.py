@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from inferdyno.features.detection.render import map_change_text, map_of, near_zero_answers
 from inferdyno.features.eval.render.table import score_marks, ties_note
-from inferdyno.features.eval.render.wording import figure_bounds, samples_text
+from inferdyno.features.eval.render.wording import figure_bounds, sizes_text
 from inferdyno.features.pipeline.render.wording import frame_rate, is_timed, pipeline_results
 from inferdyno.render.cases import grouped, target_labels
-from inferdyno.render.latex import Cell, Mark, Tabular, conditions
-from inferdyno.render.leads import rank_against, rate_bounds
-from inferdyno.render.wording import figure, listed
+from inferdyno.render.latex import Cell, Mark, Tabular, conditions, figure_cell, speed_mark
+from inferdyno.render.leads import rate_bounds
 from inferdyno.spec.results import Result, Run
 
 _HEADER = ("Model", "Target", "mAP", "mAP50", "Change", "FPS")
@@ -30,12 +29,8 @@ def _speed(row: Result, rivals: Sequence[Result]) -> Cell:
     if not is_timed(row):
         return Cell(row.status)
     best = max(rivals, key=lambda rival: frame_rate(rival)[0] or 0)
-    mark: Mark = "best" if len(rivals) > 1 else ""
-    if row is not best:
-        rank = rank_against(best, row, lambda each: rate_bounds(*frame_rate(each)[1:]))
-        mark = "tie" if rank in ("tied", "unsure") else ""
-    fps, low, high = frame_rate(row)
-    return Cell(figure(fps), mark, f"({figure(low)}–{figure(high)})" if low else "")
+    mark = speed_mark(row, best, rivals, lambda each: rate_bounds(*frame_rate(each)[1:]))
+    return figure_cell(*frame_rate(row), mark)
 
 
 def detector_tables(run: Run) -> list[Tabular]:
@@ -52,9 +47,8 @@ def detector_tables(run: Run) -> list[Tabular]:
         ]
         for model, members in grouped(rows, lambda row: row.model).items()
     ]
-    sizes = list(dict.fromkeys(samples_text(accuracy) for _, accuracy in pairs))
     sentences = (
-        f"Scored on {listed(sizes)}. A change is from the unconverted model, image by image.",
+        f"Scored on {sizes_text(pairs)}. A change is from the reference, image by image.",
         *near_zero_answers(run),
         conditions(run, rows),
         ties_note(marks),

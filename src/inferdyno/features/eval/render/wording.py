@@ -137,6 +137,12 @@ def samples_text(accuracy: Accuracy) -> str:
     return count(accuracy.samples, accuracy.noun)
 
 
+def sizes_text(pairs: Iterable[Scored]) -> str:
+    """Each number of samples that a result was scored on."""
+    ordered = sorted((accuracy for _, accuracy in pairs), key=lambda accuracy: accuracy.samples)
+    return listed(list(dict.fromkeys(map(samples_text, ordered))))
+
+
 def pairings(results: Iterable[Result]) -> list[str]:
     """A sentence for each of the user's files that is scored against another."""
     sentences = (

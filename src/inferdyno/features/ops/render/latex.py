@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from inferdyno.features.ops.render.points import USUAL_PRECISION, Point, sweep_points
-from inferdyno.render.cases import grouped, operator_results, precision_of, subject_text
+from inferdyno.features.ops.render.points import Point, sweep_points
+from inferdyno.render.cases import grouped, operator_results, subject_text
 from inferdyno.render.latex import Cell, Tabular, conditions, latency_cells
 from inferdyno.spec.results import Run
 
@@ -22,7 +22,7 @@ def sweep_tables(run: Run) -> Iterator[tuple[str, Tabular]]:
     """By operator: a table for each machine and precision, with a column for each series."""
     contests = grouped(
         sweep_points(operator_results([run])) if run.finished else (),
-        lambda p: (p.operator, p.result.system, precision_of(p.result) or USUAL_PRECISION),
+        lambda p: (p.operator, p.result.system, p.precision),
     )
     for (operator, _, precision), points in contests.items():
         series = sorted({point.series for point in points})

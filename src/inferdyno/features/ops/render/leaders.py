@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from inferdyno.features.ops.render.points import USUAL_PRECISION, Point, pooled_ms, sweep_points
-from inferdyno.render.cases import date_text, grouped, operator_results, precision_of
+from inferdyno.render.cases import date_text, grouped, operator_results
 from inferdyno.render.leads import rank_by_bounds, ratio_bounds
 from inferdyno.render.wording import AS_GOOD, listed, times
 from inferdyno.spec.results import Run
@@ -51,9 +51,7 @@ class Lead:
 
 def leads(points: Sequence[Point]) -> list[Lead]:
     """One for each machine, precision and operator where two series share a shape."""
-    contests = grouped(
-        points, lambda p: (p.result.system, precision_of(p.result) or USUAL_PRECISION, p.operator)
-    )
+    contests = grouped(points, lambda p: (p.result.system, p.precision, p.operator))
     found = (_lead(key, contests[key]) for key in sorted(contests))
     return [lead for lead in found if lead]
 

@@ -35,6 +35,11 @@ class Point:
     interval_ms: tuple[float, float] | None
 
     @property
+    def precision(self) -> str:
+        """The usual one, for a file that does not say."""
+        return precision_of(self.result) or USUAL_PRECISION
+
+    @property
     def gflops(self) -> float | None:
         """None for an operator that does no arithmetic."""
         return self.result.flops / self.time_ms / 1e6 if self.result.flops else None
@@ -67,7 +72,7 @@ def shared_words(points: Sequence[Point]) -> str:
     for system, operator, shape in {(p.result.system, p.operator, p.shape) for p in others}:
         theirs = {system, operator, *shape.split()}
         words = [word for word in words if word in theirs]
-    return " ".join((*words, precision_of(first.result) or USUAL_PRECISION))
+    return " ".join((*words, first.precision))
 
 
 def pooled_ms(points: Sequence[Point]) -> tuple[float, tuple[float, float] | None]:

@@ -12,7 +12,6 @@ from inferdyno.features.ops.render.overview import (
     system_charts,
 )
 from inferdyno.features.ops.render.points import (
-    USUAL_PRECISION,
     Point,
     pooled_ms,
     sweep_points,
@@ -37,7 +36,6 @@ from inferdyno.render.cases import (
     grouped,
     moment,
     operator_results,
-    precision_of,
     shape_text,
 )
 from inferdyno.render.charts.lines import CAUTION, trend_charts, trend_row
@@ -152,8 +150,9 @@ def _sweep_rows(points: Sequence[Point]) -> list[Spec]:
         about = count(len(shared), "shape")
         first = members[0].result
         row = trend_row(points[0].series, min(moments), *pooled_ms(members), about, first)
-        precision = precision_of(first) or USUAL_PRECISION
-        rows.append({**row, "sweep": number, "shapes": len(shared), "precision": precision})
+        rows.append(
+            {**row, "sweep": number, "shapes": len(shared), "precision": points[0].precision}
+        )
     return rows
 
 
